@@ -1,0 +1,130 @@
+#include "base/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/context.h"
+
+// Waking a sleeping thread takes longer than a small kernel, so threads poll for a moment before they sleep.
+enum { POLLS_BEFORE_SLEEP = 2000 };
+
+typedef struct {
+  Task task;
+  void *argument;
+  int64_t count;
+  int threads, joined;
+  _Atomic int64_t next;
+} Job;
+
+static struct {
+  pthread_mutex_t lock;
+  pthread_cond_t posted, left;
+  Job *job;
+  bool busy;
+  int workers;
+  atomic_int active;
+  atomic_uint generation;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
+
+int default_thread_count(void) {
+  const char *stated = getenv("RICCI_THREADS");
+  long count = stated ? strtol(stated, NULL, 10) : 0;
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (count < 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
+#endif
+  if (count < 1) count = sysconf(_SC_NPROCESSORS_ONLN);
+  return (int)larger(1, smaller(count, MAX_THREADS));
+}
+
+static void pause_briefly(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  sched_yield();
+#endif
+}
+
+static void drain(Job *job, int worker) {
+  for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count;) job->task(job->argument, task, worker);
+}
+
+static void *serve(void *unused) {
+  (void)unused;
+  for (unsigned seen = 0;;) {
+    for (int poll = 0; poll < POLLS_BEFORE_SLEEP && pool.generation == seen; poll++) pause_briefly();
+    pthread_mutex_lock(&pool.lock);
+    while (pool.generation == seen) pthread_cond_wait(&pool.posted, &pool.lock);
+    seen = pool.generation;
+    Job *job = pool.job;
+    if (job && job->joined < job->threads) {
+      int worker = job->joined++;
+      pool.active++;
+      pthread_mutex_unlock(&pool.lock);
+      drain(job, worker);
+      pthread_mutex_lock(&pool.lock);
+      if (--pool.active == 0) pthread_cond_signal(&pool.left);
+    }
+    pthread_mutex_unlock(&pool.lock);
+  }
+  return NULL;
+}
+
+static void forget_workers(void) {
+  pthread_mutex_init(&pool.lock, NULL);
+  pthread_cond_init(&pool.posted, NULL);
+  pthread_cond_init(&pool.left, NULL);
+  pool.job = NULL;
+  pool.busy = false;
+  pool.workers = 0;
+  pool.active = 0;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+
+// Workers block all signals, which belong to the host program. Fewer workers than asked for still do the job.
+static void start_workers(int wanted) {
+  sigset_t all, outer;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &outer);
+  for (pthread_t thread; pool.workers < wanted && pthread_create(&thread, NULL, serve, NULL) == 0; pool.workers++)
+    pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &outer, NULL);
+}
+
+static bool post(Job *job) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  pthread_mutex_lock(&pool.lock);
+  bool available = !pool.busy;
+  if (available) {
+    if (pool.workers < job->threads - 1) start_workers(job->threads - 1);
+    pool.busy = true;
+    pool.job = job;
+    pool.generation++;
+    pthread_cond_broadcast(&pool.posted);
+  }
+  pthread_mutex_unlock(&pool.lock);
+  return available;
+}
+
+static void withdraw(void) {
+  for (int poll = 0; poll < POLLS_BEFORE_SLEEP && pool.active; poll++) pause_briefly();
+  pthread_mutex_lock(&pool.lock);
+  pool.job = NULL;
+  while (pool.active) pthread_cond_wait(&pool.left, &pool.lock);
+  pool.busy = false;
+  pthread_mutex_unlock(&pool.lock);
+}
+
+void parallel_for(int threads, int64_t count, Task task, void *argument) {
+  Job job = {task, argument, count, (int)smaller(threads, count), 1, 0};
+  bool shared = job.threads > 1 && post(&job);
+  drain(&job, 0);
+  if (shared) withdraw();
+}

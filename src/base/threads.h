@@ -1,0 +1,13 @@
+// One pool of worker threads for the process. It starts on first use and survives fork.
+#pragma once
+
+#include <stdint.h>
+
+enum { MAX_THREADS = 256 };
+
+// `worker` is below the thread count of the call, and no two tasks run with the same one at the same time.
+typedef void (*Task)(void *argument, int64_t task, int worker);
+
+int default_thread_count(void);
+// Runs tasks 0 to count - 1. While the pool serves another caller, they all run on the calling thread.
+void parallel_for(int threads, int64_t count, Task task, void *argument);

@@ -1,0 +1,163 @@
+// Lists of statements, and the `def` and `use` that let one be written once.
+#include "base/embedded.h"
+#include "front/parser.h"
+
+enum { MAX_STATEMENTS = 10000 };
+
+static Definition *find_definition(const Parser *parser, const char *name) {
+  FOR_EACH(definition, parser->definitions) {
+    if (same_string((*definition)->name, name)) return *definition;
+  }
+  return NULL;
+}
+
+static bool starts_with_word(const Parser *parser, const char *word) {
+  return token_is(parser->token, word) && parser->token[1].kind == TOKEN_NAME;
+}
+
+static void parse_definition(Parser *parser) {
+  expect_token(parser, "def");
+  const Token *name = expect_name(parser, "the name of the definition");
+  if (parser->scope->prefix) fail_at(parser->context, name, "a definition cannot stand inside another");
+  if (find_definition(parser, name->text)) fail_at(parser->context, name, "there is already a definition '%s'", name->text);
+  Definition *definition = NEW(parser->context, Definition, 1);
+  definition->name = name->text;
+  expect_token(parser, "(");
+  if (!token_is(parser->token, ")")) definition->parameters = parse_names(parser, "a parameter");
+  expect_token(parser, ")");
+  expect_token(parser, "->");
+  bool bracketed = accept_token(parser, "(");
+  definition->results = parse_names(parser, "the name of a result");
+  if (bracketed) expect_token(parser, ")");
+  while (parser->token->kind == TOKEN_BREAK) parser->token++;
+  const Token *opening = expect_token(parser, "{");
+  definition->body = parser->token;
+  for (int depth = 1; depth; parser->token++) {
+    if (parser->token->kind == TOKEN_END) fail_at(parser->context, opening, "this '{' is never closed");
+    depth += token_is(parser->token, "{") - token_is(parser->token, "}");
+  }
+  PUSH(parser->context, parser->definitions, definition);
+}
+
+static void parse_use(Parser *parser) {
+  const Token *name = expect_name(parser, "the name of a library formula"), *resume = parser->token;
+  const char *text = embedded_text(embedded_formulas, name->text);
+  if (!text) {
+    Names known = {0};
+    for (const EmbeddedFile *file = embedded_formulas; file->name; file++) PUSH(parser->context, known, file->name);
+    fail_at(parser->context, name, "the library has no formula '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+  }
+  if (names_find(&parser->libraries, name->text) >= 0) return;
+  PUSH(parser->context, parser->libraries, name->text);
+  for (parser->token = tokenize(parser->context, text); parser->token->kind != TOKEN_END;) {
+    if (starts_with_word(parser, "def"))
+      parse_definition(parser);
+    else if (token_is(parser->token++, "use"))
+      parse_use(parser);
+  }
+  parser->token = resume;
+}
+
+// The definition that a statement of the form `a, b = name(` expands, or NULL.
+static Definition *expanded_definition(const Parser *parser) {
+  const Token *token = parser->token;
+  while (token->kind == TOKEN_NAME && token_is(token + 1, ",")) token += 2;
+  bool is_call = token->kind == TOKEN_NAME && token_is(token + 1, "=") && token[2].kind == TOKEN_NAME && token_is(token + 3, "(");
+  return is_call ? find_definition(parser, token[2].text) : NULL;
+}
+
+static Tensors parse_arguments(Parser *parser) {
+  Tensors arguments = {0};
+  expect_token(parser, "(");
+  for (bool more = !token_is(parser->token, ")"); more; more = accept_token(parser, ",")) {
+    const Token *token = parser->token;
+    bool is_name = token->kind == TOKEN_NAME && !is_reserved(token->text) && (token_is(token + 1, ",") || token_is(token + 1, ")"));
+    PUSH(parser->context, arguments, is_name ? tensor_to_read(parser, parser->token++) : parse_scalar_argument(parser));
+  }
+  expect_token(parser, ")");
+  return arguments;
+}
+
+static void require_count(Parser *parser, const Token *call, const char *what, Names expected, int given) {
+  if (expected.count != given)
+    fail_at(parser->context, call, "'%s' has %d %s%s (%s), not %d", call->text, expected.count, what,
+            expected.count == 1 ? "" : "s", names_join(parser->context, &expected), given);
+}
+
+static void expand(Parser *parser, Definition *definition) {
+  const Token *first_result = parser->token;
+  Names results = parse_names(parser, "a name");
+  const Token *call = expect_token(parser, "=") + 1;
+  parser->token++;
+  Tensors arguments = parse_arguments(parser), values = {0};
+  require_count(parser, call, "parameter", definition->parameters, arguments.count);
+  require_count(parser, call, "result", definition->results, results.count);
+  if (definition->expanding) fail_at(parser->context, call, "the definition '%s' uses itself", call->text);
+
+  Scope *outer = parser->scope, inner = {.prefix = results.items[0]};
+  const Token *resume = parser->token;
+  for (int i = 0; i < arguments.count; i++) {
+    bind_name(parser, &inner, definition->parameters.items[i], arguments.items[i]);
+    map_visit(parser->context, &parser->read, arguments.items[i]);
+    map_visit(parser->context, &parser->consumed, arguments.items[i]);
+  }
+  enter_nesting(parser);
+  definition->expanding = true;
+  parser->scope = &inner;
+  parser->token = definition->body;
+  parse_block(parser);
+  FOR_EACH(name, definition->results) {
+    Tensor *value = find_tensor(parser, *name);
+    if (!value || names_find(&definition->parameters, *name) >= 0)
+      fail_at(parser->context, call, "'%s' does not define its result '%s'", call->text, *name);
+    PUSH(parser->context, values, value);
+  }
+  definition->expanding = false;
+  parser->nesting--;
+  parser->scope = outer;
+  parser->token = resume;
+
+  for (int i = 0; i < values.count; i++) {
+    Tensor *value = values.items[i];
+    value->name = name_to_define(parser, first_result + 2 * (ptrdiff_t)i);
+    bind_name(parser, outer, results.items[i], value);
+    // To the caller a result is new: it is an output unless the caller reads it.
+    map_put(parser->context, &parser->consumed, value, outer->prefix ? value : NULL);
+  }
+}
+
+static void parse_statement(Parser *parser) {
+  Definition *definition = expanded_definition(parser);
+  if (parser->program->statements.count >= MAX_STATEMENTS)
+    fail_at(parser->context, parser->token, "the formula has more than %d statements", MAX_STATEMENTS);
+  if (starts_with_word(parser, "scan")) fail_at(parser->context, parser->token, "recurrences are not supported yet");
+  if (starts_with_word(parser, "def")) {
+    parse_definition(parser);
+  } else if (starts_with_word(parser, "use")) {
+    parser->token++;
+    do parse_use(parser);
+    while (accept_token(parser, ","));
+  } else if (starts_with_word(parser, "inputs") && !parser->scope->prefix) {
+    parser->token++;
+    do tensor_to_read(parser, expect_name(parser, "the name of an input"));
+    while (accept_token(parser, ","));
+  } else if (starts_with_word(parser, "outputs") && !parser->scope->prefix) {
+    parser->token++;
+    parser->outputs = parse_names(parser, "the name of an output");
+  } else if (definition) {
+    expand(parser, definition);
+  } else {
+    parse_assignment(parser);
+  }
+}
+
+void parse_block(Parser *parser) {
+  for (;;) {
+    while (parser->token->kind == TOKEN_BREAK) parser->token++;
+    if (parser->token->kind == TOKEN_END || token_is(parser->token, "}")) return;
+    parse_statement(parser);
+    const Token *next = parser->token;
+    if (next->kind != TOKEN_BREAK && next->kind != TOKEN_END && !token_is(next, "}") && !token_is(next - 1, "}"))
+      fail_at(parser->context, next, "expected the end of the statement, but found %s", describe_token(parser->context, next));
+  }
+}

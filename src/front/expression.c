@@ -1,0 +1,201 @@
+// Expressions, with a function for each rule of the grammar.
+#include <math.h>
+
+#include "front/parser.h"
+#include "ir/linear.h"
+
+Node *position_to_value(Parser *parser, Node *position) {
+  return parser->program->base ? int_offset(parser->graph, position, 1) : position;
+}
+
+Node *value_to_position(Parser *parser, Node *value) { return int_offset(parser->graph, value, -parser->program->base); }
+
+static void require_rank(Parser *parser, const Token *name, Tensor *tensor, int count) {
+  if (tensor->rank == RANK_UNKNOWN) tensor->rank = count;
+  if (tensor->rank != count)
+    fail_at(parser->context, name, "'%s' has %d subscript%s here, but %d before", name->text, count,
+            count == 1 ? "" : "s", tensor->rank);
+}
+
+static void reject_stray_index(Parser *parser) {
+  const Token *name = parser->token;
+  bool alone = name->kind == TOKEN_NAME && (token_is(name + 1, ",") || token_is(name + 1, "]"));
+  if (!alone || is_reserved(name->text) || find_index(parser, name->text) || find_tensor(parser, name->text)) return;
+  fail_at(parser->context, name,
+          "the index '%s' is neither on the left nor bound by a reducer; to add over it, write sum[%s](...)",
+          name->text, name->text);
+}
+
+Nodes parse_subscripts(Parser *parser, const Token *name, Tensor *tensor) {
+  Nodes subscripts = {0};
+  Node *outer_last = parser->last_position;
+  for (bool more = accept_token(parser, "["); more; more = accept_token(parser, ",")) {
+    int axis = subscripts.count;
+    if (axis == RICCI_MAX_RANK) fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
+    if (tensor->rank != RANK_UNKNOWN && axis >= tensor->rank) require_rank(parser, name, tensor, axis + 1);
+    reject_stray_index(parser);
+    parser->last_position = int_offset(parser->graph, tensor_extent(parser->graph, tensor, axis), -1);
+    Node *subscript = value_to_position(parser, parse_expression(parser, 0));
+    if (parser->surveying) PUSH(parser->context, parser->uses, (Use){tensor, axis, subscript, parser->branches > 0, NULL});
+    PUSH(parser->context, subscripts, subscript);
+  }
+  if (subscripts.count) expect_token(parser, "]");
+  parser->last_position = outer_last;
+  require_rank(parser, name, tensor, subscripts.count);
+  return subscripts;
+}
+
+static Node *parse_read(Parser *parser, const Token *name) {
+  Tensor *tensor = tensor_to_read(parser, name);
+  map_visit(parser->context, &parser->read, tensor);
+  map_visit(parser->context, &parser->consumed, tensor);
+  return load_at(parser->graph, tensor, parse_subscripts(parser, name, tensor));
+}
+
+static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
+  int outer = parser->visible.count;
+  expect_token(parser, "[");
+  do {
+    enter_nesting(parser);
+    declare_index(parser, scan_range(parser));
+  } while (accept_token(parser, ","));
+  expect_token(parser, "]");
+  int count = parser->visible.count - outer;
+  if (count > 1 && (op_gives_position(op) || op_is_ranked(op)))
+    fail_at(parser->context, name, "'%s' takes one index", name->text);
+  expect_token(parser, "(");
+  Node *body = parse_expression(parser, 0), *terms = make_int(parser->graph, 1), *rank = NULL;
+  Nodes indices = {0};
+  for (int i = 0; i < count; i++) PUSH(parser->context, indices, parser->visible.items[outer + i]->node);
+  parser->visible.count = outer;
+  parser->nesting -= count;
+  if (op_is_ranked(op)) {
+    expect_token(parser, ",");
+    rank = value_to_position(parser, parse_expression(parser, 0));
+  }
+  expect_token(parser, ")");
+  // A mean of means would weigh the rows of a triangle equally, not its elements.
+  bool as_sum = op == OP_MEAN && count > 1;
+  for (int i = count - 1; i >= 0; i--) {
+    Node *index = indices.items[i];
+    body = make_reducer(parser->graph, as_sum ? OP_SUM : op, index, body, rank);
+    if (!as_sum) continue;
+    terms = depends_on(terms, index) ? make_reducer(parser->graph, OP_SUM, index, terms, NULL)
+                                     : make_binary(parser->graph, OP_MUL, range_length(parser->graph, index->low, index->high), terms);
+  }
+  if (as_sum) return make_binary(parser->graph, OP_DIV, body, terms);
+  return op_gives_position(op) ? position_to_value(parser, body) : body;
+}
+
+static Node *parse_size(Parser *parser) {
+  const Token *name = expect_name(parser, "the name of a tensor");
+  Tensor *tensor = tensor_to_read(parser, name);
+  if (token_is(parser->token, "[")) fail_at(parser->context, parser->token, "ragged tensors are not supported yet");
+  expect_token(parser, ",");
+  const Token *number = parser->token;
+  if (number->kind != TOKEN_NUMBER || number->number.is_real)
+    fail_at(parser->context, number, "expected the number of an axis, but found %s", describe_token(parser->context, number));
+  parser->token++;
+  int64_t axis = number->number.integer - parser->program->base;
+  if (axis < 0 || axis >= (tensor->rank == RANK_UNKNOWN ? RICCI_MAX_RANK : tensor->rank))
+    fail_at(parser->context, number, "'%s' has no axis %s; axes count from %d", name->text, number->text, parser->program->base);
+  expect_token(parser, ")");
+  return tensor_extent(parser->graph, tensor, (int)axis);
+}
+
+static Node *parse_range_end(Parser *parser, bool last) {
+  const Token *name = expect_name(parser, "an index");
+  const Declaration *declaration = find_index(parser, name->text);
+  if (!declaration) fail_at(parser->context, name, "'%s' is not an index here", name->text);
+  expect_token(parser, ")");
+  const Node *index = declaration->node;
+  return position_to_value(parser, last ? int_offset(parser->graph, index->high, -1) : index->low);
+}
+
+static _Noreturn void reject_function(Parser *parser, const Token *name) {
+  Names known = {0};
+  if (op_spelled(name->text, FORM_REDUCER) != OP_COUNT)
+    fail_at(parser->context, name, "'%s' needs an index, as in %s[k](...)", name->text, name->text);
+  FOR_EACH(definition, parser->definitions) {
+    if (same_string((*definition)->name, name->text))
+      fail_at(parser->context, name, "the definition '%s' needs a statement of its own: y = %s(...)", name->text, name->text);
+    PUSH(parser->context, known, (*definition)->name);
+  }
+  for (Op op = 0; op < OP_COUNT; op++)
+    if (operations[op].form == FORM_FUNCTION) PUSH(parser->context, known, operations[op].spelling);
+  PUSH(parser->context, known, "clamp");
+  fail_at(parser->context, name, "there is no function '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+}
+
+static Node *parse_call(Parser *parser, const Token *name) {
+  if (token_is(name, "size")) return parse_size(parser);
+  if (token_is(name, "first") || token_is(name, "last")) return parse_range_end(parser, token_is(name, "last"));
+  bool clamp = token_is(name, "clamp");
+  Op op = op_spelled(name->text, FORM_FUNCTION);
+  if (op == OP_COUNT && !clamp) reject_function(parser, name);
+  Nodes arguments = {0};
+  do {
+    bool branch = op == OP_IFELSE && arguments.count > 0;
+    parser->branches += branch;
+    PUSH(parser->context, arguments, parse_expression(parser, 0));
+    parser->branches -= branch;
+  } while (accept_token(parser, ","));
+  expect_token(parser, ")");
+  int arity = clamp ? 3 : operations[op].arity;
+  if (arguments.count != arity)
+    fail_at(parser->context, name, "'%s' takes %d argument%s, not %d", name->text, arity, arity == 1 ? "" : "s", arguments.count);
+  if (!clamp) return make_op(parser->graph, op, arguments.items);
+  return make_binary(parser->graph, OP_MIN, make_op(parser->graph, OP_MAX, arguments.items), arguments.items[2]);
+}
+
+static Node *parse_named(Parser *parser) {
+  const Token *name = parser->token++;
+  if (accept_token(parser, "(")) return parse_call(parser, name);
+  if (token_is(parser->token, "[")) {
+    const Token *closing = skip_to(parser->token + 1, (const char *[]){NULL});
+    if (!token_is(closing, "]") || !token_is(closing + 1, "(")) return parse_read(parser, name);
+    Op op = op_spelled(name->text, FORM_REDUCER);
+    if (op != OP_COUNT) return parse_reducer(parser, name, op);
+    Names known = {0};
+    for (op = OP_SUM; op_is_reducer(op); op++) PUSH(parser->context, known, operations[op].spelling);
+    fail_at(parser->context, name, "there is no reducer '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+  }
+  const Declaration *declaration = find_index(parser, name->text);
+  if (declaration) return position_to_value(parser, declaration->node);
+  if (token_is(name, "pi")) return make_real(parser->graph, M_PI);
+  if (token_is(name, "inf")) return make_real(parser->graph, INFINITY);
+  if (token_is(name, "end") && parser->last_position) return position_to_value(parser, parser->last_position);
+  return parse_read(parser, name);
+}
+
+static Node *parse_operand(Parser *parser) {
+  const Token *token = parser->token;
+  if (token->kind == TOKEN_NAME) return parse_named(parser);
+  if (token->kind == TOKEN_NUMBER) return make_number(parser->graph, parser->token++->number);
+  if (accept_token(parser, "-")) return make_unary(parser->graph, OP_NEG, parse_expression(parser, BINDS_PREFIX));
+  if (accept_token(parser, "!")) return make_unary(parser->graph, OP_NOT, parse_expression(parser, BINDS_PREFIX));
+  if (accept_token(parser, "+")) return parse_expression(parser, BINDS_PREFIX);
+  if (!accept_token(parser, "("))
+    fail_at(parser->context, token, "expected a value, but found %s", describe_token(parser->context, token));
+  Node *inner = parse_expression(parser, 0);
+  expect_token(parser, ")");
+  return inner;
+}
+
+// Takes the operators that bind at least as tightly as `binding`.
+Node *parse_expression(Parser *parser, int binding) {
+  enter_nesting(parser);
+  Node *left = parse_operand(parser);
+  for (bool compared = false; parser->token->kind == TOKEN_SYMBOL;) {
+    Op op = op_spelled(parser->token->text, FORM_INFIX);
+    if (op == OP_COUNT || operations[op].binding < binding) break;
+    int own = operations[op].binding;
+    if (compared && own == BINDS_COMPARE)
+      fail_at(parser->context, parser->token, "comparisons do not chain: join them with '&&'");
+    compared = own == BINDS_COMPARE;
+    parser->token++;
+    left = make_binary(parser->graph, op, left, parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1));
+  }
+  parser->nesting--;
+  return left;
+}

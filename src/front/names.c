@@ -1,0 +1,64 @@
+// What a name stands for.
+#include "front/parser.h"
+
+bool is_reserved(const char *name) {
+  static const char *const words[] = {"pi", "inf", "end", "where", "if"};
+  for (int i = 0; i < COUNT_OF(words); i++)
+    if (same_string(name, words[i])) return true;
+  return false;
+}
+
+static Tensor *find_in_scope(const Scope *scope, const char *name) {
+  FOR_EACH(binding, scope->bindings) {
+    if (same_string(binding->name, name)) return binding->tensor;
+  }
+  return NULL;
+}
+
+Tensor *find_tensor(const Parser *parser, const char *name) { return find_in_scope(parser->scope, name); }
+
+Declaration *find_index(const Parser *parser, const char *name) {
+  FOR_EACH(declaration, parser->visible) {
+    if (same_string((*declaration)->text.name->text, name)) return *declaration;
+  }
+  return NULL;
+}
+
+void bind_name(Parser *parser, Scope *scope, const char *name, Tensor *tensor) {
+  PUSH(parser->context, scope->bindings, (Binding){name, tensor});
+}
+
+// Private names give way to those that the user wrote.
+static const char *claim_name(Parser *parser, const char *name) {
+  Tensor *holder = program_find(parser->program, name);
+  if (holder) holder->name = copy_string(parser->context, program_unused_name(parser->program, name));
+  return name;
+}
+
+Tensor *tensor_to_read(Parser *parser, const Token *name) {
+  if (is_reserved(name->text)) fail_at(parser->context, name, "'%s' cannot stand here", name->text);
+  Tensor *tensor = find_tensor(parser, name->text);
+  if (!tensor) tensor = find_in_scope(parser->outermost, name->text);
+  if (!tensor) {
+    tensor = program_add_tensor(parser->program, claim_name(parser, name->text), TYPE_OPEN, RANK_UNKNOWN);
+    program_add_input(parser->program, tensor);
+  }
+  if (!find_in_scope(parser->outermost, name->text) && !find_tensor(parser, name->text))
+    bind_name(parser, parser->outermost, name->text, tensor);
+  return tensor;
+}
+
+void require_new_name(Parser *parser, const Token *name) {
+  const Tensor *tensor = find_tensor(parser, name->text);
+  if (is_reserved(name->text)) fail_at(parser->context, name, "'%s' is a word of the notation: choose another name", name->text);
+  if (tensor && tensor->input >= 0)
+    fail_at(parser->context, name, "'%s' is read before it is defined, which makes it an input", name->text);
+  if (tensor) fail_at(parser->context, name, "'%s' is defined twice; '+=' adds into a tensor", name->text);
+}
+
+const char *name_to_define(Parser *parser, const Token *name) {
+  const Scope *scope = parser->scope;
+  require_new_name(parser, name);
+  if (!scope->prefix) return claim_name(parser, name->text);
+  return program_unused_name(parser->program, format_string(parser->context, "%s_%s", scope->prefix, name->text));
+}

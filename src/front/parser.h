@@ -1,0 +1,118 @@
+// What the parts of the parser share.
+//
+// The range of an index follows from how it is used, so each statement is read twice. The survey notes the
+// subscripts, with stand-ins for the indices. The second reading knows the ranges, and builds the statement.
+#pragma once
+
+#include "front/lexer.h"
+#include "ir/program.h"
+
+enum { MAX_NESTING = 200 };
+
+// The text `low <= name < high`; either side may be missing.
+typedef struct {
+  const Token *name, *low, *high, *end;
+  bool excludes_low, includes_high;
+} RangeText;
+
+typedef struct {
+  RangeText text;
+  Node *node;                // the stand-in during the survey, then the index
+  Node *low, *high;          // as stated, in terms of stand-ins; either may be NULL
+  Node *inferred;            // the upper bound, if none is stated
+  bool has_range, resolving; // progress of the inference
+} Declaration;
+typedef LIST(Declaration *) Declarations;
+
+// A subscript that the survey met.
+typedef struct {
+  Tensor *tensor;
+  int axis;
+  Node *subscript;
+  bool guarded;        // inside a branch of an ifelse
+  Declaration *target; // the index whose range it limits
+} Use;
+
+typedef struct {
+  const char *name;
+  Tensor *tensor;
+} Binding;
+
+// The names of the formula, or of one expansion of a definition.
+typedef struct {
+  LIST(Binding) bindings;
+  const char *prefix; // of private names; NULL for the formula itself
+} Scope;
+
+typedef struct {
+  const char *name;
+  Names parameters, results;
+  const Token *body;
+  bool expanding;
+} Definition;
+
+typedef struct {
+  Context *context;
+  Program *program;
+  Graph *graph;
+  const Token *token;
+  int nesting;
+  Scope *scope, *outermost;
+  LIST(Definition *) definitions;
+  Names libraries;
+  Names outputs; // as the text declares them
+  // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a tensor.
+  Map read, consumed, varying;
+
+  // The state of one statement.
+  bool surveying;
+  Declarations declared, visible;
+  LIST(Use) uses;
+  int branches;
+  Node *last_position; // what `end` means
+} Parser;
+
+// tokens.c
+bool accept_token(Parser *parser, const char *text);
+const Token *expect_token(Parser *parser, const char *text);
+const Token *expect_name(Parser *parser, const char *role);
+Names parse_names(Parser *parser, const char *role);
+// The first token from `token` on that is outside brackets and is one of `stops`, or ends the bracket or statement.
+const Token *skip_to(const Token *token, const char *const *stops);
+void enter_nesting(Parser *parser);
+
+// names.c
+Tensor *find_tensor(const Parser *parser, const char *name);
+// An unknown name becomes an input.
+Tensor *tensor_to_read(Parser *parser, const Token *name);
+void bind_name(Parser *parser, Scope *scope, const char *name, Tensor *tensor);
+void require_new_name(Parser *parser, const Token *name);
+// The name in the program of a tensor that the current scope defines.
+const char *name_to_define(Parser *parser, const Token *name);
+Declaration *find_index(const Parser *parser, const char *name);
+bool is_reserved(const char *name);
+
+// indices.c
+RangeText scan_range(Parser *parser);
+// Makes an index visible; its stated bounds are read on the way.
+Declaration *declare_index(Parser *parser, RangeText text);
+
+// expression.c
+Node *parse_expression(Parser *parser, int binding);
+Nodes parse_subscripts(Parser *parser, const Token *name, Tensor *tensor);
+// A position as the text counts it, and back.
+Node *position_to_value(Parser *parser, Node *position);
+Node *value_to_position(Parser *parser, Node *value);
+
+// ranges.c
+void infer_ranges(Parser *parser);
+// Whether the node follows from shapes and scalar inputs alone.
+bool is_static(Parser *parser, Node *node);
+
+// statement.c
+void parse_assignment(Parser *parser);
+// A scalar with a private name, for an expression that is passed to a definition.
+Tensor *parse_scalar_argument(Parser *parser);
+
+// blocks.c
+void parse_block(Parser *parser);

@@ -1,0 +1,89 @@
+// Copying a program into another context. Types and known values are worked out anew on the way.
+#include "ir/program.h"
+
+typedef struct {
+  Program *program;
+  Map copies; // of nodes and tensors
+} Copier;
+
+static Node *copy_node(Copier *copier, const Node *node);
+
+static Node *build_copy(Copier *copier, const Node *node) {
+  Graph *graph = copier->program->graph;
+  const char *name = node->name ? copy_string(graph->context, node->name) : NULL;
+  Node *args[RICCI_MAX_RANK];
+  for (int i = 0; i < node->count; i++) args[i] = copy_node(copier, node->args[i]);
+  switch (node->op) {
+  case OP_CONSTANT: return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
+  case OP_SIZE: return make_size(graph, map_get(&copier->copies, node->tensor), (int)node->tag);
+  case OP_LOAD: return make_load(graph, map_get(&copier->copies, node->tensor), args, node->count);
+  case OP_INDEX:
+    if (node->tag > 0) return canonical_index(graph, node->tag);
+    return make_index(graph, name, copy_node(copier, node->low), copy_node(copier, node->high));
+  default: return remake(graph, &(Node){.op = node->op, .tag = node->tag, .name = name}, args);
+  }
+}
+
+static Node *copy_node(Copier *copier, const Node *node) {
+  if (!node) return NULL;
+  Node *copy = map_get(&copier->copies, node);
+  if (copy) return copy;
+  copy = build_copy(copier, node);
+  map_put(copier->program->graph->context, &copier->copies, node, copy);
+  return copy;
+}
+
+static Nodes copy_nodes(Copier *copier, Nodes nodes) {
+  Nodes copies = {0};
+  FOR_EACH(node, nodes) { PUSH(copier->program->graph->context, copies, copy_node(copier, *node)); }
+  return copies;
+}
+
+static Statement copy_statement(Copier *copier, const Statement *source) {
+  Statement copy = {.tensor = map_get(&copier->copies, source->tensor), .accumulates = source->accumulates};
+  copy.indices = copy_nodes(copier, source->indices);
+  copy.subscripts = copy_nodes(copier, source->subscripts);
+  copy.value = copy_node(copier, source->value);
+  copy.condition = copy_node(copier, source->condition);
+  statement_settle_tensor(&copy);
+  return copy;
+}
+
+static Agreement copy_agreement(Copier *copier, const Agreement *source) {
+  Context *context = copier->program->graph->context;
+  Agreement copy = {.index = source->index ? copy_string(context, source->index) : NULL};
+  copy.limit = copy_node(copier, source->limit);
+  FOR_EACH(axis, source->axes) {
+    PUSH(context, copy.axes, (Axis){copy_string(context, axis->tensor), axis->axis, copy_node(copier, axis->extent)});
+  }
+  return copy;
+}
+
+Program *program_copy(Context *context, const Program *source, void (*prepare)(Program *, Tensor *, void *),
+                      void *state) {
+  Program *program = program_create(context, source->base);
+  Copier copier = {.program = program};
+  FOR_EACH(item, source->tensors) {
+    const Tensor *tensor = *item;
+    Tensor *copy = program_add_tensor(program, tensor->name, tensor->input >= 0 ? tensor->type : TYPE_BOOL, tensor->rank);
+    copy->input = tensor->input;
+    copy->must_be_real = tensor->must_be_real;
+    copy->is_accumulated = tensor->is_accumulated;
+    map_put(context, &copier.copies, tensor, copy);
+  }
+  FOR_EACH(input, source->inputs) {
+    Tensor *copy = map_get(&copier.copies, *input);
+    program_add_input(program, copy);
+    if (prepare) prepare(program, copy, state);
+  }
+  FOR_EACH(statement, source->statements) { PUSH(context, program->statements, copy_statement(&copier, statement)); }
+  FOR_EACH(item, source->tensors) {
+    Tensor *copy = map_get(&copier.copies, *item);
+    for (int axis = 0; axis < RICCI_MAX_RANK; axis++) copy->extents[axis] = copy_node(&copier, (*item)->extents[axis]);
+  }
+  FOR_EACH(agreement, source->agreements) { PUSH(context, program->agreements, copy_agreement(&copier, agreement)); }
+  Tensors outputs = {0};
+  FOR_EACH(output, source->outputs) { PUSH(context, outputs, (Tensor *)map_get(&copier.copies, *output)); }
+  program_set_outputs(program, outputs);
+  return program;
+}

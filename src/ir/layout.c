@@ -1,0 +1,67 @@
+#include "ir/layout.h"
+
+#include <string.h>
+
+static const struct {
+  const char *name;
+  DLDataType type;
+} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}}, [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
+              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},     [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
+              [DTYPE_BOOL] = {"bool", {kDLBool, 8, 1}}};
+
+bool dtype_from_dlpack(DLDataType type, Dtype *dtype) {
+  for (int i = 0; i < COUNT_OF(dtypes); i++) {
+    *dtype = (Dtype)i;
+    if (memcmp(&dtypes[i].type, &type, sizeof type) == 0) return true;
+  }
+  return false;
+}
+
+DLDataType dtype_to_dlpack(Dtype dtype) { return dtypes[dtype].type; }
+const char *dtype_name(Dtype dtype) { return dtypes[dtype].name; }
+int dtype_size(Dtype dtype) { return dtypes[dtype].type.bits / 8; }
+
+Number read_element(const void *data, Dtype dtype, int64_t position) {
+  switch (dtype) {
+  case DTYPE_F32: return real_number(((const float *)data)[position]);
+  case DTYPE_F64: return real_number(((const double *)data)[position]);
+  case DTYPE_I32: return integer_number(((const int32_t *)data)[position]);
+  case DTYPE_I64: return integer_number(((const int64_t *)data)[position]);
+  default: return integer_number(((const uint8_t *)data)[position] != 0);
+  }
+}
+
+void write_element(void *data, Dtype dtype, int64_t position, Number value) {
+  if (dtype == DTYPE_F32)
+    ((float *)data)[position] = (float)number_real(value);
+  else if (dtype == DTYPE_F64)
+    ((double *)data)[position] = number_real(value);
+  else
+    ((int64_t *)data)[position] = number_integer(value);
+}
+
+double tensor_elements(const Tensor *tensor) {
+  double elements = 1;
+  for (int axis = 0; axis < tensor->rank; axis++) elements *= (double)tensor->shape[axis];
+  return elements;
+}
+
+double tensor_bytes(const Tensor *tensor) { return tensor_elements(tensor) * dtype_size(tensor->dtype); }
+
+void tensor_lay_out(Tensor *tensor, Dtype real) {
+  tensor->is_bound = true;
+  tensor->dtype = tensor->type == TYPE_REAL ? real : DTYPE_I64;
+  uint64_t stride = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+    tensor->shape[axis] = larger(0, number_integer(tensor->extents[axis]->value));
+    tensor->strides[axis] = (int64_t)stride;
+    stride *= (uint64_t)tensor->shape[axis];
+  }
+}
+
+int64_t dltensor_stride(const DLTensor *tensor, int axis) {
+  if (tensor->strides) return tensor->strides[axis];
+  uint64_t stride = 1;
+  while (++axis < tensor->ndim) stride *= (uint64_t)tensor->shape[axis];
+  return (int64_t)stride;
+}

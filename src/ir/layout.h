@@ -1,0 +1,24 @@
+// How bound tensors lie in memory.
+#pragma once
+
+#include "ir/program.h"
+
+// False if tensors cannot hold that type.
+bool dtype_from_dlpack(DLDataType type, Dtype *dtype);
+DLDataType dtype_to_dlpack(Dtype dtype);
+const char *dtype_name(Dtype dtype);
+int dtype_size(Dtype dtype);
+
+Number read_element(const void *data, Dtype dtype, int64_t position);
+void write_element(void *data, Dtype dtype, int64_t position, Number value);
+
+// Reals, since a tensor that is never stored may have more elements than an integer holds.
+double tensor_elements(const Tensor *tensor);
+double tensor_bytes(const Tensor *tensor);
+// Gives a defined tensor its dtype, and the shape of its extents in row-major order.
+void tensor_lay_out(Tensor *tensor, Dtype real);
+
+static inline void *dltensor_data(const DLTensor *tensor) {
+  return tensor->byte_offset ? (char *)tensor->data + tensor->byte_offset : tensor->data;
+}
+int64_t dltensor_stride(const DLTensor *tensor, int axis);

@@ -1,0 +1,84 @@
+// Expressions. Nodes are immutable and hash-consed, so equal terms are one pointer.
+//
+// An index is a node of its own that carries its range, which may depend on indices made before it. A reducer
+// stores its body with the index replaced by a canonical one, so that terms equal up to naming are equal. Passes
+// get at the body through `open_reducer`, which hands out a fresh index.
+#pragma once
+
+#include "base/context.h"
+#include "ir/ops.h"
+
+typedef struct Node Node;
+typedef struct Tensor Tensor;
+typedef LIST(Node *) Nodes;
+
+enum { MAX_DEPTH = 2000 };
+// The arguments of a reducer. Only order statistics have a rank.
+enum { ARG_BODY, ARG_LOW, ARG_HIGH, ARG_RANK };
+
+struct Node {
+  Op op;
+  Type type;
+  int count;
+  int id;         // in order of creation, so an outer index has a lower one than an inner
+  int depth;      // of the expression tree
+  int nesting;    // the highest canonical index bound inside; 0 if there is no reducer
+  int64_t tag;    // SIZE: the axis. Reducer or canonical INDEX: its number. Otherwise 0, or what makes it unique.
+  bool has_load;  // reads a tensor
+  bool known;     // `value` holds it: it follows from constants, shapes and the scalars that shapes depend on
+  Number value;
+  Tensor *tensor;   // LOAD, SIZE
+  const char *name; // INDEX, VARIABLE; a reducer: that of its index
+  Node *low, *high; // INDEX: its range is low <= index < high
+  Nodes free;       // the indices and variables it depends on, by rising id
+  uint64_t hash;
+  Node *args[];
+};
+
+typedef struct {
+  Context *context;
+  Node **table;
+  size_t capacity;
+  int count;
+} Graph;
+
+Node *make_number(Graph *graph, Number value);
+Node *make_int(Graph *graph, int64_t value);
+Node *make_real(Graph *graph, double value);
+Node *make_bool(Graph *graph, bool value);
+// Every call gives a new index, or a new variable, which stands for a value that generated code supplies.
+Node *make_index(Graph *graph, const char *name, Node *low, Node *high);
+Node *make_variable(Graph *graph, const char *name, Type type);
+// What stands for its index inside a reducer whose tag is `number`.
+Node *canonical_index(Graph *graph, int64_t number);
+// An integer that the plan knows but generated code takes as an argument, so that its source does not change.
+Node *make_parameter(Graph *graph, int64_t value);
+Node *make_size(Graph *graph, Tensor *tensor, int axis);
+Node *make_load(Graph *graph, Tensor *tensor, Node *const *subscripts, int count);
+Node *make_op(Graph *graph, Op op, Node *const *args);
+Node *make_unary(Graph *graph, Op op, Node *a);
+Node *make_binary(Graph *graph, Op op, Node *a, Node *b);
+Node *make_ifelse(Graph *graph, Node *condition, Node *taken, Node *otherwise);
+// Reduces `body` over the range of `index`. `rank` is NULL except for order statistics.
+Node *make_reducer(Graph *graph, Op op, Node *index, Node *body, Node *rank);
+// A node like `node`, with other arguments. A reducer's body must still hold its canonical index.
+Node *remake(Graph *graph, const Node *node, Node *const *args);
+
+// The body of a reducer in terms of a fresh index, which is returned through `index`.
+Node *open_reducer(Graph *graph, Node *reducer, Node **index);
+// The body of a reducer with `value` in place of its index.
+Node *reducer_body_at(Graph *graph, Node *reducer, Node *value);
+static inline Node *reducer_rank(const Node *reducer) { return op_is_ranked(reducer->op) ? reducer->args[ARG_RANK] : NULL; }
+
+// Replaces each of the indices or variables `from` with its partner in `to`, all at once.
+Node *substitute(Graph *graph, Node *node, Node *const *from, Node *const *to, int count);
+Node *substitute_one(Graph *graph, Node *node, Node *from, Node *to);
+
+// The position of `node`, or -1.
+int nodes_find(const Nodes *nodes, const Node *node);
+// Adds `node` unless it is there, and returns its position.
+int nodes_add(Context *context, Nodes *nodes, Node *node);
+static inline bool depends_on(const Node *node, const Node *index) { return nodes_find(&node->free, index) >= 0; }
+static inline bool is_constant(const Node *node, double value) {
+  return node->op == OP_CONSTANT && number_real(node->value) == value;
+}

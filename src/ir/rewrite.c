@@ -1,0 +1,47 @@
+#include "ir/rewrite.h"
+
+Node *rewrite(Rewriter *rewriter, Node *node) {
+  if (!node) return NULL;
+  Node *result = map_get(&rewriter->done, node);
+  if (result) return result;
+  result = rewriter->visit ? rewriter->visit(rewriter, node) : rewrite_arguments(rewriter, node);
+  map_put(rewriter->graph->context, &rewriter->done, node, result);
+  return result;
+}
+
+Node *rewrite_arguments(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  if (node->count == 0) return node;
+  if (op_is_reducer(node->op)) {
+    Node *low = rewrite(rewriter, node->args[ARG_LOW]), *high = rewrite(rewriter, node->args[ARG_HIGH]);
+    Node *index = make_index(graph, node->name, low, high);
+    Node *body = rewrite(rewriter, reducer_body_at(graph, node, index));
+    return make_reducer(graph, node->op, index, body, rewrite(rewriter, reducer_rank(node)));
+  }
+  Node *args[RICCI_MAX_RANK];
+  for (int i = 0; i < node->count; i++) args[i] = rewrite(rewriter, node->args[i]);
+  return remake(graph, node, args);
+}
+
+Node *rewrite_index(Rewriter *rewriter, Node *index) {
+  Node *low = rewrite(rewriter, index->low), *high = rewrite(rewriter, index->high);
+  Node *fresh = make_index(rewriter->graph, index->name, low, high);
+  map_put(rewriter->graph->context, &rewriter->done, index, fresh);
+  return fresh;
+}
+
+Node *rewrite_with(Graph *graph, Node *node, Node *(*visit)(Rewriter *, Node *), void *state) {
+  return rewrite(&(Rewriter){graph, visit, state, {0}}, node);
+}
+
+void collect_nodes(Context *context, Node *root, Map *seen, Nodes *order) {
+  if (!root || !map_visit(context, seen, root)) return;
+  for (int i = 0; i < root->count; i++) collect_nodes(context, root->args[i], seen, order);
+  PUSH(context, *order, root);
+}
+
+Nodes nodes_under(Context *context, Node *root) {
+  Nodes order = {0};
+  collect_nodes(context, root, &(Map){0}, &order);
+  return order;
+}
