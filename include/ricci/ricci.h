@@ -62,6 +62,12 @@ RICCI_API int ricci_formula_output_count(const ricci_formula *formula);
 RICCI_API const char *ricci_formula_input_name(const ricci_formula *formula, int position);
 RICCI_API const char *ricci_formula_output_name(const ricci_formula *formula, int position);
 
+/* The number of subscripts; -1 for an input that is only asked for its size. */
+RICCI_API int ricci_formula_input_rank(const ricci_formula *formula, int position);
+RICCI_API int ricci_formula_output_rank(const ricci_formula *formula, int position);
+/* False for an output that is an integer whatever the inputs are. Derivatives leave those out. */
+RICCI_API bool ricci_formula_output_has_derivative(const ricci_formula *formula, int position);
+
 /* Text that parses back to the same formula, under the same base. */
 RICCI_API ricci_status ricci_formula_text(const ricci_formula *formula, char **text, ricci_error *error);
 

@@ -43,6 +43,10 @@ void fail(Context *context, ricci_status status, const char *format, ...) {
   longjmp(*context->exit, 1);
 }
 
+void require_ok(Context *context, ricci_status status) {
+  if (status) longjmp(*context->exit, 1);
+}
+
 static bool completes(Context *context, void (*job)(Context *, void *), void *argument) {
   jmp_buf exit;
   context->exit = &exit;

@@ -31,6 +31,8 @@ void context_own(Context *context, void (*release)(void *), void *resource);
 void context_release(Context *context);
 
 _Noreturn void fail(Context *context, ricci_status status, const char *format, ...) PRINTF_LIKE(3);
+// Leaves the job if a call that was given `context->error` failed.
+void require_ok(Context *context, ricci_status status);
 // For code that has no context: fills `error`, which may be NULL, and returns `status`.
 ricci_status report(ricci_error *error, ricci_status status, const char *format, ...) PRINTF_LIKE(3);
 

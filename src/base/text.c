@@ -3,13 +3,14 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <locale.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void add_formatted(Text *text, const char *format, va_list arguments) {
+void text_add_list(Text *text, const char *format, va_list arguments) {
   va_list again;
   va_copy(again, arguments);
   size_t added = (size_t)vsnprintf(NULL, 0, format, again);
@@ -27,7 +28,7 @@ static void add_formatted(Text *text, const char *format, va_list arguments) {
 void text_add(Text *text, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  add_formatted(text, format, arguments);
+  text_add_list(text, format, arguments);
   va_end(arguments);
 }
 
@@ -37,7 +38,7 @@ char *format_string(Context *context, const char *format, ...) {
   Text text = {.context = context};
   va_list arguments;
   va_start(arguments, format);
-  add_formatted(&text, format, arguments);
+  text_add_list(&text, format, arguments);
   va_end(arguments);
   return text.bytes;
 }
@@ -103,14 +104,18 @@ double parse_real(const char *string, char **end) {
   return value;
 }
 
-const char *format_real(Context *context, double value) {
-  char digits[32];
+void write_shortest_real(char digits[REAL_DIGITS_BYTES], double value, bool is_single) {
   locale_t outer = enter_c_locale();
-  for (int precision = 15; precision <= 17; precision++) {
-    snprintf(digits, sizeof digits, "%.*g", precision, value);
-    if (strtod(digits, NULL) == value) break;
+  for (int precision = is_single ? 6 : 15; precision <= 17; precision++) {
+    snprintf(digits, REAL_DIGITS_BYTES, "%.*g", precision, isnan(value) ? fabs(value) : value);
+    if (is_single ? strtof(digits, NULL) == value : strtod(digits, NULL) == value) break;
   }
   uselocale(outer);
+}
+
+const char *format_real(Context *context, double value) {
+  char digits[REAL_DIGITS_BYTES];
+  write_shortest_real(digits, value, false);
   return format_string(context, "%s%s", digits, strpbrk(digits, ".en") ? "" : ".0");
 }
 

@@ -1,6 +1,8 @@
 // Strings that live in a context.
 #pragma once
 
+#include <stdarg.h>
+
 #include "base/context.h"
 
 typedef struct {
@@ -12,6 +14,7 @@ typedef struct {
 typedef LIST(const char *) Names;
 
 void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_add_list(Text *text, const char *format, va_list arguments);
 const char *text_string(const Text *text);
 
 char *format_string(Context *context, const char *format, ...) PRINTF_LIKE(2) __attribute__((returns_nonnull));
@@ -26,7 +29,10 @@ const char *names_join(Context *context, const Names *names);
 // " Did you mean 'x'?" if a candidate is spelled nearly like `name`; otherwise "".
 const char *suggestion(Context *context, const char *name, const Names *candidates);
 
-// The shortest decimal that reads back exactly, with a point or an exponent, whatever the locale.
+// The shortest decimal that reads back exactly, whatever the locale.
+enum { REAL_DIGITS_BYTES = 40 };
+void write_shortest_real(char digits[REAL_DIGITS_BYTES], double value, bool is_single);
+// The same, always with a point or an exponent.
 const char *format_real(Context *context, double value);
 double parse_real(const char *string, char **end);
 const char *format_bytes(Context *context, double bytes);

@@ -78,7 +78,7 @@ static double apply_to_reals(Op op, double a, double b) {
   case OP_POW: return b == 0.5 ? sqrt(a) : pow(a, b);
   case OP_NEG: return -a;
   case OP_ABS: return fabs(a);
-  case OP_QUICK_SIGN:
+  case OP_QUICK_SIGN: return 2 * apply_to_reals(OP_SIGN, a, b);
   case OP_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a;
   case OP_SQRT: return sqrt(a);
   case OP_RSQRT: return 1 / sqrt(a);

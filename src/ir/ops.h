@@ -90,7 +90,7 @@ enum { BINDS_OR = 1, BINDS_AND, BINDS_COMPARE, BINDS_ADD, BINDS_MULTIPLY, BINDS_
   X(INT,        "int",       "int",         INTERNAL, 1, INT,    1, ATOM) \
   /* checked(subscript, extent, active, site): the subscript if it is in bounds; else 0, and a fault if active. */ \
   X(CHECKED,    "checked",   "checked",     INTERNAL, 4, INT,    2, ATOM) \
-  /* Cheaper forms for the terms of sums: see schedule/quick_term.h. */ \
+  /* Cheaper forms for the terms of sums: see schedule/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
   X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM)

@@ -1,0 +1,204 @@
+// Plans, as capsules that keep the layout of each tensor. A run then needs only where the data is: an address, an
+// object with the buffer protocol or, for a number, the number.
+#include "native.h"
+
+static const char capsule_name[] = "ricci.plan";
+enum { TENSORS_ON_STACK = 16 };
+
+typedef struct {
+  DLTensor tensor;
+  int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK];
+  int is_number;
+} Layout;
+
+typedef struct {
+  ricci_plan *plan;
+  int input_count, count;
+  Layout layouts[];
+} Plan;
+
+typedef union {
+  int64_t integer;
+  double real;
+} Number;
+
+typedef struct {
+  DLTensor *tensors, few_tensors[TENSORS_ON_STACK];
+  Number *numbers, few_numbers[TENSORS_ON_STACK];
+} Call;
+
+static void destroy_plan(Plan *plan) {
+  ricci_plan_destroy(plan->plan);
+  PyMem_Free(plan);
+}
+static void destroy(PyObject *capsule) { destroy_plan(PyCapsule_GetPointer(capsule, capsule_name)); }
+
+// From (device type, device number, type code, bits, shape, strides, is a number).
+static bool read_layout(PyObject *description, Layout *layout) {
+  DLTensor *tensor = &layout->tensor;
+  PyObject *shape, *strides;
+  int device_type;
+  if (!PyArg_ParseTuple(description, "iibbO!O!p", &device_type, &tensor->device.device_id, &tensor->dtype.code, &tensor->dtype.bits, &PyTuple_Type,
+                        &shape, &PyTuple_Type, &strides, &layout->is_number))
+    return false;
+  tensor->device.device_type = (DLDeviceType)device_type;
+  tensor->dtype.lanes = 1;
+  tensor->ndim = (int)PyTuple_Size(shape);
+  tensor->shape = layout->shape;
+  tensor->strides = layout->strides;
+  for (int axis = 0; axis < tensor->ndim && axis < RICCI_MAX_RANK && !PyErr_Occurred(); axis++) {
+    layout->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+    layout->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(strides, axis));
+  }
+  return !PyErr_Occurred();
+}
+
+// The caller holds the object for as long as the address is used.
+static void *address_of(PyObject *object) {
+  if (PyLong_CheckExact(object)) return PyLong_AsVoidPtr(object);
+  Py_buffer view;
+  if (PyObject_GetBuffer(object, &view, PyBUF_STRIDES)) return NULL;
+  void *address = view.buf;
+  PyBuffer_Release(&view);
+  return address;
+}
+
+static void end_call(Call *call) {
+  if (call->tensors != call->few_tensors) PyMem_Free(call->tensors);
+}
+
+// `places` may stop after the inputs.
+static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
+  bool few = plan->count <= TENSORS_ON_STACK;
+  call->tensors = few ? call->few_tensors : PyMem_Calloc((size_t)plan->count, sizeof(DLTensor) + sizeof(Number));
+  if (!call->tensors) return PyErr_NoMemory();
+  call->numbers = few ? call->few_numbers : (Number *)(call->tensors + plan->count);
+  for (int i = 0; i < plan->count && !PyErr_Occurred(); i++) {
+    DLTensor *tensor = &call->tensors[i];
+    *tensor = plan->layouts[i].tensor;
+    PyObject *place = i < plan->input_count || i < PyList_Size(places) ? PyList_GetItem(places, i) : NULL;
+    if (!place) continue;
+    tensor->data = plan->layouts[i].is_number ? &call->numbers[i] : address_of(place);
+    if (plan->layouts[i].is_number && tensor->dtype.code == kDLFloat) call->numbers[i].real = PyFloat_AsDouble(place);
+    if (plan->layouts[i].is_number && tensor->dtype.code != kDLFloat) call->numbers[i].integer = PyLong_AsLongLong(place);
+  }
+  if (PyErr_Occurred()) end_call(call);
+  return !PyErr_Occurred();
+}
+
+static PyObject *as_tuple(const int64_t *values, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) {
+    PyObject *value = PyLong_FromLongLong(values[i]);
+    if (!value || PyTuple_SetItem(tuple, i, value)) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+// (capsule, [(type code, bits, shape)], device type, device number, workspace bytes, needs a wait, warning)
+static PyObject *describe(Plan *plan, DLDevice home) {
+  PyObject *outputs = PyList_New(plan->count - plan->input_count);
+  for (int i = plan->input_count; outputs && i < plan->count; i++) {
+    DLTensor *tensor = &plan->layouts[i].tensor;
+    if (!tensor->dtype.bits) {
+      *tensor = ricci_plan_outputs(plan->plan)[i - plan->input_count];
+      tensor->device = home;
+    }
+    PyObject *entry = Py_BuildValue("iiN", tensor->dtype.code, tensor->dtype.bits, as_tuple(tensor->shape, tensor->ndim));
+    if (!entry || PyList_SetItem(outputs, i - plan->input_count, entry)) Py_CLEAR(outputs);
+  }
+  PyObject *capsule = outputs ? PyCapsule_New(plan, capsule_name, destroy) : NULL;
+  if (!capsule) {
+    Py_XDECREF(outputs);
+    destroy_plan(plan);
+    return NULL;
+  }
+  DLDevice device = ricci_plan_device(plan->plan);
+  return Py_BuildValue("NNiinNz", capsule, outputs, (int)device.device_type, device.device_id, (Py_ssize_t)ricci_plan_workspace_size(plan->plan),
+                       PyBool_FromLong(ricci_plan_needs_wait(plan->plan)), ricci_plan_warning(plan->plan));
+}
+
+static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *capsule, *descriptions, *places;
+  ricci_plan_options options = {.size = sizeof options};
+  int device_type, is_reference, deterministic, home_type, home_number;
+  Py_ssize_t limit;
+  if (!PyArg_ParseTuple(arguments, "OO!O!(ii)(ii)pipni", &capsule, &PyList_Type, &descriptions, &PyList_Type, &places, &home_type, &home_number,
+                        &device_type, &options.device.device_id, &is_reference, &options.threads, &deterministic, &limit, &options.cuda_architecture))
+    return NULL;
+  options.device.device_type = (DLDeviceType)device_type;
+  options.backend = is_reference ? RICCI_BACKEND_REFERENCE : RICCI_BACKEND_COMPILED;
+  options.deterministic = deterministic;
+  options.workspace_limit = (size_t)limit;
+  const ricci_formula *formula = formula_in(capsule);
+  if (!formula) return NULL;
+  int input_count = ricci_formula_input_count(formula), count = input_count + ricci_formula_output_count(formula);
+  Plan *plan = PyMem_Calloc(1, sizeof(Plan) + (size_t)count * sizeof(Layout));
+  if (!plan) return PyErr_NoMemory();
+  plan->input_count = input_count;
+  plan->count = count;
+  bool ready = true, has_outputs = PyList_Size(descriptions) == count;
+  for (int i = 0; ready && i < count && i < PyList_Size(descriptions); i++) ready = read_layout(PyList_GetItem(descriptions, i), &plan->layouts[i]);
+  Call call;
+  if (!ready || !begin_call(&call, plan, places)) {
+    destroy_plan(plan);
+    return NULL;
+  }
+  ricci_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  ricci_status status = ricci_plan_create(formula, call.tensors, has_outputs ? call.tensors + input_count : NULL, &options, &plan->plan, &error);
+  PyEval_RestoreThread(thread);
+  end_call(&call);
+  if (status) destroy_plan(plan);
+  return status ? raise_error(&error) : describe(plan, (DLDevice){(DLDeviceType)home_type, home_number});
+}
+
+static const Plan *plan_in(PyObject *const *arguments, Py_ssize_t count, Py_ssize_t expected) {
+  if (count == expected) return PyCapsule_GetPointer(arguments[0], capsule_name);
+  PyErr_SetString(PyExc_TypeError, "wrong number of arguments");
+  return NULL;
+}
+
+// (plan, places)
+static PyObject *accepts(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+  const Plan *plan = plan_in(arguments, count, 2);
+  Call call;
+  if (!plan || !begin_call(&call, plan, arguments[1])) return NULL;
+  bool fits = ricci_plan_accepts(plan->plan, call.tensors, call.tensors + plan->input_count);
+  end_call(&call);
+  return PyBool_FromLong(fits);
+}
+
+// (plan, places, workspace, stream, whether to wait); with no workspace, the tensors are in CPU memory.
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+  const Plan *plan = plan_in(arguments, count, 5);
+  if (!plan) return NULL;
+  bool from_host = arguments[2] == Py_None, waits = arguments[4] == Py_True;
+  void *workspace = from_host ? NULL : PyLong_AsVoidPtr(arguments[2]), *stream = PyLong_AsVoidPtr(arguments[3]);
+  Call call;
+  if (PyErr_Occurred() || !begin_call(&call, plan, arguments[1])) return NULL;
+  const DLTensor *outputs = call.tensors + plan->input_count;
+  ricci_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  ricci_status status = from_host ? ricci_plan_run_from_host(plan->plan, call.tensors, outputs, &error)
+                                  : ricci_plan_run(plan->plan, call.tensors, outputs, workspace, stream, &error);
+  if (!status && waits) status = ricci_plan_wait(plan->plan, workspace, stream, &error);
+  PyEval_RestoreThread(thread);
+  end_call(&call);
+  return status ? raise_error(&error) : Py_NewRef(Py_None);
+}
+
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
+  const Plan *plan = plan_in(&capsule, 1, 1);
+  if (!plan) return NULL;
+  char *text = NULL;
+  ricci_error error;
+  ricci_status status = ricci_plan_explain(plan->plan, &text, &error);
+  return take_text(status, text, &error);
+}
+
+PyMethodDef plan_methods[] = {{"make_plan", make_plan, METH_VARARGS, NULL},
+                              {"accepts", (PyCFunction)(void (*)(void))accepts, METH_FASTCALL, NULL},
+                              {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+                              {"explain", explain, METH_O, NULL},
+                              {NULL, NULL, 0, NULL}};

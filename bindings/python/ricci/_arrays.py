@@ -1,0 +1,111 @@
+"""Arrays on their way in and out. A signature is what a plan depends on; a place is where the data is."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from ricci import _native
+from ricci._errors import ArgumentError
+
+CPU, CUDA = 1, 2
+# DLPack's type code and bits.
+TYPES = {"float32": (2, 32), "float64": (2, 64), "int32": (0, 32), "int64": (0, 64), "bool": (6, 8)}
+TYPE_NAMES = {code: name for name, code in TYPES.items()}
+# Types that convert to one of those without loss.
+WIDENED = {"float16": "float32", "bfloat16": "float32", "uint32": "int64"} | dict.fromkeys(
+    ("int8", "uint8", "int16", "uint16"), "int32"
+)
+# From this size on, a result gets the library's memory: huge pages, and blocks that were mapped before.
+LARGE_BYTES = 1 << 18
+
+Layout = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...], bool]
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _unsupported(name: str, type_name: str) -> ArgumentError:
+    return ArgumentError(f"'{name}' holds {type_name}, which is not supported: use {', '.join(TYPES)}")
+
+
+def _as_numpy(name: str, value: Any) -> np.ndarray[Any, Any]:
+    if isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(f"'{name}' is a masked array, whose mask would be lost: fill it first")
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        if value.__dlpack_device__()[0] not in (CPU, 3):
+            raise ArgumentError(f"'{name}' is on a GPU but is no PyTorch tensor: pass torch.from_dlpack({name})")
+        value = np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ArgumentError(f"'{name}' is not a rectangular array: {error}") from None
+    type_name = WIDENED.get(array.dtype.name, array.dtype.name)
+    if type_name == "uint64" and array.max(initial=0) < 2**63:
+        type_name = "int64"
+    if type_name not in TYPES:
+        raise _unsupported(name, type(value).__name__ if array.dtype.kind == "O" else array.dtype.name)
+    return np.require(array, type_name, "A")
+
+
+def _as_plain_tensor(name: str, tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.device.type not in ("cpu", "cuda"):
+        raise ArgumentError(f"'{name}' must be a dense tensor on the CPU or a CUDA device")
+    if WIDENED.get(type_name, type_name) not in TYPES:
+        raise _unsupported(name, type_name)
+    return tensor.to(getattr(torch, WIDENED.get(type_name, type_name))).resolve_neg()
+
+
+def prepare(name: str, value: Any) -> Any:
+    """The value as a number, a NumPy array or a tensor that the library can read; copied only if it must be."""
+    if type(value) is float or (type(value) is int and -(2**63) <= value < 2**63):
+        return value
+    if isinstance(value, int | float):
+        return int(value) if abs(value) < 2**63 and isinstance(value, int) else float(value)
+    return _as_plain_tensor(name, value) if is_tensor(value) else _as_numpy(name, value)
+
+
+def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
+    """The signature and the places; None if a value is not plainly ready, and needs `prepare`."""
+    signature: list[Any] = []
+    places = []
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray:
+            if not value.flags.aligned:
+                return None
+            signature += (value.dtype, value.shape, value.strides)
+            places.append(value)
+        elif kind is float or (kind is int and -(2**63) <= value < 2**63):
+            signature.append(kind)
+            places.append(value)
+        elif is_tensor(value):
+            try:
+                signature += (value.dtype, value.shape, value.stride(), value.device, value.is_neg())
+                places.append(value.data_ptr())
+            except RuntimeError:
+                return None
+        else:
+            return None
+    return tuple(signature), places
+
+
+def layout_of(value: Any) -> Layout:
+    """Of a prepared value."""
+    if type(value) in (int, float):
+        return (CPU, 0, *TYPES["int64" if type(value) is int else "float64"], (), (), True)
+    if isinstance(value, np.ndarray):
+        strides = tuple(stride // value.itemsize for stride in value.strides)
+        return (CPU, 0, *TYPES[value.dtype.name], value.shape, strides, False)
+    device = (CUDA, value.device.index) if value.is_cuda else (CPU, 0)
+    return (*device, *TYPES[str(value.dtype).removeprefix("torch.")], tuple(value.shape), value.stride(), False)
+
+
+def empty_large_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    memory: Any = _native.Memory(math.prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memory)

@@ -1,0 +1,78 @@
+#include <errno.h>
+#include <string.h>
+
+#include "cli.h"
+
+static const char help[] =
+    "Ricci compiles formulas in index notation to fused CPU and GPU kernels.\n\n"
+    "  ricci eval FORMULA name=VALUE... [-o FILE]\n"
+    "  ricci grad FORMULA --wrt A,B [name=VALUE...] [-o FILE]   with no values, prints the derivative\n"
+    "  ricci explain FORMULA name=VALUE... [--wrt A,B]          kernels, workspace and generated source\n"
+    "  ricci formulas [NAME]                                    lists the library, or prints one formula\n"
+    "  ricci devices\n"
+    "  ricci cache [clear]\n\n"
+    "FORMULA is the text, a file, or the name of a library formula.\n"
+    "VALUE is a number or a file: .npy, file.npz:name, or a table such as CSV or TSV.\n\n"
+    "  -o, --output FILE          .npy, .npz, .csv or .tsv; without it, CSV goes to standard output\n"
+    "  --outputs Y,Z              the results; by default, the names that nothing reads\n"
+    "  --device cpu|cuda[:N]\n"
+    "  --threads N\n"
+    "  --dtype f32|f64            converts real inputs; tables are f64 by default\n"
+    "  --base 0|1                 what indices count from\n"
+    "  --deterministic            no atomic additions on a GPU\n"
+    "  --workspace-limit BYTES\n"
+    "  --backend reference        the slow interpreter that defines the notation\n"
+    "  --cuda-architecture N      explains the plan for a GPU such as 90, without one\n"
+    "  --version\n\n"
+    "Example: ricci eval 'd[i,j] = sqrt(sum[k]((a[i,k]-b[j,k])^2))' a=a.csv b=b.npy -o d.npy\n"
+    "Exit status: 0 done, 1 bad input or failure, 2 usage.";
+
+static int print_description(ricci_status (*describe)(char **, ricci_error *)) {
+  char *text;
+  ricci_error error;
+  if (describe(&text, &error)) return complain(EXIT_FAILED, "%s", error.message);
+  puts(text);
+  ricci_text_destroy(text);
+  return 0;
+}
+
+static int manage_cache(const Arguments *arguments) {
+  ricci_error error;
+  if (arguments->operand_count > 1 || (arguments->operand_count && strcmp(arguments->operands[0], "clear") != 0))
+    return complain(EXIT_USAGE, "cache takes only 'clear'");
+  if (arguments->operand_count && ricci_cache_clear(&error)) return complain(EXIT_FAILED, "%s", error.message);
+  return print_description(ricci_cache_describe);
+}
+
+// The first line of a library formula is a comment that says what it is.
+static int list_formulas(const Arguments *arguments) {
+  for (int i = 0; i < arguments->operand_count; i++) {
+    const char *text = ricci_library_text(arguments->operands[i]);
+    if (!text) return complain(EXIT_FAILED, "the library has no formula '%s'; 'ricci formulas' lists them", arguments->operands[i]);
+    fputs(text, stdout);
+  }
+  for (int i = 0; !arguments->operand_count && i < ricci_library_count(); i++) {
+    const char *name = ricci_library_name(i), *summary = ricci_library_text(name) + strlen("# ");
+    printf("%-15s%.*s\n", name, (int)strcspn(summary, "\n"), summary);
+  }
+  return 0;
+}
+
+static int dispatch(const Arguments *arguments) {
+  const char *command = arguments->command;
+  if (!strcmp(command, "eval") || !strcmp(command, "grad") || !strcmp(command, "explain")) return run_formula(arguments);
+  if (!strcmp(command, "formulas")) return list_formulas(arguments);
+  if (!strcmp(command, "devices")) return print_description(ricci_devices_describe);
+  if (!strcmp(command, "cache")) return manage_cache(arguments);
+  if (!strcmp(command, "help")) return puts(help) < 0;
+  if (!strcmp(command, "version")) return printf("ricci %s\n", ricci_version()) < 0;
+  return complain(EXIT_USAGE, "there is no command '%s'", command);
+}
+
+int main(int count, char **words) {
+  Arguments arguments;
+  int status = parse_arguments(count, words, &arguments);
+  if (!status) status = dispatch(&arguments);
+  if (!status && fflush(stdout) != 0) status = complain(EXIT_FAILED, "cannot write the result: %s", strerror(errno));
+  return status;
+}

@@ -1,0 +1,13 @@
+# Writes OUTPUT, a C file that holds the text of each of FILES in the array TABLE. KEY is NAME or NAME_WE.
+set(arrays "")
+set(entries "")
+set(number 0)
+foreach(path IN LISTS FILES)
+  get_filename_component(key "${path}" ${KEY})
+  file(READ "${path}" hex HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+  string(APPEND arrays "static const unsigned char file_${number}[] = {${bytes}0};\n")
+  string(APPEND entries "  {\"${key}\", (const char *)file_${number}},\n")
+  math(EXPR number "${number} + 1")
+endforeach()
+file(WRITE "${OUTPUT}" "#include \"base/embedded.h\"\n${arrays}const EmbeddedFile ${TABLE}[] = {\n${entries}  {0, 0}};\n")

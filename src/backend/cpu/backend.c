@@ -1,0 +1,69 @@
+// The CPU back end: its vector width, and the loading and running of its kernels.
+#include "backend/backend.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "backend/cpu/compiler.h"
+#include "backend/cpu/generate.h"
+#include "base/threads.h"
+
+typedef struct {
+  void (*entry)(void *arguments, int64_t task, char *scratch);
+  void *arguments;
+  const LaunchSite *site;
+} Job;
+
+static int widest_vector_bytes(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bw"))
+    return 64;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
+#endif
+  return 16;
+}
+
+static Target find_target(Context *context, int device, const ricci_plan_options *options) {
+  (void)context, (void)device;
+  const char *limit = getenv("RICCI_VECTOR_BITS");
+  int bytes = widest_vector_bytes();
+  while (limit && *limit && bytes > 16 && 8L * bytes > strtol(limit, NULL, 10)) bytes /= 2;
+  int threads = options->threads ? (int)smaller(options->threads, MAX_THREADS) : default_thread_count();
+  return (Target){.vector_bytes = bytes, .vector_registers = bytes == 64 ? 32 : 16, .threads = threads};
+}
+
+static void *load(Context *context, int device, Bytes binary) {
+  (void)device;
+  // The loader knows a library by its path, so no two may have the same.
+  static atomic_uint count;
+  const char *path = format_string(context, "%s/kernels-%u.so", make_temporary_folder(context), count++);
+  replace_file_with_bytes(context, path, binary);
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) fail(context, RICCI_ERROR_DEVICE, "cannot load compiled kernels (TMPDIR must allow programs to run): %s", dlerror());
+  return library;
+}
+
+static void *find_kernel(Context *context, int device, void *loaded, const Launch *launch) {
+  (void)device;
+  void *entry = dlsym(loaded, launch->name);
+  if (!entry) fail(context, RICCI_ERROR_DEVICE, "the compiled library lacks %s", launch->name);
+  return entry;
+}
+
+static void run_task(void *argument, int64_t task, int worker) {
+  const Job *job = argument;
+  const LaunchSite *site = job->site;
+  job->entry(job->arguments, task, site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
+}
+
+static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site, ricci_error *error) {
+  (void)error;
+  enum { LEAST_SHARED_WORK = 1 << 18 };
+  Job job = {(void (*)(void *, int64_t, char *))launch->entry, arguments, site};
+  parallel_for(launch->kernel->work < LEAST_SHARED_WORK ? 1 : site->threads, launch->tasks, run_task, &job);
+  return RICCI_OK;
+}
+
+const Backend cpu_backend = {find_target, generate_cpu_module, describe_c_compiler, run_c_compiler, load, find_kernel, launch_kernel};

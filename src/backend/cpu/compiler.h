@@ -1,0 +1,9 @@
+// The system's C compiler.
+#pragma once
+
+#include "base/files.h"
+#include "schedule/schedule.h"
+
+const char *describe_c_compiler(Context *context, const Target *target);
+// Gives a shared library.
+Bytes run_c_compiler(Context *context, const Target *target, const char *source);

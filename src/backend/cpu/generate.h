@@ -1,0 +1,6 @@
+// C source for the kernels of a schedule.
+#pragma once
+
+#include "backend/emit/module.h"
+
+Module generate_cpu_module(const Schedule *schedule);

@@ -1,0 +1,29 @@
+// The lanes hold rows, or keys of one row. Most keys are turned away by one comparison with the worst that is kept.
+void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
+  const K(Arguments) a = *arguments;
+  $uniform;
+  const whole units_in_row = ($width + $row_step - 1) / $row_step;
+  for (whole unit = task * $task_units; unit < s_min_int((task + 1) * $task_units, $units); unit++) {
+    const whole row = unit / units_in_row, lane = (unit - row * units_in_row) * $row_step;
+    const int rows = (int)s_min_int($row_step, $width - lane);
+    $row;
+    const vint offsets = $row_offset;
+    for (int r = 0; r < rows; r++) K(heap_clear)($keys + offsets[r], $labels + offsets[r], $ranks);
+    real kept[LANES];
+    vreal worst = v_splat(NOT_A_NUMBER);
+    for (int l = 0; l < LANES; l++) kept[l] = NOT_A_NUMBER;
+    for (whole position = $low; position < $high; position += $key_step) {
+      const int keys = (int)s_min_int($key_step, $high - position);
+      $term;
+      const vbool may_enter = $is_real ? ~v_gt(__builtin_convertvector($key, vreal), worst) : v_splat_bool(1);
+      if (!RARELY(v_any(may_enter))) continue;
+      for (int l = 0; l < rows * keys; l++) {
+        if (!may_enter[l]) continue;
+        const real now = (real)K(heap_offer)($keys + offsets[l], $labels + offsets[l], $ranks, ($key)[l], ($label)[l]);
+        kept[$row_step > 1 ? l : 0] = now;
+      }
+      worst = LANEWISE(vreal, kept[LANE(rows)]);
+    }
+    for (int r = 0; r < rows; r++) K(heap_sort)($keys + offsets[r], $labels + offsets[r], $ranks);
+  }
+}

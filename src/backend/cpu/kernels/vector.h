@@ -1,0 +1,189 @@
+// Operations on vectors. A vbool has all bits set in the lanes where it is true.
+#define LANES (VECTOR_BYTES * 8 / REAL_BITS)
+typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
+typedef bits vbool __attribute__((vector_size(VECTOR_BYTES)));
+typedef whole vint __attribute__((vector_size(8 * LANES)));
+typedef double vwide __attribute__((vector_size(8 * LANES)));
+
+#define SIGN_BIT ((bits)(1ULL << (REAL_BITS - 1)))
+#define VECTOR_OF(Element) __typeof__(Element) __attribute__((vector_size(sizeof(Element) * LANES)))
+#define UNALIGNED(address)                                                                                     \
+  ({                                                                                                           \
+    VECTOR_OF(*(address) + 0) loaded_;                                                                         \
+    __builtin_memcpy(&loaded_, address, sizeof loaded_);                                                       \
+    loaded_;                                                                                                   \
+  })
+#define LANEWISE(Type, value)                                                                                  \
+  ({                                                                                                           \
+    Type lanes_ = {0};                                                                                         \
+    for (int l = 0; l < LANES; l++) lanes_[l] = (value);                                                       \
+    lanes_;                                                                                                    \
+  })
+
+// Instructions that compilers would not pick from plain C.
+#if defined(__AVX__)
+#define PACKED(name) "v" name REAL_SUFFIX
+#define INSTRUCTION(name, x, y) __asm__(name " %2, %1, %0" : "=v"(x) : "v"(x), "vm"(y))
+#elif defined(__x86_64__)
+#define PACKED(name) name REAL_SUFFIX
+#define INSTRUCTION(name, x, y) __asm__(name " %1, %0" : "+x"(x) : "x"(y))
+#endif
+#if REAL_BITS == 32
+#define REAL_SUFFIX "ps"
+#else
+#define REAL_SUFFIX "pd"
+#endif
+
+FUNCTION vreal v_splat(real x) { return x - (vreal){0}; }
+FUNCTION vint v_splat_int(whole x) { return x + (vint){0}; }
+FUNCTION vbool v_splat_bool(int x) { return (bits)-x + (vbool){0}; }
+FUNCTION vreal v_select(vbool mask, vreal x, vreal y) { return (vreal)(((vbool)x & mask) | ((vbool)y & ~mask)); }
+FUNCTION vwide v_widen(vreal x) { return __builtin_convertvector(x, vwide); }
+FUNCTION vreal v_narrow(vwide x) { return __builtin_convertvector(x, vreal); }
+
+FUNCTION vint v_select_int(vbool mask, vint x, vint y) {
+  const vint wide = __builtin_convertvector(mask, vint);
+  return (x & wide) | (y & ~wide);
+}
+
+FUNCTION int v_any(vbool mask) {
+#if VECTOR_BYTES == 64
+  unsigned short set;
+  __asm__("vptestmd %1, %1, %0" : "=k"(set) : "v"(mask));
+  return set != 0;
+#elif defined(__x86_64__)
+  int set;
+  __asm__(PACKED("movmsk") " %1, %0" : "=r"(set) : "x"(mask));
+  return set != 0;
+#else
+  bits set = 0;
+  for (int l = 0; l < LANES; l++) set |= mask[l];
+  return set != 0;
+#endif
+}
+
+// Integers of float32 code fill two registers, and compilers compare such vectors a lane at a time.
+typedef whole vint_register __attribute__((vector_size(VECTOR_BYTES)));
+typedef bits vbool_share __attribute__((vector_size(VECTOR_BYTES * REAL_BITS / 64)));
+#define COMPARISON(name, symbol)                                                                               \
+  FUNCTION vbool v_##name(vreal x, vreal y) { return (vbool)(x symbol y); }                                    \
+  FUNCTION vbool v_##name##_int(vint x, vint y) {                                                              \
+    union {                                                                                                    \
+      vint all;                                                                                                \
+      vint_register shares[64 / REAL_BITS];                                                                    \
+    } left = {x}, right = {y};                                                                                 \
+    union {                                                                                                    \
+      vbool all;                                                                                               \
+      vbool_share shares[64 / REAL_BITS];                                                                      \
+    } mask;                                                                                                    \
+    UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) mask.shares[i] =                                         \
+        __builtin_convertvector(left.shares[i] symbol right.shares[i], vbool_share);                           \
+    return mask.all;                                                                                           \
+  }
+COMPARISON(lt, <) COMPARISON(le, <=) COMPARISON(gt, >) COMPARISON(ge, >=) COMPARISON(eq, ==) COMPARISON(ne, !=)
+
+// Lanes from `count` on repeat the last one before it, so that they do nothing that it does not.
+#define LANE(count) (l < (count) ? l : (count)-1)
+#define v_positions(first, count) ((first) + LANEWISE(vint, LANE(count)))
+#define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
+#define v_pad(values, count, padding)                                                                          \
+  ((count) == LANES ? (values) : LANEWISE(__typeof__((values) + 0), l < (count) ? (values)[l] : (padding)))
+#define exchange(values, apart) LANEWISE(__typeof__((values) + 0), (values)[l ^ (apart)])
+
+#define v_load(Type, address, step, count)                                                                     \
+  (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
+   : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
+                                          : __builtin_convertvector(UNALIGNED(address), Type))
+#define v_load_shifted(Type, row, stride, count, first, extent)                                                \
+  (RARELY((first) < 0 || (first) + LANES > (extent))                                                           \
+       ? LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride)))                 \
+       : v_load(Type, (row) + (first) * (stride), stride, count))
+#define v_store(address, step, count, values)                                                                  \
+  do {                                                                                                         \
+    typedef VECTOR_OF(*(address)) Stored;                                                                      \
+    const Stored stored = __builtin_convertvector(values, Stored);                                             \
+    if ((step) == 1 && (count) == LANES)                                                                       \
+      __builtin_memcpy(address, &stored, sizeof stored);                                                                           \
+    else                                                                                                       \
+      for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
+  } while (0)
+
+FUNCTION vint v_in_bounds(vint positions, whole extent) {
+  return v_select_int(v_ge_int(positions, (vint){0}) & v_lt_int(positions, v_splat_int(extent)), positions, (vint){0});
+}
+FUNCTION vint v_checked(vint positions, whole extent, vbool active, whole site, whole *record) {
+  return LANEWISE(vint, s_checked(positions[l], extent, active[l] != 0, site, record));
+}
+
+FUNCTION vreal v_real_int(vint x) { return __builtin_convertvector(x, vreal); }
+FUNCTION vreal v_real_bool(vbool x) { return (vreal)(x & (vbool)v_splat(1)); }
+FUNCTION vint v_int_bool(vbool x) { return -__builtin_convertvector(x, vint); }
+FUNCTION vint v_int(vreal x) { return LANEWISE(vint, s_int(x[l])); }
+FUNCTION vint v_min_int(vint x, vint y) { return v_select_int(v_lt_int(y, x), y, x); }
+FUNCTION vint v_max_int(vint x, vint y) { return v_select_int(v_gt_int(y, x), y, x); }
+FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }
+FUNCTION vint v_relu_int(vint x) { return v_max_int(x, (vint){0}); }
+FUNCTION vint v_sign_int(vint x) { return LANEWISE(vint, s_sign_int(x[l])); }
+FUNCTION vint v_mod_int(vint x, vint y) { return LANEWISE(vint, s_mod_int(x[l], y[l])); }
+FUNCTION vint v_floor_div_int(vint x, vint y) { return LANEWISE(vint, s_floor_div_int(x[l], y[l])); }
+
+// Each gives y if either is NaN.
+#if defined(__x86_64__)
+FUNCTION vreal v_lesser(vreal x, vreal y) {
+  INSTRUCTION(PACKED("min"), x, y);
+  return x;
+}
+FUNCTION vreal v_greater(vreal x, vreal y) {
+  INSTRUCTION(PACKED("max"), x, y);
+  return x;
+}
+FUNCTION vreal v_sqrt(vreal x) {
+  __asm__(PACKED("sqrt") " %0, %0" : "+v"(x));
+  return x;
+}
+#else
+FUNCTION vreal v_lesser(vreal x, vreal y) { return v_select(v_lt(x, y), x, y); }
+FUNCTION vreal v_greater(vreal x, vreal y) { return v_select(v_gt(x, y), x, y); }
+FUNCTION vreal v_sqrt(vreal x) { return LANEWISE(vreal, s_sqrt(x[l])); }
+#endif
+
+// All bits set is a NaN.
+FUNCTION vreal v_min(vreal x, vreal y) { return (vreal)((vbool)v_lesser(y, x) | v_ne(y, y)); }
+FUNCTION vreal v_max(vreal x, vreal y) { return (vreal)((vbool)v_greater(y, x) | v_ne(y, y)); }
+FUNCTION vreal v_abs(vreal x) { return (vreal)((vbool)x & ~SIGN_BIT); }
+FUNCTION vreal v_with_sign(vreal size, vreal sign) { return (vreal)((vbool)size | ((vbool)sign & SIGN_BIT)); }
+FUNCTION vreal v_sign(vreal x) { return v_select(v_gt(v_abs(x), v_splat(0)), v_with_sign(v_splat(1), x), x); }
+FUNCTION vreal v_relu(vreal x) { return v_greater(v_splat(0), x); }
+FUNCTION vreal v_rsqrt(vreal x) { return 1 / v_sqrt(x); }
+FUNCTION vreal v_chain(vreal x, vreal y) { return (vreal)((vbool)(x * y) & v_ne(x, v_splat(0)) & v_ne(y, v_splat(0))); }
+FUNCTION int v_is_finite(vreal x) { return !v_any(~v_lt(v_abs(x), v_splat(INFINITE))); }
+FUNCTION vreal v_reciprocal(vreal x) { return 1 / x; }
+
+FUNCTION vreal v_sub(vreal x, vreal y) {
+  OPAQUE(x);
+  OPAQUE(y);
+  return x - y;
+}
+
+// Twice the sign. Read as integers, the bits of 2 and -2 are each other's negative.
+FUNCTION vreal v_quick_sign(vreal x) {
+#if REAL_BITS == 32 && VECTOR_BYTES == 32
+  __asm__("vpsignd %1, %2, %0" : "=x"(x) : "x"(x), "x"(v_splat(2)));
+  return x;
+#else
+  return (vreal)((vbool)v_with_sign(v_splat(2), x) & v_ne(x, v_splat(0)));
+#endif
+}
+
+// Whether an operation overflowed or underflowed since the last call. Only x86 reports it here.
+#if defined(__x86_64__)
+#define REPORTS_RANGE_ERRORS 1
+FUNCTION int had_range_error(void) {
+  const unsigned overflow_or_underflow = 0x18, status = __builtin_ia32_stmxcsr();
+  if (status & overflow_or_underflow) __builtin_ia32_ldmxcsr(status & ~overflow_or_underflow);
+  return (status & overflow_or_underflow) != 0;
+}
+#else
+#define REPORTS_RANGE_ERRORS 0
+FUNCTION int had_range_error(void) { return 0; }
+#endif

@@ -1,0 +1,34 @@
+// The CUDA back end, in terms of the driver and NVRTC.
+#include "backend/backend.h"
+
+#include "backend/cuda/driver.h"
+#include "backend/cuda/generate.h"
+#include "backend/cuda/nvrtc.h"
+
+// For a plan that is made without a GPU.
+enum { ASSUMED_MULTIPROCESSORS = 132 };
+
+static Target find_target(Context *context, int device, const ricci_plan_options *options) {
+  GpuDescription gpu = {.architecture = options->cuda_architecture, .multiprocessors = ASSUMED_MULTIPROCESSORS};
+  if (!options->cuda_architecture) require_ok(context, cuda_describe(device, &gpu, context->error));
+  return (Target){.is_gpu = true, .threads = gpu.multiprocessors, .architecture = gpu.architecture, .deterministic = options->deterministic};
+}
+
+static void *load(Context *context, int device, Bytes binary) {
+  void *module = NULL;
+  require_ok(context, cuda_load(device, binary.data, &module, context->error));
+  return module;
+}
+
+static void *find_kernel(Context *context, int device, void *loaded, const Launch *launch) {
+  void *function = NULL;
+  require_ok(context, cuda_find_function(device, loaded, launch->name, launch->shared_bytes, &function, context->error));
+  return function;
+}
+
+static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site, ricci_error *error) {
+  return cuda_launch(site->device, launch->entry, (unsigned)launch->tasks, (unsigned)launch->block_size, (unsigned)launch->shared_bytes, arguments,
+                     site->stream, error);
+}
+
+const Backend cuda_backend = {find_target, generate_cuda_module, describe_nvrtc, run_nvrtc, load, find_kernel, launch_kernel};

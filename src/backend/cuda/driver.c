@@ -1,0 +1,153 @@
+#include "backend/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+// The numbers are those of cuda.h. Handles are pointers, and a device address has the size of one.
+enum { OUT_OF_MEMORY = 2 };
+enum { MULTIPROCESSOR_COUNT = 16, COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76 };
+enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+
+#define DRIVER_FUNCTIONS(X)                                                                                    \
+  X(cuInit, unsigned)                                                                                          \
+  X(cuDriverGetVersion, int *)                                                                                 \
+  X(cuGetErrorString, int, const char **)                                                                      \
+  X(cuDeviceGetCount, int *)                                                                                   \
+  X(cuDeviceGet, int *, int)                                                                                   \
+  X(cuDeviceGetName, char *, int, int)                                                                         \
+  X(cuDeviceGetAttribute, int *, int, int)                                                                     \
+  X(cuDeviceTotalMem_v2, size_t *, int)                                                                        \
+  X(cuDevicePrimaryCtxRetain, void **, int)                                                                    \
+  X(cuCtxPushCurrent_v2, void *)                                                                               \
+  X(cuCtxPopCurrent_v2, void **)                                                                               \
+  X(cuMemAlloc_v2, void **, size_t)                                                                            \
+  X(cuMemFree_v2, void *)                                                                                      \
+  X(cuMemsetD8Async, void *, unsigned char, size_t, void *)                                                    \
+  X(cuMemcpyAsync, void *, const void *, size_t, void *)                                                       \
+  X(cuStreamSynchronize, void *)                                                                               \
+  X(cuModuleLoadData, void **, const void *)                                                                   \
+  X(cuModuleGetFunction, void **, void *, const char *)                                                        \
+  X(cuFuncSetAttribute, void *, int, int)                                                                      \
+  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)
+
+#define AS_FIELD(name, ...) int (*name)(__VA_ARGS__);
+static struct {
+  DRIVER_FUNCTIONS(AS_FIELD)
+  int count, version;
+  ricci_error absence; // why there is no GPU
+  void *_Atomic contexts[MAX_GPUS];
+} driver;
+
+static ricci_status check(int result, const char *action, ricci_error *error) {
+  const char *reason = NULL;
+  if (!result) return RICCI_OK;
+  driver.cuGetErrorString(result, &reason);
+  return report(error, result == OUT_OF_MEMORY ? RICCI_ERROR_MEMORY : RICCI_ERROR_DEVICE, "CUDA could not %s: %s", action,
+                reason ? reason : "unknown error");
+}
+
+static void open_driver(void) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    report(&driver.absence, RICCI_ERROR_DEVICE, "there is no NVIDIA driver: %s", dlerror());
+    return;
+  }
+#define LOOK_UP(name, ...)                                                                                     \
+  if (!(driver.name = (int (*)(__VA_ARGS__))dlsym(library, #name)))                                            \
+    report(&driver.absence, RICCI_ERROR_DEVICE, "the NVIDIA driver is too old: it lacks %s", #name);
+  DRIVER_FUNCTIONS(LOOK_UP)
+  if (driver.absence.status || check(driver.cuInit(0), "start", &driver.absence)) return;
+  driver.cuDriverGetVersion(&driver.version);
+  check(driver.cuDeviceGetCount(&driver.count), "count the GPUs", &driver.absence);
+}
+
+ricci_status cuda_count_devices(int *count, ricci_error *error) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, open_driver);
+  *count = (int)smaller(driver.count, MAX_GPUS);
+  if (error && driver.absence.status) *error = driver.absence;
+  return driver.absence.status;
+}
+
+int cuda_driver_generation(void) { return cuda_count_devices(&(int){0}, NULL) ? 0 : driver.version / 1000; }
+
+static ricci_status find_device(int number, int *handle, ricci_error *error) {
+  int count;
+  ricci_status status = cuda_count_devices(&count, error);
+  if (status) return status;
+  if (number < 0 || number >= count) return report(error, RICCI_ERROR_DEVICE, "there is no device cuda:%d; the number of GPUs is %d", number, count);
+  return check(driver.cuDeviceGet(handle, number), "find the GPU", error);
+}
+
+ricci_status cuda_describe(int device, GpuDescription *description, ricci_error *error) {
+  int handle = 0, major = 0, minor = 0;
+  ricci_status status = find_device(device, &handle, error);
+  if (status) return status;
+  int result = driver.cuDeviceGetName(description->name, sizeof description->name, handle);
+  if (!result) result = driver.cuDeviceTotalMem_v2(&description->bytes, handle);
+  if (!result) result = driver.cuDeviceGetAttribute(&description->multiprocessors, MULTIPROCESSOR_COUNT, handle);
+  if (!result) result = driver.cuDeviceGetAttribute(&major, COMPUTE_CAPABILITY_MAJOR, handle);
+  if (!result) result = driver.cuDeviceGetAttribute(&minor, COMPUTE_CAPABILITY_MINOR, handle);
+  description->architecture = 10 * major + minor;
+  return check(result, "describe the GPU", error);
+}
+
+static ricci_status enter(int device, ricci_error *error) {
+  void *context = device >= 0 && device < MAX_GPUS ? driver.contexts[device] : NULL;
+  if (!context) {
+    int handle = 0;
+    ricci_status status = find_device(device, &handle, error);
+    if (!status) status = check(driver.cuDevicePrimaryCtxRetain(&context, handle), "open the GPU", error);
+    if (status) return status;
+    driver.contexts[device] = context;
+  }
+  return check(driver.cuCtxPushCurrent_v2(context), "use the GPU", error);
+}
+
+static ricci_status leave(int result, const char *action, ricci_error *error) {
+  driver.cuCtxPopCurrent_v2(&(void *){NULL});
+  return check(result, action, error);
+}
+
+ricci_status cuda_allocate(int device, size_t bytes, void **memory, ricci_error *error) {
+  ricci_status status = enter(device, error);
+  return status ? status : leave(driver.cuMemAlloc_v2(memory, bytes ? bytes : 1), "allocate memory", error);
+}
+
+void cuda_free(int device, void *memory) {
+  if (!enter(device, NULL)) leave(driver.cuMemFree_v2(memory), "free memory", NULL);
+}
+
+ricci_status cuda_clear(int device, void *memory, size_t bytes, void *stream, ricci_error *error) {
+  ricci_status status = enter(device, error);
+  return status ? status : leave(driver.cuMemsetD8Async(memory, 0, bytes, stream), "clear memory", error);
+}
+
+ricci_status cuda_copy(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error) {
+  ricci_status status = enter(device, error);
+  if (status) return status;
+  int result = bytes ? driver.cuMemcpyAsync(to, from, bytes, stream) : 0;
+  return leave(result ? result : driver.cuStreamSynchronize(stream), "finish its work", error);
+}
+
+ricci_status cuda_load(int device, const void *binary, void **module, ricci_error *error) {
+  ricci_status status = enter(device, error);
+  return status ? status : leave(driver.cuModuleLoadData(module, binary), "load the kernels", error);
+}
+
+ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function, ricci_error *error) {
+  ricci_status status = enter(device, error);
+  if (status) return status;
+  int result = driver.cuModuleGetFunction(function, module, name);
+  if (!result && shared_bytes) result = driver.cuFuncSetAttribute(*function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+  return leave(result, "prepare a kernel", error);
+}
+
+ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *arguments, void *stream,
+                         ricci_error *error) {
+  ricci_status status = enter(device, error);
+  if (status) return status;
+  return leave(driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &arguments, NULL), "launch a kernel", error);
+}

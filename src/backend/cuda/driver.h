@@ -1,0 +1,29 @@
+// The CUDA driver, opened at run time so that one binary serves hosts with and without a GPU.
+#pragma once
+
+#include "base/context.h"
+
+enum { MAX_GPUS = 64 };
+
+typedef struct {
+  char name[128];
+  int architecture, multiprocessors;
+  size_t bytes;
+} GpuDescription;
+
+// Each returns RICCI_OK or fills `error`. All take the device's primary context for the length of the call.
+ricci_status cuda_count_devices(int *count, ricci_error *error);
+ricci_status cuda_describe(int device, GpuDescription *description, ricci_error *error);
+// The newest major version of CUDA that the driver runs; 0 if there is no driver.
+int cuda_driver_generation(void);
+
+ricci_status cuda_allocate(int device, size_t bytes, void **memory, ricci_error *error);
+void cuda_free(int device, void *memory);
+ricci_status cuda_clear(int device, void *memory, size_t bytes, void *stream, ricci_error *error);
+// Either side may be CPU memory. It waits for the stream, also if there are no bytes.
+ricci_status cuda_copy(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error);
+
+ricci_status cuda_load(int device, const void *binary, void **module, ricci_error *error);
+ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function, ricci_error *error);
+ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *arguments, void *stream,
+                         ricci_error *error);

@@ -1,0 +1,43 @@
+// Generated GPU code includes no header, since NVRTC has none.
+typedef long long whole;
+#if REAL_BITS == 32
+typedef float real;
+#define MATH(name) name##f
+#else
+typedef double real;
+#define MATH(name) name
+#endif
+
+#define FUNCTION static __device__ __forceinline__
+#define COLD_FUNCTION static __device__ __noinline__
+#define WORD alignas(8)
+#define INFINITE ((real)__int_as_float(0x7f800000))
+#define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
+#define UNROLLED _Pragma("unroll")
+#define HOT_LOOP _Pragma("unroll 4")
+#define COLD_LOOP _Pragma("unroll 1")
+#define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
+
+// No kernel reads what it writes, so all reads may take the read-only path.
+template <typename Element> FUNCTION Element s_load(const Element *address) { return __ldg(address); }
+FUNCTION int s_load(const unsigned char *address) { return __ldg(address) != 0; }
+
+FUNCTION int claim(whole *place, whole value) { return atomicCAS((unsigned long long *)place, 0ULL, (unsigned long long)value) == 0; }
+FUNCTION void add_atomically(double *place, double value) { atomicAdd(place, value); }
+FUNCTION void add_atomically(whole *place, whole value) { atomicAdd((unsigned long long *)place, (unsigned long long)value); }
+
+// These are never fused with a multiplication.
+FUNCTION float s_sub(float x, float y) { return __fsub_rn(x, y); }
+FUNCTION double s_sub(double x, double y) { return __dsub_rn(x, y); }
+
+// For quick terms. Each is one instruction, which flushes tiny numbers to 0.
+FUNCTION float s_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FUNCTION float s_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FUNCTION double s_reciprocal(double x) { return 1 / x; }
+FUNCTION real s_quick_sign(real x) { return x != 0 ? MATH(copysign)((real)2, x) : 0; }

@@ -1,0 +1,9 @@
+// A group of threads for each element. They share the terms of its reducers; past the end, they repeat the last.
+extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
+  const $counter thread = ($counter)blockIdx.x * $block_size + threadIdx.x;
+  const int member = threadIdx.x % $group;
+  const bool stores = thread / $group < ($counter)$units && member == 0;
+  if ($group == 1 && !stores) return;
+  const $counter unit = thread / $group < ($counter)$units ? thread / $group : ($counter)$units - 1;
+  $element;
+}

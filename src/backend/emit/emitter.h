@@ -1,0 +1,87 @@
+// Renders expressions as C or CUDA, which differ only in their preludes.
+//
+// Code goes into nested scopes. Each value lands in the innermost scope that binds an index it depends on, so work
+// leaves the loops that it does not need. A value that depends on a lane index is a vector.
+#pragma once
+
+#include "schedule/schedule.h"
+
+typedef enum { ARGUMENT_TENSOR, ARGUMENT_HOST_SCALAR, ARGUMENT_KNOWN, ARGUMENT_SLAB_START, ARGUMENT_FAULT } ArgumentKind;
+
+// One 8-byte field of the struct that a kernel takes.
+typedef struct {
+  ArgumentKind kind;
+  const Tensor *tensor;
+  const Node *node;
+} Argument;
+typedef LIST(Argument) Arguments;
+
+typedef struct Scope {
+  struct Scope *outer;
+  Text code;
+  Map names; // of the values that are available here
+  Nodes bound, awaited; // the leaves that it binds; reducers that will be needed, and may share a loop
+  bool in_reducer;
+} Scope;
+
+typedef struct {
+  Node *first; // a scalar
+  const char *count;
+} Lanes;
+
+typedef struct {
+  Context *context;
+  Graph *graph;
+  const Schedule *schedule;
+  const Kernel *kernel;
+  Scope *scope;
+  Map vectors, lanes; // the leaves that are vectors; for each lane index, its Lanes
+  Map strides, fields;
+  Arguments arguments;
+  Text declarations; // of the fields
+  int name_count;
+} Emitter;
+
+// emitter.c
+// A scope inside the current one, or the first of a function.
+void open_scope(Emitter *emitter);
+// Returns its code.
+const char *close_scope(Emitter *emitter);
+void emit_line(Emitter *emitter, const char *format, ...) PRINTF_LIKE(2);
+// Inserts code that is already in lines.
+void emit_block(Emitter *emitter, const char *head, const char *body);
+const char *fresh_name(Emitter *emitter, const char *stem);
+const char *type_name(Type type, bool vector);
+void bind_leaf(Emitter *emitter, Node *leaf, const char *code, bool vector);
+Node *bind_variable(Emitter *emitter, const char *code, Type type, bool vector);
+// Lane l of `index` is first + l, or the last such value if l is not below `count`.
+void bind_lanes(Emitter *emitter, Node *index, const char *first, const char *count);
+bool is_vector(const Emitter *emitter, const Node *node);
+Scope *home_scope(const Emitter *emitter, const Node *node);
+const char *find_name(const Emitter *emitter, const Node *node);
+const char *argument_field(Emitter *emitter, Argument argument);
+// An integer of the plan, as an argument.
+const char *emit_parameter(Emitter *emitter, int64_t value);
+
+// values.c
+const char *emit_value(Emitter *emitter, Node *node);
+// The same, spread over all lanes if it is a scalar and `vector` is set.
+const char *emit_as(Emitter *emitter, Node *node, bool vector);
+
+// access.c
+// Where a read lies in its tensor, in elements.
+Node *element_offset(Emitter *emitter, const Node *read);
+const char *read_code(Emitter *emitter, Node *read);
+const char *tensor_field(Emitter *emitter, const Tensor *tensor);
+void emit_stores(Emitter *emitter, Statements stores, const char *guard);
+// The stores inside a loop for each of `loops`.
+void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard);
+// Binds each index to its part of a flat position, with the last one running fastest.
+void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const char *type);
+
+// reducers.c
+// Announces the reducers that the roots need.
+void await_reducers(Emitter *emitter, Nodes roots);
+void emit_reducer(Emitter *emitter, Node *reducer);
+// ranked.c
+const char *emit_order_statistic(Emitter *emitter, Node *reducer);

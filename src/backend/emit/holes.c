@@ -1,0 +1,118 @@
+#include "backend/emit/holes.h"
+
+#include "schedule/fold.h"
+#include "schedule/quick_term.h"
+
+// Up to this many terms, the sums of blocks are few enough to be added in float32.
+enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
+
+static bool has_vectors(const Emitter *emitter) { return !emitter->schedule->target.is_gpu; }
+
+void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
+  const Selection *selection = &emitter->kernel->selection;
+  const Statement *store = &emitter->kernel->stores.items[0];
+  Node *row = element_offset(emitter, load_at(emitter->graph, store->tensor, store->subscripts));
+  fill(emitter, holes, "row_offset", "%s", emit_as(emitter, row, vector));
+  fill(emitter, holes, "keys", "%s", tensor_field(emitter, store->tensor));
+  fill(emitter, holes, "labels", "%s", tensor_field(emitter, selection->labels));
+  fill(emitter, holes, "ranks", "%s", emit_parameter(emitter, store->tensor->shape[store->tensor->rank - 1]));
+  fill(emitter, holes, "low", "%s", emit_value(emitter, selection->index->low));
+  fill(emitter, holes, "high", "%s", emit_value(emitter, selection->index->high));
+  fill(emitter, holes, "key_type", "%s", type_name(store->value->type, false));
+  fill(emitter, holes, "last_key", "%s", store->value->type == TYPE_REAL ? "NOT_A_NUMBER" : "LARGEST_WHOLE");
+}
+
+void fill_selection_key(Emitter *emitter, Holes *holes, bool vector) {
+  fill(emitter, holes, "key", "%s", emit_as(emitter, emitter->kernel->stores.items[0].value, vector));
+  fill(emitter, holes, "label", "%s", emit_as(emitter, emitter->kernel->selection.label, vector));
+}
+
+void open_pair_function(Emitter *emitter) {
+  Nodes batch = emitter->kernel->indices;
+  open_scope(emitter);
+  for (int i = 0; i < batch.count; i++) bind_leaf(emitter, batch.items[i], format_string(emitter->context, "batch[%d]", i), false);
+}
+
+static Node *term_at_step(Emitter *emitter, Node *term, OperandCode operand, int step) {
+  for (int side = 0; side < SIDES; side++) {
+    Nodes variables = emitter->kernel->pair.operands[side].variables;
+    for (int i = 0; i < variables.count; i++) {
+      Node *value = bind_variable(emitter, operand(emitter, side, i, step), TYPE_REAL, has_vectors(emitter));
+      term = substitute_one(emitter->graph, term, variables.items[i], value);
+    }
+  }
+  return term;
+}
+
+// Ends a function that returns `sum` combined with `value`.
+static void fill_step(Emitter *emitter, Holes *holes, const char *name, Op op, Node *value) {
+  Node *sum = bind_variable(emitter, "sum", TYPE_REAL, has_vectors(emitter));
+  emit_line(emitter, "return %s;", emit_value(emitter, value ? make_binary(emitter->graph, op, sum, value) : sum));
+  fill(emitter, holes, name, "%s", close_scope(emitter));
+}
+
+static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
+  Graph *graph = emitter->graph;
+  const PairTile *pair = &emitter->kernel->pair;
+  Op op = pair->reducer->op, join = op == OP_SUM ? OP_ADD : op == OP_MINIMUM ? OP_MIN : OP_MAX;
+  Nodes variables = {0};
+  for (int side = 0; side < SIDES; side++) {
+    FOR_EACH(variable, pair->operands[side].variables) { PUSH(emitter->context, variables, *variable); }
+  }
+  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables, emitter->schedule->real) : (QuickTerm){pair->term, NULL, false};
+  fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
+  fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);
+  fill(emitter, holes, "operand_limit", "(real)%s", format_real(emitter->context, OPERAND_LIMIT));
+  fill(emitter, holes, "start", "%s", emit_value(emitter, fold_start(graph, op, TYPE_REAL, false).parts[0]));
+  fill(emitter, holes, "join", "%s", op == OP_SUM ? "JOIN_SUM" : op == OP_MINIMUM ? "JOIN_MIN" : "JOIN_MAX");
+  open_pair_function(emitter);
+  fill_step(emitter, holes, "step", join, term_at_step(emitter, pair->term, operand, 0));
+  open_pair_function(emitter);
+  fill_step(emitter, holes, "quick_step", join, term_at_step(emitter, quick.term, operand, 0));
+  open_pair_function(emitter);
+  fill_step(emitter, holes, "quick_scale", OP_MUL, quick.factor);
+  if (!has_vectors(emitter)) return;
+  open_pair_function(emitter);
+  Node *first = term_at_step(emitter, quick.term, operand, 0), *both = share_division(graph, first, term_at_step(emitter, quick.term, operand, 1));
+  fill(emitter, holes, "shares_division", "%d", both != NULL);
+  fill_step(emitter, holes, "double_step", join, both);
+}
+
+void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
+  static const char *const counts[] = {"left_count", "right_count", "fixed_count"};
+  const PairTile *pair = &emitter->kernel->pair;
+  Nodes batch = emitter->kernel->indices;
+  for (int side = 0; side < SIDES; side++) fill(emitter, holes, counts[side], "%d", pair->operands[side].values.count);
+  fill(emitter, holes, "left_along_depth", "%d", pair->operands[LEFT].contiguous_in_depth);
+  fill(emitter, holes, "right_along_depth", "%d", pair->operands[RIGHT].contiguous_in_depth);
+  fill(emitter, holes, "tile_rows", "%d", pair->tile_rows);
+  fill(emitter, holes, "tile_columns", "%d", pair->tile_columns);
+  fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS);
+  fill(emitter, holes, "total_type", "%s", pair->longest > MAX_NARROW_TERMS ? "double" : "real");
+  fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
+  fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
+  fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
+  open_scope(emitter);
+  emit_unravel(emitter, batch, "batch_number", "whole");
+  for (int i = 0; i < batch.count; i++) emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
+  fill(emitter, holes, "low", "%s", emit_value(emitter, pair->depth->low));
+  fill(emitter, holes, "high", "%s", emit_value(emitter, pair->depth->high));
+  fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
+  fill_terms(emitter, holes, operand);
+}
+
+void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side) {
+  Nodes values = emitter->kernel->pair.operands[side].values;
+  for (int i = 0; i < values.count; i++) emit_line(emitter, "values[%d] = %s;", i, emit_as(emitter, values.items[i], has_vectors(emitter)));
+  fill(emitter, holes, name, "%s", close_scope(emitter));
+}
+
+void fill_epilogue(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  Rewriter rewriter = {.graph = emitter->graph};
+  map_put(emitter->context, &rewriter.done, kernel->pair.reducer, bind_variable(emitter, "sum", TYPE_REAL, has_vectors(emitter)));
+  Statements stores = {0};
+  FOR_EACH(store, kernel->stores) { PUSH(emitter->context, stores, rewrite_statement(&rewriter, store)); }
+  emit_stores(emitter, stores, "");
+  fill(emitter, holes, "epilogue", "%s", close_scope(emitter));
+}

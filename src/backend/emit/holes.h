@@ -1,0 +1,20 @@
+// The holes that the skeletons of both devices have.
+#pragma once
+
+#include "backend/emit/skeleton.h"
+
+// What concerns one row of a selection, whose indices are bound.
+void fill_selection_row(Emitter *emitter, Holes *holes, bool vector);
+// What concerns one key, whose index is bound too.
+void fill_selection_key(Emitter *emitter, Holes *holes, bool vector);
+
+// Opens the scope of one function of a pair kernel, in which the batch indices are bound.
+void open_pair_function(Emitter *emitter);
+// The code for an operand, in the first or second of the steps that a function takes.
+typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
+// The sizes, the batch, the reduction and its terms.
+void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand);
+// Assigns the operands of one side to `values[...]`, and closes the scope.
+void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side);
+// The stores, for a reducer whose value is `sum`; closes the scope.
+void fill_epilogue(Emitter *emitter, Holes *holes);

@@ -1,0 +1,80 @@
+// Operations on single numbers, for both devices. FUNCTION and MATH come from the prelude of the device.
+#define LARGEST_WHOLE 9223372036854775807LL
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+#define FROM_MATH(name)                                                                                        \
+  FUNCTION real s_##name(real x) { return MATH(name)(x); }
+FROM_MATH(sqrt) FROM_MATH(cbrt) FROM_MATH(exp) FROM_MATH(expm1) FROM_MATH(log) FROM_MATH(log1p) FROM_MATH(log2)
+FROM_MATH(log10) FROM_MATH(sin) FROM_MATH(cos) FROM_MATH(tan) FROM_MATH(asin) FROM_MATH(acos) FROM_MATH(atan)
+FROM_MATH(sinh) FROM_MATH(cosh) FROM_MATH(tanh) FROM_MATH(asinh) FROM_MATH(erf) FROM_MATH(erfc) FROM_MATH(floor)
+FROM_MATH(ceil)
+
+FUNCTION real s_abs(real x) { return MATH(fabs)(x); }
+FUNCTION real s_round(real x) { return MATH(rint)(x); }
+FUNCTION real s_pow(real x, real y) { return y == (real)0.5 ? s_sqrt(x) : MATH(pow)(x, y); }
+FUNCTION real s_atan2(real x, real y) { return MATH(atan2)(x, y); }
+FUNCTION real s_rsqrt(real x) { return 1 / s_sqrt(x); }
+FUNCTION real s_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+FUNCTION real s_relu(real x) { return x < 0 ? 0 : x; }
+FUNCTION real s_min(real x, real y) { return y < x || y != y ? y : x; }
+FUNCTION real s_max(real x, real y) { return y > x || y != y ? y : x; }
+FUNCTION real s_chain(real x, real y) { return x == 0 || y == 0 ? 0 : x * y; }
+FUNCTION real s_floor_div(real x, real y) { return s_floor(x / y); }
+FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + s_log1p(s_exp(-s_abs(x))); }
+FUNCTION real s_select(int condition, real x, real y) { return condition ? x : y; }
+FUNCTION int s_is_finite(real x) { return s_abs(x) < INFINITE; }
+FUNCTION double s_widen(real x) { return x; }
+FUNCTION real s_narrow(double x) { return (real)x; }
+
+FUNCTION real s_sigmoid(real x) {
+  const real small = s_exp(-s_abs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+}
+
+FUNCTION real s_mod(real x, real y) {
+  const real rest = MATH(fmod)(x, y);
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+FUNCTION whole s_abs_int(whole x) { return x < 0 ? -x : x; }
+FUNCTION whole s_sign_int(whole x) { return (x > 0) - (x < 0); }
+FUNCTION whole s_relu_int(whole x) { return x < 0 ? 0 : x; }
+FUNCTION whole s_min_int(whole x, whole y) { return y < x ? y : x; }
+FUNCTION whole s_max_int(whole x, whole y) { return y > x ? y : x; }
+FUNCTION whole s_select_int(int condition, whole x, whole y) { return condition ? x : y; }
+
+FUNCTION whole s_mod_int(whole x, whole y) {
+  const whole rest = y == 0 || y == -1 ? 0 : x % y;
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+FUNCTION whole s_floor_div_int(whole x, whole y) {
+  return y == 0 || y == -1 ? x * y : x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+FUNCTION real s_real_int(whole x) { return (real)x; }
+FUNCTION real s_real_bool(int x) { return x ? 1 : 0; }
+FUNCTION whole s_int_bool(int x) { return x; }
+FUNCTION whole s_int(real x) { return s_abs(x) < (real)(1LL << 62) ? (whole)x : x > 0 ? 1LL << 62 : -(1LL << 62); }
+
+FUNCTION whole s_in_bounds(whole position, whole extent) {
+  return (unsigned long long)position < (unsigned long long)extent ? position : 0;
+}
+
+// The first fault stays in the record.
+FUNCTION whole s_checked(whole position, whole extent, int active, whole site, whole *record) {
+  if ((unsigned long long)position < (unsigned long long)extent) return position;
+  if (active && claim(record, site + 1)) record[1] = position;
+  return 0;
+}
+
+// Whether key x with label i comes before key y with label j. NaN is last in both orders.
+#define PRECEDES(better, x, i, y, j)                                                                           \
+  (((x) != (x)) != ((y) != (y)) ? (y) != (y) : (x)better(y) || (!((y)better(x)) && (i) < (j)))
+#define RISING(x, i, y, j) PRECEDES(<, x, i, y, j)
+#define FALLING(x, i, y, j) PRECEDES(>, x, i, y, j)
+
+// How a pair kernel joins the results of two blocks.
+#define JOIN_SUM(total, x) ((total) + (x))
+#define JOIN_MIN(total, x) s_min((real)(total), x)
+#define JOIN_MAX(total, x) s_max((real)(total), x)

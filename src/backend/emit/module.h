@@ -1,0 +1,27 @@
+// The source of all kernels of a schedule, and what each launch needs.
+#pragma once
+
+#include "backend/emit/skeleton.h"
+
+enum { MAX_ARGUMENTS = 2048 };
+
+typedef struct {
+  const Kernel *kernel;
+  const char *name;
+  Arguments arguments;
+  int64_t tasks;    // on a GPU, blocks
+  int block_size;   // GPU threads
+  int shared_bytes; // of dynamic shared memory
+  void *entry;      // set when the module is loaded
+} Launch;
+typedef LIST(Launch) Launches;
+
+typedef struct {
+  const char *source;
+  Launches launches; // for the kernels of all stages, in order
+} Module;
+
+// Gives the source of the emitter's kernel, and sets the size of the launch.
+typedef const char *(*KernelWriter)(Emitter *emitter, Launch *launch);
+
+Module write_module(const Schedule *schedule, const char *prelude, KernelWriter write_kernel);

@@ -1,0 +1,12 @@
+// Kernel skeletons: source files with holes, written `$name`, for the code of a formula.
+#pragma once
+
+#include "backend/emit/emitter.h"
+
+typedef struct {
+  const char *name, *text;
+} Hole;
+typedef LIST(Hole) Holes;
+
+void fill(Emitter *emitter, Holes *holes, const char *name, const char *format, ...) PRINTF_LIKE(4);
+const char *instantiate(Context *context, const char *file, const Holes *holes);

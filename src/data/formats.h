@@ -1,0 +1,39 @@
+// The readers and writers of each format.
+#pragma once
+
+#include "base/files.h"
+#include "ir/layout.h"
+#include "ricci/files.h"
+
+struct ricci_array {
+  DLTensor tensor;
+  int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK];
+};
+
+typedef struct {
+  Context *context;
+  const char *path;
+  int rank, real_bits; // as ricci_array_read takes them
+  ricci_array *array;  // its data is freed if reading fails
+} Reading;
+
+// Gives the array its type, shape and memory.
+void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank, bool column_major);
+Dtype dtype_of(Context *context, const DLTensor *tensor);
+int64_t element_count(const DLTensor *tensor);
+// Where the element that is `number` in row-major order lies.
+int64_t element_place(const DLTensor *tensor, int64_t number);
+
+bool is_npy(Bytes file);
+void read_npy(Reading *reading, Bytes file);
+// Passes the bytes of a .npy file to `sink`, in pieces.
+void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t), void *state);
+static inline void write_to_file(void *file, const void *bytes, size_t size) { fwrite(bytes, 1, size, file); }
+
+bool is_npz(Bytes file);
+// The .npy file for `name`, which may be NULL if there is only one.
+Bytes find_in_npz(Reading *reading, Bytes file, const char *name);
+void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count);
+
+void read_table(Reading *reading, Bytes file);
+void write_table(Context *context, FILE *file, const DLTensor *tensor, char separator);

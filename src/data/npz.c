@@ -1,0 +1,108 @@
+// NumPy's .npz: a ZIP archive of .npy files. Only stored members under 4 GiB in all are read and written.
+#include <string.h>
+
+#include "data/formats.h"
+
+enum { LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, DIRECTORY_END = 0x06054b50 };
+enum { LOCAL_HEADER_BYTES = 30, DIRECTORY_ENTRY_BYTES = 46, DIRECTORY_END_BYTES = 22, UTF8_NAMES = 1 << 11, FIRST_OF_1980 = 33 };
+
+typedef struct {
+  uint32_t table[256], checksum;
+  uint64_t size, offset;
+} Member;
+
+bool is_npz(Bytes file) { return file.size >= 4 && memcmp(file.data, "PK", 2) == 0 && file.data[2] <= 5; }
+
+static size_t field(const Reading *reading, Bytes file, size_t offset, size_t size) {
+  if (offset > file.size || size > file.size - offset) fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is cut short, or is not an .npz archive", reading->path);
+  size_t value = 0;
+  while (size--) value = value << 8 | (unsigned char)file.data[offset + size];
+  return value;
+}
+
+static void begin_checksum(Member *member) {
+  for (uint32_t byte = 0; byte < 256; byte++) {
+    member->table[byte] = byte;
+    for (int bit = 0; bit < 8; bit++) member->table[byte] = member->table[byte] >> 1 ^ (member->table[byte] & 1 ? 0xedb88320 : 0);
+  }
+}
+
+static void add_to_checksum(void *state, const void *bytes, size_t size) {
+  Member *member = state;
+  uint32_t sum = ~member->checksum;
+  for (size_t i = 0; i < size; i++) sum = sum >> 8 ^ member->table[(sum ^ ((const unsigned char *)bytes)[i]) & 255];
+  member->checksum = ~sum;
+  member->size += size;
+}
+
+static Bytes member_bytes(const Reading *reading, Bytes file, size_t entry) {
+  size_t size = field(reading, file, entry + 24, 4), local = field(reading, file, entry + 42, 4);
+  if (field(reading, file, entry + 10, 2) != 0 || size == UINT32_MAX || local == UINT32_MAX)
+    fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is compressed or is over 4 GiB; save it with numpy.savez or numpy.save", reading->path);
+  size_t start = local + LOCAL_HEADER_BYTES + field(reading, file, local + 26, 2) + field(reading, file, local + 28, 2);
+  field(reading, file, start + size, 0);
+  Member member = {0};
+  begin_checksum(&member);
+  add_to_checksum(&member, file.data + start, size);
+  if (member.checksum != field(reading, file, entry + 16, 4)) fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is damaged (wrong checksum)", reading->path);
+  return (Bytes){file.data + start, size};
+}
+
+Bytes find_in_npz(Reading *reading, Bytes file, const char *name) {
+  Context *context = reading->context;
+  size_t end = file.size - DIRECTORY_END_BYTES;
+  while (field(reading, file, end, 4) != DIRECTORY_END) end--;
+  size_t count = field(reading, file, end + 10, 2), entry = field(reading, file, end + 16, 4);
+  Names names = {0};
+  for (size_t i = 0; i < count && field(reading, file, entry, 4) == DIRECTORY_ENTRY; i++) {
+    size_t length = field(reading, file, entry + 28, 2), next = entry + DIRECTORY_ENTRY_BYTES + length;
+    field(reading, file, next, 0);
+    const char *stored = file.data + entry + DIRECTORY_ENTRY_BYTES;
+    if (length >= 4 && memcmp(stored + length - 4, ".npy", 4) == 0) length -= 4;
+    PUSH(context, names, format_string(context, "%.*s", (int)length, stored));
+    if (name ? same_string(name, names.items[names.count - 1]) : count == 1) return member_bytes(reading, file, entry);
+    entry = next + field(reading, file, entry + 30, 2) + field(reading, file, entry + 32, 2);
+  }
+  fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s", reading->path, names_join(context, &names),
+       name ? suggestion(context, name, &names) : "");
+}
+
+static void put(FILE *file, uint64_t value, int size) {
+  for (int i = 0; i < size; i++) fputc((int)(value >> 8 * i & 255), file);
+}
+
+// What a local header and an entry of the directory have in common.
+static void put_description(FILE *file, const Member *member, const char *name) {
+  const uint64_t fields[][2] = {{20, 2}, {UTF8_NAMES, 2}, {0, 2}, {0, 2}, {FIRST_OF_1980, 2}, {member->checksum, 4}, {member->size, 4}, {member->size, 4}, {strlen(name), 2}, {0, 2}};
+  for (int i = 0; i < COUNT_OF(fields); i++) put(file, fields[i][0], (int)fields[i][1]);
+}
+
+void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count) {
+  Member *members = NEW(context, Member, count + 1);
+  const char **file_names = NEW(context, const char *, count + 1);
+  uint64_t offset = 0, directory_bytes = 0;
+  for (int i = 0; i < count; i++) {
+    file_names[i] = format_string(context, "%s.npy", names[i]);
+    begin_checksum(&members[i]);
+    stream_npy(context, &tensors[i], add_to_checksum, &members[i]);
+    members[i].offset = offset;
+    offset += LOCAL_HEADER_BYTES + strlen(file_names[i]) + members[i].size;
+    if (offset >= UINT32_MAX || count >= UINT16_MAX) fail(context, RICCI_ERROR_FILE, "an .npz archive is limited to 4 GiB: write each output as .npy");
+    put(file, LOCAL_HEADER, 4);
+    put_description(file, &members[i], file_names[i]);
+    fputs(file_names[i], file);
+    stream_npy(context, &tensors[i], write_to_file, file);
+  }
+  for (int i = 0; i < count; i++) {
+    put(file, DIRECTORY_ENTRY, 4);
+    put(file, 20, 2);
+    put_description(file, &members[i], file_names[i]);
+    put(file, 0, 6); // no comment, the first disk, no internal attributes
+    put(file, 0, 4);
+    put(file, members[i].offset, 4);
+    fputs(file_names[i], file);
+    directory_bytes += DIRECTORY_ENTRY_BYTES + strlen(file_names[i]);
+  }
+  const uint64_t ending[][2] = {{DIRECTORY_END, 4}, {0, 4}, {(uint64_t)count, 2}, {(uint64_t)count, 2}, {directory_bytes, 4}, {offset, 4}, {0, 2}};
+  for (int i = 0; i < COUNT_OF(ending); i++) put(file, ending[i][0], (int)ending[i][1]);
+}

@@ -1,0 +1,9 @@
+// Proofs about integer expressions of a bound program, from the ranges of their indices.
+#pragma once
+
+#include "ir/node.h"
+
+// Appends expressions that are at least 0 wherever `condition` has the given truth.
+void add_facts(Graph *graph, Nodes *facts, Node *condition, bool truth);
+// False also if no proof was found.
+bool proves_in_range(Graph *graph, Node *node, Node *extent, Nodes facts);

@@ -1,0 +1,8 @@
+// Compiled kernels on disk. The cache only ever saves time: whatever is wrong with it, the caller compiles.
+#pragma once
+
+#include "base/files.h"
+
+// `data` is NULL if there is no sound entry for the key.
+Bytes cache_read(Context *context, const char *key);
+void cache_write(Context *context, const char *key, Bytes binary);

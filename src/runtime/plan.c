@@ -1,0 +1,147 @@
+// Making a plan, and what it tells about itself.
+#include "runtime/plan.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/bind.h"
+#include "runtime/devices.h"
+#include "runtime/formula.h"
+#include "runtime/loader.h"
+#include "runtime/options.h"
+
+enum { BASE_WORKSPACE_MIB = 64 };
+
+typedef struct {
+  ricci_plan *plan;
+  const ricci_formula *formula;
+  const DLTensor *inputs, *outputs;
+  const ricci_plan_options *options;
+} Request;
+
+// Tensors on the CPU may go with a plan for a GPU, which ricci_plan_run_from_host then runs.
+static DLDevice choose_device(Context *context, const Request *request, const ricci_plan_options *options) {
+  const Tensors *inputs = &request->formula->program->inputs;
+  DLDevice found = {kDLCPU, 0};
+  const char *holder = NULL;
+  for (int i = 0; i < inputs->count; i++) {
+    const DLTensor *given = &request->inputs[i];
+    DLDevice device = plain_device(given->device);
+    if (device.device_type != kDLCPU && device.device_type != kDLCUDA)
+      fail(context, RICCI_ERROR_DEVICE, "'%s' is on a device of DLPack type %d; only the CPU and CUDA are supported", inputs->items[i]->name, (int)device.device_type);
+    if (is_host_scalar(given)) continue;
+    if (holder && !same_device(found, device))
+      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but '%s' is on %s", holder, device_name(context, found), inputs->items[i]->name, device_name(context, device));
+    holder = inputs->items[i]->name;
+    found = device;
+  }
+  DLDevice chosen = options->device.device_type ? plain_device(options->device) : options->cuda_architecture && found.device_type == kDLCPU ? (DLDevice){kDLCUDA, 0} : found;
+  if (options->backend == RICCI_BACKEND_REFERENCE) chosen = (DLDevice){kDLCPU, 0};
+  if (chosen.device_type != kDLCPU && chosen.device_type != kDLCUDA) fail(context, RICCI_ERROR_DEVICE, "only the CPU and CUDA are supported");
+  if (found.device_type == kDLCUDA && !same_device(found, chosen))
+    fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but the call runs on %s", holder, device_name(context, found), device_name(context, chosen));
+  return chosen;
+}
+
+static int64_t workspace_limit(const Program *program, const ricci_plan_options *options) {
+  double bytes = BASE_WORKSPACE_MIB << 20;
+  FOR_EACH(tensor, program->tensors) { bytes += (*tensor)->input >= 0 || (*tensor)->output >= 0 ? 4 * tensor_bytes(*tensor) : 0; }
+  return (int64_t)fmin(options->workspace_limit ? (double)options->workspace_limit : bytes, 0x1p46);
+}
+
+static void compile(Context *context, const Request *request, const ricci_plan_options *options, Dtype real) {
+  ricci_plan *plan = request->plan;
+  const Backend *backend = plan->device.device_type == kDLCUDA ? &cuda_backend : &cpu_backend;
+  Target target = backend->find_target(context, plan->device.device_id, options);
+  FaultSites sites = lower_program(plan->program);
+  Schedule *schedule = schedule_program(plan->program, sites.count > 0, real, target, plan->workspace_limit);
+  Module module = backend->generate(schedule);
+  plan->is_for_explaining = target.is_gpu && options->cuda_architecture;
+  ricci_error error;
+  ricci_status status = load_module(backend, &target, plan->is_for_explaining ? -1 : plan->device.device_id, &module, &error);
+  if (status && (target.is_gpu || status == RICCI_ERROR_MEMORY)) fail(context, status, "%s", error.message);
+  if (status) {
+    plan->warning = format_string(context, "using the slow reference interpreter, because %s", error.message);
+    plan->program = bind_program(context, request->formula->program, request->inputs, request->outputs).program;
+    return;
+  }
+  plan->backend = backend;
+  plan->schedule = schedule;
+  plan->module = module;
+  plan->sites = sites;
+}
+
+static void make_plan(Context *context, void *argument) {
+  const Request *request = argument;
+  ricci_plan *plan = request->plan;
+  ricci_plan_options options;
+  take_options(context, &options, sizeof options, request->options);
+  if (!request->formula) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
+  if (!request->inputs && request->formula->program->inputs.count) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
+  if (options.threads < 0) fail(context, RICCI_ERROR_ARGUMENT, "the number of threads is negative");
+  plan->device = choose_device(context, request, &options);
+  BoundProgram bound = bind_program(context, request->formula->program, request->inputs, request->outputs);
+  plan->program = bound.program;
+  plan->workspace_limit = workspace_limit(plan->program, &options);
+  if (options.backend != RICCI_BACKEND_REFERENCE) compile(context, request, &options, bound.real);
+  plan->outputs = NEW(context, DLTensor, plan->program->outputs.count);
+  FOR_EACH(item, plan->program->outputs) {
+    Tensor *tensor = *item;
+    plan->outputs[tensor->output] = (DLTensor){NULL, plan->device, tensor->rank, dtype_to_dlpack(tensor->dtype), tensor->shape, tensor->strides, 0};
+  }
+}
+
+ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inputs, const DLTensor *outputs, const ricci_plan_options *options,
+                               ricci_plan **plan, ricci_error *error) {
+  *plan = calloc(1, sizeof **plan);
+  if (!*plan) return report(error, RICCI_ERROR_MEMORY, "out of memory");
+  ricci_status status = context_try(&(*plan)->context, make_plan, &(Request){*plan, formula, inputs, outputs, options}, error);
+  if (status) {
+    ricci_plan_destroy(*plan);
+    *plan = NULL;
+  }
+  return status;
+}
+
+void ricci_plan_destroy(ricci_plan *plan) {
+  if (plan) context_release(&plan->context);
+  free(plan);
+}
+
+const DLTensor *ricci_plan_outputs(const ricci_plan *plan) { return plan->outputs; }
+DLDevice ricci_plan_device(const ricci_plan *plan) { return plan->device; }
+size_t ricci_plan_workspace_size(const ricci_plan *plan) { return plan->schedule ? plan->schedule->workspace_bytes : 0; }
+const char *ricci_plan_warning(const ricci_plan *plan) { return plan->warning; }
+bool ricci_plan_needs_wait(const ricci_plan *plan) { return plan->device.device_type == kDLCUDA && plan->sites.count > 0; }
+
+static bool is_row_major(const DLTensor *tensor) {
+  DLTensor plain = *tensor;
+  plain.strides = NULL;
+  for (int axis = 0; axis < tensor->ndim; axis++)
+    if (tensor->shape[axis] > 1 && tensor->strides[axis] != dltensor_stride(&plain, axis)) return false;
+  return true;
+}
+
+ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error) {
+  const Program *program = plan->program;
+  for (int i = 0; i < program->inputs.count + program->outputs.count; i++) {
+    int output = i - program->inputs.count;
+    const Tensor *tensor = output < 0 ? program->inputs.items[i] : program->outputs.items[output];
+    bool fits = output < 0 ? inputs && tensor_matches(tensor, &inputs[i])
+                           : outputs ? tensor_matches(tensor, &outputs[output]) : is_row_major(&plan->outputs[output]);
+    if (!fits) return report(error, RICCI_ERROR_ARGUMENT, "'%s' differs from what the plan was made for in type, shape, strides or value", tensor->name);
+  }
+  return RICCI_OK;
+}
+
+bool ricci_plan_accepts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs) { return !check_layouts(plan, inputs, outputs, NULL); }
+
+Span tensor_span(const Tensor *tensor) {
+  Span span = {0, dtype_size(tensor->dtype)};
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    if (tensor->shape[axis] == 0) return (Span){0, 0};
+    int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis] * dtype_size(tensor->dtype);
+    *(reach < 0 ? &span.low : &span.high) += reach;
+  }
+  return span;
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "transform/lower.h"
+
+struct ricci_plan {
+  Context context;
+  Program *program; // bound; lowered too, unless the interpreter runs it
+  DLDevice device;
+  DLTensor *outputs;
+  const char *warning;
+  bool is_for_explaining; // compiled for a GPU that is not there
+  int64_t workspace_limit;
+
+  // All zero for the interpreter.
+  const Backend *backend;
+  Schedule *schedule;
+  Module module;
+  FaultSites sites;
+};
+
+// The bytes that the elements of a tensor span, as offsets from its first element; empty tensors span none.
+typedef struct {
+  int64_t low, high;
+} Span;
+Span tensor_span(const Tensor *tensor);
+
+// Fails unless the plan was made for tensors like these, wherever they are.
+ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error);

@@ -1,0 +1,18 @@
+// Reducers as folds: a state that takes in one term at a time, and that merges with the state of other terms.
+#pragma once
+
+#include "ir/node.h"
+
+// The second part is NULL for most reducers. An `arg*` keeps a position there, a logsumexp the sum under its peak.
+typedef struct {
+  Node *parts[2];
+} FoldState;
+
+// `type` is that of the terms.
+FoldState fold_start(Graph *graph, Op op, Type type, bool is_single);
+// Terms come by rising position.
+FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position, bool is_single);
+FoldState fold_merge(Graph *graph, Op op, FoldState a, FoldState b);
+Node *fold_result(Graph *graph, Op op, FoldState state, Node *low, Node *high);
+// A term that changes nothing; NULL if taking a term twice changes nothing.
+Node *fold_padding(Graph *graph, Op op, Type type);

@@ -1,0 +1,271 @@
+// Reducers that get a kernel of their own, and the slabs in which large results of theirs are made and used.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "schedule/scheduler.h"
+#include "schedule/work.h"
+#include "transform/lower.h"
+
+enum { SLAB_MULTIPLE = 128 };
+
+// A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
+typedef struct {
+  Tensor *values, *labels;
+  int axis_of[RICCI_MAX_RANK];
+} Stored;
+
+// The stage in slabs that statements may still join, if it has a `start`.
+typedef struct {
+  Stage stage;
+  Node *size;
+  Tensors results;
+  bool is_filling; // the reducers of one of its statements are being placed
+} OpenSlabs;
+
+typedef struct {
+  Scheduler *scheduler;
+  Graph *graph;
+  Map stored; // by the reducer, closed over its indices
+  OpenSlabs slabs;
+} Hoister;
+
+// One statement's share of the work.
+typedef struct {
+  Hoister *hoister;
+  Nodes loops;
+  Node *kept;        // the one reducer that stays in a pair kernel
+  bool only_survey;  // nothing is stored; `row_bytes` is filled in
+  double *row_bytes; // for each loop, what the oversize results that depend on it take for one of its values
+} Site;
+
+static void place_statement(Hoister *hoister, Statement statement, Tensor *labels);
+
+static void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
+  Schedule *schedule = hoister->scheduler->schedule;
+  if (!in_slab && (!schedule->stages.count || schedule->stages.items[schedule->stages.count - 1].start))
+    PUSH(hoister->graph->context, schedule->stages, (Stage){0});
+  Stage *stage = in_slab ? &hoister->slabs.stage : &schedule->stages.items[schedule->stages.count - 1];
+  PUSH(hoister->graph->context, stage->kernels, kernel);
+}
+
+static void end_slabs(Hoister *hoister) {
+  if (hoister->slabs.stage.start) PUSH(hoister->graph->context, hoister->scheduler->schedule->stages, hoister->slabs.stage);
+  hoister->slabs = (OpenSlabs){0};
+}
+
+static bool varies_by_slab(const Hoister *hoister, const Node *node) { return depends_on(node, hoister->slabs.stage.start); }
+
+// The indices of the node in order of first appearance, if they all have known ranges from 0 or above.
+static bool storage_indices(Graph *graph, Node *node, Nodes *indices) {
+  Nodes nodes = nodes_under(graph->context, node);
+  FOR_EACH(item, nodes) {
+    if ((*item)->op != OP_INDEX || !depends_on(node, *item)) continue;
+    if (!has_known_range(*item) || (*item)->low->value.integer < 0) return false;
+    PUSH(graph->context, *indices, *item);
+  }
+  return indices->count < RICCI_MAX_RANK - 1;
+}
+
+// For an order statistic, how many ranks to keep; 0 if that cannot be told.
+static int64_t ranks_needed(Graph *graph, Node *reducer) {
+  Node *bounds[] = {int_offset(graph, reducer_rank(reducer), 1), int_subtract(graph, reducer->args[ARG_HIGH], reducer->args[ARG_LOW])};
+  int64_t ranks = INT64_MAX;
+  for (int i = 0; i < 2; i++) {
+    Node *most = extreme_over_ranges(graph, bounds[i], true);
+    if (most && most->known) ranks = smaller(ranks, larger(1, most->value.integer));
+  }
+  return ranks == INT64_MAX ? 0 : ranks;
+}
+
+// The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
+static Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
+  Node *index, *key = open_reducer(graph, reducer, &index);
+  if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST)
+    key = key->type == TYPE_REAL ? make_unary(graph, OP_NEG, key) : make_binary(graph, OP_SUB, make_int(graph, -1), key);
+  return make_reducer(graph, OP_SMALLEST, index, key, make_int(graph, ranks));
+}
+
+static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes subscripts) {
+  Node *rank = reducer_rank(reducer), *ranks = stored->labels->extents[subscripts.count];
+  Node *held = make_op(graph, OP_CHECKED, (Node *[]){rank, ranks, make_bool(graph, false), make_int(graph, 0)});
+  subscripts = nodes_with(graph->context, subscripts, held);
+  Node *label = load_at(graph, stored->labels, subscripts), *value = load_at(graph, stored->values, subscripts);
+  if (reducer->op == OP_LARGEST)
+    value = value->type == TYPE_REAL ? make_unary(graph, OP_NEG, value) : make_binary(graph, OP_SUB, make_int(graph, -1), value);
+  Node *exists = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, held, rank), make_binary(graph, OP_NE, label, make_int(graph, NO_LABEL)));
+  return make_ifelse(graph, exists, op_gives_position(reducer->op) ? label : value, empty_reduction(graph, reducer->op, reducer->type));
+}
+
+static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
+  Graph *graph = hoister->graph;
+  Stored *stored = NEW(graph->context, Stored, 1);
+  Nodes old = {0}, axes = {0};
+  FOR_EACH(index, reducer->free) {
+    if ((*index)->op != OP_INDEX) continue;
+    stored->axis_of[nodes_find(&appearing, *index)] = old.count;
+    PUSH(graph->context, old, *index);
+  }
+  Nodes positions = {0};
+  FOR_EACH(index, old) {
+    Node *axis = make_index(graph, (*index)->name, make_int(graph, 0), int_subtract(graph, (*index)->high, (*index)->low));
+    PUSH(graph->context, axes, axis);
+    PUSH(graph->context, positions, int_combine(graph, axis, 1, (*index)->low));
+  }
+  Node *value = substitute(graph, reducer, old.items, positions.items, old.count);
+  Nodes shape = axes;
+  if (op_is_ranked(reducer->op)) {
+    shape = nodes_with(graph->context, axes, make_index(graph, "rank", make_int(graph, 0), make_parameter(graph, reducer_rank(reducer)->value.integer)));
+    stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
+  }
+  stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
+  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels);
+  return stored;
+}
+
+static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing) {
+  Graph *graph = hoister->graph;
+  Node *closed = shared;
+  FOR_EACH(index, appearing) { closed = make_reducer(graph, OP_SUM, *index, closed, NULL); }
+  Stored *stored = map_get(&hoister->stored, closed);
+  if (!stored) stored = store(hoister, shared, appearing);
+  map_put(graph->context, &hoister->stored, closed, stored);
+  Nodes subscripts = {NEW(graph->context, Node *, appearing.count + 1), appearing.count, appearing.count};
+  for (int i = 0; i < appearing.count; i++) subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], appearing.items[i]->low);
+  return stored->labels ? read_rank(graph, reducer, stored, subscripts) : load_at(graph, stored->values, subscripts);
+}
+
+static bool is_worth_storing(const Site *site, Node *reducer) {
+  Graph *graph = site->hoister->graph;
+  double repeats = 1;
+  bool is_nested = false;
+  FOR_EACH(loop, site->loops) { repeats *= depends_on(reducer, *loop) ? 1 : index_size(graph, *loop); }
+  FOR_EACH(index, reducer->free) { is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0; }
+  if (op_is_ranked(reducer->op) || repeats > 1) return true;
+  if (is_nested) return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED || reducer->args[ARG_BODY]->nesting;
+  return site->kept && site->kept != reducer;
+}
+
+static void note_oversize(Site *site, const Node *reducer, double bytes) {
+  for (int i = 0; i < site->loops.count; i++)
+    if (depends_on(reducer, site->loops.items[i])) site->row_bytes[i] += bytes / (double)known_size(site->loops.items[i]);
+}
+
+static Node *hoisted(Rewriter *rewriter, Node *node) {
+  Site *site = rewriter->state;
+  Scheduler *scheduler = site->hoister->scheduler;
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  if (!op_is_reducer(node->op) || !is_worth_storing(site, node)) return rewrite_arguments(rewriter, node);
+  int64_t ranks = op_is_ranked(node->op) ? ranks_needed(graph, node) : 1;
+  Node *shared = op_is_ranked(node->op) ? as_ordering(graph, node, ranks) : node;
+  Nodes indices = {0};
+  if (!ranks || !storage_indices(graph, shared, &indices)) return rewrite_arguments(rewriter, node);
+  int element_bytes = (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
+  double bytes = indices_size(graph, indices) * (double)ranks * element_bytes;
+  if (site->only_survey) {
+    if (bytes > scheduler->slab_room) note_oversize(site, shared, bytes);
+    return node;
+  }
+  if (bytes > scheduler->room) {
+    PUSH(graph->context, scheduler->schedule->recomputed, format_string(graph->context, "%s[%s]", operations[node->op].spelling, node->name));
+    return rewrite_arguments(rewriter, node);
+  }
+  if (shared != node) node = remake(graph, node, (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
+  return read_stored(site->hoister, node, shared, indices);
+}
+
+static Statement hoist_from(Site *site, const Statement *statement) {
+  Graph *graph = site->hoister->graph;
+  Rewriter rewriter = {graph, hoisted, site, {0}};
+  Statement result = *statement;
+  Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
+  site->loops = statement->indices;
+  FOR_EACH(reducer, reducers) {
+    if (!statement->accumulates && has_pair_shape(site->hoister->scheduler, site->loops, *reducer)) site->kept = *reducer;
+  }
+  bool is_ordering = statement->tensor->rank > statement->subscripts.count;
+  result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);
+  result.condition = rewrite(&rewriter, result.condition);
+  result.subscripts = (Nodes){0};
+  FOR_EACH(subscript, statement->subscripts) { PUSH(graph->context, result.subscripts, rewrite(&rewriter, *subscript)); }
+  return result;
+}
+
+static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
+  Nodes nodes = statement_nodes(hoister->graph->context, statement);
+  FOR_EACH(node, nodes) {
+    if ((*node)->op == OP_LOAD && tensors_contain(&hoister->slabs.results, (*node)->tensor)) return true;
+  }
+  return tensors_contain(&hoister->slabs.results, statement->tensor);
+}
+
+// Slabs fit the cache if they can, but are no thinner than a tile while there is room.
+static int64_t slab_size(const Scheduler *scheduler, int64_t extent, double row_bytes) {
+  double rows = fmax(scheduler->slab_room / row_bytes, fmin(SLAB_MULTIPLE, 0.75 * scheduler->room / row_bytes));
+  int64_t most = rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
+  int64_t even = divide_up(extent, divide_up(extent, most));
+  return smaller(extent, smaller(most, round_up(even, SLAB_MULTIPLE)));
+}
+
+// Restricts the statement to one slab of a loop, in the open stage if that has the same extent.
+static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chosen, double row_bytes) {
+  Graph *graph = hoister->graph;
+  OpenSlabs *slabs = &hoister->slabs;
+  Node *loop = statement.indices.items[chosen];
+  int64_t extent = known_size(loop), slab = slab_size(hoister->scheduler, extent, row_bytes);
+  if (slabs->stage.extent != extent || slabs->stage.slab > slab) {
+    end_slabs(hoister);
+    slabs->stage = (Stage){.start = make_variable(graph, "start", TYPE_INT), .extent = extent, .slab = slab};
+    slabs->size = make_parameter(graph, slab);
+  }
+  Node *within = make_index(graph, loop->name, loop->low, slabs->size);
+  Kernel whole = {.stores = {&statement, 1, 1}};
+  substitute_in_kernel(graph, &whole, loop, make_binary(graph, OP_ADD, slabs->stage.start, within));
+  Statement result = whole.stores.items[0];
+  result.indices = nodes_without(graph->context, statement.indices, NULL);
+  result.indices.items[chosen] = within;
+  PUSH(graph->context, slabs->results, statement.tensor);
+  return result;
+}
+
+// The loop whose slabs make the oversize results of a statement smallest, or -1.
+static int choose_loop_to_cut(Hoister *hoister, const Statement *statement, double *row_bytes) {
+  Site survey = {.hoister = hoister, .only_survey = true, .row_bytes = NEW(hoister->graph->context, double, statement->indices.count + 1)};
+  int chosen = -1;
+  if (!statement->accumulates) hoist_from(&survey, statement);
+  for (int i = 0; i < statement->indices.count; i++)
+    if (survey.row_bytes[i] > 0 && (chosen < 0 || survey.row_bytes[i] < survey.row_bytes[chosen])) chosen = i;
+  *row_bytes = chosen < 0 ? 0 : survey.row_bytes[chosen];
+  return chosen;
+}
+
+// With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
+static void place_statement(Hoister *hoister, Statement statement, Tensor *labels) {
+  bool in_slab = varies_by_slab(hoister, statement.value);
+  if (!in_slab && hoister->slabs.is_filling) {
+    // What is the same for all slabs comes before them, in slabs of its own if need be.
+    OpenSlabs interrupted = hoister->slabs;
+    hoister->slabs = (OpenSlabs){0};
+    place_statement(hoister, statement, labels);
+    end_slabs(hoister);
+    hoister->slabs = interrupted;
+    return;
+  }
+  if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
+  double row_bytes = 0;
+  int chosen = in_slab ? -1 : choose_loop_to_cut(hoister, &statement, &row_bytes);
+  if (chosen >= 0) {
+    statement = cut_into_slabs(hoister, statement, chosen, row_bytes);
+    in_slab = hoister->slabs.is_filling = true;
+  }
+  statement = hoist_from(&(Site){.hoister = hoister}, &statement);
+  if (chosen >= 0) hoister->slabs.is_filling = false;
+  if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
+  add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
+}
+
+void hoist_into_stages(Scheduler *scheduler, Statements statements) {
+  Hoister hoister = {.scheduler = scheduler, .graph = scheduler->graph};
+  FOR_EACH(statement, statements) { place_statement(&hoister, *statement, NULL); }
+  end_slabs(&hoister);
+}

@@ -1,0 +1,59 @@
+// Parts of a kernel that depend on only some of its loops: stored once, in the order that the lanes read them.
+#include "schedule/scheduler.h"
+#include "schedule/work.h"
+
+enum { LEAST_REUSE = 16, LEAST_WORK = 10, LEAST_EVALUATIONS = 1 << 18, STAGED_MIB = 16 };
+
+typedef struct {
+  Scheduler *scheduler;
+  const Kernel *kernel;
+  bool has_reducers;
+  Kernels staged;
+} Stager;
+
+static bool reads_across_lanes(Graph *graph, Node *node, const Node *lane) {
+  Nodes nodes = outer_nodes(graph->context, (Nodes){&node, 1, 1});
+  FOR_EACH(item, nodes) {
+    if ((*item)->op == OP_LOAD && depends_on(*item, lane) && step_along(graph, *item, lane) != 1) return true;
+  }
+  return false;
+}
+
+static Node *staged(Rewriter *rewriter, Node *node) {
+  Stager *stager = rewriter->state;
+  Scheduler *scheduler = stager->scheduler;
+  Graph *graph = rewriter->graph;
+  Nodes loops = stager->kernel->indices, axes = {0};
+  if (!node->has_load || !node->free.count) return node;
+  Node *lane = loops.items[loops.count - 1];
+  double evaluations = indices_size(graph, loops);
+  bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK, in_reducer = false;
+  FOR_EACH(index, node->free) {
+    if ((*index)->op != OP_INDEX) continue;
+    storable &= has_known_range(*index) && is_constant((*index)->low, 0);
+    if (nodes_find(&loops, *index) < 0) {
+      evaluations *= index_size(graph, *index);
+      in_reducer = true;
+    }
+    PUSH(graph->context, axes, *index);
+  }
+  if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
+  double elements = indices_size(graph, axes);
+  storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS && evaluations >= LEAST_REUSE * elements &&
+              8 * elements <= scheduler->room / 4 && elements <= (STAGED_MIB << 20) / 4.0;
+  if (!storable) return rewrite_arguments(rewriter, node);
+  if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return node;
+  if (depends_on(node, lane)) axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
+  Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
+  PUSH(graph->context, stager->staged, make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
+  return load_at(graph, tensor, axes);
+}
+
+void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  if (!kernel->indices.count) return;
+  Stager stager = {scheduler, kernel, outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count > 0, {0}};
+  Rewriter rewriter = {scheduler->graph, staged, &stager, {0}};
+  FOR_EACH(store, kernel->stores) { store->value = rewrite(&rewriter, store->value); }
+  Kernels fused = fuse_kernels(scheduler, stager.staged);
+  FOR_EACH(earlier, fused) { schedule_map(scheduler, *earlier, scheduled); }
+}

@@ -1,0 +1,23 @@
+// A cheaper form of the term of a sum, to try first. Wherever it would differ from the term as written by more than
+// rounding, it is not finite; the kernel then computes that block of the sum again, as written.
+#pragma once
+
+#include "ir/program.h"
+
+// What `checks_operands` asks for: each operand is a number of at most this size, and never -0.
+#define OPERAND_LIMIT 0x1p40
+
+typedef struct {
+  Node *term;
+  Node *factor;         // multiplies the sum; NULL for 1
+  bool checks_operands; // the form holds only for plain operands
+} QuickTerm;
+
+// For a loop over `index`. With `has_factor`, what does not depend on it moves out of the sum.
+QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, bool has_factor);
+// For a pair tile, whose term is made of the variables `operands`.
+QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
+
+// The sum of two instances of a quick term with one division between them; NULL if it has not exactly one.
+// It is right unless an operation overflows or underflows.
+Node *share_division(Graph *graph, Node *first, Node *second);

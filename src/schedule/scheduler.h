@@ -1,0 +1,45 @@
+// The passes of scheduling, in the order they run.
+#pragma once
+
+#include "schedule/schedule.h"
+
+// Reducers, and indices around them, with at most this many values are written out.
+enum { MAX_UNROLLED = 16 };
+
+typedef struct {
+  Context *context;
+  Graph *graph;
+  Schedule *schedule;
+  const Target *target;
+  double room;      // the bytes that one intermediate may take
+  double slab_room; // the bytes that one slab of an intermediate should take
+} Scheduler;
+
+// Puts each definition that is not worth storing where it is read, and writes out short reducers.
+Statements inline_statements(Scheduler *scheduler, Statements statements);
+Node *unroll_reducers(Graph *graph, Node *node);
+// Gives reducers kernels of their own where that saves work, and slabs where their results are large.
+void hoist_into_stages(Scheduler *scheduler, Statements statements);
+// The kernel of one statement; with `labels`, that of a selection.
+Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels);
+// Joins kernels that run over the same ranges.
+Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels);
+
+// Each of these appends the kernel, with any that it needs before or after it. All but the last may decline.
+bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+
+// Whether a reducer inside loops over `indices` has the shape of a pair tile.
+bool has_pair_shape(Scheduler *scheduler, Nodes indices, Node *reducer);
+// Divides the terms of the kernel's reducers among a new first index. Returns the kernel that joins the parts.
+Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64_t multiple);
+// The most parts that `split_reducers` has room for; 1 if it cannot split the kernel.
+int64_t most_parts(Scheduler *scheduler, const Kernel *kernel);
+// Stores what the kernel would compute, or read out of order, many times over.
+void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
+
+void lay_out_workspace(Schedule *schedule, int64_t limit);
+
+// An intermediate with an axis for each index.
+Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices);

@@ -1,0 +1,152 @@
+#include "schedule/work.h"
+
+#include "ir/linear.h"
+
+enum { UNKNOWN_RANGE_SIZE = 100 };
+
+double range_size(Graph *graph, Node *low, Node *high) {
+  if (low->known && high->known) return (double)larger(0, high->value.integer - low->value.integer);
+  while (high->op == OP_MIN) high = high->args[!high->args[0]->known || high->args[1]->free.count];
+  while (low->op == OP_MAX) low = low->args[low->args[1]->free.count > 0];
+  Node *longest = extreme_over_ranges(graph, int_subtract(graph, high, low), true);
+  return longest && longest->known ? (double)larger(1, longest->value.integer) : UNKNOWN_RANGE_SIZE;
+}
+
+double index_size(Graph *graph, const Node *index) { return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1; }
+
+double indices_size(Graph *graph, Nodes indices) {
+  double size = 1;
+  FOR_EACH(index, indices) { size *= index_size(graph, *index); }
+  return size;
+}
+
+static void collect_outer(Context *context, Node *node, Map *seen, Nodes *order) {
+  if (!map_visit(context, seen, node)) return;
+  for (int i = op_is_reducer(node->op); i < node->count && !node->known; i++) collect_outer(context, node->args[i], seen, order);
+  PUSH(context, *order, node);
+}
+
+Nodes outer_nodes(Context *context, Nodes roots) {
+  Nodes order = {0};
+  Map seen = {0};
+  FOR_EACH(root, roots) { collect_outer(context, *root, &seen, &order); }
+  return order;
+}
+
+Nodes outer_reducers(Context *context, Nodes roots) {
+  Nodes nodes = outer_nodes(context, roots), reducers = {0};
+  FOR_EACH(node, nodes) {
+    if (op_is_reducer((*node)->op)) PUSH(context, reducers, *node);
+  }
+  return reducers;
+}
+
+// Only what depends on `index` counts, unless that is NULL.
+static double work_within(Graph *graph, Node *root, const Node *index) {
+  Nodes nodes = outer_nodes(graph->context, (Nodes){&root, 1, 1});
+  double work = 0;
+  FOR_EACH(item, nodes) {
+    Node *node = *item, *inner;
+    if (node->known || (index && !depends_on(node, index))) continue;
+    if (!op_is_reducer(node->op)) {
+      work += operations[node->op].cost;
+      continue;
+    }
+    Node *body = open_reducer(graph, node, &inner);
+    work += index_size(graph, inner) * (operations[node->op].cost + work_within(graph, body, inner));
+  }
+  return work;
+}
+
+double expression_work(Graph *graph, Node *node) { return work_within(graph, node, NULL); }
+
+int64_t step_along(Graph *graph, const Node *read, const Node *index) {
+  int64_t step = 0;
+  for (int axis = 0; axis < read->count; axis++) {
+    Node *subscript = read->args[axis];
+    if (!depends_on(subscript, index)) continue;
+    if (subscript->op == OP_CHECKED && is_constant(subscript->args[2], 0)) subscript = subscript->args[0];
+    Linear sum = linear_of(graph, subscript);
+    int64_t factor;
+    if (!linear_factor(&sum, index, &factor)) return IRREGULAR_STEP;
+    step += factor * read->tensor->strides[axis];
+  }
+  return step;
+}
+
+bool allows_lanes(Context *context, Node *node, const Node *index) {
+  Nodes nodes = nodes_under(context, node);
+  FOR_EACH(item, nodes) {
+    const Node *part = *item;
+    if (!op_is_reducer(part->op) || !depends_on(part, index)) continue;
+    if (op_is_ranked(part->op) || depends_on(part->args[ARG_LOW], index) || depends_on(part->args[ARG_HIGH], index)) return false;
+  }
+  return true;
+}
+
+Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
+  Context *context = graph->context;
+  Nodes roots = {0};
+  FOR_EACH(store, kernel->stores) {
+    PUSH(context, roots, store->value);
+    PUSH(context, roots, load_at(graph, store->tensor, store->subscripts));
+    if (store->condition) PUSH(context, roots, store->condition);
+  }
+  const Selection *selection = &kernel->selection;
+  Nodes loops = selection->index ? nodes_with(context, kernel->serial, selection->index) : kernel->serial;
+  FOR_EACH(index, loops) { PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high)); }
+  if (selection->index) PUSH(context, roots, selection->label);
+  return roots;
+}
+
+void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
+  Statements stores = {0};
+  FOR_EACH(original, kernel->stores) {
+    Statement store = *original;
+    store.subscripts = (Nodes){0};
+    FOR_EACH(subscript, original->subscripts) { PUSH(graph->context, store.subscripts, substitute_one(graph, *subscript, from, to)); }
+    store.value = substitute_one(graph, store.value, from, to);
+    if (store.condition) store.condition = substitute_one(graph, store.condition, from, to);
+    PUSH(graph->context, stores, store);
+  }
+  kernel->stores = stores;
+}
+
+bool tensors_contain(const Tensors *tensors, const Tensor *tensor) {
+  FOR_EACH(item, *tensors) {
+    if (*item == tensor) return true;
+  }
+  return false;
+}
+
+static void add_tensor(Context *context, Tensors *tensors, Tensor *tensor) {
+  if (tensor && !tensors_contain(tensors, tensor)) PUSH(context, *tensors, tensor);
+}
+
+void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written) {
+  Context *context = graph->context;
+  Tensors own = {0};
+  FOR_EACH(store, kernel->stores) { add_tensor(context, &own, store->tensor); }
+  add_tensor(context, &own, kernel->selection.labels);
+  FOR_EACH(tensor, own) { add_tensor(context, written, *tensor); }
+  Nodes roots = kernel_roots(graph, kernel), nodes = {0};
+  Map seen = {0};
+  FOR_EACH(root, roots) { collect_nodes(context, *root, &seen, &nodes); }
+  FOR_EACH(node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor)) add_tensor(context, read, (*node)->tensor);
+  }
+}
+
+Nodes nodes_without(Context *context, Nodes nodes, const Node *removed) {
+  Nodes kept = {0};
+  FOR_EACH(node, nodes) {
+    if (*node != removed) PUSH(context, kept, *node);
+  }
+  return kept;
+}
+
+Nodes nodes_with(Context *context, Nodes nodes, Node *added) {
+  Nodes all = nodes_without(context, nodes, NULL);
+  PUSH(context, all, added);
+  return all;
+}

@@ -1,0 +1,33 @@
+// Measures of expressions and kernels, for the choices of the scheduler.
+#pragma once
+
+#include "schedule/schedule.h"
+
+static inline bool has_known_range(const Node *index) { return index->op == OP_INDEX && index->low->known && index->high->known; }
+// Exact for a known range, and otherwise an estimate.
+double range_size(Graph *graph, Node *low, Node *high);
+double index_size(Graph *graph, const Node *index);
+double indices_size(Graph *graph, Nodes indices);
+static inline int64_t known_size(const Node *index) { return index->high->value.integer - index->low->value.integer; }
+
+// The simple operations that one evaluation takes.
+double expression_work(Graph *graph, Node *node);
+// The nodes under the roots, arguments first, without the bodies of reducers or the parts of known values.
+Nodes outer_nodes(Context *context, Nodes roots);
+Nodes outer_reducers(Context *context, Nodes roots);
+
+enum { IRREGULAR_STEP = INT32_MIN };
+// How many elements a read moves when the index grows by one.
+int64_t step_along(Graph *graph, const Node *read, const Node *index);
+// Whether vector code can take the values of `index` as its lanes.
+bool allows_lanes(Context *context, Node *node, const Node *index);
+
+// The values, conditions and, as reads, the targets of the stores; also the bounds of inner loops.
+Nodes kernel_roots(Graph *graph, const Kernel *kernel);
+void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to);
+// Appends the tensors that the kernel reads, and those that it writes, each once.
+void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written);
+bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
+
+Nodes nodes_without(Context *context, Nodes nodes, const Node *removed);
+Nodes nodes_with(Context *context, Nodes nodes, Node *added);

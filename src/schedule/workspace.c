@@ -1,0 +1,74 @@
+// Places the intermediates, so that those that are never alive together share memory.
+#include <math.h>
+
+#include "schedule/scheduler.h"
+#include "schedule/work.h"
+
+enum { ALIGNMENT = 256 };
+
+typedef struct {
+  Tensor *tensor;
+  int first, last; // kernels
+  int64_t bytes;
+} Lifetime;
+typedef LIST(Lifetime) Lifetimes;
+
+static void note_use(Context *context, Lifetimes *lifetimes, Tensor *tensor, int from, int to) {
+  if (tensor->input >= 0 || tensor->output >= 0) return;
+  FOR_EACH(lifetime, *lifetimes) {
+    if (lifetime->tensor != tensor) continue;
+    lifetime->last = to;
+    return;
+  }
+  PUSH(context, *lifetimes, (Lifetime){tensor, from, to, round_up((int64_t)fmin(tensor_bytes(tensor), 0x1p48), ALIGNMENT)});
+}
+
+static Lifetimes find_lifetimes(Schedule *schedule) {
+  Graph *graph = schedule->program->graph;
+  Lifetimes lifetimes = {0};
+  int number = 0;
+  FOR_EACH(stage, schedule->stages) {
+    int first = number, last = number + stage->kernels.count - 1;
+    FOR_EACH(kernel, stage->kernels) {
+      Tensors used = {0};
+      kernel_tensors(graph, kernel, &used, &used);
+      // All that a stage in slabs uses stays alive throughout, since its kernels run again.
+      FOR_EACH(tensor, used) { note_use(graph->context, &lifetimes, *tensor, stage->start ? first : number, stage->start ? last : number); }
+      schedule->scratch_bytes = (size_t)larger((int64_t)schedule->scratch_bytes, round_up((int64_t)kernel->scratch_bytes, ALIGNMENT));
+      number++;
+    }
+  }
+  return lifetimes;
+}
+
+static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *new) {
+  int64_t offset = ALIGNMENT;
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (const Lifetime *old = lifetimes->items; old < new; old++) {
+      int64_t start = old->tensor->offset;
+      if (old->last < new->first || start + old->bytes <= offset || offset + new->bytes <= start) continue;
+      offset = start + old->bytes;
+      moved = true;
+    }
+  }
+  return offset;
+}
+
+void lay_out_workspace(Schedule *schedule, int64_t limit) {
+  Lifetimes lifetimes = find_lifetimes(schedule);
+  int64_t end = schedule->can_fault ? FAULT_RECORD_BYTES : 0;
+  FOR_EACH(lifetime, lifetimes) {
+    lifetime->tensor->offset = lowest_free_offset(&lifetimes, lifetime);
+    end = larger(end, lifetime->tensor->offset + lifetime->bytes);
+  }
+  if (schedule->scratch_bytes) {
+    // Scratch memory is aligned when the plan runs, since the caller's workspace need not be.
+    schedule->scratch_offset = (size_t)end;
+    end += ALIGNMENT;
+    int64_t fitting = (limit - end) / (int64_t)schedule->scratch_bytes;
+    schedule->scratch_threads = (int)larger(1, smaller(schedule->target.threads, fitting));
+    end += schedule->scratch_threads * (int64_t)schedule->scratch_bytes;
+  }
+  schedule->workspace_bytes = (size_t)end;
+}

@@ -1,0 +1,144 @@
+// Lowering: each subscript is proved to be in bounds, or is checked when the kernel runs.
+#include "ir/linear.h"
+#include "ir/prove.h"
+#include "transform/lower.h"
+
+// The conditions under which an expression counts.
+typedef struct {
+  Program *program;
+  FaultSites *sites;
+  Map *safe;    // nodes that need no check under any condition
+  Node *active; // NULL for always
+  Nodes facts;
+} Guard;
+
+static Node *checked(Rewriter *rewriter, Node *node);
+
+static Rewriter under_condition(const Rewriter *outer, Node *condition, bool truth) {
+  Graph *graph = outer->graph;
+  const Guard *enclosing = outer->state;
+  Guard *guard = NEW(graph->context, Guard, 1);
+  Node *own = truth ? condition : make_unary(graph, OP_NOT, condition);
+  *guard = (Guard){enclosing->program, enclosing->sites, enclosing->safe,
+                   enclosing->active ? make_binary(graph, OP_AND, enclosing->active, own) : own, {0}};
+  add_facts(graph, &guard->facts, guard->active, true);
+  return (Rewriter){graph, checked, guard, {0}};
+}
+
+static void reject_certain_fault(Graph *graph, const FaultSite *site, Node *subscript) {
+  FOR_EACH(index, subscript->free) {
+    if (!(*index)->low->known || !(*index)->high->known) return;
+  }
+  for (int upward = 0; upward < 2; upward++) {
+    Node *extreme = extreme_over_ranges(graph, subscript, upward);
+    if (!extreme || !extreme->known || (extreme->value.integer >= 0 && extreme->value.integer < site->extent)) continue;
+    require_ok(graph->context, report_fault(graph->context->error, site, extreme->value.integer));
+  }
+}
+
+static Node *checked_subscript(Rewriter *rewriter, Tensor *tensor, int axis, Node *original) {
+  Graph *graph = rewriter->graph;
+  const Guard *guard = rewriter->state;
+  Node *subscript = rewrite(rewriter, original), *extent = make_size(graph, tensor, axis);
+  if (tensor->shape[axis] > 0 && proves_in_range(graph, subscript, extent, (Nodes){0})) return subscript;
+  Node *active = make_bool(graph, false);
+  int number = 0;
+  if (!proves_in_range(graph, subscript, extent, guard->facts)) {
+    FaultSite site = fault_site(graph->context, guard->program, tensor, axis, original);
+    if (!guard->active) reject_certain_fault(graph, &site, subscript);
+    active = guard->active ? guard->active : make_bool(graph, true);
+    // One site for each axis and origin, so that equal reads stay one node.
+    const FaultSite *sites = guard->sites->items;
+    while (number < guard->sites->count &&
+           (sites[number].tensor != site.tensor || sites[number].axis != axis || !same_string(sites[number].origin, site.origin)))
+      number++;
+    if (number == guard->sites->count) PUSH(graph->context, *guard->sites, site);
+  }
+  return make_op(graph, OP_CHECKED, (Node *[]){subscript, extent, active, make_int(graph, number)});
+}
+
+static Node *checked_read(Rewriter *rewriter, Node *read) {
+  Graph *graph = rewriter->graph;
+  Node *subscripts[RICCI_MAX_RANK], *in_empty_axis = NULL;
+  for (int axis = 0; axis < read->count; axis++) {
+    subscripts[axis] = checked_subscript(rewriter, read->tensor, axis, read->args[axis]);
+    if (read->tensor->shape[axis] == 0) in_empty_axis = subscripts[axis];
+  }
+  // There is no element to read; what remains is the check, whose value is 0.
+  return in_empty_axis ? cast(graph, in_empty_axis, read->type) : make_load(graph, read->tensor, subscripts, read->count);
+}
+
+static Node *checked_reducer(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  Node *low = rewrite(rewriter, node->args[ARG_LOW]), *high = rewrite(rewriter, node->args[ARG_HIGH]);
+  Node *index = make_index(graph, node->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
+  // What does not depend on the index is evaluated before the loop, even if that is empty.
+  Rewriter inside = under_condition(rewriter, has_terms, true);
+  Node *body = rewrite(has_terms->known ? rewriter : &inside, reducer_body_at(graph, node, index));
+  return make_reducer(graph, node->op, index, body, rewrite(rewriter, reducer_rank(node)));
+}
+
+static Node *checked(Rewriter *rewriter, Node *node) {
+  const Guard *guard = rewriter->state;
+  if (!node->has_load || node->known || map_get(guard->safe, node)) return node;
+  Node *result;
+  if (node->op == OP_IFELSE) {
+    Node *condition = rewrite(rewriter, node->args[0]);
+    Rewriter taken = under_condition(rewriter, condition, true), otherwise = under_condition(rewriter, condition, false);
+    result = make_ifelse(rewriter->graph, condition, rewrite(&taken, node->args[1]), rewrite(&otherwise, node->args[2]));
+  } else if (op_is_reducer(node->op)) {
+    result = checked_reducer(rewriter, node);
+  } else {
+    result = node->op == OP_LOAD ? checked_read(rewriter, node) : rewrite_arguments(rewriter, node);
+  }
+  if (result == node) map_visit(rewriter->graph->context, guard->safe, node);
+  return result;
+}
+
+static void check_statement(Rewriter *rewriter, Statement *statement) {
+  Graph *graph = rewriter->graph;
+  Rewriter renamer = {.graph = graph};
+  FOR_EACH(old, statement->indices) {
+    Node *low = rewrite(rewriter, rewrite(&renamer, (*old)->low)), *high = rewrite(rewriter, rewrite(&renamer, (*old)->high));
+    Node *index = make_index(graph, (*old)->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
+    map_put(graph->context, &renamer.done, *old, index);
+    *old = index;
+    if (!has_terms->known) *rewriter = under_condition(rewriter, has_terms, true);
+  }
+  statement->condition = rewrite(rewriter, rewrite(&renamer, statement->condition));
+  if (statement->condition) *rewriter = under_condition(rewriter, statement->condition, true);
+  statement->value = rewrite(rewriter, rewrite(&renamer, statement->value));
+  for (int axis = 0; axis < statement->subscripts.count; axis++) {
+    Node **subscript = &statement->subscripts.items[axis];
+    *subscript = checked_subscript(rewriter, statement->tensor, axis, rewrite(&renamer, *subscript));
+    if ((*subscript)->op != OP_CHECKED) continue;
+    Node *in_bounds = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, *subscript, (*subscript)->args[0]),
+                                  make_bool(graph, statement->tensor->shape[axis] > 0));
+    statement->condition = statement->condition ? make_binary(graph, OP_AND, statement->condition, in_bounds) : in_bounds;
+  }
+}
+
+static bool is_empty(const Statement *statement) {
+  FOR_EACH(index, statement->indices) {
+    if ((*index)->low->known && (*index)->high->known && (*index)->low->value.integer >= (*index)->high->value.integer) return true;
+  }
+  return false;
+}
+
+FaultSites check_subscripts(Program *program) {
+  FaultSites sites = {0};
+  Map safe = {0};
+  Statements kept = {0};
+  FOR_EACH(statement, program->statements) {
+    if (is_empty(statement)) continue;
+    check_statement(&(Rewriter){program->graph, checked, &(Guard){program, &sites, &safe, NULL, {0}}, {0}}, statement);
+    PUSH(program->graph->context, kept, *statement);
+  }
+  program->statements = kept;
+  return sites;
+}
+
+FaultSites lower_program(Program *program) {
+  make_types_explicit(program);
+  return check_subscripts(program);
+}

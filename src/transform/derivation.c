@@ -1,0 +1,75 @@
+#include "transform/derivation.h"
+
+bool is_active(Derivation *derivation, Node *node) {
+  static char yes, no;
+  if (node->type != TYPE_REAL || !node->has_load) return false;
+  if (node->op == OP_LOAD) return map_get(&derivation->active_tensors, node->tensor);
+  const char *known = map_get(&derivation->activity, node);
+  if (known) return known == &yes;
+  bool active = false;
+  int smooth_arguments = op_is_reducer(node->op) ? 1 : node->count;
+  for (int i = node->op == OP_IFELSE; i < smooth_arguments; i++) active |= is_active(derivation, node->args[i]);
+  map_put(derivation->graph->context, &derivation->activity, node, active ? &yes : &no);
+  return active;
+}
+
+Node *stored_value(Derivation *derivation, const Statement *statement) {
+  if (statement->tensor->is_accumulated) return statement->value;
+  return load_at(derivation->graph, statement->tensor, statement->subscripts);
+}
+
+static const char *axis_name(Derivation *derivation, const Tensor *tensor, int axis) {
+  FOR_EACH(statement, derivation->program->statements) {
+    if (statement->tensor == tensor) return statement->indices.items[axis]->name;
+  }
+  FOR_EACH(statement, derivation->program->statements) {
+    Nodes nodes = nodes_under(derivation->graph->context, statement->value);
+    for (int i = 0; i < nodes.count; i++) {
+      if (nodes.items[i]->op != OP_LOAD || nodes.items[i]->tensor != tensor) continue;
+      const Node *subscript = nodes.items[i]->args[axis];
+      if (!subscript->free.count) continue;
+      const Node *index = subscript->free.items[0];
+      // A bound index has its name on the reducer, which comes later in the list.
+      for (int above = i; !index->name && above < nodes.count; above++)
+        if (op_is_reducer(nodes.items[above]->op) && nodes.items[above]->tag == index->tag) index = nodes.items[above];
+      if (index->name) return index->name;
+    }
+  }
+  return "i";
+}
+
+Nodes indices_over(Derivation *derivation, Tensor *tensor) {
+  Graph *graph = derivation->graph;
+  Nodes indices = {0};
+  for (int axis = 0; axis < tensor->rank; axis++)
+    PUSH(graph->context, indices,
+         make_index(graph, axis_name(derivation, tensor, axis), make_int(graph, 0), tensor_extent(graph, tensor, axis)));
+  return indices;
+}
+
+Tensor *add_partner(Derivation *derivation, const char *prefix, Tensor *model) {
+  Program *program = derivation->program;
+  const char *name = program_unused_name(program, format_string(derivation->graph->context, "%s_%s", prefix, model->name));
+  Tensor *partner = program_add_tensor(program, name, TYPE_REAL, model->rank);
+  for (int axis = 0; axis < model->rank; axis++) partner->extents[axis] = tensor_extent(derivation->graph, model, axis);
+  return partner;
+}
+
+void add_input_like(Derivation *derivation, Tensor *tensor, Tensor *model) {
+  Graph *graph = derivation->graph;
+  program_add_input(derivation->program, tensor);
+  tensor->type = TYPE_OPEN;
+  tensor->is_accumulated = tensor->known = false;
+  const char *expected = tensor == model ? "the result" : model->name;
+  for (int axis = 0; axis < model->rank; axis++) {
+    Agreement agreement = {0};
+    PUSH(graph->context, agreement.axes, (Axis){tensor->name, axis, make_size(graph, tensor, axis)});
+    PUSH(graph->context, agreement.axes, (Axis){expected, axis, tensor_extent(graph, model, axis)});
+    PUSH(graph->context, derivation->program->agreements, agreement);
+  }
+}
+
+void add_statement(Derivation *derivation, Statement statement) {
+  statement_settle_tensor(&statement);
+  PUSH(derivation->graph->context, derivation->program->statements, statement);
+}

@@ -1,0 +1,27 @@
+// What the two modes of differentiation share.
+#pragma once
+
+#include "ir/program.h"
+
+typedef struct {
+  Program *program; // a copy of the source, which becomes the derivative
+  Graph *graph;
+  Tensors variables; // the inputs that the derivative is taken by
+  Map active_tensors, activity;
+} Derivation;
+
+// Whether the node changes smoothly with the variables.
+bool is_active(Derivation *derivation, Node *node);
+// The value of a statement, as a read of its tensor where that holds it.
+Node *stored_value(Derivation *derivation, const Statement *statement);
+// Indices over all of a tensor, under the names that the program uses for its axes.
+Nodes indices_over(Derivation *derivation, Tensor *tensor);
+// A tensor with the shape of `model`, named after it.
+Tensor *add_partner(Derivation *derivation, const char *prefix, Tensor *model);
+// Makes a tensor an input, whose shape must be that of `model`.
+void add_input_like(Derivation *derivation, Tensor *tensor, Tensor *model);
+void add_statement(Derivation *derivation, Statement statement);
+
+// Each appends statements, and returns the outputs of the derivative.
+Tensors derive_forward(Derivation *derivation);
+Tensors derive_reverse(Derivation *derivation, bool seeded_with_one);

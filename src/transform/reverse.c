@@ -1,0 +1,166 @@
+// Reverse mode: cotangents flow from each statement back to the tensors that it reads.
+#include "transform/algebra.h"
+#include "transform/derivation.h"
+#include "transform/slopes.h"
+#include "transform/transpose.h"
+
+// What a tensor has received so far.
+typedef struct {
+  Tensor *model;
+  Tensor *tensor; // holds the total, once the statements for it are made
+  bool complete;
+  Nodes indices;
+  Node *dense;
+  Statements scatters;
+} Adjoint;
+
+typedef struct {
+  Derivation *derivation;
+  Graph *graph;
+  Map adjoints, plain_reads;
+} Reverse;
+
+static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, Node *value, Node *cotangent);
+
+static Adjoint *adjoint_of(Reverse *reverse, Tensor *tensor) {
+  Adjoint *adjoint = map_get(&reverse->adjoints, tensor);
+  if (adjoint) return adjoint;
+  adjoint = NEW(reverse->graph->context, Adjoint, 1);
+  *adjoint = (Adjoint){.model = tensor, .indices = indices_over(reverse->derivation, tensor)};
+  map_put(reverse->graph->context, &reverse->adjoints, tensor, adjoint);
+  return adjoint;
+}
+
+// Whether all reads in the node are in bounds whatever branch is taken.
+static bool has_plain_reads(Reverse *reverse, Node *node) {
+  if (!node->has_load || map_get(&reverse->plain_reads, node)) return true;
+  for (int i = 0; i < node->count; i++) {
+    Node *argument = node->args[i], *index;
+    if (i == ARG_BODY && op_is_reducer(node->op)) argument = open_reducer(reverse->graph, node, &index);
+    bool plain = node->op == OP_LOAD ? argument->op == OP_INDEX && is_constant(argument->low, 0) &&
+                                           argument->high == tensor_extent(reverse->graph, node->tensor, i)
+                                     : has_plain_reads(reverse, argument);
+    if (!plain) return false;
+  }
+  return map_visit(reverse->graph->context, &reverse->plain_reads, node);
+}
+
+// Whether the derivative of the node's arguments has to be built inside a loop or a condition of its own.
+static bool encloses(Reverse *reverse, Node *node) {
+  if (node->op != OP_IFELSE) return op_is_reducer(node->op);
+  return !has_plain_reads(reverse, node->args[1]) || !has_plain_reads(reverse, node->args[2]);
+}
+
+static void collect_active(Reverse *reverse, Node *node, Map *seen, Nodes *order) {
+  if (!is_active(reverse->derivation, node) || !map_visit(reverse->graph->context, seen, node)) return;
+  if (node->op != OP_LOAD && !encloses(reverse, node))
+    for (int i = 0; i < node->count; i++) collect_active(reverse, node->args[i], seen, order);
+  PUSH(reverse->graph->context, *order, node);
+}
+
+static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *read, Node *cotangent) {
+  Adjoint *adjoint = adjoint_of(reverse, read->tensor);
+  Node *total;
+  if (transpose_as_read(reverse->graph, enclosure, read, cotangent, adjoint->indices, &total))
+    adjoint->dense = add_terms(reverse->graph, adjoint->dense, total);
+  else
+    PUSH(reverse->graph->context, adjoint->scatters, transpose_as_scatter(reverse->graph, enclosure, read, cotangent));
+}
+
+static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *node, Node *value, Node *cotangent) {
+  Graph *graph = reverse->graph;
+  if (node->op == OP_IFELSE) {
+    Node *condition = node->args[0];
+    pull_back(reverse, &(Enclosure){outer, NULL, condition}, node->args[1], node->args[1], cotangent);
+    pull_back(reverse, &(Enclosure){outer, NULL, make_unary(graph, OP_NOT, condition)}, node->args[2], node->args[2], cotangent);
+    return;
+  }
+  Node *exists, *index, *winner = winning_position(graph, node, &exists);
+  if (winner) {
+    Node *term = reducer_body_at(graph, node, winner);
+    pull_back(reverse, &(Enclosure){outer, NULL, exists}, term, term, cotangent);
+    return;
+  }
+  Node *term = open_reducer(graph, node, &index);
+  pull_back(reverse, &(Enclosure){outer, index, NULL}, term, term, chain(graph, cotangent, term_slope(graph, node, value, index)));
+}
+
+// Slopes within one enclosure are multiplied out first, and the cotangent comes in last. That keeps the factor that
+// does not depend on the innermost index apart from the one that does.
+static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, Node *value, Node *cotangent) {
+  Graph *graph = reverse->graph;
+  Nodes order = {0};
+  Map slopes = {0};
+  if (cotangent) collect_active(reverse, root, &(Map){0}, &order);
+  map_put(graph->context, &slopes, root, make_int(graph, 1));
+  for (int i = order.count - 1; i >= 0; i--) {
+    Node *node = order.items[i], *slope = map_get(&slopes, node), *own_value = node == root ? value : node;
+    if (node->op == OP_LOAD || encloses(reverse, node)) {
+      Node *arriving = chain(graph, cotangent, slope);
+      if (arriving && node->op == OP_LOAD) pull_back_read(reverse, enclosure, node, arriving);
+      if (arriving && node->op != OP_LOAD) pull_back_enclosed(reverse, enclosure, node, own_value, arriving);
+      continue;
+    }
+    for (int argument = 0; slope && argument < node->count; argument++) {
+      Node *operand = node->args[argument];
+      if (!is_active(reverse->derivation, operand)) continue;
+      Node *through = chain(graph, slope, operand_slope(graph, node, own_value, argument));
+      map_put(graph->context, &slopes, operand, add_terms(graph, map_get(&slopes, operand), through));
+    }
+  }
+}
+
+static void store_adjoint(Reverse *reverse, Adjoint *adjoint) {
+  if (!adjoint->tensor) adjoint->tensor = add_partner(reverse->derivation, "grad", adjoint->model);
+  add_statement(reverse->derivation, (Statement){.tensor = adjoint->tensor, .indices = adjoint->indices, .subscripts = adjoint->indices,
+                                                 .value = real_or_zero(reverse->graph, adjoint->dense)});
+  FOR_EACH(scatter, adjoint->scatters) {
+    scatter->tensor = adjoint->tensor;
+    add_statement(reverse->derivation, *scatter);
+  }
+}
+
+// All that reads a tensor comes after all that writes it, so by now its adjoint has received everything.
+static Node *cotangent_of(Reverse *reverse, const Statement *statement) {
+  Adjoint *adjoint = map_get(&reverse->adjoints, statement->tensor);
+  if (!adjoint || (!adjoint->dense && !adjoint->scatters.count)) return NULL;
+  bool trivial = !adjoint->scatters.count && (adjoint->dense->op == OP_CONSTANT || adjoint->dense->op == OP_LOAD);
+  if (trivial) return substitute(reverse->graph, adjoint->dense, adjoint->indices.items, statement->subscripts.items, adjoint->indices.count);
+  if (!adjoint->complete) store_adjoint(reverse, adjoint);
+  adjoint->complete = true;
+  return load_at(reverse->graph, adjoint->tensor, statement->subscripts);
+}
+
+static void pull_back_statement(Reverse *reverse, Statement statement) {
+  if (!is_active(reverse->derivation, statement.value)) return;
+  Enclosure *enclosures = NEW(reverse->graph->context, Enclosure, statement.indices.count + 1);
+  const Enclosure *enclosure = NULL;
+  for (int i = 0; i < statement.indices.count + (statement.condition != NULL); i++) {
+    enclosures[i] = i < statement.indices.count ? (Enclosure){enclosure, statement.indices.items[i], NULL}
+                                                : (Enclosure){enclosure, NULL, statement.condition};
+    enclosure = &enclosures[i];
+  }
+  pull_back(reverse, enclosure, statement.value, stored_value(reverse->derivation, &statement), cotangent_of(reverse, &statement));
+}
+
+Tensors derive_reverse(Derivation *derivation, bool seeded_with_one) {
+  Graph *graph = derivation->graph;
+  Program *program = derivation->program;
+  Reverse reverse = {.derivation = derivation, .graph = graph};
+  Tensors outputs = {0};
+  FOR_EACH(output, program->outputs) {
+    if ((*output)->type <= TYPE_INT) continue;
+    Adjoint *adjoint = adjoint_of(&reverse, *output);
+    Tensor *seed = seeded_with_one ? NULL : add_partner(derivation, "grad", *output);
+    if (seed) add_input_like(derivation, seed, *output);
+    adjoint->dense = seed ? load_at(graph, seed, adjoint->indices) : make_int(graph, 1);
+  }
+  FOR_EACH(variable, derivation->variables) {
+    Adjoint *adjoint = adjoint_of(&reverse, *variable);
+    adjoint->tensor = add_partner(derivation, "grad", *variable);
+    PUSH(graph->context, outputs, adjoint->tensor);
+  }
+  for (int i = program->statements.count - 1; i >= 0; i--) pull_back_statement(&reverse, program->statements.items[i]);
+  FOR_EACH(variable, derivation->variables) { store_adjoint(&reverse, adjoint_of(&reverse, *variable)); }
+  return outputs;
+}

@@ -1,0 +1,179 @@
+#include "transform/transpose.h"
+
+#include <stdlib.h>
+
+#include "ir/linear.h"
+#include "transform/algebra.h"
+
+typedef struct {
+  Graph *graph;
+  Nodes loops, guards;     // outermost first
+  Nodes solved, solutions; // loop indices, and their values in terms of the target's indices and the other loops
+  Nodes equalities;        // on subscripts that determine no loop index
+} Transposition;
+
+static void unwind(Transposition *t, const Enclosure *enclosure) {
+  if (!enclosure) return;
+  unwind(t, enclosure->outer);
+  if (enclosure->index)
+    PUSH(t->graph->context, t->loops, enclosure->index);
+  else
+    PUSH(t->graph->context, t->guards, enclosure->condition);
+}
+
+static Node *in_new_terms(const Transposition *t, Node *node) {
+  return substitute(t->graph, node, t->solved.items, t->solutions.items, t->solved.count);
+}
+
+static Node *integer_in_new_terms(const Transposition *t, Node *node) { return int_offset(t->graph, in_new_terms(t, node), 0); }
+
+static void record_solution(Transposition *t, Node *index, Node *solution) {
+  FOR_EACH(earlier, t->solutions) { *earlier = int_offset(t->graph, substitute_one(t->graph, *earlier, index, solution), 0); }
+  PUSH(t->graph->context, t->solved, index);
+  PUSH(t->graph->context, t->solutions, solution);
+}
+
+// Solves `subscript == target` for the innermost loop index that has a factor of 1 or -1.
+static bool solve(Transposition *t, Node *subscript, Node *target) {
+  Linear sum = linear_of(t->graph, in_new_terms(t, subscript));
+  Node *chosen = NULL;
+  int64_t chosen_factor = 0;
+  bool has_loop = false;
+  FOR_EACH(loop, t->loops) {
+    int64_t factor;
+    if (!linear_factor(&sum, *loop, &factor)) return false;
+    has_loop |= factor != 0;
+    if (llabs(factor) != 1) continue;
+    chosen = *loop;
+    chosen_factor = factor;
+  }
+  if (!has_loop) PUSH(t->graph->context, t->equalities, make_binary(t->graph, OP_EQ, target, subscript));
+  if (!chosen) return !has_loop;
+  Node *miss = int_subtract(t->graph, target, linear_node(t->graph, &sum));
+  FOR_EACH(term, sum.terms) {
+    bool is_scalar = term->atom->op == OP_LOAD && !term->atom->count;
+    if (term->atom->has_load && !is_scalar) return false;
+  }
+  record_solution(t, chosen, int_combine(t->graph, chosen, chosen_factor, miss));
+  return true;
+}
+
+// The conditions `a <= b` and `a < b` that keep each solved index in its range, less those that always hold.
+static Nodes range_conditions(const Transposition *t) {
+  Graph *graph = t->graph;
+  Nodes conditions = {0};
+  for (int i = 0; i < 2 * t->solved.count; i++) {
+    const Node *index = t->solved.items[i / 2];
+    bool upper = i % 2;
+    Node *value = t->solutions.items[i / 2], *bound = integer_in_new_terms(t, upper ? index->high : index->low);
+    Node *a = upper ? value : bound, *b = upper ? bound : value, *gap = int_subtract(graph, b, a);
+    bool has_loop = false;
+    FOR_EACH(loop, t->loops) { has_loop |= depends_on(gap, *loop); }
+    Node *least = has_loop ? NULL : extreme_over_ranges(graph, gap, false);
+    if (!least || least->op != OP_CONSTANT || number_real(least->value) < upper)
+      nodes_add(graph->context, &conditions, make_binary(graph, upper ? OP_LT : OP_LE, a, b));
+  }
+  return conditions;
+}
+
+// Folds a range condition into the bounds of `index`, if it is linear in it.
+static bool tighten(Graph *graph, Node *condition, Node *index, Node **low, Node **high) {
+  Node *slack = int_offset(graph, int_subtract(graph, condition->args[1], condition->args[0]), -(condition->op == OP_LT));
+  Linear sum = linear_of(graph, slack);
+  int64_t factor;
+  if (!linear_factor(&sum, index, &factor) || factor == 0) return false;
+  Node *steps = int_combine(graph, slack, -factor, index);
+  if (llabs(factor) > 1) steps = make_binary(graph, OP_FLOOR_DIV, steps, make_int(graph, llabs(factor)));
+  if (factor > 0)
+    *low = int_extreme(graph, OP_MAX, *low, int_subtract(graph, make_int(graph, 0), steps));
+  else
+    *high = int_extreme(graph, OP_MIN, *high, int_offset(graph, steps, 1));
+  return true;
+}
+
+// Adds `term` over one loop that was not solved, using up the conditions that involve it.
+static Node *sum_over_loop(const Transposition *t, Node *loop, Node *term, Nodes *conditions) {
+  Graph *graph = t->graph;
+  Node *low = integer_in_new_terms(t, loop->low), *high = integer_in_new_terms(t, loop->high);
+  Nodes left = {0};
+  FOR_EACH(condition, *conditions) {
+    if (!depends_on(*condition, loop))
+      PUSH(graph->context, left, *condition);
+    else if (!tighten(graph, *condition, loop, &low, &high))
+      term = only_if(graph, *condition, term);
+  }
+  *conditions = left;
+  Node *index = make_index(graph, loop->name, low, high);
+  return sum_over(graph, index, substitute_one(graph, term, loop, index));
+}
+
+// Whether the bounds read no tensor, and those of the loops that remain depend only on outer ones.
+static bool has_orderly_ranges(const Transposition *t) {
+  for (int i = 0; i < t->loops.count; i++) {
+    Node *loop = t->loops.items[i], *bounds = make_binary(t->graph, OP_LT, loop->low, loop->high);
+    Nodes parts = nodes_under(t->graph->context, bounds);
+    FOR_EACH(part, parts) {
+      if ((*part)->op == OP_LOAD && (*part)->count) return false;
+    }
+    bounds = in_new_terms(t, bounds);
+    for (int inner = i; inner < t->loops.count && nodes_find(&t->solved, loop) < 0; inner++)
+      if (depends_on(bounds, t->loops.items[inner])) return false;
+  }
+  return true;
+}
+
+bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices, Node **total) {
+  Transposition t = {.graph = graph};
+  unwind(&t, enclosure);
+  for (int bare = 1; bare >= 0; bare--)
+    for (int axis = 0; axis < read->count; axis++)
+      if ((read->args[axis]->op == OP_INDEX) == bare && !solve(&t, read->args[axis], indices.items[axis])) return false;
+  if (!has_orderly_ranges(&t)) return false;
+  Nodes conditions = range_conditions(&t), outside = {0};
+  Node *term = in_new_terms(&t, cotangent);
+  FOR_EACH(equality, t.equalities) {
+    Node *condition = in_new_terms(&t, *equality);
+    bool inside = t.guards.count > 0 && condition->has_load;
+    FOR_EACH(loop, t.loops) { inside |= depends_on(condition, *loop); }
+    if (inside)
+      term = only_if(graph, condition, term);
+    else
+      PUSH(graph->context, outside, condition);
+  }
+  for (int i = t.guards.count - 1; i >= 0; i--) term = only_if(graph, in_new_terms(&t, t.guards.items[i]), term);
+  for (int i = t.loops.count - 1; i >= 0; i--)
+    if (nodes_find(&t.solved, t.loops.items[i]) < 0) term = sum_over_loop(&t, t.loops.items[i], term, &conditions);
+  FOR_EACH(condition, outside) { term = only_if(graph, *condition, term); }
+  Node *in_range = NULL;
+  FOR_EACH(condition, conditions) { in_range = in_range ? make_binary(graph, OP_AND, in_range, *condition) : *condition; }
+  *total = in_range ? only_if(graph, in_range, term) : term;
+  return true;
+}
+
+static void enclose(Rewriter *rewriter, const Enclosure *enclosure, Statement *statement) {
+  if (!enclosure) return;
+  enclose(rewriter, enclosure->outer, statement);
+  Graph *graph = rewriter->graph;
+  Node *guard = statement->condition, *zero = make_int(graph, 0);
+  if (enclosure->condition) {
+    Node *condition = rewrite(rewriter, enclosure->condition);
+    statement->condition = guard ? make_ifelse(graph, guard, condition, zero) : condition;
+    return;
+  }
+  // The reads in a bound must stay under the conditions that were around them.
+  Node *bounds[] = {rewrite(rewriter, enclosure->index->low), rewrite(rewriter, enclosure->index->high)};
+  for (int i = 0; i < 2; i++)
+    if (guard && bounds[i]->has_load) bounds[i] = make_ifelse(graph, guard, bounds[i], zero);
+  Node *index = make_index(graph, enclosure->index->name, bounds[0], bounds[1]);
+  map_put(graph->context, &rewriter->done, enclosure->index, index);
+  PUSH(graph->context, statement->indices, index);
+}
+
+Statement transpose_as_scatter(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent) {
+  Rewriter rewriter = {.graph = graph};
+  Statement statement = {.accumulates = true};
+  enclose(&rewriter, enclosure, &statement);
+  for (int axis = 0; axis < read->count; axis++) PUSH(graph->context, statement.subscripts, rewrite(&rewriter, read->args[axis]));
+  statement.value = rewrite(&rewriter, cotangent);
+  return statement;
+}

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import Backend
+
+import ricci
+
+HAS_GPU = len(ricci.devices()) > 1
+CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")])
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a GPU")
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(params=["reference", "cpu", CUDA])
+def backend(request):
+    return Backend(request.param)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def compiled(request):
+    return Backend(request.param)
+
+
+@pytest.fixture(params=[CUDA])
+def gpu(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture
+def data_folder():
+    folder = os.environ.get("RICCI_DATA")
+    if not folder or not Path(folder, "digits").is_dir():
+        pytest.skip("RICCI_DATA does not name the folder of public data sets")
+    return Path(folder)

@@ -1,0 +1,45 @@
+"""What the tests share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import ricci
+
+DISTANCES = "d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
+
+
+@dataclass
+class Backend:
+    name: str
+
+    @property
+    def options(self):
+        return {"backend": "reference"} if self.name == "reference" else {"device": self.name}
+
+    def formula(self, text, **arguments):
+        return ricci.formula(text, **arguments).options(**self.options)
+
+    def __call__(self, text, /, **inputs):
+        return self.formula(text)(**inputs)
+
+
+def results_by_name(formula, inputs):
+    results = formula(*(inputs[name] for name in formula.inputs))
+    return dict(zip(formula.outputs, results if isinstance(results, tuple) else (results,), strict=True))
+
+
+def assert_close(got, want, tolerance=1e-9, scale=None):
+    """Each element within `tolerance` of `scale`, which is the element itself unless given."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    allowed = tolerance * np.broadcast_to(np.abs(want) if scale is None else scale, want.shape)[finite]
+    errors = np.abs(got[finite].astype(np.float64) - want[finite])
+    assert np.all(errors <= allowed), f"{np.sum(~(errors <= allowed))} elements are off, by up to {errors.max()}"
+
+
+def pair_distances(a, b):
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    return np.sqrt(((a[:, None] - b[None]) ** 2).sum(-1))
