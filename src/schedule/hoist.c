@@ -125,7 +125,8 @@ static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
 static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing) {
   Graph *graph = hoister->graph;
   Node *closed = shared;
-  FOR_EACH(index, appearing) { closed = make_reducer(graph, OP_SUM, *index, closed, NULL); }
+  // A lowered program has no means, so no reducer of its own can be mistaken for this key.
+  FOR_EACH(index, appearing) { closed = make_reducer(graph, OP_MEAN, *index, closed, NULL); }
   Stored *stored = map_get(&hoister->stored, closed);
   if (!stored) stored = store(hoister, shared, appearing);
   map_put(graph->context, &hoister->stored, closed, stored);
@@ -256,6 +257,7 @@ static void place_statement(Hoister *hoister, Statement statement, Tensor *label
   int chosen = in_slab ? -1 : choose_loop_to_cut(hoister, &statement, &row_bytes);
   if (chosen >= 0) {
     statement = cut_into_slabs(hoister, statement, chosen, row_bytes);
+    if (labels) PUSH(hoister->graph->context, hoister->slabs.results, labels);
     in_slab = hoister->slabs.is_filling = true;
   }
   statement = hoist_from(&(Site){.hoister = hoister}, &statement);

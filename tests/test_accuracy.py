@@ -1,0 +1,145 @@
+"""Fast paths give what the formula as written gives, on data that is hard for them."""
+
+import numpy as np
+import pytest
+from scipy import special
+from support import DISTANCES, assert_close, pair_distances
+
+import ricci
+
+SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 1e38, -1e38, 88.5, -103, 709.5, -740, 0.5, 2.5]
+FUNCTIONS = {
+    name: getattr(np, name)
+    for name in ["abs", "sign", "sqrt", "cbrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan"]
+} | {
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
+    "asinh": np.arcsinh, "erf": special.erf, "erfc": special.erfc, "sigmoid": special.expit, "floor": np.floor,
+    "ceil": np.ceil, "round": np.rint, "rsqrt": lambda x: 1 / np.sqrt(x), "relu": lambda x: np.maximum(x, 0),
+    "softplus": lambda x: np.logaddexp(x, 0),
+}  # fmt: skip
+
+
+def hard_points(rng, kind, n, k):
+    x = rng.normal(size=(n, k))
+    centres = np.random.default_rng(1).normal(size=(4, k))
+    return {
+        "plain": x,
+        "offset": x + 1e4,
+        "clusters": 1e-3 * x + 100 * centres[rng.integers(0, 4, n)],
+        "near duplicates": centres[rng.integers(0, 4, n)] * (1 + 1e-6 * x),
+        "tiny": 1e-15 * x,
+        "huge": 1e15 * x,
+        "mixed scales": x * 10.0 ** rng.integers(-8, 8, (n, 1)),
+        "uneven columns": x * np.logspace(-6, 3, k),
+        "outliers": x * np.where(rng.random((n, 1)) < 0.01, 1e9, 1),
+    }[kind].astype("float32")
+
+
+HARD = ["plain", "offset", "clusters", "near duplicates", "tiny", "huge", "mixed scales", "uneven columns", "outliers"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_are_within_a_few_units_in_the_last_place(backend, rng, dtype):
+    sizes = 10.0 ** rng.uniform(-38, 3, 3000)
+    x = np.r_[SPECIAL, sizes, -sizes, rng.uniform(-2, 2, 3000), rng.uniform(-100, 100, 3000)].astype(dtype)
+    results = backend("; ".join(f"y_{name}[i] = {name}(x[i])" for name in FUNCTIONS), x=x)
+    limits = np.finfo(dtype)
+    for got, (name, function) in zip(results, FUNCTIONS.items(), strict=True):
+        with np.errstate(all="ignore"):
+            want = function(x.astype(float)).astype(dtype)
+        # SciPy's erfc is itself less accurate than this in float64.
+        units = 500 if name == "erfc" and dtype == "float64" else 5
+        assert_close(got, want, units * float(limits.eps), np.maximum(abs(want.astype(float)), 1e7 * limits.tiny if units > 5 else limits.tiny))
+
+
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("k", [3, 64, 200])
+def test_distances_and_their_gradients(compiled, rng, kind, k):
+    a, b = hard_points(rng, kind, 530, k), hard_points(rng, kind, 520, k)
+    b[:20] = a[:20]
+    g = rng.normal(size=(530, 520)).astype("float32")
+    formula = compiled.formula(DISTANCES)
+    want = pair_distances(a, b)
+    d = formula(a, b)
+    assert_close(d, want, 1e-5)
+    terms = (g / np.where(want == 0, np.inf, want))[:, :, None] * (a[:, None].astype(float) - b)
+    sizes = abs(terms).sum(1), abs(terms).sum(0)
+    for grad_a, grad_b in (formula.vjp("a", "b")(a, b, g), formula.backward("a", "b")(a, b, g, d)):
+        assert_close(grad_a, terms.sum(1), 1e-5, sizes[0])
+        assert_close(grad_b, -terms.sum(0), 1e-5, sizes[1])
+
+
+@pytest.mark.parametrize("kind", HARD)
+def test_matrix_products(compiled, rng, kind):
+    a, b = hard_points(rng, kind, 530, 200), hard_points(rng, kind, 520, 200)
+    want, sizes = a.astype(float) @ b.T.astype(float), abs(a).astype(float) @ abs(b).T.astype(float)
+    assert_close(compiled("c[i,j] = sum[k](a[i,k] * b[j,k])", a=a, b=b), want, 1e-5, sizes)
+
+
+@pytest.mark.parametrize("k", [3, 40])
+def test_equal_rows_are_exactly_0_apart_after_scaling(compiled, rng, k):
+    a, w = rng.normal(size=(600, k)).astype("float32"), rng.random(k).astype("float32")
+    d = compiled("d[i,j] = sum[k]((a[i,k] * w[k] - a[j,k] * w[k])^2)", a=a, w=w)
+    assert np.all(np.diag(d) == 0)
+
+
+@pytest.mark.parametrize("strange", [np.nan, np.inf, 0.0, -0.0, 1e-42, 1e-25, 1e-12, 1e12, 1e19, 1e38])
+@pytest.mark.parametrize("term", ["abs(E)", "E / (a[i,k] + b[j,k])", "E^2", "a[i,k] * b[j,k]"])
+def test_strange_values_in_a_pair_tile(compiled, rng, term, strange):
+    a, b, g = (rng.random(shape).astype("float32") + 1 for shape in ((270, 40), (260, 40), (270, 260)))
+    a[3, 4:6], b[5, 4:6], b[7, 5], g[9] = strange, 2 * strange, 0, 0
+    formula = ricci.formula(f"d[i,j] = sum[k]({term.replace('E', '(a[i,k] - b[j,k])')})")
+    for checked, inputs in ((formula, (a, b)), (formula.vjp("a", "b"), (a, b, g))):
+        wanted = checked.options(backend="reference")(*inputs)
+        results = checked.options(**compiled.options)(*inputs)
+        for got, want in zip(results, wanted, strict=True) if isinstance(results, tuple) else [(results, wanted)]:
+            # Where float32 overflows on the way, the interpreter's float64 need not.
+            comparable = np.isfinite(want) & (np.isfinite(got) | (abs(want) < 1e30))
+            assert_close(got[comparable], want[comparable], 1e-5, abs(want[comparable]) + 300)
+            assert not np.any(np.isfinite(got) & ~np.isfinite(want))
+
+
+@pytest.mark.parametrize("s", [0.0, 1e-42, 1e38, np.inf, np.nan])
+def test_strange_scales_in_a_kernel_sum(compiled, s):
+    x = np.float32([0, 1e-43, 3e-42, 1e30] * 50)
+    with np.errstate(all="ignore"):
+        want = np.exp(-x[1:].astype(float) / float(np.float32(s))).sum()
+    assert_close(compiled("y = sum[j](exp(-x[j] / s))", x=x[1:], s=s), want, 1e-5)
+
+
+@pytest.mark.parametrize("pattern", ["tenths", "one large"])
+def test_long_float32_sums(compiled, pattern):
+    x = np.full(10**8, 0.1 if pattern == "tenths" else 5e-8, "float32")
+    x[0] = 1
+    want = 1 + (len(x) - 1) * float(x[1])
+    assert_close(compiled("y = sum[i](x[i])", x=x), want, 1e-5)
+    assert_close(compiled("y[j] = sum[i](x[i,j])", x=x.reshape(-1, 100)).sum(dtype=float), want, 1e-5)
+    assert_close(compiled("y[j,l] = sum[i](x[i,j] * u[i,l])", x=x.reshape(-1, 20), u=np.broadcast_to(np.float32(1), (len(x) // 20, 17)))[:, 3].sum(dtype=float), want, 1e-5)
+    bins = np.zeros(10**7, "int32")
+    assert_close(compiled("h[c] = 0 where c < 2; h[b[i]] += x[i]", b=bins, x=x[: 10**7]), [1 + (10**7 - 1) * float(x[1]), 0], 1e-5)
+
+
+@pytest.mark.parametrize("length", [3, 40, 50_000])
+def test_nan_and_infinity_in_reducers(backend, length):
+    x = np.ones((6, length))
+    x[0, 1:], x[1], x[2], x[3, -1], x[4, :-1], x[5, 1] = np.nan, np.inf, -np.inf, np.nan, -np.inf, np.inf
+    names = ["sum", "min", "max", "argmin", "argmax", "logsumexp"]
+    for given, read in ((x, "x[i,j]"), (x.T.copy(), "x[j,i]")):
+        results = backend("; ".join(f"y_{name}[i] = {name}[j]({read})" for name in names), x=given)
+        for got, name in zip(results, names, strict=True):
+            assert_close(got, getattr(special if name == "logsumexp" else np, name)(x, 1))
+    assert np.array_equal(backend("y[i,r] = argsmallest[j](x[i,j], r) where r < 3", x=x), np.argsort(x, 1, kind="stable")[:, :3])
+    assert np.array_equal(backend("y[i,r] = arglargest[j](x[i,j], r) where r < 3", x=x), np.argsort(-x, 1, kind="stable")[:, :3])
+
+
+def test_the_number_of_threads_changes_no_bit(rng):
+    a, b = rng.normal(size=(700, 50)).astype("float32"), rng.normal(size=(3000, 50)).astype("float32")
+    loss = ricci.formula(f"{DISTANCES}; loss = sum[i,j](d[i,j]) + sum[j,k](b[j,k]^2)")
+    runs = [(loss.options(threads=n)(a, b), *loss.options(threads=n).grad("a", "b")(a, b)) for n in (1, 2, 7)]
+    assert all(np.array_equal(x, y) for run in runs[1:] for x, y in zip(run, runs[0], strict=True))
+
+
+def test_a_deterministic_scatter_repeats_its_bits(compiled, rng):
+    bins, w = rng.integers(0, 3, 100_000), rng.normal(size=100_000)
+    formula = compiled.formula("h[c] = 0 where c < 3; h[b[i]] += w[i]").options(deterministic=True)
+    assert np.array_equal(formula(bins, w), np.bincount(bins, w))
