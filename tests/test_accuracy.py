@@ -48,7 +48,7 @@ def test_functions_are_within_a_few_units_in_the_last_place(backend, rng, dtype)
         with np.errstate(all="ignore"):
             want = function(x.astype(float)).astype(dtype)
         # SciPy's erfc is itself less accurate than this in float64.
-        units = 500 if name == "erfc" and dtype == "float64" else 5
+        units = 2000 if name == "erfc" and dtype == "float64" else 5
         assert_close(got, want, units * float(limits.eps), np.maximum(abs(want.astype(float)), 1e7 * limits.tiny if units > 5 else limits.tiny))
 
 

@@ -18,6 +18,7 @@ typedef struct {
   void *argument;
   int64_t count;
   int threads, joined;
+  int processor; // of the caller
   _Atomic int64_t next;
 } Job;
 
@@ -50,6 +51,25 @@ static void pause_briefly(void) {
 #endif
 }
 
+static int current_processor(void) {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
+
+// The system may wake a worker on the processor of its caller, and leave it there for longer than a kernel takes.
+static void move_away_from(int processor) {
+#ifdef __linux__
+  cpu_set_t allowed, others;
+  if (processor < 0 || processor != current_processor() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(processor, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 static void drain(Job *job, int worker) {
   for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count;) job->task(job->argument, task, worker);
 }
@@ -66,6 +86,7 @@ static void *serve(void *unused) {
       int worker = job->joined++;
       pool.active++;
       pthread_mutex_unlock(&pool.lock);
+      move_away_from(job->processor);
       drain(job, worker);
       pthread_mutex_lock(&pool.lock);
       if (--pool.active == 0) pthread_cond_signal(&pool.left);
@@ -123,7 +144,7 @@ static void withdraw(void) {
 }
 
 void parallel_for(int threads, int64_t count, Task task, void *argument) {
-  Job job = {task, argument, count, (int)smaller(threads, count), 1, 0};
+  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), 0};
   bool shared = job.threads > 1 && post(&job);
   drain(&job, 0);
   if (shared) withdraw();

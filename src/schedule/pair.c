@@ -119,7 +119,7 @@ static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   double work = expression_work(scheduler->graph, pair->term);
   int vectors = target->vector_registers >= 32 && columns > 3 * (int64_t)lanes ? 4 : 2;
   pair->tile_columns = vectors * lanes;
-  pair->tile_rows = work <= 2 && !pair->operands[FIXED].values.count ? 6 : work <= 30 ? 4 : 2;
+  pair->tile_rows = work <= 2 && pair->term->op == OP_MUL && !pair->operands[FIXED].values.count ? 6 : work <= 30 ? 4 : 2;
   bool one_block = depth <= BLOCK_TERMS;
   pair->block_columns = (int)smaller(round_up(columns, pair->tile_columns), (one_block ? 1024 : 512) / dtype_size(scheduler->schedule->real));
   pair->block_rows = (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(one_block ? 32 : 6) * CPU_PANEL_ROWS);

@@ -69,6 +69,15 @@ static double size_bound(const Quickener *q, const Node *node, int depth) {
   return node->op == OP_MUL ? a * b : a + b;
 }
 
+// Without a negation, which would be an instruction of its own.
+static Product signed_sum(Quickener *q, Op op, Node *left, Node *right) {
+  Graph *graph = q->graph;
+  if (right->op == OP_NEG) return signed_sum(q, op == OP_ADD ? OP_SUB : OP_ADD, left, right->args[0]);
+  if (left->op != OP_NEG) return single(q, make_binary(graph, op, left, right));
+  if (op == OP_ADD) return single(q, make_binary(graph, OP_SUB, right, left->args[0]));
+  return (Product){make_real(graph, -1), single(q, make_binary(graph, OP_ADD, left->args[0], right)).factors};
+}
+
 // In a derivative, a sum of two products gives up the factors that they share: 2*t*r - t*t*r*r is t*r*(2 - t*r).
 static Product sum_of(Quickener *q, Node *node, bool may_regroup) {
   Graph *graph = q->graph;
@@ -85,7 +94,7 @@ static Product sum_of(Quickener *q, Node *node, bool may_regroup) {
     b.factors = nodes_with(graph->context, single(q, b.factors.items[1]).factors, b.factors.items[0]);
   Node *left = varies(q, node->args[0]) ? multiply_out(graph, rest) : node->args[0];
   Node *right = varies(q, node->args[1]) ? multiply_out(graph, b) : node->args[1];
-  Product sum = single(q, make_binary(graph, node->op, left, right));
+  Product sum = signed_sum(q, node->op, left, right);
   return common.factors.count ? joined(graph, single(q, shared), sum) : sum;
 }
 
@@ -178,15 +187,17 @@ static Node *with_reciprocal(Graph *graph, Node *term, Node *reciprocal, Node *v
   return rewrite(&rewriter, term);
 }
 
-Node *share_division(Graph *graph, Node *first, Node *second) {
+Nodes share_division(Graph *graph, Node *first, Node *second) {
+  Nodes addends = {0};
   Node *inverses[] = {only_reciprocal(graph->context, first), only_reciprocal(graph->context, second)};
-  if (!inverses[0]) return NULL;
+  if (!inverses[0]) return addends;
   Node *d = inverses[0]->args[0], *e = inverses[1]->args[0], *both = times(graph, d, e);
   if (first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0])) {
     Node *numerator = make_binary(graph, OP_ADD, times(graph, first->args[0], e), times(graph, second->args[0], d));
-    return make_binary(graph, OP_DIV, numerator, both);
+    return nodes_with(graph->context, addends, make_binary(graph, OP_DIV, numerator, both));
   }
   Node *inverse = make_unary(graph, OP_RECIPROCAL, both);
-  return make_binary(graph, OP_ADD, with_reciprocal(graph, first, inverses[0], times(graph, inverse, e)),
-                     with_reciprocal(graph, second, inverses[1], times(graph, inverse, d)));
+  PUSH(graph->context, addends, with_reciprocal(graph, first, inverses[0], times(graph, inverse, e)));
+  PUSH(graph->context, addends, with_reciprocal(graph, second, inverses[1], times(graph, inverse, d)));
+  return addends;
 }

@@ -18,6 +18,6 @@ QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, boo
 // For a pair tile, whose term is made of the variables `operands`.
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
 
-// The sum of two instances of a quick term with one division between them; NULL if it has not exactly one.
+// What to add for two instances of a quick term, with one division between them; nothing if it has not exactly one.
 // It is right unless an operation overflows or underflows.
-Node *share_division(Graph *graph, Node *first, Node *second);
+Nodes share_division(Graph *graph, Node *first, Node *second);

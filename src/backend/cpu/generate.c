@@ -87,11 +87,30 @@ static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, N
   bind_lanes(emitter, lane, lane_name, "count");
 }
 
+static void fill_prefetch(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  open_pair_function(emitter);
+  bind_leaf(emitter, pair->row, "row", false);
+  bind_leaf(emitter, pair->depth, "depth", false);
+  Nodes nodes = outer_nodes(emitter->context, pair->operands[LEFT].values);
+  FOR_EACH(item, nodes) {
+    Node *read = *item;
+    if (read->op != OP_LOAD || !depends_on(read, pair->row) || !depends_on(read, pair->depth)) continue;
+    Node *offset = element_offset(emitter, read);
+    Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
+    bool is_affine = true;
+    FOR_EACH(part, parts) { is_affine &= (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED); }
+    if (is_affine) emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, read->tensor), emit_value(emitter, offset));
+  }
+  fill(emitter, holes, "left_prefetch", "%s", close_scope(emitter));
+}
+
 static const char *write_pair(Emitter *emitter, Launch *launch) {
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
   fill_pair(emitter, &holes, operand_code);
   fill(emitter, &holes, "panel_rows", "%d", CPU_PANEL_ROWS);
+  fill(emitter, &holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
   fill(emitter, &holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
   fill(emitter, &holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
   fill(emitter, &holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
@@ -106,6 +125,7 @@ static const char *write_pair(Emitter *emitter, Launch *launch) {
   fill_operands(emitter, &holes, "fixed_operands", FIXED);
   open_with(emitter, pair->row, "row", pair->column, "column");
   fill_epilogue(emitter, &holes);
+  fill_prefetch(emitter, &holes);
   launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices)) * divide_up(known_size(pair->row), pair->block_rows) *
                   divide_up(known_size(pair->column), pair->block_columns);
   return instantiate(emitter->context, "pair.c", &holes);

@@ -2,6 +2,7 @@
 
 #include "schedule/fold.h"
 #include "schedule/quick_term.h"
+#include "schedule/work.h"
 
 // Up to this many terms, the sums of blocks are few enough to be added in float32.
 enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
@@ -44,11 +45,23 @@ static Node *term_at_step(Emitter *emitter, Node *term, OperandCode operand, int
   return term;
 }
 
-// Ends a function that returns `sum` combined with `value`.
-static void fill_step(Emitter *emitter, Holes *holes, const char *name, Op op, Node *value) {
+// Ends a function that returns `sum` combined with each of the values.
+static void fill_step(Emitter *emitter, Holes *holes, const char *name, Op op, Nodes values) {
   Node *sum = bind_variable(emitter, "sum", TYPE_REAL, has_vectors(emitter));
-  emit_line(emitter, "return %s;", emit_value(emitter, value ? make_binary(emitter->graph, op, sum, value) : sum));
+  FOR_EACH(value, values) { sum = make_binary(emitter->graph, op, sum, *value); }
+  emit_line(emitter, "return %s;", emit_value(emitter, sum));
   fill(emitter, holes, name, "%s", close_scope(emitter));
+}
+
+static Nodes just(Emitter *emitter, Node *node) { return node ? nodes_with(emitter->context, (Nodes){0}, node) : (Nodes){0}; }
+
+// Many CPUs add and multiply in separate units. A term that multiplies nothing is added as a product with 1.
+static Node *balanced(Emitter *emitter, Node *term, Op join) {
+  Nodes nodes = nodes_under(emitter->context, term);
+  FOR_EACH(node, nodes) {
+    if ((*node)->op == OP_MUL) return term;
+  }
+  return join == OP_ADD && has_vectors(emitter) ? make_binary(emitter->graph, OP_MUL, term, bind_variable(emitter, "one", TYPE_REAL, true)) : term;
 }
 
 static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
@@ -66,15 +79,16 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill(emitter, holes, "start", "%s", emit_value(emitter, fold_start(graph, op, TYPE_REAL, false).parts[0]));
   fill(emitter, holes, "join", "%s", op == OP_SUM ? "JOIN_SUM" : op == OP_MINIMUM ? "JOIN_MIN" : "JOIN_MAX");
   open_pair_function(emitter);
-  fill_step(emitter, holes, "step", join, term_at_step(emitter, pair->term, operand, 0));
+  fill_step(emitter, holes, "step", join, just(emitter, term_at_step(emitter, pair->term, operand, 0)));
   open_pair_function(emitter);
-  fill_step(emitter, holes, "quick_step", join, term_at_step(emitter, quick.term, operand, 0));
+  fill_step(emitter, holes, "quick_step", join, just(emitter, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
   open_pair_function(emitter);
-  fill_step(emitter, holes, "quick_scale", OP_MUL, quick.factor);
+  fill_step(emitter, holes, "quick_scale", OP_MUL, just(emitter, quick.factor));
   if (!has_vectors(emitter)) return;
   open_pair_function(emitter);
-  Node *first = term_at_step(emitter, quick.term, operand, 0), *both = share_division(graph, first, term_at_step(emitter, quick.term, operand, 1));
-  fill(emitter, holes, "shares_division", "%d", both != NULL);
+  Node *first = term_at_step(emitter, quick.term, operand, 0);
+  Nodes both = share_division(graph, first, term_at_step(emitter, quick.term, operand, 1));
+  fill(emitter, holes, "shares_division", "%d", both.count > 0);
   fill_step(emitter, holes, "double_step", join, both);
 }
 
