@@ -16,7 +16,10 @@ static void describe_indices(Text *text, Nodes indices) {
 static void describe_schedule(Text *text, const Kernel *kernel) {
   const PairTile *pair = &kernel->pair;
   if (kernel->kind == KERNEL_PAIR) {
-    text_add(text, "pair tile of %d x %d over ", pair->tile_rows, pair->tile_columns);
+    if (pair->bilinear)
+      text_add(text, "pair tile on tensor cores over ");
+    else
+      text_add(text, "pair tile of %d x %d over ", pair->tile_rows, pair->tile_columns);
     describe_indices(text, (Nodes){(Node *[]){pair->row, pair->column}, 2, 2});
     text_add(text, ", reducing %s", pair->depth->name);
   } else if (kernel->rows_at_once > 1) {

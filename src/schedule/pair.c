@@ -7,7 +7,7 @@
 #include "schedule/work.h"
 #include "transform/lower.h"
 
-enum { MAX_OPERANDS = 4 };
+enum { MAX_OPERANDS = 4, LEAST_BILINEAR_SIDE = 64, LEAST_BILINEAR_DEPTH = 24 };
 
 typedef struct {
   PairTile *pair;
@@ -94,21 +94,41 @@ static int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *gra
   return llround(batch) * divide_up(known_size(pair->row), pair->block_rows) * divide_up(known_size(pair->column), pair->block_columns);
 }
 
+// The epilogue also runs on results that are then repaired, so it must not be able to fault.
+static Bilinear bilinear_form(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, double depth) {
+  Nodes left = pair->operands[LEFT].variables, right = pair->operands[RIGHT].variables;
+  bool has_cores = scheduler->target->architecture == 90 && scheduler->schedule->real == DTYPE_F32;
+  bool is_large = smaller(known_size(pair->row), known_size(pair->column)) >= LEAST_BILINEAR_SIDE && depth >= LEAST_BILINEAR_DEPTH;
+  if (!has_cores || !is_large || pair->reducer->op != OP_SUM || left.count + right.count != 2 || pair->operands[FIXED].values.count) return NOT_BILINEAR;
+  Nodes epilogue = outer_nodes(scheduler->context, kernel_roots(scheduler->graph, kernel));
+  FOR_EACH(node, epilogue) {
+    if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return NOT_BILINEAR;
+  }
+  const Node *term = pair->term;
+  bool is_square = term->op == OP_MUL && term->args[0] == term->args[1];
+  const Node *joint = is_square ? term->args[0] : term;
+  if (joint->count != 2 || joint->args[0]->op != OP_VARIABLE || joint->args[1]->op != OP_VARIABLE) return NOT_BILINEAR;
+  if (is_square) return joint->op == OP_SUB ? BILINEAR_SQUARES : NOT_BILINEAR;
+  return joint->op == OP_MUL || joint->op == OP_CHAIN ? BILINEAR_PRODUCT : NOT_BILINEAR;
+}
+
 // Returns how many parts the reduction should be split into.
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
   int words = dtype_size(scheduler->schedule->real) / 4;
   int held = (1 + pair->operands[FIXED].values.count) * words; // registers for each element of the tile
-  bool roomy = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
-  pair->tile_rows = known_size(pair->row) > 64 && held <= 2 && operands * words <= 4 ? 8 : 4;
-  pair->tile_columns = known_size(pair->column) > 64 && held == 1 && roomy ? 8 : 4;
+  int elements = operands * words > 4 || held > 2 ? 16 : held == 1 && operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30 ? 64 : 32;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
-  for (;; *(pair->tile_columns > 4 ? &pair->tile_columns : &pair->tile_rows) = 4) {
+  pair->bilinear = bilinear_form(scheduler, kernel, pair, depth);
+  for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {
+    // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of blocks.
+    pair->tile_columns = pair->bilinear || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
+    pair->tile_rows = pair->bilinear || (elements >= 8 * pair->tile_columns && known_size(pair->row) > 64) ? 8 : 4;
     pair->block_rows = 16 * pair->tile_rows;
     pair->block_columns = 16 * pair->tile_columns;
     int64_t tiles = tile_count(kernel, pair, scheduler->graph);
     int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
-    if (2 * tiles * parts > wanted || pair->tile_rows + pair->tile_columns == 8) return parts;
+    if (2 * tiles * parts > wanted || elements == 16 || pair->bilinear) return parts;
   }
 }
 
@@ -154,6 +174,7 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair.term));
   Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, 16) : kernel;
   match(graph, parts > 1 ? kernel.stores.items[0].value : pair.reducer, pair.row, pair.column, &kernel.pair);
+  kernel.pair.bilinear = pair.bilinear;
   kernel.pair.tile_rows = pair.tile_rows;
   kernel.pair.tile_columns = pair.tile_columns;
   kernel.pair.block_rows = pair.block_rows;

@@ -4,7 +4,8 @@
 
 #include "ir/program.h"
 
-// What `checks_operands` asks for: each operand is a number of at most this size, and never -0.
+// What `checks_operands` asks for: each operand is a number of at most this size. A CPU also takes no -0, and a GPU
+// nothing tiny.
 #define OPERAND_LIMIT 0x1p40
 
 typedef struct {

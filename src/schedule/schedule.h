@@ -32,11 +32,15 @@ enum { LEFT, RIGHT, FIXED, SIDES };
 // The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
 enum { CPU_PANEL_ROWS = 48 };
 
+// A term that tensor cores can take: left * right, or (left - right)^2.
+typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES } Bilinear;
+
 typedef struct {
   Node *row, *column, *depth; // the two tiled indices, and that of the reducer
   Node *reducer;
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
+  Bilinear bilinear;
   int tile_rows, tile_columns;   // in registers
   int block_rows, block_columns; // of one task
   int64_t longest;               // the most terms of one sum

@@ -87,6 +87,16 @@ static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, N
   bind_lanes(emitter, lane, lane_name, "count");
 }
 
+static void fill_epilogue(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  Rewriter rewriter = {.graph = emitter->graph};
+  map_put(emitter->context, &rewriter.done, kernel->pair.reducer, bind_variable(emitter, "sum", TYPE_REAL, true));
+  Statements stores = {0};
+  FOR_EACH(store, kernel->stores) { PUSH(emitter->context, stores, rewrite_statement(&rewriter, store)); }
+  emit_stores(emitter, stores, "");
+  fill(emitter, holes, "epilogue", "%s", close_scope(emitter));
+}
+
 static void fill_prefetch(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
   open_pair_function(emitter);

@@ -4,9 +4,6 @@
 #include "schedule/quick_term.h"
 #include "schedule/work.h"
 
-// Up to this many terms, the sums of blocks are few enough to be added in float32.
-enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
-
 static bool has_vectors(const Emitter *emitter) { return !emitter->schedule->target.is_gpu; }
 
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
@@ -119,14 +116,4 @@ void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side) {
   Nodes values = emitter->kernel->pair.operands[side].values;
   for (int i = 0; i < values.count; i++) emit_line(emitter, "values[%d] = %s;", i, emit_as(emitter, values.items[i], has_vectors(emitter)));
   fill(emitter, holes, name, "%s", close_scope(emitter));
-}
-
-void fill_epilogue(Emitter *emitter, Holes *holes) {
-  const Kernel *kernel = emitter->kernel;
-  Rewriter rewriter = {.graph = emitter->graph};
-  map_put(emitter->context, &rewriter.done, kernel->pair.reducer, bind_variable(emitter, "sum", TYPE_REAL, has_vectors(emitter)));
-  Statements stores = {0};
-  FOR_EACH(store, kernel->stores) { PUSH(emitter->context, stores, rewrite_statement(&rewriter, store)); }
-  emit_stores(emitter, stores, "");
-  fill(emitter, holes, "epilogue", "%s", close_scope(emitter));
 }

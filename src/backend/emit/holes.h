@@ -3,6 +3,9 @@
 
 #include "backend/emit/skeleton.h"
 
+// Up to this many terms, the sums of blocks are few enough to be added in float32.
+enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
+
 // What concerns one row of a selection, whose indices are bound.
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector);
 // What concerns one key, whose index is bound too.
@@ -16,5 +19,3 @@ typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int s
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand);
 // Assigns the operands of one side to `values[...]`, and closes the scope.
 void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side);
-// The stores, for a reducer whose value is `sum`; closes the scope.
-void fill_epilogue(Emitter *emitter, Holes *holes);

@@ -94,7 +94,7 @@ static void emit_steps(Loop *loop, bool quick, bool is_hot) {
   Context *context = emitter->context;
   const char *step = fresh_name(emitter, "t"), *lanes = fresh_name(emitter, "lanes"), *body = steps_code(loop, quick, step, lanes);
   if (!loop->has_lanes) {
-    emit_block(emitter, format_string(context, "%s for (int %s = 0; %s < %s; %s += %d)", is_hot ? "HOT_LOOP" : "COLD_LOOP", step, step,
+    emit_block(emitter, format_string(context, "%s for (whole %s = 0; %s < %s; %s += %d)", is_hot ? "HOT_LOOP" : "COLD_LOOP", step, step,
                                       loop->count, step, loop->has_group ? emitter->kernel->group : 1), body);
     return;
   }

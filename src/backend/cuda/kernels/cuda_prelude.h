@@ -14,7 +14,7 @@ typedef double real;
 #define INFINITE ((real)__int_as_float(0x7f800000))
 #define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
 #define UNROLLED _Pragma("unroll")
-#define HOT_LOOP _Pragma("unroll 4")
+#define HOT_LOOP _Pragma("unroll 8")
 #define COLD_LOOP _Pragma("unroll 1")
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
 
@@ -40,4 +40,36 @@ FUNCTION float s_reciprocal(float x) {
   return x;
 }
 FUNCTION double s_reciprocal(double x) { return 1 / x; }
-FUNCTION real s_quick_sign(real x) { return x != 0 ? MATH(copysign)((real)2, x) : 0; }
+
+// Operands that are 0 or at least this large differ by nothing, or by a number that is not tiny.
+#define LEAST_PLAIN_OPERAND 0x1p-100f
+FUNCTION float s_quick_sign(float x) { return fmaf(__saturatef(fmaf(x, 0x1p127f, 0.5f)), 4, -2); }
+FUNCTION double s_quick_sign(double x) { return x != 0 ? copysign(2.0, x) : 0; }
+
+// Indexed by a value that the compiler cannot know, an array stays in local memory. It needs one spare element.
+template <typename Element> FUNCTION Element *outside_registers(Element *array) { return array + (gridDim.y > 1); }
+
+// Four neighbouring elements. Those from `count` on repeat the last one before it.
+struct alignas(16) Four {
+  real values[4];
+};
+
+FUNCTION bool is_whole_four(const real *address, int count) { return count == 4 && (unsigned long long)address % 16 == 0; }
+
+FUNCTION Four load_four(const real *address, int count) {
+  Four four;
+  if (is_whole_four(address, count)) {
+    UNROLLED for (int n = 0; n < REAL_BITS / 32; n++) ((int4 *)&four)[n] = __ldg((const int4 *)address + n);
+  } else {
+    UNROLLED for (int n = 0; n < 4; n++) four.values[n] = __ldg(address + min(n, count - 1));
+  }
+  return four;
+}
+
+FUNCTION void store_four(real *address, int count, Four four) {
+  if (is_whole_four(address, count)) {
+    *(Four *)address = four;
+  } else {
+    UNROLLED for (int n = 0; n < 4; n++) if (n < count) address[n] = four.values[n];
+  }
+}

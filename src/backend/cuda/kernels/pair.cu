@@ -1,74 +1,65 @@
 // 16 x 16 threads make one block of the result, each a tile of it in registers. Operands pass through two stages of
 // shared memory: while one is used, the next is on its way from global memory.
 namespace K(pair) {
-constexpr int THREADS = 256, DEPTH = $stage_depth, TILE_ROWS = $tile_rows, TILE_COLUMNS = $tile_columns;
-typedef K(Arguments) Arguments;
+constexpr int DEPTH = $stage_depth, TILE_ROWS = $tile_rows, TILE_COLUMNS = $tile_columns;
 typedef real Tile[TILE_ROWS][TILE_COLUMNS];
 
-FUNCTION void left_at(const Arguments &a, const whole *batch, whole row, whole depth, real *values) { $left_operands; }
-FUNCTION void right_at(const Arguments &a, const whole *batch, whole column, whole depth, real *values) { $right_operands; }
-FUNCTION void fixed_at(const Arguments &a, const whole *batch, whole row, whole column, real *values) { $fixed_operands; }
-FUNCTION void finish(const Arguments &a, const whole *batch, whole row, whole column, real sum) { $epilogue; }
-FUNCTION real step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) { $step; }
-FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) { $quick_step; }
-FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) { $quick_scale; }
+FUNCTION bool is_unfit(real operand) {
+  return $checks_operands && (!(s_abs(operand) <= $operand_limit) || (operand != 0 && s_abs(operand) < LEAST_PLAIN_OPERAND));
+}
 
-FUNCTION bool is_unfit(real operand) { return $checks_operands && !(s_abs(operand) <= $operand_limit); }
+// A thread's rows or columns come in runs of four, 64 apart.
+FUNCTION int line_in_block(int thread, int n) { return 4 * thread + n / 4 * 64 + n % 4; }
 
-// The operands of one side. A thread's rows or columns are 16 apart, so that its neighbours store next to it; in
-// shared memory they lie in runs of four, for wide reads.
-template <bool IS_LEFT, int TILE, int COUNT, bool ALONG_DEPTH> struct Side {
-  static constexpr int WIDTH = 16 * TILE, SHARE = WIDTH * DEPTH / THREADS;
-  struct alignas(16) Four {
-    real values[4];
-  };
+template <typename Hooks> struct Side {
+  static constexpr int COUNT = Hooks::COUNT, TILE = Hooks::WIDTH / 16, FOURS = Hooks::WIDTH * DEPTH / 4;
+  static constexpr int SHARE = (FOURS + THREADS - 1) / THREADS, RUN = (Hooks::ALONG_DEPTH ? DEPTH : Hooks::WIDTH) / 4;
   struct Stage {
-    Four runs[COUNT][DEPTH][WIDTH / 4 + 1];
+    Four fours[COUNT][DEPTH][Hooks::WIDTH / 4 + 1];
   };
-  real carried[SHARE][COUNT];
+  Transit<Hooks> transits[SHARE];
 
-  FUNCTION int line_of(int n) { return ALONG_DEPTH ? threadIdx.x / DEPTH + n * (THREADS / DEPTH) : threadIdx.x % WIDTH; }
-  FUNCTION int depth_of(int n) { return ALONG_DEPTH ? threadIdx.x % DEPTH : threadIdx.x / WIDTH + n * (THREADS / WIDTH); }
+  // With fewer fours than threads, some threads repeat the work of others.
+  FUNCTION int number(int n) { return (threadIdx.x + n * THREADS) % FOURS; }
+  FUNCTION int line_of(int n) { return Hooks::ALONG_DEPTH ? number(n) / RUN : number(n) % RUN * 4; }
+  FUNCTION int depth_of(int n) { return Hooks::ALONG_DEPTH ? number(n) % RUN * 4 : number(n) / RUN; }
 
-  // Past the last line or term, it repeats that one.
-  __device__ __forceinline__ void fetch(const Arguments &a, const whole *batch, whole first, int lines, whole depth, int depths) {
-    UNROLLED for (int n = 0; n < SHARE; n++) {
-      const whole line = first + min(line_of(n), lines - 1), at = depth + min(depth_of(n), depths - 1);
-      if (IS_LEFT)
-        left_at(a, batch, line, at, carried[n]);
-      else
-        right_at(a, batch, line, at, carried[n]);
-    }
+  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, whole first) {
+    UNROLLED for (int n = 0; n < SHARE; n++) transits[n].start(a, block, line_of(n), first, depth_of(n));
   }
 
-  __device__ __forceinline__ bool put(Stage &stage) const {
+  // Returns whether the quick term cannot take one of the operands.
+  __device__ __forceinline__ bool put(const Arguments &a, const Block &block, whole first, Stage &stage) {
     bool unfit = false;
-    UNROLLED for (int n = 0; n < SHARE; n++) UNROLLED for (int operand = 0; operand < COUNT; operand++) {
-      const int line = line_of(n);
-      stage.runs[operand][depth_of(n)][line % 16 + line / 64 * 16].values[line / 16 % 4] = carried[n][operand];
-      unfit |= is_unfit(carried[n][operand]);
+    UNROLLED for (int n = 0; n < SHARE; n++) {
+      if (FOURS < THREADS && threadIdx.x >= FOURS) break;
+      const int line = line_of(n), depth = depth_of(n);
+      Four made[COUNT];
+      transits[n].end(a, block, line, first, depth, made);
+      UNROLLED for (int operand = 0; operand < COUNT; operand++) {
+        if (!Hooks::ALONG_DEPTH) stage.fours[operand][depth][line / 4] = made[operand];
+        UNROLLED for (int i = 0; i < 4; i++) {
+          if (Hooks::ALONG_DEPTH) stage.fours[operand][depth + i][line / 4].values[line % 4] = made[operand].values[i];
+          unfit |= is_unfit(made[operand].values[i]);
+        }
+      }
     }
     return unfit;
   }
 
   FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][COUNT]) {
     UNROLLED for (int run = 0; run < TILE / 4; run++) UNROLLED for (int operand = 0; operand < COUNT; operand++) {
-      const Four four = stage.runs[operand][depth][thread + 16 * run];
+      const Four four = stage.fours[operand][depth][thread + 16 * run];
       UNROLLED for (int n = 0; n < 4; n++) values[4 * run + n][operand] = four.values[n];
     }
   }
 };
-typedef Side<true, TILE_ROWS, $left_count, $left_along_depth> Left;
-typedef Side<false, TILE_COLUMNS, $right_count, $right_along_depth> Right;
+typedef Side<LeftHooks> Left;
+typedef Side<RightHooks> Right;
 
 struct Shared {
   Left::Stage left[2];
   Right::Stage right[2];
-};
-
-struct Block {
-  whole batch[$batch_rank], top, side, low, high;
-  int rows, columns;
 };
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
@@ -76,7 +67,7 @@ struct Block {
 template <bool QUICK>
 FUNCTION void take_term(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
-  real left[TILE_ROWS][$left_count], right[TILE_COLUMNS][$right_count];
+  real left[TILE_ROWS][Left::COUNT], right[TILE_COLUMNS][Right::COUNT];
   Left::take(shared.left[stage], depth, threadIdx.x / 16, left);
   Right::take(shared.right[stage], depth, threadIdx.x % 16, right);
   EACH_IN_TILE sums[r][c] = QUICK ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
@@ -89,33 +80,32 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
   bool unfit = false;
   real fixed[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1];
   EACH_IN_TILE {
-    fixed_at(a, block.batch, block.top + min(my_row + 16 * r, block.rows - 1), block.side + min(my_column + 16 * c, block.columns - 1), fixed[r][c]);
+    fixed_at(a, block.batch, block.top + min(line_in_block(my_row, r), block.rows - 1),
+             block.side + min(line_in_block(my_column, c), block.columns - 1), fixed[r][c]);
     UNROLLED for (int operand = 0; operand < $fixed_count; operand++) unfit |= is_unfit(fixed[r][c][operand]);
   }
   Tile sums;
   EACH_IN_TILE sums[r][c] = $start;
 #if $has_blocks
-  // Indexed by a value that the compiler cannot know, they stay out of the registers.
-  $total_type room[TILE_ROWS * TILE_COLUMNS + 1], *totals = room + (block.rows < 0);
+  $total_type room[TILE_ROWS * TILE_COLUMNS + 1], *totals = outside_registers(room);
   EACH_IN_TILE totals[r * TILE_COLUMNS + c] = $start;
 #endif
 
   Left left;
   Right right;
-  left.fetch(a, block.batch, block.top, block.rows, block.low, (int)s_min_int(DEPTH, block.high - block.low));
-  right.fetch(a, block.batch, block.side, block.columns, block.low, (int)s_min_int(DEPTH, block.high - block.low));
+  left.fetch(a, block, block.low);
+  right.fetch(a, block, block.low);
   int pass = 0;
   for (whole depth = block.low; depth < block.high; depth += DEPTH) {
     const int stage = pass % 2;
-    unfit |= left.put(shared.left[stage]);
-    unfit |= right.put(shared.right[stage]);
+    unfit |= left.put(a, block, depth, shared.left[stage]);
+    unfit |= right.put(a, block, depth, shared.right[stage]);
     __syncthreads();
     if (depth + DEPTH < block.high) {
-      const int depths = (int)s_min_int(DEPTH, block.high - depth - DEPTH);
-      left.fetch(a, block.batch, block.top, block.rows, depth + DEPTH, depths);
-      right.fetch(a, block.batch, block.side, block.columns, depth + DEPTH, depths);
+      left.fetch(a, block, depth + DEPTH);
+      right.fetch(a, block, depth + DEPTH);
     }
-    if (QUICK && depth + DEPTH <= block.high) {
+    if ((QUICK || !$is_quick) && depth + DEPTH <= block.high) {
       _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
     } else {
       COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
@@ -139,34 +129,23 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
     }
     if (__syncthreads_or(unfit)) return false;
   }
-  EACH_IN_TILE {
-    if (my_row + 16 * r < block.rows && my_column + 16 * c < block.columns)
-      finish(a, block.batch, block.top + my_row + 16 * r, block.side + my_column + 16 * c, sums[r][c]);
+  UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c += 4) {
+    const int row = line_in_block(my_row, r), column = line_in_block(my_column, c);
+    if (row < block.rows && column < block.columns)
+      finish(a, block.batch, block.top + row, block.side + column, min(4, block.columns - column),
+             Four{{sums[r][c], sums[r][c + 1], sums[r][c + 2], sums[r][c + 3]}});
   }
   return true;
 }
 #undef EACH_IN_TILE
 
-FUNCTION Block find_block(const Arguments &a) {
-  const unsigned across = (unsigned)(($columns + Right::WIDTH - 1) / Right::WIDTH), down = (unsigned)(($rows + Left::WIDTH - 1) / Left::WIDTH);
-  const whole batch_number = blockIdx.x / across / down;
-  Block block;
-  whole *batch = block.batch;
-  $find_batch;
-  block.top = (whole)(blockIdx.x / across % down) * Left::WIDTH;
-  block.side = (whole)(blockIdx.x % across) * Right::WIDTH;
-  block.rows = (int)s_min_int(Left::WIDTH, $rows - block.top);
-  block.columns = (int)s_min_int(Right::WIDTH, $columns - block.side);
-  block.low = $low;
-  block.high = $high;
-  return block;
-}
-
 COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) { make_block<false>(a, find_block(a), shared); }
 } // namespace K(pair)
 
+#if !$has_tensor_cores
 extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ Shared shared;
   if (!make_block<true>(a, find_block(a), shared)) make_block_as_written(a, shared);
 }
+#endif

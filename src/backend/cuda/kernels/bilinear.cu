@@ -1,0 +1,212 @@
+// A block of products, or of squared differences as |l|^2 + |r|^2 - 2 l.r, on tensor cores. Each operand is split
+// in two TF32 numbers, and three of their four products are added. Differences are taken about a centre near the
+// block's data. A result that may have lost digits is computed again as written: alone, or with the whole block.
+namespace K(pair) {
+constexpr bool SQUARES = $is_squares;
+// Tensor cores cut off digits as they add, so their sums are short.
+constexpr int RUN_TERMS = SQUARES ? BLOCK_TERMS : BLOCK_TERMS / 2, STAGE_TERMS = 16, STAGES = 3;
+constexpr int MAX_REPAIRS = 256, CENTRE_SAMPLES = 8;
+
+struct Matrix {
+  Four runs[STAGE_TERMS / 4][128 + 2]; // padded, so that the runs fall into different banks
+};
+struct Split {
+  Matrix leading, rest;
+};
+
+struct TensorShared {
+  Split left[STAGES], right[STAGES];
+  Four centre[BLOCK_TERMS / 4];
+  alignas(16) float norms[2][128];
+  unsigned short repairs[MAX_REPAIRS];
+  int repair_count;
+};
+static_assert(sizeof(TensorShared) <= $shared_bytes && sizeof(Shared) <= $shared_bytes, "shared memory is too small");
+
+template <typename Hooks> FUNCTION float operand_at(const Arguments &a, const Block &block, int line, whole depth) {
+  Four raw[Hooks::READS + 1], made;
+  Hooks::read(a, block.batch, Hooks::first(block) + line, depth, 1, raw);
+  Hooks::make(a, block.batch, Hooks::first(block) + line, depth, 1, raw, &made);
+  return made.values[0];
+}
+
+// The mean of a few lines of each side.
+FUNCTION void find_centre(const Arguments &a, const Block &block, whole first, TensorShared &shared) {
+  const int depth = threadIdx.x / 2;
+  const whole at = s_min_int(first + depth, block.high - 1);
+  float total = 0;
+  UNROLLED for (int n = 0; n < CENTRE_SAMPLES / 2; n++) {
+    const int sample = 2 * n + threadIdx.x % 2;
+    total += operand_at<LeftHooks>(a, block, sample * block.rows / CENTRE_SAMPLES, at);
+    total += operand_at<RightHooks>(a, block, sample * block.columns / CENTRE_SAMPLES, at);
+  }
+  total += exchange(total, 1);
+  if (threadIdx.x % 2 == 0) shared.centre[depth / 4].values[depth % 4] = total / (2 * CENTRE_SAMPLES);
+}
+
+template <typename Hooks, bool IS_RIGHT> struct Splitter {
+  static constexpr bool ALONG_DEPTH = Hooks::ALONG_DEPTH;
+  Transit<Hooks> transits[2];
+  $norm_type norms[ALONG_DEPTH ? 2 : 4] = {};
+  unsigned least_bits = ~0u; // twice the bits of the smallest operand that is not 0, less one
+
+  FUNCTION int line_of(int n) { return ALONG_DEPTH ? threadIdx.x / 4 + 64 * n : threadIdx.x / 8 * 4; }
+  FUNCTION int depth_of(int n) { return ALONG_DEPTH ? threadIdx.x % 4 * 4 : threadIdx.x % 8 + 8 * n; }
+  // Columns are shuffled, so that each thread's sums are four neighbours.
+  FUNCTION int place_of(int line) { return IS_RIGHT ? (line & ~14) | (line & 2) << 2 | (line & 12) >> 1 : line; }
+
+  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, whole first) {
+    UNROLLED for (int n = 0; n < 2; n++) transits[n].start(a, block, line_of(n), first, depth_of(n));
+  }
+
+  __device__ __forceinline__ void put(const Arguments &a, const Block &block, whole first, const Four *centre, Split &split) {
+    const int depths = (int)s_min_int(STAGE_TERMS, block.high - first);
+    UNROLLED for (int n = 0; n < 2; n++) {
+      const int line = line_of(n), depth = depth_of(n);
+      Four made, leading, rest;
+      transits[n].end(a, block, line, first, depth, &made);
+      const Four middle = centre[depth / 4];
+      const float own_middle = centre[depth / 4].values[depth % 4];
+      float squares = 0;
+      UNROLLED for (int i = 0; i < 4; i++) {
+        float x = SQUARES ? s_sub(made.values[i], ALONG_DEPTH ? middle.values[i] : own_middle) : made.values[i];
+        if (depth + (ALONG_DEPTH ? i : 0) >= depths) x = 0;
+        leading.values[i] = leading_part(x);
+        rest.values[i] = x - leading.values[i];
+        squares += x * x;
+        least_bits = min(least_bits, 2 * __float_as_uint(x) - 1);
+        if (ALONG_DEPTH) continue;
+        norms[i % (ALONG_DEPTH ? 2 : 4)] += x * x;
+        split.leading.runs[depth / 4][place_of(line + i)].values[depth % 4] = leading.values[i];
+        split.rest.runs[depth / 4][place_of(line + i)].values[depth % 4] = rest.values[i];
+      }
+      if (!ALONG_DEPTH) continue;
+      norms[n] += squares;
+      split.leading.runs[depth / 4][place_of(line)] = leading;
+      split.rest.runs[depth / 4][place_of(line)] = rest;
+    }
+  }
+
+  __device__ __forceinline__ void share_norms(float *all) {
+    constexpr int SHARERS = ALONG_DEPTH ? 4 : 8;
+    UNROLLED for (int n = 0; n < (ALONG_DEPTH ? 2 : 4); n++) {
+      UNROLLED for (int apart = 1; apart < SHARERS; apart *= 2) norms[n] += exchange(norms[n], apart);
+      if (threadIdx.x % SHARERS == 0) all[ALONG_DEPTH ? line_of(n) : line_of(0) + n] = (float)norms[n];
+    }
+  }
+
+  __device__ __forceinline__ bool has_tiny_operand() const { return least_bits < 2 * __float_as_uint(LEAST_PLAIN_OPERAND) - 1; }
+};
+
+FUNCTION void multiply_stage(const Split &left, const Split &right, float (&sums)[64]) {
+  constexpr unsigned RUN_BYTES = sizeof left.leading.runs[0];
+  const int top = threadIdx.x / 128 * 64;
+  begin_products(sums);
+  UNROLLED for (int run = 0; run < STAGE_TERMS / 4; run += 2) {
+    const auto left_leading = describe_matrix(&left.leading.runs[run][top], RUN_BYTES);
+    const auto right_leading = describe_matrix(right.leading.runs[run], RUN_BYTES);
+    add_product(sums, describe_matrix(&left.rest.runs[run][top], RUN_BYTES), right_leading);
+    add_product(sums, left_leading, describe_matrix(right.rest.runs[run], RUN_BYTES));
+    add_product(sums, left_leading, right_leading);
+  }
+  end_products();
+}
+
+// Leaves the products in `sums` and the norms in shared memory. Returns false if operands are too tiny to split.
+FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &shared, float (&sums)[64]) {
+  Splitter<LeftHooks, false> left;
+  Splitter<RightHooks, true> right;
+#if $has_runs
+  $run_total_type room[64 + 1], *totals = outside_registers(room);
+#endif
+  left.fetch(a, block, block.low);
+  right.fetch(a, block, block.low);
+  int stage = 0;
+  for (whole run = block.low; run < block.high; run += RUN_TERMS) {
+    if (SQUARES) find_centre(a, block, run, shared);
+    __syncthreads();
+    UNROLLED for (int n = 0; n < 64; n++) sums[n] = 0;
+    const int terms = (int)s_min_int(RUN_TERMS, block.high - run);
+    COLD_LOOP for (int term = 0; term < terms; term += STAGE_TERMS, stage = (stage + 1) % STAGES) {
+      left.put(a, block, run + term, shared.centre + term / 4, shared.left[stage]);
+      right.put(a, block, run + term, shared.centre + term / 4, shared.right[stage]);
+      publish_to_tensor_cores();
+      if (run + term + STAGE_TERMS < block.high) {
+        left.fetch(a, block, run + term + STAGE_TERMS);
+        right.fetch(a, block, run + term + STAGE_TERMS);
+      }
+      __syncthreads();
+      multiply_stage(shared.left[stage], shared.right[stage], sums);
+      await_all_but_the_last_products();
+    }
+    await_products(sums);
+#if $has_runs
+    UNROLLED for (int n = 0; n < 64; n++) sums[n] = (float)(totals[n] = run == block.low ? sums[n] : totals[n] + sums[n]);
+#endif
+    if (!$has_runs) break;
+  }
+  if (SQUARES) {
+    left.share_norms(shared.norms[0]);
+    right.share_norms(shared.norms[1]);
+  }
+  return !__syncthreads_or(!SQUARES && (left.has_tiny_operand() || right.has_tiny_operand()));
+}
+
+// Stores all results, and lists those in doubt. The share of the norms that a result must reach grows with the sums.
+FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared &shared, const float (&sums)[64]) {
+  const float least_share = 0.1f + 0.5f * (float)s_min_int(block.high - block.low, RUN_TERMS) / BLOCK_TERMS;
+  UNROLLED for (int half = 0; half < 2; half++) {
+    const int row = threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4;
+    const float row_norm = SQUARES ? shared.norms[0][row] + LEAST_PLAIN_OPERAND : 0;
+    UNROLLED for (int group = 0; group < 8; group++) {
+      const int column = 16 * group + threadIdx.x % 4 * 4, count = min(4, block.columns - column);
+      if (row >= block.rows || count <= 0) continue;
+      const Four column_norms = *(const Four *)&shared.norms[1][column];
+      Four results;
+      bool sure[4];
+      UNROLLED for (int n = 0; n < 4; n++) {
+        const float product = sums[8 * group + n / 2 * 4 + 2 * half + n % 2], norms = row_norm + column_norms.values[n];
+        results.values[n] = SQUARES ? fmaf(-2, product, s_sub(norms, LEAST_PLAIN_OPERAND)) : product;
+        sure[n] = (!SQUARES || results.values[n] > least_share * norms) && s_is_finite(results.values[n]);
+      }
+      finish(a, block.batch, block.top + row, block.side + column, count, results);
+      if (!RARELY(!(sure[0] && sure[1] && sure[2] && sure[3]))) continue;
+      const int entry = atomicAdd(&shared.repair_count, 1);
+      if (entry < MAX_REPAIRS) shared.repairs[entry] = (unsigned short)(row * 128 + column);
+    }
+  }
+}
+
+// A warp for each listed four: eight threads share the terms of one result.
+COLD_FUNCTION void repair(const Arguments a, const TensorShared &shared) {
+  const Block block = find_block(a);
+  for (int entry = threadIdx.x / 32; entry < shared.repair_count; entry += THREADS / 32) {
+    const int row = shared.repairs[entry] / 128, column = shared.repairs[entry] % 128 + threadIdx.x % 32 / 8;
+    double total = 0;
+    HOT_LOOP for (whole depth = block.low + threadIdx.x % 8; depth < block.high; depth += 8) {
+      const float left = operand_at<LeftHooks>(a, block, row, depth);
+      const float right = operand_at<RightHooks>(a, block, min(column, block.columns - 1), depth);
+      total += step(a, block.batch, &left, &right, nullptr, 0);
+    }
+    UNROLLED for (int apart = 1; apart < 8; apart *= 2) total += exchange(total, apart);
+    const float sum = (float)total;
+    if (threadIdx.x % 8 == 0 && column < block.columns) finish(a, block.batch, block.top + row, block.side + column, 1, Four{{sum, sum, sum, sum}});
+  }
+}
+} // namespace K(pair)
+
+extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
+  using namespace K(pair);
+  extern __shared__ __align__(128) char memory[];
+  TensorShared &shared = *(TensorShared *)memory;
+  const Block block = find_block(a);
+  if (threadIdx.x == 0) shared.repair_count = 0;
+  float sums[64];
+  const bool multiplied = multiply(a, block, shared, sums);
+  if (multiplied) finish_block(a, block, shared, sums);
+  __syncthreads();
+  if (!multiplied || shared.repair_count > MAX_REPAIRS)
+    make_block_as_written(a, *(Shared *)memory);
+  else if (shared.repair_count)
+    repair(a, shared);
+}

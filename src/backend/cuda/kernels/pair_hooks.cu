@@ -1,0 +1,94 @@
+// The formula's share of a pair kernel. Operands and results go four at a time, along the index that is contiguous.
+namespace K(pair) {
+constexpr int THREADS = 256;
+typedef K(Arguments) Arguments;
+
+struct Block {
+  whole batch[$batch_rank], top, side, low, high;
+  int rows, columns;
+};
+
+// `read` only starts the loads, so that they are under way while other work is done; `make` needs their results.
+struct LeftHooks {
+  static constexpr int COUNT = $left_count, READS = $left_reads, WIDTH = 16 * $tile_rows;
+  static constexpr bool ALONG_DEPTH = $left_along_depth;
+  FUNCTION whole first(const Block &block) { return block.top; }
+  FUNCTION int lines(const Block &block) { return block.rows; }
+  FUNCTION void read(const Arguments &a, const whole *batch, whole line, whole depth, int count, Four *raw) {
+    $left_read;
+  }
+  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count, const Four *raw, Four *made) {
+    $left_make;
+  }
+};
+
+struct RightHooks {
+  static constexpr int COUNT = $right_count, READS = $right_reads, WIDTH = 16 * $tile_columns;
+  static constexpr bool ALONG_DEPTH = $right_along_depth;
+  FUNCTION whole first(const Block &block) { return block.side; }
+  FUNCTION int lines(const Block &block) { return block.columns; }
+  FUNCTION void read(const Arguments &a, const whole *batch, whole line, whole depth, int count, Four *raw) {
+    $right_read;
+  }
+  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count, const Four *raw, Four *made) {
+    $right_make;
+  }
+};
+
+FUNCTION void fixed_at(const Arguments &a, const whole *batch, whole row, whole column, real *values) {
+  $fixed_operands;
+}
+FUNCTION void finish(const Arguments &a, const whole *batch, whole row, whole column, int count, Four sums) {
+  $epilogue;
+}
+FUNCTION real step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+  $step;
+}
+FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+  $quick_step;
+}
+FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) {
+  $quick_scale;
+}
+
+// Four operands on their way from global memory. Past the block's last line or term, they repeat that one.
+template <typename Hooks> struct Transit {
+  Four raw[Hooks::READS + 1];
+
+  template <bool MAKES>
+  __device__ __forceinline__ void advance(const Arguments &a, const Block &block, int line, whole first, int depth, Four *made) {
+    const int depths = (int)s_min_int(BLOCK_TERMS, block.high - first);
+    line = min(line, Hooks::lines(block) - 1);
+    depth = min(depth, depths - 1);
+    const int count = min(4, Hooks::ALONG_DEPTH ? depths - depth : Hooks::lines(block) - line);
+    if (MAKES)
+      Hooks::make(a, block.batch, Hooks::first(block) + line, first + depth, count, raw, made);
+    else
+      Hooks::read(a, block.batch, Hooks::first(block) + line, first + depth, count, raw);
+  }
+  __device__ __forceinline__ void start(const Arguments &a, const Block &block, int line, whole first, int depth) {
+    advance<false>(a, block, line, first, depth, nullptr);
+  }
+  __device__ __forceinline__ void end(const Arguments &a, const Block &block, int line, whole first, int depth, Four *made) {
+    advance<true>(a, block, line, first, depth, made);
+  }
+};
+
+FUNCTION Block find_block(const Arguments &a) {
+  const unsigned across = (unsigned)(($columns + RightHooks::WIDTH - 1) / RightHooks::WIDTH);
+  const unsigned down = (unsigned)(($rows + LeftHooks::WIDTH - 1) / LeftHooks::WIDTH);
+  // The shorter side runs fastest, so that the longer one is read from memory once.
+  const unsigned within = blockIdx.x % (across * down);
+  const whole batch_number = blockIdx.x / (across * down);
+  Block block;
+  whole *batch = block.batch;
+  $find_batch;
+  block.top = (whole)(down < across ? within % down : within / across) * LeftHooks::WIDTH;
+  block.side = (whole)(down < across ? within / down : within % across) * RightHooks::WIDTH;
+  block.rows = (int)s_min_int(LeftHooks::WIDTH, $rows - block.top);
+  block.columns = (int)s_min_int(RightHooks::WIDTH, $columns - block.side);
+  block.low = $low;
+  block.high = $high;
+  return block;
+}
+} // namespace K(pair)
