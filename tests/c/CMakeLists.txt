@@ -1,0 +1,11 @@
+add_executable(test_api test_api.c)
+target_link_libraries(test_api PRIVATE ricci::ricci m Threads::Threads)
+add_test(NAME api COMMAND test_api)
+
+add_executable(example_distances ${PROJECT_SOURCE_DIR}/examples/distances.c)
+target_link_libraries(example_distances PRIVATE ricci::ricci)
+add_test(NAME example COMMAND example_distances)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0,5,10\n5,0,5\n$")
+
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_install ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
+                              ${PROJECT_SOURCE_DIR}/examples/distances.c "${RICCI_SANITIZE}")

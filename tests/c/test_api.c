@@ -1,0 +1,125 @@
+// The C interface as a program sees it.
+#include <math.h>
+#include <pthread.h>
+#include <ricci/ricci.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define CHECK(condition)                                                                                       \
+  do {                                                                                                         \
+    if (condition) break;                                                                                      \
+    fprintf(stderr, "line %d: %s is false; the last error was '%s'\n", __LINE__, #condition, error.message);   \
+    exit(1);                                                                                                   \
+  } while (0)
+
+enum { ROWS = 300, COLUMNS = 40, THREADS = 8 };
+static _Thread_local ricci_error error;
+static const DLDevice cpu = {kDLCPU, 0};
+static double points[ROWS][COLUMNS];
+static int64_t points_shape[] = {ROWS, COLUMNS};
+
+static DLTensor doubles(void *data, int rank, int64_t *shape) { return (DLTensor){data, cpu, rank, {kDLFloat, 64, 1}, shape, NULL, 0}; }
+
+static ricci_formula *parse(const char *text) {
+  ricci_formula *formula;
+  CHECK(!ricci_formula_create(text, NULL, &formula, &error));
+  return formula;
+}
+
+// The gradient of the sum of all squared distances is 4 n (x - mean).
+static void *check_gradient(void *shared_plan) {
+  const ricci_plan *plan = shared_plan;
+  DLTensor input = doubles(points, 2, points_shape), output = ricci_plan_outputs(plan)[0];
+  void *workspace;
+  CHECK(!ricci_memory_create(cpu, sizeof points, &output.data, &error));
+  CHECK(!ricci_memory_create(cpu, ricci_plan_workspace_size(plan), &workspace, &error));
+  CHECK(!ricci_plan_run(plan, &input, &output, workspace, NULL, &error));
+  CHECK(!ricci_plan_wait(plan, workspace, NULL, &error));
+  for (int k = 0; k < COLUMNS; k++) {
+    double total = 0;
+    for (int i = 0; i < ROWS; i++) total += points[i][k];
+    for (int i = 0; i < ROWS; i++) CHECK(fabs(((double *)output.data)[i * COLUMNS + k] - 4 * (ROWS * points[i][k] - total)) < 1e-9);
+  }
+  ricci_memory_destroy(cpu, workspace);
+  ricci_memory_destroy(cpu, output.data);
+  return NULL;
+}
+
+static void test_a_plan_outlives_its_formula_and_serves_threads_and_forks(void) {
+  ricci_formula *loss = parse("loss = sum[i,j,k]((x[i,k] - x[j,k])^2)"), *gradient;
+  CHECK(!ricci_formula_derive(loss, RICCI_GRAD, (const char *[]){"x"}, 1, &gradient, &error));
+  ricci_formula_destroy(loss);
+  CHECK(!strcmp(ricci_formula_output_name(gradient, 0), "grad_x") && !ricci_formula_output_name(gradient, 1));
+  DLTensor input = doubles(points, 2, points_shape);
+  ricci_plan *plan;
+  CHECK(!ricci_plan_create(gradient, &input, NULL, &(ricci_plan_options){.size = sizeof(ricci_plan_options), .threads = 3}, &plan, &error));
+  ricci_formula_destroy(gradient);
+  CHECK(!ricci_plan_warning(plan));
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++) CHECK(!pthread_create(&threads[i], NULL, check_gradient, plan));
+  for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+  pid_t child = fork();
+  if (child == 0) _exit(check_gradient(plan) != NULL);
+  int status = -1;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  ricci_plan_destroy(plan);
+}
+
+static void test_a_run_checks_its_tensors(void) {
+  ricci_formula *formula = parse("y[i] = x[at[i]]");
+  double x[] = {-1, 10, 20}, at[] = {1, 0}, y[2];
+  int64_t two = 2, one = 1, workspace[2] __attribute__((aligned(16)));
+  DLTensor inputs[] = {doubles(x, 1, &two), doubles(at, 1, &two)}, output = doubles(y, 1, &two);
+  inputs[0].byte_offset = sizeof(double);
+  ricci_plan *plan;
+  CHECK(!ricci_plan_create(formula, inputs, NULL, NULL, &plan, &error));
+  CHECK(ricci_plan_workspace_size(plan) == sizeof workspace);
+  CHECK(!ricci_plan_run(plan, inputs, &output, workspace, NULL, &error) && y[0] == 20 && y[1] == 10);
+  CHECK(ricci_plan_run(plan, inputs, &output, NULL, NULL, &error) == RICCI_ERROR_ARGUMENT && strstr(error.message, "workspace"));
+  at[1] = 7;
+  CHECK(ricci_plan_run(plan, inputs, &output, workspace, NULL, &error) == RICCI_ERROR_BOUNDS && strstr(error.message, "7"));
+  inputs[0].shape = &one;
+  CHECK(!ricci_plan_accepts(plan, inputs, NULL));
+  CHECK(ricci_plan_run(plan, inputs, &output, workspace, NULL, NULL) == RICCI_ERROR_ARGUMENT);
+  ricci_plan_destroy(plan);
+  ricci_formula_destroy(formula);
+}
+
+static void test_options_of_another_size(void) {
+  ricci_formula *formula;
+  ricci_formula_options options = {.size = offsetof(ricci_formula_options, base), .base = 99};
+  CHECK(!ricci_formula_create("y = 1", &options, &formula, &error));
+  ricci_formula_destroy(formula);
+  options.size = 0;
+  CHECK(ricci_formula_create("y = 1", &options, &formula, &error) == RICCI_ERROR_ARGUMENT && !formula);
+}
+
+// Each is refused or parses; under the sanitizers, none may leak or read past its end.
+static void test_every_beginning_of_a_formula(void) {
+  static const char text[] = "use euclidean\ndef f(x, c) -> p, q { p[i] = x[i+1] * c; q = argmin[0 <= j < 3](p[j]) }\n"
+                             "u, v = f(θ, 2.5e-1); h[c] = 0 where c < n; h[div(i, 2)] += u[end - i] if v > 0";
+  int parsed = 0;
+  for (size_t length = 0; length < sizeof text; length++) {
+    char *beginning = strndup(text, length);
+    ricci_formula *formula;
+    ricci_status status = ricci_formula_create(beginning, NULL, &formula, &error);
+    CHECK(status == RICCI_OK || (status == RICCI_ERROR_FORMULA && length + 1 < sizeof text));
+    parsed += !status;
+    ricci_formula_destroy(formula);
+    free(beginning);
+  }
+  CHECK(parsed > 3);
+}
+
+int main(void) {
+  for (int i = 0; i < ROWS; i++)
+    for (int k = 0; k < COLUMNS; k++) points[i][k] = sin(i * COLUMNS + k);
+  test_a_plan_outlives_its_formula_and_serves_threads_and_forks();
+  test_a_run_checks_its_tensors();
+  test_options_of_another_size();
+  test_every_beginning_of_a_formula();
+  return 0;
+}
