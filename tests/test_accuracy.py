@@ -47,9 +47,9 @@ def test_functions_are_within_a_few_units_in_the_last_place(backend, rng, dtype)
     for got, (name, function) in zip(results, FUNCTIONS.items(), strict=True):
         with np.errstate(all="ignore"):
             want = function(x.astype(float)).astype(dtype)
-        # SciPy's erfc is itself less accurate than this in float64.
+        # SciPy's erfc is itself less accurate than this in float64, and gives 0 early.
         units = 2000 if name == "erfc" and dtype == "float64" else 5
-        assert_close(got, want, units * float(limits.eps), np.maximum(abs(want.astype(float)), 1e7 * limits.tiny if units > 5 else limits.tiny))
+        assert_close(got, want, units * float(limits.eps), np.maximum(abs(want.astype(float)), 1e-290 if units > 5 else limits.tiny))
 
 
 @pytest.mark.parametrize("kind", HARD)

@@ -118,7 +118,8 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   int words = dtype_size(scheduler->schedule->real) / 4;
   int held = (1 + pair->operands[FIXED].values.count) * words; // registers for each element of the tile
   int elements = operands * words > 4 || held > 2 ? 16 : held == 1 && operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30 ? 64 : 32;
-  int64_t wanted = 2 * (int64_t)scheduler->target->threads;
+  if (getenv("X_BIG") && held == 2) elements = 64;
+  int64_t wanted = (getenv("X_BIG") && held == 2 ? 1 : 2) * (int64_t)scheduler->target->threads;
   pair->bilinear = bilinear_form(scheduler, kernel, pair, depth);
   for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of blocks.
@@ -172,8 +173,9 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if ((double)kernel.scratch_bytes > scheduler->room / 2) return false;
   parts = smaller(parts, most_parts(scheduler, &kernel));
   kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair.term));
-  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, 16) : kernel;
+  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, PAIR_STAGE_TERMS) : kernel;
   match(graph, parts > 1 ? kernel.stores.items[0].value : pair.reducer, pair.row, pair.column, &kernel.pair);
+  kernel.pair.has_whole_stages = known_size(pair.depth) % PAIR_STAGE_TERMS == 0;
   kernel.pair.bilinear = pair.bilinear;
   kernel.pair.tile_rows = pair.tile_rows;
   kernel.pair.tile_columns = pair.tile_columns;

@@ -4,7 +4,7 @@
 #include "schedule/work.h"
 
 // Slabs that stay in the last level of cache, and are large enough to keep the device busy.
-enum { CPU_SLAB_MIB = 8, GPU_SLAB_MIB = 104 };
+enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
   Program *program = scheduler->schedule->program;

@@ -31,6 +31,8 @@ typedef struct {
 enum { LEFT, RIGHT, FIXED, SIDES };
 // The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
 enum { CPU_PANEL_ROWS = 48 };
+// The most terms that a GPU brings into shared memory at a time.
+enum { PAIR_STAGE_TERMS = 16 };
 
 // A term that tensor cores can take: left * right, or (left - right)^2.
 typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES } Bilinear;
@@ -41,6 +43,7 @@ typedef struct {
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
   Bilinear bilinear;
+  bool has_whole_stages; // the number of terms is a multiple of PAIR_STAGE_TERMS
   int tile_rows, tile_columns;   // in registers
   int block_rows, block_columns; // of one task
   int64_t longest;               // the most terms of one sum

@@ -1,12 +1,13 @@
 // Order statistics: each row keeps its least keys in a heap. With few rows, parts of each row do, and a second
 // selection joins them.
 #include <math.h>
+#include <stdlib.h>
 
 #include "ir/linear.h"
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 64 };
+enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 128 };
 
 static int64_t rank_count(const Kernel *kernel) {
   const Tensor *labels = kernel->selection.labels;
@@ -41,8 +42,10 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   if (!has_known_range(index) || kernel->indices.count + 2 > RICCI_MAX_RANK) return 1;
   double rows = indices_size(scheduler->graph, kernel->indices), ranks = (double)rank_count(kernel);
   double wanted = scheduler->target->is_gpu ? scheduler->target->threads * 2048.0 : known_size(index) > 1 << 16 ? 16 : 1;
-  double room = fmin(scheduler->room / 8, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
-  return (int64_t)fmin(fmin(wanted / rows, room), (double)known_size(index) / ranks / LEAST_KEYS_FOR_EACH_RANK);
+  double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
+  // Each part fills its ranks anew, and the second selection sees them all.
+  double worthwhile = sqrt((double)known_size(index) / ranks) * (getenv("X_PARTS") ? atof(getenv("X_PARTS")) : 1);
+  return known_size(index) < LEAST_KEYS_FOR_EACH_RANK * rank_count(kernel) ? 1 : (int64_t)fmin(fmin(wanted / rows, room), worthwhile);
 }
 
 // Neighbouring GPU threads take neighbouring keys where that is how they lie in memory.

@@ -13,14 +13,14 @@ typedef struct {
 } Lifetime;
 typedef LIST(Lifetime) Lifetimes;
 
-static void note_use(Context *context, Lifetimes *lifetimes, Tensor *tensor, int from, int to) {
+static void note_use(Context *context, Lifetimes *lifetimes, Tensor *tensor, int number) {
   if (tensor->input >= 0 || tensor->output >= 0) return;
   FOR_EACH(lifetime, *lifetimes) {
     if (lifetime->tensor != tensor) continue;
-    lifetime->last = to;
+    lifetime->last = number;
     return;
   }
-  PUSH(context, *lifetimes, (Lifetime){tensor, from, to, round_up((int64_t)fmin(tensor_bytes(tensor), 0x1p48), ALIGNMENT)});
+  PUSH(context, *lifetimes, (Lifetime){tensor, number, number, round_up((int64_t)fmin(tensor_bytes(tensor), 0x1p48), ALIGNMENT)});
 }
 
 static Lifetimes find_lifetimes(Schedule *schedule) {
@@ -28,17 +28,30 @@ static Lifetimes find_lifetimes(Schedule *schedule) {
   Lifetimes lifetimes = {0};
   int number = 0;
   FOR_EACH(stage, schedule->stages) {
-    int first = number, last = number + stage->kernels.count - 1;
     FOR_EACH(kernel, stage->kernels) {
       Tensors used = {0};
       kernel_tensors(graph, kernel, &used, &used);
-      // All that a stage in slabs uses stays alive throughout, since its kernels run again.
-      FOR_EACH(tensor, used) { note_use(graph->context, &lifetimes, *tensor, stage->start ? first : number, stage->start ? last : number); }
+      FOR_EACH(tensor, used) { note_use(graph->context, &lifetimes, *tensor, number); }
       schedule->scratch_bytes = (size_t)larger((int64_t)schedule->scratch_bytes, round_up((int64_t)kernel->scratch_bytes, ALIGNMENT));
       number++;
     }
   }
   return lifetimes;
+}
+
+// The kernels of a stage in slabs run again, so what enters or leaves it stays alive throughout.
+static void extend_over_slabs(const Schedule *schedule, Lifetimes *lifetimes) {
+  int first = 0;
+  FOR_EACH(stage, schedule->stages) {
+    int last = first + stage->kernels.count - 1;
+    FOR_EACH(lifetime, *lifetimes) {
+      bool is_inside = lifetime->first >= first && lifetime->last <= last;
+      if (!stage->start || is_inside || lifetime->last < first || lifetime->first > last) continue;
+      lifetime->first = (int)smaller(lifetime->first, first);
+      lifetime->last = (int)larger(lifetime->last, last);
+    }
+    first = last + 1;
+  }
 }
 
 static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *new) {
@@ -47,7 +60,7 @@ static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *ne
     moved = false;
     for (const Lifetime *old = lifetimes->items; old < new; old++) {
       int64_t start = old->tensor->offset;
-      if (old->last < new->first || start + old->bytes <= offset || offset + new->bytes <= start) continue;
+      if (old->last < new->first || new->last < old->first || start + old->bytes <= offset || offset + new->bytes <= start) continue;
       offset = start + old->bytes;
       moved = true;
     }
@@ -57,6 +70,7 @@ static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *ne
 
 void lay_out_workspace(Schedule *schedule, int64_t limit) {
   Lifetimes lifetimes = find_lifetimes(schedule);
+  extend_over_slabs(schedule, &lifetimes);
   int64_t end = schedule->can_fault ? FAULT_RECORD_BYTES : 0;
   FOR_EACH(lifetime, lifetimes) {
     lifetime->tensor->offset = lowest_free_offset(&lifetimes, lifetime);

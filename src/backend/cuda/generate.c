@@ -6,6 +6,8 @@
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
+enum { MAX_RANKS_IN_REGISTERS = 16 };
+
 // A thread, or a group of them, for each value of the indices. Opens the scope in which they are bound.
 static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int block_size) {
   double units = indices_size(emitter->graph, indices), threads = units * emitter->kernel->group;
@@ -36,6 +38,9 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
 static const char *write_selection(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   begin_units(emitter, &holes, launch, emitter->kernel->indices, 128);
+  const Tensor *labels = emitter->kernel->selection.labels;
+  int64_t ranks = labels->shape[labels->rank - 1];
+  fill(emitter, &holes, "ranks_in_registers", "%d", ranks <= MAX_RANKS_IN_REGISTERS ? (int)ranks : 0);
   fill_selection_row(emitter, &holes, false);
   open_scope(emitter);
   bind_leaf(emitter, emitter->kernel->selection.index, "position", false);

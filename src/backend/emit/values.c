@@ -15,7 +15,11 @@ static const char *literal(Context *context, const Node *constant) {
   return format_string(context, "(real)%s", format_real(context, value));
 }
 
-static bool is_product(const Node *node) { return node->op == OP_MUL || (node->op == OP_NEG && is_product(node->args[0])); }
+// On a GPU, the operand of a pair kernel may come straight from a multiplication.
+static bool is_product(const Emitter *emitter, const Node *node) {
+  if (node->op == OP_NEG) return is_product(emitter, node->args[0]);
+  return node->op == OP_MUL || (node->op == OP_VARIABLE && emitter->schedule->target.is_gpu);
+}
 
 static const char *call_code(Emitter *emitter, const Node *node, const char *const *operands, bool vector) {
   Type type = node->args[node->count - 1]->type;
@@ -44,7 +48,7 @@ static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
   if (op == OP_NEG || op == OP_NOT) return format_string(context, "%s%s", op == OP_NOT && vector ? "~" : symbol, operands[0]);
   bool compares_vectors = vector && operations[op].binding == BINDS_COMPARE;
   // A fused multiply-subtract would make a*w - b*w differ from 0 where a equals b.
-  bool must_not_fuse = op == OP_SUB && node->type == TYPE_REAL && (is_product(node->args[0]) || is_product(node->args[1]));
+  bool must_not_fuse = op == OP_SUB && node->type == TYPE_REAL && (is_product(emitter, node->args[0]) || is_product(emitter, node->args[1]));
   if (operations[op].form != FORM_INFIX || op == OP_MOD || op == OP_POW || compares_vectors || must_not_fuse)
     return call_code(emitter, node, operands, vector);
   return format_string(context, "%s %s %s", operands[0], symbol, operands[1]);

@@ -60,7 +60,7 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
   }
 
   __device__ __forceinline__ void put(const Arguments &a, const Block &block, whole first, const Four *centre, Split &split) {
-    const int depths = (int)s_min_int(STAGE_TERMS, block.high - first);
+    const int depths = $has_whole_stages ? STAGE_TERMS : (int)s_min_int(STAGE_TERMS, block.high - first);
     UNROLLED for (int n = 0; n < 2; n++) {
       const int line = line_of(n), depth = depth_of(n);
       Four made, leading, rest;

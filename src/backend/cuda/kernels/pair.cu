@@ -105,7 +105,7 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
       left.fetch(a, block, depth + DEPTH);
       right.fetch(a, block, depth + DEPTH);
     }
-    if ((QUICK || !$is_quick) && depth + DEPTH <= block.high) {
+    if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
       _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
     } else {
       COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
@@ -143,7 +143,7 @@ COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) { ma
 } // namespace K(pair)
 
 #if !$has_tensor_cores
-extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ Shared shared;
   if (!make_block<true>(a, find_block(a), shared)) make_block_as_written(a, shared);

@@ -35,6 +35,14 @@ struct RightHooks {
   }
 };
 
+#if $has_tensor_cores
+// Their sums are not exact, so the root need not be rounded exactly either.
+FUNCTION float s_sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+
 FUNCTION void fixed_at(const Arguments &a, const whole *batch, whole row, whole column, real *values) {
   $fixed_operands;
 }
@@ -57,7 +65,7 @@ template <typename Hooks> struct Transit {
 
   template <bool MAKES>
   __device__ __forceinline__ void advance(const Arguments &a, const Block &block, int line, whole first, int depth, Four *made) {
-    const int depths = (int)s_min_int(BLOCK_TERMS, block.high - first);
+    const int depths = $has_whole_stages ? BLOCK_TERMS : (int)s_min_int(BLOCK_TERMS, block.high - first);
     line = min(line, Hooks::lines(block) - 1);
     depth = min(depth, depths - 1);
     const int count = min(4, Hooks::ALONG_DEPTH ? depths - depth : Hooks::lines(block) - line);
