@@ -1,6 +1,5 @@
 """Each peer as its best users would write it. A peer takes PyTorch inputs and returns the call to time."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -94,8 +93,8 @@ def jax_jit(case: Case, inputs: Inputs, cotangent: Any, form: Any) -> Call:
     if cotangent is not None:
         values.insert(0, jax.device_put(cotangent.cpu().numpy(), device))
     jitted = jax.jit(with_gradients if cotangent is not None else lambda *given: [function(*given)])
-    # XLA's search for a tiling of the broadcast form takes minutes on a GPU.
-    untuned = case.device == "cuda" and form is broadcast and case.sizes[2] > 3 and not os.environ.get("TUNE_XLA")
+    # XLA's search for a tiling of the broadcast form did not end within a minute on a GPU.
+    untuned = case.device == "cuda" and form is broadcast and case.sizes[2] > 3
     compiled = jitted.lower(*values).compile({"xla_gpu_autotune_level": 0} if untuned else None)
     needed = compiled.memory_analysis().temp_size_in_bytes
     if needed > {"cuda": 60e9, "cpu": 12e9}[case.device]:

@@ -19,18 +19,34 @@ from measure import Result, make_inputs, measure
 from peers import Call, Inputs, peers_of, with_autograd
 from rows import MIB, ROWS, Case, plain_case, variations
 
+import ricci
+
+
+def formula_of(case: Case, inputs: Inputs) -> ricci.Formula:
+    return ricci.formula(f"inputs {', '.join(inputs)}\n{case.formula}")
+
 
 def with_ricci(case: Case, inputs: Inputs, cotangent: Any) -> Call:
-    import ricci
+    formula = formula_of(case, inputs)
+    values = [value.detach() if isinstance(value, torch.Tensor) else value for value in inputs.values()]
+    if cotangent is None:
+        return lambda: [formula(*values)]
+    backward = formula.backward(*(name for name in inputs if name != "s"))
+    reuses_output = formula.outputs[0] in backward.inputs
 
-    formula = ricci.formula(f"inputs {', '.join(inputs)}\n{case.formula}")
-    return with_autograd(formula, inputs, cotangent)
+    def call() -> list[Any]:
+        output = formula(*values)
+        return [output, *backward(*values, cotangent, *[output][:reuses_output])]
+
+    return call
+
+
+def through_autograd(case: Case, inputs: Inputs, cotangent: Any) -> Call:
+    return with_autograd(formula_of(case, inputs), inputs, cotangent)
 
 
 def workspace_bytes(case: Case, inputs: Inputs, cotangent: Any) -> int:
-    import ricci
-
-    formula = ricci.formula(case.formula)
+    formula = formula_of(case, inputs)
     sizes = [formula.workspace_size(**inputs)]
     if cotangent is not None:
         backward = formula.backward(*(name for name in inputs if name != "s"))
@@ -67,6 +83,10 @@ def run_row(case: Case, options: argparse.Namespace) -> dict[str, Any]:
     record |= {"ricci": asdict(ours), "workspace": workspace_bytes(case, inputs, cotangent)}
     allowed = f" of {case.row.workspace // MIB}" if case.row.workspace else ""
     show("Ricci", ours, f"  workspace {record['workspace'] / MIB:.1f}{allowed} MiB")
+    if case.row.gradients:
+        result = measure(through_autograd, case, inputs, cotangent, options.seconds)
+        show("Ricci, through autograd", result)
+        record["autograd"] = asdict(result)
     if record["peers"]:
         ratio = min(peer["seconds"] for peer in record["peers"].values()) / ours.seconds
         print(f"  ratio {ratio:.2f}, target {case.row.targets[case.device]}", flush=True)

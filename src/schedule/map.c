@@ -132,7 +132,8 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
   FOR_EACH(reducer, reducers) {
     if (depends_on((*reducer)->args[ARG_LOW], lane) || depends_on((*reducer)->args[ARG_HIGH], lane)) return 1;
   }
-  int rows = scheduler->target->is_gpu ? (kernel->stores.count > 4 || held > 64 ? 2 : getenv("X_R8") && kernel->stores.count == 1 && held <= 8 ? 8 : 4) : kernel->stores.count > 1 ? 1 : 2;
+  int stores = kernel->stores.count, rows = stores > 1 ? 1 : 2;
+  if (scheduler->target->is_gpu) rows = stores > 4 || held > 64 ? 2 : stores > 1 || held > 8 ? 4 : 8;
   bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
   return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
 }

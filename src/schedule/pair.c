@@ -118,8 +118,7 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   int words = dtype_size(scheduler->schedule->real) / 4;
   int held = (1 + pair->operands[FIXED].values.count) * words; // registers for each element of the tile
   int elements = operands * words > 4 || held > 2 ? 16 : held == 1 && operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30 ? 64 : 32;
-  if (getenv("X_BIG") && held == 2) elements = 64;
-  int64_t wanted = (getenv("X_BIG") && held == 2 ? 1 : 2) * (int64_t)scheduler->target->threads;
+  int64_t wanted = 2 * (int64_t)scheduler->target->threads;
   pair->bilinear = bilinear_form(scheduler, kernel, pair, depth);
   for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of blocks.

@@ -5,6 +5,8 @@
 #include "schedule/work.h"
 
 enum { MAX_FACTORS = 16 };
+// The reciprocal of a larger float32 could be flushed to 0.
+#define LARGEST_DIVISOR 0x1p124
 
 typedef struct {
   Graph *graph;
@@ -59,13 +61,13 @@ static Product single(Quickener *q, Node *node) { return (Product){NULL, nodes_w
 static Node *quick(Quickener *q, Node *node) { return varies(q, node) ? multiply_out(q->graph, product_of(q, node, false)) : node; }
 
 // The largest size of a node whose operands are plain.
-static double size_bound(const Quickener *q, const Node *node, int depth) {
-  if (nodes_find(&q->varying, node) >= 0) return OPERAND_LIMIT;
+static double size_bound(const Node *node, int depth) {
+  if (node->op == OP_VARIABLE && !node->known && node->type == TYPE_REAL) return OPERAND_LIMIT;
   if (node->op == OP_CONSTANT) return fabs(number_real(node->value));
   if (depth > 6) return INFINITY;
-  if (node->op == OP_ABS || node->op == OP_NEG) return size_bound(q, node->args[0], depth + 1);
+  if (node->op == OP_ABS || node->op == OP_NEG) return size_bound(node->args[0], depth + 1);
   if (node->op != OP_ADD && node->op != OP_SUB && node->op != OP_MUL) return INFINITY;
-  double a = size_bound(q, node->args[0], depth + 1), b = size_bound(q, node->args[1], depth + 1);
+  double a = size_bound(node->args[0], depth + 1), b = size_bound(node->args[1], depth + 1);
   return node->op == OP_MUL ? a * b : a + b;
 }
 
@@ -103,7 +105,7 @@ static Product quotient_of(Quickener *q, Node *node, bool may_regroup) {
   Node *divisor = node->args[1];
   Product inverse = {make_binary(graph, OP_DIV, make_real(graph, 1), divisor), {0}};
   if (varies(q, divisor)) {
-    if (!q->has_operands || size_bound(q, divisor, 0) > 0x1p124) return single(q, node);
+    if (!q->has_operands || size_bound(divisor, 0) > LARGEST_DIVISOR) return single(q, node);
     q->checks_operands = true;
     inverse = single(q, make_unary(graph, OP_RECIPROCAL, divisor));
   }
@@ -187,12 +189,14 @@ static Node *with_reciprocal(Graph *graph, Node *term, Node *reciprocal, Node *v
   return rewrite(&rewriter, term);
 }
 
-Nodes share_division(Graph *graph, Node *first, Node *second) {
+Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_errors) {
   Nodes addends = {0};
   Node *inverses[] = {only_reciprocal(graph->context, first), only_reciprocal(graph->context, second)};
   if (!inverses[0]) return addends;
   Node *d = inverses[0]->args[0], *e = inverses[1]->args[0], *both = times(graph, d, e);
-  if (first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0])) {
+  bool is_quotient = first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0]);
+  if (!sees_range_errors && (!is_quotient || size_bound(both, 0) > LARGEST_DIVISOR)) return addends;
+  if (sees_range_errors && is_quotient) {
     Node *numerator = make_binary(graph, OP_ADD, times(graph, first->args[0], e), times(graph, second->args[0], d));
     return nodes_with(graph->context, addends, make_binary(graph, OP_DIV, numerator, both));
   }

@@ -1,7 +1,6 @@
 // Order statistics: each row keeps its least keys in a heap. With few rows, parts of each row do, and a second
 // selection joins them.
 #include <math.h>
-#include <stdlib.h>
 
 #include "ir/linear.h"
 #include "schedule/scheduler.h"
@@ -44,7 +43,7 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   double wanted = scheduler->target->is_gpu ? scheduler->target->threads * 2048.0 : known_size(index) > 1 << 16 ? 16 : 1;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
   // Each part fills its ranks anew, and the second selection sees them all.
-  double worthwhile = sqrt((double)known_size(index) / ranks) * (getenv("X_PARTS") ? atof(getenv("X_PARTS")) : 1);
+  double worthwhile = sqrt((double)known_size(index) / ranks);
   return known_size(index) < LEAST_KEYS_FOR_EACH_RANK * rank_count(kernel) ? 1 : (int64_t)fmin(fmin(wanted / rows, room), worthwhile);
 }
 

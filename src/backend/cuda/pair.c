@@ -1,7 +1,6 @@
 #include "backend/cuda/pair.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
@@ -9,8 +8,8 @@
 enum { STATIC_SHARED_BYTES = 48 << 10, TENSOR_SHARED_BYTES = 100 << 10, MAX_UNROLLED_WORK = 2048, MAX_EARLY_READS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
-  (void)step;
-  return format_string(emitter->context, "%s[%d]", side == LEFT ? "left" : side == RIGHT ? "right" : "fixed", number);
+  int count = side == FIXED ? 0 : emitter->kernel->pair.operands[side].values.count;
+  return format_string(emitter->context, "%s[%d]", side == LEFT ? "left" : side == RIGHT ? "right" : "fixed", step * count + number);
 }
 
 static void open_with(Emitter *emitter, Node *first, const char *first_name, Node *second, const char *second_name) {
@@ -88,7 +87,7 @@ static void fill_epilogue(Emitter *emitter, Holes *holes) {
 // The terms in one stage of shared memory. The largest tile has few registers left to carry operands in.
 static int stage_depth(const PairTile *pair, Dtype real) {
   int bytes = 2 * dtype_size(real) * (pair->operands[LEFT].values.count * (pair->block_rows + 4) + pair->operands[RIGHT].values.count * (pair->block_columns + 4));
-  int depth = pair->tile_rows * pair->tile_columns * dtype_size(real) >= 256 && !(getenv("X_BIG") && pair->operands[FIXED].values.count) && !getenv("X_D16") ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
+  int depth = pair->tile_rows * pair->tile_columns * dtype_size(real) >= 256 ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
   while (depth * bytes > STATIC_SHARED_BYTES) depth /= 2;
   return depth;
 }
@@ -112,7 +111,6 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 && unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) > MAX_UNROLLED_WORK) unrolled /= 2;
   fill(emitter, &holes, "has_whole_stages", "%d", pair->has_whole_stages);
-  fill(emitter, &holes, "resident_blocks", "%d", getenv("X_BIG") && pair->operands[FIXED].values.count ? 1 : 2);
   fill(emitter, &holes, "stage_depth", "%d", depth);
   fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
   fill(emitter, &holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);

@@ -47,9 +47,9 @@ template <typename Hooks> struct Side {
     return unfit;
   }
 
-  FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][COUNT]) {
-    UNROLLED for (int run = 0; run < TILE / 4; run++) UNROLLED for (int operand = 0; operand < COUNT; operand++) {
-      const Four four = stage.fours[operand][depth][thread + 16 * run];
+  template <int TERMS> FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][TERMS * COUNT]) {
+    UNROLLED for (int run = 0; run < TILE / 4; run++) UNROLLED for (int operand = 0; operand < TERMS * COUNT; operand++) {
+      const Four four = stage.fours[operand % COUNT][depth + operand / COUNT][thread + 16 * run];
       UNROLLED for (int n = 0; n < 4; n++) values[4 * run + n][operand] = four.values[n];
     }
   }
@@ -64,13 +64,13 @@ struct Shared {
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
 
-template <bool QUICK>
-FUNCTION void take_term(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
+template <bool QUICK, int TERMS>
+FUNCTION void take_terms(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
-  real left[TILE_ROWS][Left::COUNT], right[TILE_COLUMNS][Right::COUNT];
-  Left::take(shared.left[stage], depth, threadIdx.x / 16, left);
-  Right::take(shared.right[stage], depth, threadIdx.x % 16, right);
-  EACH_IN_TILE sums[r][c] = QUICK ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+  real left[TILE_ROWS][TERMS * Left::COUNT], right[TILE_COLUMNS][TERMS * Right::COUNT];
+  Left::take<TERMS>(shared.left[stage], depth, threadIdx.x / 16, left);
+  Right::take<TERMS>(shared.right[stage], depth, threadIdx.x % 16, right);
+  EACH_IN_TILE sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]) : QUICK ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
                                   : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
 }
 
@@ -106,9 +106,10 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
       right.fetch(a, block, depth + DEPTH);
     }
     if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
-      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
+      constexpr int TERMS = QUICK && $shares_division && REAL_BITS == 32 ? 2 : 1;
+      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS) take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, sums);
     } else {
-      COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++) take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
+      COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++) take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, sums);
     }
     pass = (pass + 1) % (BLOCK_TERMS / DEPTH);
 #if $has_blocks
@@ -143,7 +144,7 @@ COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) { ma
 } // namespace K(pair)
 
 #if !$has_tensor_cores
-extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ Shared shared;
   if (!make_block<true>(a, find_block(a), shared)) make_block_as_written(a, shared);

@@ -55,6 +55,9 @@ FUNCTION real step(const Arguments &a, const whole *batch, const real *left, con
 FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
   $quick_step;
 }
+FUNCTION real double_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+  $double_step;
+}
 FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) {
   $quick_scale;
 }
