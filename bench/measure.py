@@ -27,14 +27,21 @@ def make_inputs(case: Case) -> tuple[Inputs, Any]:
     n, m, k = case.sizes
     work = case.row.work
     generator = torch.Generator(case.device).manual_seed(1)
-    options: dict[str, Any] = {"generator": generator, "device": case.device, "dtype": getattr(torch, case.dtype)}
+    options: dict[str, Any] = {
+        "generator": generator,
+        "device": case.device,
+        "dtype": getattr(torch, case.dtype),
+    }
 
     def draw(*shape: int, positive: bool = False) -> Any:
         values = torch.rand(shape, **options) + 0.01 if positive else torch.randn(shape, **options)
         return values.T.contiguous().T if case.column_major and len(shape) == 2 else values
 
     drawn = {"a": draw(n, k, positive=work.positive), "b": draw(m, k, positive=work.positive), "w": draw(m)}
-    inputs = {name: drawn[name].requires_grad_(case.row.gradients) if name in drawn else 0.5 * k for name in work.inputs}
+    inputs = {
+        name: drawn[name].requires_grad_(case.row.gradients) if name in drawn else 0.5 * k
+        for name in work.inputs
+    }
     if not case.row.gradients:
         return inputs, None
     return inputs, draw(n) if "w" in inputs else draw(n, m)
@@ -64,7 +71,9 @@ def largest_error(results: list[Any], expected: list[Any]) -> float:
         head = result[: len(wanted)]
         got = head.detach().cpu().numpy() if isinstance(head, torch.Tensor) else np.asarray(head)
         want = wanted.detach().cpu().numpy()
-        errors.append(np.mean(got != want) if want.dtype.kind == "i" else abs(got - want).max() / abs(want).max())
+        errors.append(
+            np.mean(got != want) if want.dtype.kind == "i" else abs(got - want).max() / abs(want).max()
+        )
     return float(np.max(errors))
 
 

@@ -85,8 +85,7 @@ NEIGHBOURS = 10
 NEAREST = Work(
     "nearest",
     f"near[i,r] = argsmallest[j](sum[k]((a[i,k] - b[j,k])^2), r) where r < {NEIGHBOURS}",
-    "d[i,j] = sqrt(sum[k]((b[j,k] - a[i,k])^2))\n"
-    f"near[i,r] = argsmallest[j](d[i,j], r) where r < {NEIGHBOURS}",
+    f"d[i,j] = sqrt(sum[k]((b[j,k] - a[i,k])^2))\nnear[i,r] = argsmallest[j](d[i,j], r) where r < {NEIGHBOURS}",
     _square,
     lambda xp, total: total.topk(NEIGHBOURS, largest=False).indices,
 )

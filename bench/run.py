@@ -14,12 +14,11 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 
+import ricci
 import torch
 from measure import Result, make_inputs, measure
 from peers import Call, Inputs, peers_of, with_autograd
 from rows import MIB, ROWS, Case, plain_case, variations
-
-import ricci
 
 
 def formula_of(case: Case, inputs: Inputs) -> ricci.Formula:

@@ -16,7 +16,8 @@ int complain(int status, const char *format, ...) {
   return status;
 }
 
-static int parse_number(const char *option, const char *text, long long least, long long most, long long *value) {
+static int parse_number(const char *option, const char *text, long long least, long long most,
+                        long long *value) {
   char *end;
   *value = strtoll(text, &end, 10);
   if (end != text && !*end && *value >= least && *value <= most) return 0;
@@ -26,7 +27,8 @@ static int parse_number(const char *option, const char *text, long long least, l
 static int parse_device(const char *text, DLDevice *device) {
   long long number = 0;
   bool is_gpu = strcmp(text, "cuda") == 0 || strncmp(text, "cuda:", 5) == 0;
-  if (!is_gpu && strcmp(text, "cpu") != 0) return complain(EXIT_USAGE, "--device takes cpu, cuda or such as cuda:1, not '%s'", text);
+  if (!is_gpu && strcmp(text, "cpu") != 0)
+    return complain(EXIT_USAGE, "--device takes cpu, cuda or such as cuda:1, not '%s'", text);
   int status = is_gpu && text[4] ? parse_number("cuda:", text + 5, 0, 1023, &number) : 0;
   *device = (DLDevice){is_gpu ? kDLCUDA : kDLCPU, (int)number};
   return status;
@@ -61,30 +63,46 @@ static int take_option(int option, char *text, Arguments *arguments) {
     break;
   case 'B':
     arguments->plan.backend = strcmp(text, "reference") == 0 ? RICCI_BACKEND_REFERENCE : RICCI_BACKEND_COMPILED;
-    return arguments->plan.backend || strcmp(text, "compiled") == 0 ? 0 : complain(EXIT_USAGE, "--backend takes compiled or reference, not '%s'", text);
+    return arguments->plan.backend || strcmp(text, "compiled") == 0
+               ? 0
+               : complain(EXIT_USAGE, "--backend takes compiled or reference, not '%s'", text);
   default:
-    arguments->real_bits = !strcmp(text, "f32") || !strcmp(text, "float32") ? 32 : !strcmp(text, "f64") || !strcmp(text, "float64") ? 64 : 0;
+    arguments->real_bits = !strcmp(text, "f32") || !strcmp(text, "float32")   ? 32
+                           : !strcmp(text, "f64") || !strcmp(text, "float64") ? 64
+                                                                              : 0;
     return arguments->real_bits ? 0 : complain(EXIT_USAGE, "--dtype takes f32 or f64, not '%s'", text);
   }
   return status;
 }
 
 int parse_arguments(int count, char **words, Arguments *arguments) {
-  static const struct option options[] = {{"output", required_argument, NULL, 'o'}, {"wrt", required_argument, NULL, 'w'},
-      {"outputs", required_argument, NULL, 'O'}, {"device", required_argument, NULL, 'd'}, {"threads", required_argument, NULL, 't'},
-      {"dtype", required_argument, NULL, 'T'}, {"base", required_argument, NULL, 'b'}, {"backend", required_argument, NULL, 'B'},
-      {"workspace-limit", required_argument, NULL, 'l'}, {"cuda-architecture", required_argument, NULL, 'a'},
-      {"deterministic", no_argument, NULL, 'D'}, {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {NULL, 0, NULL, 0}};
+  static const struct option options[] = {{"output", required_argument, NULL, 'o'},
+                                          {"wrt", required_argument, NULL, 'w'},
+                                          {"outputs", required_argument, NULL, 'O'},
+                                          {"device", required_argument, NULL, 'd'},
+                                          {"threads", required_argument, NULL, 't'},
+                                          {"dtype", required_argument, NULL, 'T'},
+                                          {"base", required_argument, NULL, 'b'},
+                                          {"backend", required_argument, NULL, 'B'},
+                                          {"workspace-limit", required_argument, NULL, 'l'},
+                                          {"cuda-architecture", required_argument, NULL, 'a'},
+                                          {"deterministic", no_argument, NULL, 'D'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {NULL, 0, NULL, 0}};
   *arguments = (Arguments){.plan = {.size = sizeof arguments->plan}};
   opterr = 0;
   for (int option; (option = getopt_long(count, words, ":o:h", options, NULL)) != -1;) {
     if (option == ':') return complain(EXIT_USAGE, "%s needs a value", words[optind - 1]);
-    if (option == '?') return optopt ? complain(EXIT_USAGE, "there is no option -%c", optopt) : complain(EXIT_USAGE, "there is no option %s", words[optind - 1]);
+    if (option == '?')
+      return optopt ? complain(EXIT_USAGE, "there is no option -%c", optopt)
+                    : complain(EXIT_USAGE, "there is no option %s", words[optind - 1]);
     int status = take_option(option, optarg, arguments);
     if (status) return status;
   }
   if (arguments->command) return 0;
-  if (optind == count) return complain(EXIT_USAGE, "name a command: eval, grad, explain, formulas, devices or cache");
+  if (optind == count)
+    return complain(EXIT_USAGE, "name a command: eval, grad, explain, formulas, devices or cache");
   arguments->command = words[optind];
   arguments->operands = words + optind + 1;
   arguments->operand_count = count - optind - 1;

@@ -29,7 +29,7 @@ typedef struct {
     int64_t integer;
     double wide;
     float narrow;
-  } * scalars;
+  } *scalars;
 } Inputs;
 
 int read_inputs(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs);

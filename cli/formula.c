@@ -11,7 +11,9 @@ enum { MAX_NAMES = 1024, MAX_TEXT_BYTES = 16 << 20 };
 // Cuts the list apart in place.
 static int split_names(char *list, const char **names) {
   int count = 0;
-  for (const char *name = list ? strtok(list, ", ") : NULL; name && count < MAX_NAMES; name = strtok(NULL, ", ")) names[count++] = name;
+  for (const char *name = list ? strtok(list, ", ") : NULL; name && count < MAX_NAMES;
+       name = strtok(NULL, ", "))
+    names[count++] = name;
   return count;
 }
 
@@ -21,7 +23,8 @@ static int read_text(const char *path, char **text) {
   if (!file) return complain(EXIT_FAILED, "cannot read '%s': %s", path, strerror(errno));
   *text = calloc(MAX_TEXT_BYTES + 2, 1);
   size_t size = *text ? fread(*text, 1, MAX_TEXT_BYTES + 1, file) : 0;
-  int status = !*text || ferror(file) ? complain(EXIT_FAILED, "cannot read '%s': %s", path, strerror(errno)) : 0;
+  int status =
+      !*text || ferror(file) ? complain(EXIT_FAILED, "cannot read '%s': %s", path, strerror(errno)) : 0;
   if (*text && !status && strlen(*text) != size) status = complain(EXIT_FAILED, "'%s' is not UTF-8 text", path);
   fclose(file);
   return status;
@@ -38,9 +41,11 @@ static int parse_formula(const Arguments *arguments, ricci_formula **formula) {
     status = read_text(given, &file_text);
     text = file_text;
   }
-  ricci_formula_options options = {sizeof options, names, split_names(arguments->outputs, names), arguments->base};
+  ricci_formula_options options = {sizeof options, names, split_names(arguments->outputs, names),
+                                   arguments->base};
   ricci_error error;
-  if (!status && ricci_formula_create(text, &options, formula, &error)) status = complain(EXIT_FAILED, "%s", error.message);
+  if (!status && ricci_formula_create(text, &options, formula, &error))
+    status = complain(EXIT_FAILED, "%s", error.message);
   free(file_text);
   return status;
 }
@@ -52,7 +57,8 @@ int load_formula(const Arguments *arguments, ricci_formula **formula) {
   const char *names[MAX_NAMES];
   bool is_scalar = ricci_formula_output_count(original) == 1 && ricci_formula_output_rank(original, 0) == 0;
   ricci_error error;
-  if (ricci_formula_derive(original, is_scalar ? RICCI_GRAD : RICCI_VJP, names, split_names(arguments->variables, names), formula, &error))
+  if (ricci_formula_derive(original, is_scalar ? RICCI_GRAD : RICCI_VJP, names,
+                           split_names(arguments->variables, names), formula, &error))
     status = complain(EXIT_FAILED, "%s", error.message);
   ricci_formula_destroy(original);
   return status;

@@ -27,20 +27,26 @@ static int find_input(const ricci_formula *formula, const char *name, size_t len
 
 static int reject_name(const ricci_formula *formula, const char *name, size_t length) {
   complain(EXIT_FAILED, "the formula has no input '%.*s'; its inputs are:", (int)length, name);
-  for (int i = 0; i < ricci_formula_input_count(formula); i++) fprintf(stderr, "  %s\n", ricci_formula_input_name(formula, i));
+  for (int i = 0; i < ricci_formula_input_count(formula); i++)
+    fprintf(stderr, "  %s\n", ricci_formula_input_name(formula, i));
   return EXIT_FAILED;
 }
 
-static int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand, Inputs *inputs) {
+static int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand,
+                        Inputs *inputs) {
   size_t length = strcspn(operand, "=");
-  if (!operand[length]) return complain(EXIT_USAGE, "'%s' is not of the form name=file or name=number", operand);
+  if (!operand[length])
+    return complain(EXIT_USAGE, "'%s' is not of the form name=file or name=number", operand);
   int position = find_input(formula, operand, length);
   if (position < 0) return reject_name(formula, operand, length);
-  if (inputs->tensors[position].dtype.bits) return complain(EXIT_USAGE, "the input '%.*s' is given twice", (int)length, operand);
+  if (inputs->tensors[position].dtype.bits)
+    return complain(EXIT_USAGE, "the input '%.*s' is given twice", (int)length, operand);
   const char *value = operand + length + 1;
-  if (parse_scalar(value, arguments->real_bits, &inputs->scalars[position], &inputs->tensors[position])) return 0;
+  if (parse_scalar(value, arguments->real_bits, &inputs->scalars[position], &inputs->tensors[position]))
+    return 0;
   ricci_error error;
-  if (ricci_array_read(value, ricci_formula_input_rank(formula, position), arguments->real_bits, &inputs->arrays[position], &error))
+  if (ricci_array_read(value, ricci_formula_input_rank(formula, position), arguments->real_bits,
+                       &inputs->arrays[position], &error))
     return complain(EXIT_FAILED, "%s", error.message);
   inputs->tensors[position] = *ricci_array_tensor(inputs->arrays[position]);
   return 0;
@@ -49,12 +55,15 @@ static int read_operand(const Arguments *arguments, const ricci_formula *formula
 int read_inputs(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs) {
   int count = ricci_formula_input_count(formula), status = 0;
   size_t room = (size_t)count + 1;
-  *inputs = (Inputs){count, calloc(room, sizeof(DLTensor)), calloc(room, sizeof(ricci_array *)), calloc(room, sizeof(union Scalar))};
+  *inputs = (Inputs){count, calloc(room, sizeof(DLTensor)), calloc(room, sizeof(ricci_array *)),
+                     calloc(room, sizeof(union Scalar))};
   if (!inputs->tensors || !inputs->arrays || !inputs->scalars) return complain(EXIT_FAILED, "out of memory");
-  for (int i = 1; i < arguments->operand_count && !status; i++) status = read_operand(arguments, formula, arguments->operands[i], inputs);
+  for (int i = 1; i < arguments->operand_count && !status; i++)
+    status = read_operand(arguments, formula, arguments->operands[i], inputs);
   for (int i = 0; i < count && !status; i++) {
     const char *name = ricci_formula_input_name(formula, i);
-    if (!inputs->tensors[i].dtype.bits) status = complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);
+    if (!inputs->tensors[i].dtype.bits)
+      status = complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);
   }
   return status;
 }

@@ -38,7 +38,8 @@ static int print_description(ricci_status (*describe)(char **, ricci_error *)) {
 
 static int manage_cache(const Arguments *arguments) {
   ricci_error error;
-  if (arguments->operand_count > 1 || (arguments->operand_count && strcmp(arguments->operands[0], "clear") != 0))
+  if (arguments->operand_count > 1 ||
+      (arguments->operand_count && strcmp(arguments->operands[0], "clear") != 0))
     return complain(EXIT_USAGE, "cache takes only 'clear'");
   if (arguments->operand_count && ricci_cache_clear(&error)) return complain(EXIT_FAILED, "%s", error.message);
   return print_description(ricci_cache_describe);
@@ -48,7 +49,9 @@ static int manage_cache(const Arguments *arguments) {
 static int list_formulas(const Arguments *arguments) {
   for (int i = 0; i < arguments->operand_count; i++) {
     const char *text = ricci_library_text(arguments->operands[i]);
-    if (!text) return complain(EXIT_FAILED, "the library has no formula '%s'; 'ricci formulas' lists them", arguments->operands[i]);
+    if (!text)
+      return complain(EXIT_FAILED, "the library has no formula '%s'; 'ricci formulas' lists them",
+                      arguments->operands[i]);
     fputs(text, stdout);
   }
   for (int i = 0; !arguments->operand_count && i < ricci_library_count(); i++) {
@@ -60,7 +63,8 @@ static int list_formulas(const Arguments *arguments) {
 
 static int dispatch(const Arguments *arguments) {
   const char *command = arguments->command;
-  if (!strcmp(command, "eval") || !strcmp(command, "grad") || !strcmp(command, "explain")) return run_formula(arguments);
+  if (!strcmp(command, "eval") || !strcmp(command, "grad") || !strcmp(command, "explain"))
+    return run_formula(arguments);
   if (!strcmp(command, "formulas")) return list_formulas(arguments);
   if (!strcmp(command, "devices")) return print_description(ricci_devices_describe);
   if (!strcmp(command, "cache")) return manage_cache(arguments);
@@ -73,6 +77,7 @@ int main(int count, char **words) {
   Arguments arguments;
   int status = parse_arguments(count, words, &arguments);
   if (!status) status = dispatch(&arguments);
-  if (!status && fflush(stdout) != 0) status = complain(EXIT_FAILED, "cannot write the result: %s", strerror(errno));
+  if (!status && fflush(stdout) != 0)
+    status = complain(EXIT_FAILED, "cannot write the result: %s", strerror(errno));
   return status;
 }

@@ -4,7 +4,8 @@
 
 #include "cli.h"
 
-static ricci_status print_all(const DLTensor *tensors, const char *const *names, int count, ricci_error *error) {
+static ricci_status print_all(const DLTensor *tensors, const char *const *names, int count,
+                              ricci_error *error) {
   ricci_status status = RICCI_OK;
   for (int i = 0; i < count && !status; i++) {
     if (count > 1) printf("%s# %s\n", i ? "\n" : "", names[i]);
@@ -13,7 +14,8 @@ static ricci_status print_all(const DLTensor *tensors, const char *const *names,
   return status;
 }
 
-static ricci_status evaluate(const Arguments *arguments, const ricci_formula *formula, const ricci_plan *plan, const Inputs *inputs, ricci_error *error) {
+static ricci_status evaluate(const Arguments *arguments, const ricci_formula *formula, const ricci_plan *plan,
+                             const Inputs *inputs, ricci_error *error) {
   int count = ricci_formula_output_count(formula);
   ricci_array **arrays = calloc((size_t)count, sizeof(ricci_array *));
   DLTensor *tensors = calloc((size_t)count, sizeof *tensors);
@@ -26,7 +28,9 @@ static ricci_status evaluate(const Arguments *arguments, const ricci_formula *fo
     if (!status) tensors[i] = *ricci_array_tensor(arrays[i]);
   }
   if (!status) status = ricci_plan_run_from_host(plan, inputs->tensors, tensors, error);
-  if (!status) status = arguments->output ? ricci_tensors_write(arguments->output, tensors, names, count, error) : print_all(tensors, names, count, error);
+  if (!status)
+    status = arguments->output ? ricci_tensors_write(arguments->output, tensors, names, count, error)
+                               : print_all(tensors, names, count, error);
   for (int i = 0; arrays && i < count; i++) ricci_array_destroy(arrays[i]);
   free(arrays);
   free(tensors);
@@ -38,10 +42,12 @@ static int plan_and_run(const Arguments *arguments, const ricci_formula *formula
   ricci_plan *plan;
   ricci_error error;
   char *text = NULL;
-  if (ricci_plan_create(formula, inputs->tensors, NULL, &arguments->plan, &plan, &error)) return complain(EXIT_FAILED, "%s", error.message);
+  if (ricci_plan_create(formula, inputs->tensors, NULL, &arguments->plan, &plan, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
   if (ricci_plan_warning(plan)) complain(0, "%s", ricci_plan_warning(plan));
   bool explains = strcmp(arguments->command, "explain") == 0;
-  ricci_status status = explains ? ricci_plan_explain(plan, &text, &error) : evaluate(arguments, formula, plan, inputs, &error);
+  ricci_status status =
+      explains ? ricci_plan_explain(plan, &text, &error) : evaluate(arguments, formula, plan, inputs, &error);
   if (text) puts(text);
   ricci_text_destroy(text);
   ricci_plan_destroy(plan);
@@ -60,7 +66,8 @@ static int print_formula(const ricci_formula *formula) {
 int run_formula(const Arguments *arguments) {
   bool is_grad = strcmp(arguments->command, "grad") == 0;
   if (!arguments->operand_count) return complain(EXIT_USAGE, "%s needs a formula", arguments->command);
-  if (is_grad && !arguments->variables) return complain(EXIT_USAGE, "grad needs --wrt, with the inputs to differentiate by");
+  if (is_grad && !arguments->variables)
+    return complain(EXIT_USAGE, "grad needs --wrt, with the inputs to differentiate by");
   ricci_formula *formula = NULL;
   Inputs inputs = {0};
   int status = load_formula(arguments, &formula);

@@ -4,12 +4,14 @@
 
 int main(void) {
   float a[2][2] = {{0, 0}, {3, 4}}, b[3][2] = {{0, 0}, {3, 4}, {6, 8}}, d[2][3];
-  DLTensor inputs[] = {{.data = a, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLFloat, 32, 1}, .shape = (int64_t[]){2, 2}},
-                       {.data = b, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLFloat, 32, 1}, .shape = (int64_t[]){3, 2}}};
+  DLTensor inputs[] = {
+      {.data = a, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLFloat, 32, 1}, .shape = (int64_t[]){2, 2}},
+      {.data = b, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLFloat, 32, 1}, .shape = (int64_t[]){3, 2}}};
   ricci_formula *formula = NULL;
   ricci_plan *plan = NULL;
   ricci_error error;
-  ricci_status status = ricci_formula_create("d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))", NULL, &formula, &error);
+  ricci_status status =
+      ricci_formula_create("d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))", NULL, &formula, &error);
   if (!status) status = ricci_plan_create(formula, inputs, NULL, NULL, &plan, &error);
   if (!status) {
     DLTensor output = ricci_plan_outputs(plan)[0];

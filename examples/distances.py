@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
 import ricci
 
 MIB = 2**20
@@ -40,7 +39,8 @@ def main() -> None:
     print(f"{distances}    with a and b 4096 x 128, on the CPU")
     print(f"distances  {forward_time}, error {abs(d[:8] / exact - 1).max():.1e} against float64")
     print(f"gradients  {backward_time}, error {gradient_error.max():.1e} against float64")
-    print(f"memory     result {d.nbytes / MIB:.0f} MiB, workspace {workspace / MIB:.1f} MiB, whole process {peak / MIB:.0f} MiB")
+    print(f"memory     result {d.nbytes / MIB:.0f} MiB, workspace {workspace / MIB:.1f} MiB", end=", ")
+    print(f"whole process {peak / MIB:.0f} MiB")
 
 
 if __name__ == "__main__":

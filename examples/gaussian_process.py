@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-
 import ricci
 
 kernel_times = ricci.formula("use gaussian; y = gaussian_sum(a, b, scale, w)")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-
 import ricci
 
 COST = "cost[i,j] = sum[k]((x[i,k] - y[j,k])^2)"
@@ -26,4 +25,4 @@ def transport(x: Any, y: Any, blur: float = 0.05, steps: int = 100) -> Any:
 
 if __name__ == "__main__":
     x, y = np.random.default_rng(0).random((2, 3000, 2), dtype=np.float32)
-    print("mean move:", (transport(x, y + np.float32([1, 0])) - x).mean(0).round(2))
+    print("mean move:", (transport(x, y + np.array([1, 0], np.float32)) - x).mean(0).round(2))

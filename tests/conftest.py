@@ -3,9 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Backend
-
 import ricci
+from support import Backend
 
 HAS_GPU = len(ricci.devices()) > 1
 CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")])

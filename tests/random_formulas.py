@@ -18,7 +18,16 @@ BINARY = [
     "min({}, {})", "max({}, {})", "atan2({}, 2 + sin({}))", "(2 + sin({}))^sin({})", "abs({} - {})",
 ]  # fmt: skip
 # These jump, so they only take a read, whose value every back end sees alike.
-STEPS = ["floor({})", "ceil({})", "round({})", "sign({})", "({} % 0.75)", "({} > 0.2)", "isnan({})", "!({} < 0)"]
+STEPS = [
+    "floor({})",
+    "ceil({})",
+    "round({})",
+    "sign({})",
+    "({} % 0.75)",
+    "({} > 0.2)",
+    "isnan({})",
+    "!({} < 0)",
+]
 MAX_TERMS = 150_000
 
 
@@ -75,7 +84,9 @@ class RandomFormula:
         (index, axis), other = indices[0], self.random.choice(scope)
         rest = "".join(f",{later}" for later, _ in indices[1:])
         size, base = f"size({name},{self.base})", self.base
-        shift = self.random.choice([f"{index} - 1", f"{index} + 2", f"{index} + {other[0]}", f"2*{index} - {other[0]}"])
+        shift = self.random.choice(
+            [f"{index} - 1", f"{index} + 2", f"{index} + {other[0]}", f"2*{index} - {other[0]}"]
+        )
         return self.random.choice(
             [
                 f"ifelse({shift} >= {base} && {shift} < {size} + {base}, {name}[{shift}{rest}], 0.5)",
@@ -97,8 +108,16 @@ class RandomFormula:
         bounds, partners = index[0], [name for name, axis in scope if axis == index[1]]
         if partners and self.random.random() < 0.3:
             outer = self.random.choice(partners)
-            bounds = self.random.choice([f"{bounds} < {outer}", f"{bounds} >= {outer}", f"max({self.base}, {outer} - 2) <= {bounds} <= {outer}"])
-        kind = self.random.choice(["sum"] * 6 + ["mean", "prod", "min", "max", "logsumexp", "smallest", "largest", "arg"])
+            bounds = self.random.choice(
+                [
+                    f"{bounds} < {outer}",
+                    f"{bounds} >= {outer}",
+                    f"max({self.base}, {outer} - 2) <= {bounds} <= {outer}",
+                ]
+            )
+        kind = self.random.choice(
+            ["sum"] * 6 + ["mean", "prod", "min", "max", "logsumexp", "smallest", "largest", "arg"]
+        )
         rank = self.random.choice([str(self.base), str(self.base + 2), *(name for name, _ in scope[:1])])
         if kind == "arg":
             order = self.random.choice(["argmin", "argmax", "argsmallest", "arglargest"])
@@ -109,7 +128,11 @@ class RandomFormula:
             return f"prod[{bounds}](1 + tanh({term}) / 30)"
         if kind == "mean" and (bounds != index[0] or not self.sizes[index[1]]):
             kind = "sum"
-        return f"sum[{bounds}]({term}) / {max(1, self.sizes[index[1]])}" if kind == "sum" else f"tanh({kind}[{bounds}]({term}))"
+        return (
+            f"sum[{bounds}]({term}) / {max(1, self.sizes[index[1]])}"
+            if kind == "sum"
+            else f"tanh({kind}[{bounds}]({term}))"
+        )
 
     def expression(self, scope, depth):
         kind = self.random.random()
@@ -118,7 +141,9 @@ class RandomFormula:
         if kind < 0.32:
             return self.random.choice(SMOOTH).format(self.expression(scope, depth - 1))
         if kind < 0.55:
-            return self.random.choice(BINARY).format(self.expression(scope, depth - 1), self.expression(scope, depth - 1))
+            return self.random.choice(BINARY).format(
+                self.expression(scope, depth - 1), self.expression(scope, depth - 1)
+            )
         if kind < 0.62:
             branches = (self.expression(scope, depth - 1) for _ in range(2))
             return f"ifelse({self.step(scope)}, {', '.join(branches)})"
@@ -129,7 +154,14 @@ class RandomFormula:
     def step(self, scope):
         if scope and self.random.random() < 0.4:
             first, second = (self.random.choice(scope)[0] for _ in range(2))
-            return self.random.choice([f"({first} < {second})", f"({first} % 3 == 1)", f"({first} == last({first}))", f"div({first}, 50)"])
+            return self.random.choice(
+                [
+                    f"({first} < {second})",
+                    f"({first} % 3 == 1)",
+                    f"({first} == last({first}))",
+                    f"div({first}, 50)",
+                ]
+            )
         indices = scope[-2:]
         name = self.new_input([axis for _, axis in indices])
         read = f"{name}[{','.join(index for index, _ in indices)}]" if indices else name

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-
 import ricci
 
 DISTANCES = "d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
@@ -37,7 +36,9 @@ def assert_close(got, want, tolerance=1e-9, scale=None):
     np.testing.assert_array_equal(got[~finite], want[~finite])
     allowed = tolerance * np.broadcast_to(np.abs(want) if scale is None else scale, want.shape)[finite]
     errors = np.abs(got[finite].astype(np.float64) - want[finite])
-    assert np.all(errors <= allowed), f"{np.sum(~(errors <= allowed))} elements are off, by up to {errors.max()}"
+    assert np.all(errors <= allowed), (
+        f"{np.sum(~(errors <= allowed))} elements are off, by up to {errors.max()}"
+    )
 
 
 def pair_distances(a, b):

@@ -2,21 +2,41 @@
 
 import numpy as np
 import pytest
+import ricci
 from scipy import special
 from support import DISTANCES, assert_close, pair_distances
 
-import ricci
-
-SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 1e38, -1e38, 88.5, -103, 709.5, -740, 0.5, 2.5]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    np.inf,
+    -np.inf,
+    np.nan,
+    1e-40,
+    -1e-40,
+    1e38,
+    -1e38,
+    88.5,
+    -103,
+    709.5,
+    -740,
+    0.5,
+    2.5,
+]
+SAME_IN_NUMPY = "abs sign sqrt cbrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh floor ceil"
 FUNCTIONS = {
-    name: getattr(np, name)
-    for name in ["abs", "sign", "sqrt", "cbrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan"]
-} | {
-    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
-    "asinh": np.arcsinh, "erf": special.erf, "erfc": special.erfc, "sigmoid": special.expit, "floor": np.floor,
-    "ceil": np.ceil, "round": np.rint, "rsqrt": lambda x: 1 / np.sqrt(x), "relu": lambda x: np.maximum(x, 0),
+    **{name: getattr(np, name) for name in SAME_IN_NUMPY.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh")},
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "round": np.rint,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x.astype(np.longdouble))),
     "softplus": lambda x: np.logaddexp(x, 0),
-}  # fmt: skip
+}
 
 
 def hard_points(rng, kind, n, k):
@@ -35,7 +55,17 @@ def hard_points(rng, kind, n, k):
     }[kind].astype("float32")
 
 
-HARD = ["plain", "offset", "clusters", "near duplicates", "tiny", "huge", "mixed scales", "uneven columns", "outliers"]
+HARD = [
+    "plain",
+    "offset",
+    "clusters",
+    "near duplicates",
+    "tiny",
+    "huge",
+    "mixed scales",
+    "uneven columns",
+    "outliers",
+]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -49,7 +79,12 @@ def test_functions_are_within_a_few_units_in_the_last_place(backend, rng, dtype)
             want = function(x.astype(float)).astype(dtype)
         # SciPy's erfc is itself less accurate than this in float64, and gives 0 early.
         units = 2000 if name == "erfc" and dtype == "float64" else 5
-        assert_close(got, want, units * float(limits.eps), np.maximum(abs(want.astype(float)), 1e-290 if units > 5 else limits.tiny))
+        assert_close(
+            got,
+            want,
+            units * float(limits.eps),
+            np.maximum(abs(want.astype(float)), 1e-290 if units > 5 else limits.tiny),
+        )
 
 
 @pytest.mark.parametrize("kind", HARD)
@@ -92,7 +127,9 @@ def test_strange_values_in_a_pair_tile(compiled, rng, term, strange):
     for checked, inputs in ((formula, (a, b)), (formula.vjp("a", "b"), (a, b, g))):
         wanted = checked.options(backend="reference")(*inputs)
         results = checked.options(**compiled.options)(*inputs)
-        for got, want in zip(results, wanted, strict=True) if isinstance(results, tuple) else [(results, wanted)]:
+        for got, want in (
+            zip(results, wanted, strict=True) if isinstance(results, tuple) else [(results, wanted)]
+        ):
             # Where float32 overflows on the way, the interpreter's float64 need not.
             comparable = np.isfinite(want) & (np.isfinite(got) | (abs(want) < 1e30))
             assert_close(got[comparable], want[comparable], 1e-5, abs(want[comparable]) + 300)
@@ -114,9 +151,21 @@ def test_long_float32_sums(compiled, pattern):
     want = 1 + (len(x) - 1) * float(x[1])
     assert_close(compiled("y = sum[i](x[i])", x=x), want, 1e-5)
     assert_close(compiled("y[j] = sum[i](x[i,j])", x=x.reshape(-1, 100)).sum(dtype=float), want, 1e-5)
-    assert_close(compiled("y[j,l] = sum[i](x[i,j] * u[i,l])", x=x.reshape(-1, 20), u=np.broadcast_to(np.float32(1), (len(x) // 20, 17)))[:, 3].sum(dtype=float), want, 1e-5)
+    assert_close(
+        compiled(
+            "y[j,l] = sum[i](x[i,j] * u[i,l])",
+            x=x.reshape(-1, 20),
+            u=np.broadcast_to(np.float32(1), (len(x) // 20, 17)),
+        )[:, 3].sum(dtype=float),
+        want,
+        1e-5,
+    )
     bins = np.zeros(10**7, "int32")
-    assert_close(compiled("h[c] = 0 where c < 2; h[b[i]] += x[i]", b=bins, x=x[: 10**7]), [1 + (10**7 - 1) * float(x[1]), 0], 1e-5)
+    assert_close(
+        compiled("h[c] = 0 where c < 2; h[b[i]] += x[i]", b=bins, x=x[: 10**7]),
+        [1 + (10**7 - 1) * float(x[1]), 0],
+        1e-5,
+    )
 
 
 @pytest.mark.parametrize("length", [3, 40, 50_000])
@@ -128,8 +177,12 @@ def test_nan_and_infinity_in_reducers(backend, length):
         results = backend("; ".join(f"y_{name}[i] = {name}[j]({read})" for name in names), x=given)
         for got, name in zip(results, names, strict=True):
             assert_close(got, getattr(special if name == "logsumexp" else np, name)(x, 1))
-    assert np.array_equal(backend("y[i,r] = argsmallest[j](x[i,j], r) where r < 3", x=x), np.argsort(x, 1, kind="stable")[:, :3])
-    assert np.array_equal(backend("y[i,r] = arglargest[j](x[i,j], r) where r < 3", x=x), np.argsort(-x, 1, kind="stable")[:, :3])
+    assert np.array_equal(
+        backend("y[i,r] = argsmallest[j](x[i,j], r) where r < 3", x=x), np.argsort(x, 1, kind="stable")[:, :3]
+    )
+    assert np.array_equal(
+        backend("y[i,r] = arglargest[j](x[i,j], r) where r < 3", x=x), np.argsort(-x, 1, kind="stable")[:, :3]
+    )
 
 
 def test_the_number_of_threads_changes_no_bit(rng):

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_close, results_by_name
-
 import ricci
+from support import assert_close, results_by_name
 
 LOADED = json.loads(Path(__file__).with_name("cases.json").read_text())
 CASES = LOADED if isinstance(LOADED, list) else LOADED["cases"]

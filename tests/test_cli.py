@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import ricci
 import torch
 from support import DISTANCES, assert_close, pair_distances
 
-import ricci
-
-PROGRAM = os.environ.get("RICCI_CLI") or shutil.which("ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+PROGRAM = os.environ.get("RICCI_CLI") or shutil.which(
+    "ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+)
 COPY = "y[i,j] = x[i,j]"
 TABLE = [[1.5, -2], [3000, 4]]
 
@@ -24,7 +25,9 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*words, status=0, **environment):
-        done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, env=os.environ | environment)
+        done = subprocess.run(
+            [PROGRAM, *map(str, words)], capture_output=True, text=True, env=os.environ | environment
+        )
         assert done.returncode == status, done.stderr
         return done
 
@@ -41,7 +44,18 @@ def test_digits(run, compiled, data_folder):
     pixels, labels = table[:, :64], table[:, 64]
     text = "d[i,j] = sqrt(sum[k < 64]((x[i,k] - x[j,k])^2))"
     run("eval", text, f"x={path}", "--dtype", "f32", "--device", compiled.name, "-o", "d.npy")
-    run("grad", f"{text}; total = sum[i,j](d[i,j])", "--wrt", "x", f"x={path}", "--dtype=f32", "--device", compiled.name, "-o", "g.npy")
+    run(
+        "grad",
+        f"{text}; total = sum[i,j](d[i,j])",
+        "--wrt",
+        "x",
+        f"x={path}",
+        "--dtype=f32",
+        "--device",
+        compiled.name,
+        "-o",
+        "g.npy",
+    )
     x = torch.tensor(pixels, dtype=torch.float32, device=compiled.name, requires_grad=True)
     formula = ricci.formula(DISTANCES)
     assert "pair tile" in formula.explain(x, x)
@@ -53,7 +67,10 @@ def test_digits(run, compiled, data_folder):
     want = want.detach().numpy()
     inverse = 1 / np.where(want == 0, np.inf, want)
     sizes = np.array([2 * weights @ abs(row - pixels) for row, weights in zip(pixels, inverse, strict=True)])
-    for got, gradient in ((np.load("d.npy"), np.load("g.npy")[:, :64]), (d.detach().cpu().numpy(), x.grad.cpu())):
+    for got, gradient in (
+        (np.load("d.npy"), np.load("g.npy")[:, :64]),
+        (d.detach().cpu().numpy(), x.grad.cpu()),
+    ):
         assert_close(got, want, 1e-5)
         assert_close(gradient, wide.grad, 1e-5, sizes)
         np.fill_diagonal(got, np.inf)

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
+import ricci
 import torch
+from ricci._distances import METRICS
 from scipy.spatial import distance
 from support import assert_close, pair_distances
 
-import ricci
-from ricci._distances import METRICS
-
 W = np.r_[0, np.linspace(0.5, 2, 19)]
-VARIANTS = [(metric, {}) for metric in METRICS] + [(metric, {"w": W}) for metric in METRICS if "w" in METRICS[metric]]
+VARIANTS = [(metric, {}) for metric in METRICS] + [
+    (metric, {"w": W}) for metric in METRICS if "w" in METRICS[metric]
+]
 VARIANTS += [("minkowski", {"p": p}) for p in (0.5, 1, 3, np.inf)] + [("minkowski", {"p": 2.5, "w": W})]
 VARIANTS += [("seuclidean", {"V": W + 1}), ("mahalanobis", {"VI": np.diag(W) + 0.1})]
 
@@ -24,7 +25,9 @@ def test_cdist_equals_scipy(compiled, rng, metric, arguments):
     def on_device(value):
         return torch.tensor(value, device=compiled.name) if isinstance(value, np.ndarray) else value
 
-    got = ricci.cdist(on_device(a), on_device(b), metric, **{name: on_device(v) for name, v in arguments.items()})
+    got = ricci.cdist(
+        on_device(a), on_device(b), metric, **{name: on_device(v) for name, v in arguments.items()}
+    )
     want = distance.cdist(a, b, metric, **arguments)
     assert_close(got.cpu(), want, 1e-12, want + 0.01)
 
@@ -57,7 +60,9 @@ def test_kernels_and_chamfer(backend, rng, base):
         "chamfer(a, b)": 4 * ((r**2).min(0).mean() + (r**2).min(1).mean()),
         "pooled_variance(a, b)": np.vstack([a, b]).var(0, ddof=1),
     }
-    text = "use gaussian, laplacian, matern, chamfer, seuclidean\n" + "\n".join(f"y{n} = {call}" for n, call in enumerate(expected))
+    text = "use gaussian, laplacian, matern, chamfer, seuclidean\n" + "\n".join(
+        f"y{n} = {call}" for n, call in enumerate(expected)
+    )
     for got, want in zip(backend.formula(text, base=base)(a, b), expected.values(), strict=True):
         assert_close(got, want)
 

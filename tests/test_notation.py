@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from support import assert_close
-
 import ricci
+from support import assert_close
 
 INF, NAN = np.inf, np.nan
 X = [1.0, 4, 9, 16]
@@ -32,7 +31,16 @@ FORMS = [
     ("def f(x, c) -> p, q { p = x * c; q = p + 1 }; u, v = f(a, 2 * a); y = u * v", {"a": 3}, 18 * 19),
     ("y[i] = ifelse(size(e,0) > 0, e[0], x[i])", {"e": np.zeros(0), "x": X}, X),
 ]
-EMPTY = {"sum": 0, "prod": 1, "mean": NAN, "min": INF, "max": -INF, "logsumexp": -INF, "argmin": -1, "argmax": -1}
+EMPTY = {
+    "sum": 0,
+    "prod": 1,
+    "mean": NAN,
+    "min": INF,
+    "max": -INF,
+    "logsumexp": -INF,
+    "argmin": -1,
+    "argmax": -1,
+}
 MISTAKES = [
     ("y[i] = x[i] +", "expected a value"),
     ("y[i] = x[i] 2", "expected an operator"),
@@ -151,7 +159,9 @@ def test_derivatives_at_kinks(backend, text, x, gradient):
 
 def test_derivatives_print_in_the_notation():
     derivative = ricci.formula("d[i,j] = sum[k]((a[i,k] - b[j,k])^2)").vjp("a")
-    assert str(derivative) == "grad_a[i,k] = 2 * sum[j](chain(grad_d[i,j], a[i,k] - b[j,k]))".join(["inputs a, b, grad_d\n", ""])
+    assert str(derivative) == "grad_a[i,k] = 2 * sum[j](chain(grad_d[i,j], a[i,k] - b[j,k]))".join(
+        ["inputs a, b, grad_d\n", ""]
+    )
 
 
 def test_an_inner_sum_is_not_mistaken_for_the_outer_one(compiled, rng):

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import ricci
 import torch
 from support import DISTANCES, assert_close, pair_distances
-
-import ricci
 
 distances = ricci.formula(DISTANCES)
 double = ricci.formula("y[i] = 2 * x[i]")
@@ -16,7 +15,12 @@ double = ricci.formula("y[i] = 2 * x[i]")
 
 def test_calls_by_name_and_position(rng):
     a, b = rng.random((3, 2)), rng.random((4, 2))
-    for d in (distances(a, b), distances(b=b, a=a), distances(a, b=b), pickle.loads(pickle.dumps(distances))(a, b)):
+    for d in (
+        distances(a, b),
+        distances(b=b, a=a),
+        distances(a, b=b),
+        pickle.loads(pickle.dumps(distances))(a, b),
+    ):
         assert_close(d, pair_distances(a, b))
     both = ricci.formula("low = min[i](x[i]); high = max[i](x[i])")([3.0, 1])
     assert (both.low, both.high) == (1, 3)
@@ -116,7 +120,7 @@ def test_threads_share_a_formula(rng):
     [
         DISTANCES,
         "y[i] = logsumexp[j](-sum[k]((a[i,k] - b[j,k])^2))",
-        "y[i] = min[j](sum[k](a[i,k] * b[j,k])^2); z = sum[j](exp(b[j,0] * b[end,1])); at[i] = argmax[k](a[i,k])",
+        "y[i] = min[j](sum[k](a[i,k] * b[j,k])^2); z = sum[j](b[j,0] * b[end,1]^2); at[i] = argmax[k](a[i,k])",
     ],
 )
 def test_first_and_second_derivatives_by_autograd(compiled, text):

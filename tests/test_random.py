@@ -4,10 +4,9 @@ import os
 
 import numpy as np
 import pytest
+import ricci
 from random_formulas import RandomFormula
 from support import assert_close, results_by_name
-
-import ricci
 
 SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "60")))
 
@@ -24,14 +23,21 @@ def with_seeds(case, formula):
     """The inputs, with a cotangent for each output and a tangent for each real input."""
     shapes = {f"grad_{name}": value.shape for name, value in results_by_name(formula, case.values).items()}
     shapes |= {f"dot_{name}": case.values[name].shape for name in variables_of(case, formula)}
-    return case.values | {name: np.array(case.numbers.normal(size=shape), case.dtype) for name, shape in shapes.items()}
+    return case.values | {
+        name: np.array(case.numbers.normal(size=shape), case.dtype) for name, shape in shapes.items()
+    }
 
 
 def assert_same_results(formula, reference, inputs, tolerance):
     expected = results_by_name(reference, inputs)
     for name, got in results_by_name(formula, inputs).items():
         assert got.dtype == expected[name].dtype
-        assert_close(got, expected[name], tolerance, 1 + np.abs(np.nan_to_num(expected[name], posinf=0, neginf=0)).max(initial=0))
+        assert_close(
+            got,
+            expected[name],
+            tolerance,
+            1 + np.abs(np.nan_to_num(expected[name], posinf=0, neginf=0)).max(initial=0),
+        )
 
 
 def derivatives_of(case, formula):
@@ -80,7 +86,11 @@ def test_both_modes_agree_with_finite_differences(seed):
         return sum(np.sum(results[prefix + name] * inputs[f"grad_{name}"]) for name in outputs)
 
     def moved(step):
-        return weighed(results_by_name(formula, inputs | {name: inputs[name] + step * inputs[f"dot_{name}"] for name in names}))
+        return weighed(
+            results_by_name(
+                formula, inputs | {name: inputs[name] + step * inputs[f"dot_{name}"] for name in names}
+            )
+        )
 
     gradients = results_by_name(formula.vjp(*names), inputs)
     reverse = sum(np.sum(gradients[f"grad_{name}"] * inputs[f"dot_{name}"]) for name in names)

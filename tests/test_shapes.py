@@ -2,19 +2,24 @@
 
 import numpy as np
 import pytest
+import ricci
 from support import DISTANCES, assert_close, pair_distances
 
-import ricci
-
 # Below, at and above the vector widths, the limit of unrolling, and each tile, panel and block of both devices.
-EDGES = sorted({0, 1, 2} | {n + d for n in (4, 6, 8, 16, 24, 32, 48, 64, 96, 128, 256, 288) for d in (-1, 0, 1)})
+EDGES = sorted(
+    {0, 1, 2} | {n + d for n in (4, 6, 8, 16, 24, 32, 48, 64, 96, 128, 256, 288) for d in (-1, 0, 1)}
+)
 TERMS = {
     "squares": ("(a[i,k] - b[j,k])^2", lambda a, b: ((a - b) ** 2, 2 * (a - b), -2 * (a - b))),
     "sizes": ("abs(a[i,k] - b[j,k])", lambda a, b: (abs(a - b), np.sign(a - b), -np.sign(a - b))),
     "products": ("a[i,k] * b[j,k]", lambda a, b: (a * b, b + 0 * a, a + 0 * b)),
     "chi-square": (
         "(a[i,k] - b[j,k])^2 / (a[i,k] + b[j,k])",
-        lambda a, b: ((a - b) ** 2 / (a + b), (a - b) * (a + 3 * b) / (a + b) ** 2, (b - a) * (b + 3 * a) / (a + b) ** 2),
+        lambda a, b: (
+            (a - b) ** 2 / (a + b),
+            (a - b) * (a + 3 * b) / (a + b) ** 2,
+            (b - a) * (b + 3 * a) / (a + b) ** 2,
+        ),
     ),
 }
 
@@ -49,7 +54,9 @@ def test_pair_terms(compiled, rng, term, shape, dtype):
     check_pair_sum(compiled, rng, term, shape, dtype)
 
 
-@pytest.mark.parametrize("shape", [(9_000_000, 2, 3), (2, 9_000_000, 3), (9_000_000, 17, 17), (17, 9_000_000, 17)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(9_000_000, 2, 3), (2, 9_000_000, 3), (9_000_000, 17, 17), (17, 9_000_000, 17)], ids=str
+)
 def test_nine_million_rows(compiled, rng, shape):
     n, m, k = shape
     a, b = rng.random((n, k), np.float32), rng.random((m, k), np.float32)
@@ -100,7 +107,14 @@ def test_a_kernel_sum_over_a_million_points_each_way(gpu):
 @pytest.mark.parametrize("shape", [(1, 100_003), (3, 70_001), (70_001, 3), (517, 1030), (33, 129)], ids=str)
 def test_row_and_column_reductions(compiled, rng, shape):
     x = rng.normal(size=shape).round(1)
-    names = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max, "argmin": np.argmin, "argmax": np.argmax}
+    names = {
+        "sum": np.sum,
+        "mean": np.mean,
+        "min": np.min,
+        "max": np.max,
+        "argmin": np.argmin,
+        "argmax": np.argmax,
+    }
     names["logsumexp"] = lambda values, axis: np.log(np.exp(values).sum(axis))
     for axis, (kept, reduced) in enumerate(["ji", "ij"]):
         results = compiled("; ".join(f"y_{name}[{kept}] = {name}[{reduced}](x[i,j])" for name in names), x=x)
@@ -116,7 +130,9 @@ def test_kernel_sums_and_their_gradients(compiled, rng, shape, limit):
     a, b, w, g = (rng.normal(size=size).astype("float32") for size in ((n, k), (m, k), m, n))
     apart = a[:, None].astype(float) - b
     kernel = np.exp(-(apart**2).sum(2) / k)
-    formula = compiled.formula("y[i] = sum[j](exp(-sum[k]((a[i,k] - b[j,k])^2) / s) * w[j])").options(workspace_limit=limit)
+    formula = compiled.formula("y[i] = sum[j](exp(-sum[k]((a[i,k] - b[j,k])^2) / s) * w[j])").options(
+        workspace_limit=limit
+    )
     derivative = formula.vjp("a", "b", "w")
     assert max(formula.workspace_size(a, b, k, w), derivative.workspace_size(a, b, k, w, g)) <= (limit or 2**26)
     slopes = (-2 / k * g[:, None] * kernel * w)[:, :, None] * apart
@@ -125,7 +141,11 @@ def test_kernel_sums_and_their_gradients(compiled, rng, shape, limit):
         assert_close(got, terms.sum(axis), 1e-5, abs(terms).sum(axis))
 
 
-@pytest.mark.parametrize("shape", [(100, 3000, 3, 10), (2, 200_000, 2, 1), (3, 70_000, 3, 1024), (150, 1000, 40, 7), (9, 5, 2, 8)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(100, 3000, 3, 10), (2, 200_000, 2, 1), (3, 70_000, 3, 1024), (150, 1000, 40, 7), (9, 5, 2, 8)],
+    ids=str,
+)
 @pytest.mark.parametrize("limit", [None, 2**19])
 def test_nearest_neighbours_with_ties(compiled, rng, shape, limit):
     n, m, k, count = shape
@@ -151,5 +171,8 @@ def test_batches_and_other_reducers_in_a_pair_tile(compiled, rng):
 
 def test_a_new_size_compiles_nothing(compiled):
     formula = compiled.formula(DISTANCES)
-    texts = [formula.explain(np.ones((n, k), "float32"), np.ones((m, k), "float32")) for n, m, k in ((2000, 3000, 100), (2501, 2102, 77))]
+    texts = [
+        formula.explain(np.ones((n, k), "float32"), np.ones((m, k), "float32"))
+        for n, m, k in ((2000, 3000, 100), (2501, 2102, 77))
+    ]
     assert texts[0].split("source:")[1] == texts[1].split("source:")[1]

@@ -4,9 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
-from support import DISTANCES, assert_close
-
 import ricci
+from support import DISTANCES, assert_close
 
 EVERY_SCHEDULE = f"""{DISTANCES}
 c[i,j] = sum[k](abs(a[i,k] - b[j,k]) / (a[i,k] + b[j,k]))

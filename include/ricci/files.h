@@ -13,10 +13,11 @@ extern "C" {
 /* An array in CPU memory that owns its data. */
 typedef struct ricci_array ricci_array;
 
-/* Reads a .npy file, an array of an archive ("file.npz:name") or a table. A table has two axes; for a `rank` of 1
- * or 0, one that is a single row or column loses them. Its numbers are float64.
- * With `real_bits` of 32 or 64, real numbers are converted to that width; 0 leaves them as they are. */
-RICCI_API ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array, ricci_error *error);
+/* Reads a .npy file, an array of an archive ("file.npz:name") or a table. A table has two axes; for a `rank` of
+ * 1 or 0, one that is a single row or column loses them. Its numbers are float64. With `real_bits` of 32 or 64,
+ * real numbers are converted to that width; 0 leaves them as they are. */
+RICCI_API ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array,
+                                        ricci_error *error);
 /* A row-major array with the type and shape of `model`, whose elements are not set. */
 RICCI_API ricci_status ricci_array_create(const DLTensor *model, ricci_array **array, ricci_error *error);
 RICCI_API void ricci_array_destroy(ricci_array *array);
@@ -25,7 +26,8 @@ RICCI_API const DLTensor *ricci_array_tensor(const ricci_array *array);
 
 /* Writes CPU tensors in the format that the path ends with: .npz, or for one tensor also .npy, .csv or .tsv.
  * The file is replaced only once the new one is complete. */
-RICCI_API ricci_status ricci_tensors_write(const char *path, const DLTensor *tensors, const char *const *names, int count, ricci_error *error);
+RICCI_API ricci_status ricci_tensors_write(const char *path, const DLTensor *tensors, const char *const *names,
+                                           int count, ricci_error *error);
 /* Prints CSV with a line for each run along the last axis; a vector is one column. */
 RICCI_API ricci_status ricci_tensor_print(FILE *stream, const DLTensor *tensor, ricci_error *error);
 

@@ -84,8 +84,8 @@ typedef enum {
 
 /* Differentiates with respect to the named inputs. The result keeps the inputs of `formula`, in their order. */
 RICCI_API ricci_status ricci_formula_derive(const ricci_formula *formula, ricci_derivative kind,
-                                            const char *const *names, int name_count, ricci_formula **derivative,
-                                            ricci_error *error);
+                                            const char *const *names, int name_count,
+                                            ricci_formula **derivative, ricci_error *error);
 
 /* ---- The library of formulas ---- */
 

@@ -15,7 +15,8 @@ static _Noreturn void fail_on(Context *context, const char *action, const char *
 
 void *allocate_large(Context *context, double bytes, const char *purpose) {
   void *memory = bytes < 0x1p56 ? malloc((size_t)bytes + 1) : NULL;
-  if (!memory) fail(context, RICCI_ERROR_MEMORY, "out of memory: %s takes %s", purpose, format_bytes(context, bytes));
+  if (!memory)
+    fail(context, RICCI_ERROR_MEMORY, "out of memory: %s takes %s", purpose, format_bytes(context, bytes));
   context_own(context, free, memory);
   return memory;
 }
@@ -27,7 +28,9 @@ Bytes read_file(Context *context, const char *path) {
   if (!file) fail_on(context, "read", path);
   context_own(context, close_file, file);
   struct stat status;
-  size_t capacity = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size + 1 : 1 << 16, size = 0;
+  size_t capacity = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size + 1
+                                                                                 : 1 << 16,
+         size = 0;
   for (char *data = NULL;; capacity *= 4) {
     char *grown = allocate_large(context, (double)capacity, path);
     if (data) memcpy(grown, data, size);
@@ -50,14 +53,16 @@ static void write_content(Context *context, void *argument) {
   writing->write(context, writing->file, writing->content);
 }
 
-void replace_file(Context *context, const char *path, void (*write)(Context *, FILE *, const void *), const void *content) {
+void replace_file(Context *context, const char *path, void (*write)(Context *, FILE *, const void *),
+                  const void *content) {
   static atomic_uint count;
   struct stat old;
   bool exists = stat(path, &old) == 0, in_place = exists && !S_ISREG(old.st_mode); // such as /dev/stdout
   char *resolved = exists && !in_place ? realpath(path, NULL) : NULL;
   if (resolved) context_own(context, free, resolved);
   const char *target = resolved ? resolved : path;
-  const char *draft = in_place ? path : format_string(context, "%s.%ld-%u.part", target, (long)getpid(), count++);
+  const char *draft =
+      in_place ? path : format_string(context, "%s.%ld-%u.part", target, (long)getpid(), count++);
   Writing writing = {fopen(draft, "wbe"), write, content};
   if (!writing.file) fail_on(context, "write", path);
   if (resolved) fchmod(fileno(writing.file), old.st_mode & 0777);
@@ -79,11 +84,14 @@ static void write_bytes(Context *context, FILE *file, const void *content) {
   fwrite(bytes->data, 1, bytes->size, file);
 }
 
-void replace_file_with_bytes(Context *context, const char *path, Bytes bytes) { replace_file(context, path, write_bytes, &bytes); }
+void replace_file_with_bytes(Context *context, const char *path, Bytes bytes) {
+  replace_file(context, path, write_bytes, &bytes);
+}
 
 static void remove_folder(void *path) {
   DIR *folder = opendir(path);
-  for (const struct dirent *entry; folder && (entry = readdir(folder));) unlinkat(dirfd(folder), entry->d_name, 0);
+  for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    unlinkat(dirfd(folder), entry->d_name, 0);
   if (folder) closedir(folder);
   rmdir(path);
 }

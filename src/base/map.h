@@ -7,7 +7,7 @@ typedef struct {
   struct MapEntry {
     const void *key;
     void *value;
-  } * entries;
+  } *entries;
   size_t count, capacity;
 } Map;
 

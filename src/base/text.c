@@ -74,14 +74,16 @@ static bool within_edits(const char *a, const char *b, int edits) {
   if (edits-- == 0) return false;
   if ((*a && within_edits(a + 1, b, edits)) || (*b && within_edits(a, b + 1, edits))) return true;
   if (!*a || !*b) return false;
-  return within_edits(a + 1, b + 1, edits) || (a[0] == b[1] && a[1] == b[0] && within_edits(a + 2, b + 2, edits));
+  return within_edits(a + 1, b + 1, edits) ||
+         (a[0] == b[1] && a[1] == b[0] && within_edits(a + 2, b + 2, edits));
 }
 
 const char *suggestion(Context *context, const char *name, const Names *candidates) {
   size_t length = strlen(name);
   for (int edits = 0; edits <= (length > 2) + (length > 5); edits++) {
-    FOR_EACH(candidate, *candidates) {
-      if (within_edits(name, *candidate, edits)) return format_string(context, " Did you mean '%s'?", *candidate);
+    FOR_EACH (candidate, *candidates) {
+      if (within_edits(name, *candidate, edits))
+        return format_string(context, " Did you mean '%s'?", *candidate);
     }
   }
   return "";

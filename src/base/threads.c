@@ -30,7 +30,8 @@ static struct {
   int workers;
   atomic_int active;
   atomic_uint generation;
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
+} pool = {
+    .lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
 
 int default_thread_count(void) {
   const char *stated = getenv("RICCI_THREADS");
@@ -59,11 +60,13 @@ static int current_processor(void) {
 #endif
 }
 
-// The system may wake a worker on the processor of its caller, and leave it there for longer than a kernel takes.
+// The system may wake a worker on the processor of its caller, and leave it there for longer than a kernel
+// takes.
 static void move_away_from(int processor) {
 #ifdef __linux__
   cpu_set_t allowed, others;
-  if (processor < 0 || processor != current_processor() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  if (processor < 0 || processor != current_processor() || sched_getaffinity(0, sizeof allowed, &allowed))
+    return;
   others = allowed;
   CPU_CLR(processor, &others);
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
@@ -71,7 +74,8 @@ static void move_away_from(int processor) {
 }
 
 static void drain(Job *job, int worker) {
-  for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count;) job->task(job->argument, task, worker);
+  for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count;)
+    job->task(job->argument, task, worker);
 }
 
 static void *serve(void *unused) {
@@ -113,7 +117,8 @@ static void start_workers(int wanted) {
   sigset_t all, outer;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &outer);
-  for (pthread_t thread; pool.workers < wanted && pthread_create(&thread, NULL, serve, NULL) == 0; pool.workers++)
+  for (pthread_t thread; pool.workers < wanted && pthread_create(&thread, NULL, serve, NULL) == 0;
+       pool.workers++)
     pthread_detach(thread);
   pthread_sigmask(SIG_SETMASK, &outer, NULL);
 }

@@ -12,7 +12,8 @@ static const DLDevice cpu = {kDLCPU, 0};
 Dtype dtype_of(Context *context, const DLTensor *tensor) {
   Dtype dtype;
   if (!dtype_from_dlpack(tensor->dtype, &dtype) || tensor->ndim < 0 || tensor->ndim > RICCI_MAX_RANK)
-    fail(context, RICCI_ERROR_ARGUMENT, "a tensor must hold float32, float64, int32, int64 or bool, on at most %d axes", RICCI_MAX_RANK);
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "a tensor must hold float32, float64, int32, int64 or bool, on at most %d axes", RICCI_MAX_RANK);
   return dtype;
 }
 
@@ -24,11 +25,13 @@ int64_t element_count(const DLTensor *tensor) {
 
 int64_t element_place(const DLTensor *tensor, int64_t number) {
   int64_t place = 0;
-  for (int axis = tensor->ndim - 1; axis >= 0; number /= tensor->shape[axis--]) place += number % tensor->shape[axis] * dltensor_stride(tensor, axis);
+  for (int axis = tensor->ndim - 1; axis >= 0; number /= tensor->shape[axis--])
+    place += number % tensor->shape[axis] * dltensor_stride(tensor, axis);
   return place;
 }
 
-void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank, bool column_major) {
+void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank,
+                  bool column_major) {
   double bytes = dtype_size(dtype);
   uint64_t stride = 1;
   for (int i = 0; i < rank; i++) {
@@ -40,7 +43,8 @@ void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64
   }
   array->tensor = (DLTensor){NULL, cpu, rank, dtype_to_dlpack(dtype), array->shape, array->strides, 0};
   if (!(bytes >= 0 && bytes < 0x1p60) || ricci_memory_create(cpu, (size_t)bytes, &array->tensor.data, NULL))
-    fail(context, RICCI_ERROR_MEMORY, "out of memory: %s %s takes %s", format_shape(context, shape, rank), dtype_name(dtype), format_bytes(context, bytes));
+    fail(context, RICCI_ERROR_MEMORY, "out of memory: %s %s takes %s", format_shape(context, shape, rank),
+         dtype_name(dtype), format_bytes(context, bytes));
   return array->tensor.data;
 }
 
@@ -51,7 +55,8 @@ static bool has_ending(const char *path, const char *ending) {
 static void read_any(Context *context, void *argument) {
   Reading *reading = argument;
   reading->context = context;
-  char *path = copy_string(context, reading->path), *member = access(path, F_OK) == 0 ? NULL : strstr(path, ".npz:");
+  char *path = copy_string(context, reading->path),
+       *member = access(path, F_OK) == 0 ? NULL : strstr(path, ".npz:");
   if (member) member[strlen(".npz")] = 0;
   Bytes file = read_file(context, path);
   if (member || is_npz(file))
@@ -62,15 +67,18 @@ static void read_any(Context *context, void *argument) {
     read_table(reading, file);
 }
 
-static ricci_status make_array(void (*job)(Context *, void *), Reading *reading, ricci_array **array, ricci_error *error) {
+static ricci_status make_array(void (*job)(Context *, void *), Reading *reading, ricci_array **array,
+                               ricci_error *error) {
   reading->array = calloc(1, sizeof(ricci_array));
-  ricci_status status = reading->array ? run_job(job, reading, error) : report(error, RICCI_ERROR_MEMORY, "out of memory");
+  ricci_status status =
+      reading->array ? run_job(job, reading, error) : report(error, RICCI_ERROR_MEMORY, "out of memory");
   if (status) ricci_array_destroy(reading->array);
   *array = status ? NULL : reading->array;
   return status;
 }
 
-ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array, ricci_error *error) {
+ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array,
+                              ricci_error *error) {
   return make_array(read_any, &(Reading){.path = path, .rank = rank, .real_bits = real_bits}, array, error);
 }
 
@@ -81,7 +89,8 @@ typedef struct {
 
 static void create_like(Context *context, void *argument) {
   const Creation *creation = argument;
-  shape_array(context, creation->reading.array, dtype_of(context, creation->model), creation->model->shape, creation->model->ndim, false);
+  shape_array(context, creation->reading.array, dtype_of(context, creation->model), creation->model->shape,
+              creation->model->ndim, false);
 }
 
 ricci_status ricci_array_create(const DLTensor *model, ricci_array **array, ricci_error *error) {
@@ -117,19 +126,24 @@ static void write_any(Context *context, void *argument) {
   const Writing *writing = argument;
   const char *path = writing->path;
   for (int i = 0; i < writing->count; i++)
-    if (writing->tensors[i].device.device_type == kDLCUDA) fail(context, RICCI_ERROR_ARGUMENT, "only tensors in CPU memory can be written");
+    if (writing->tensors[i].device.device_type == kDLCUDA)
+      fail(context, RICCI_ERROR_ARGUMENT, "only tensors in CPU memory can be written");
   if (writing->stream) {
     write_table(context, writing->stream, writing->tensors, ',');
-    if (fflush(writing->stream) || ferror(writing->stream)) fail(context, RICCI_ERROR_FILE, "cannot write the result: %s", strerror(errno));
+    if (fflush(writing->stream) || ferror(writing->stream))
+      fail(context, RICCI_ERROR_FILE, "cannot write the result: %s", strerror(errno));
     return;
   }
-  if (!has_ending(path, ".npz") && writing->count != 1) fail(context, RICCI_ERROR_ARGUMENT, "'%s' can hold one array, not %d: use .npz", path, writing->count);
-  if (!has_ending(path, ".npz") && !has_ending(path, ".npy") && !has_ending(path, ".csv") && !has_ending(path, ".tsv"))
+  if (!has_ending(path, ".npz") && writing->count != 1)
+    fail(context, RICCI_ERROR_ARGUMENT, "'%s' can hold one array, not %d: use .npz", path, writing->count);
+  if (!has_ending(path, ".npz") && !has_ending(path, ".npy") && !has_ending(path, ".csv") &&
+      !has_ending(path, ".tsv"))
     fail(context, RICCI_ERROR_ARGUMENT, "'%s' does not end with .npy, .npz, .csv or .tsv", path);
   replace_file(context, path, write_content, writing);
 }
 
-ricci_status ricci_tensors_write(const char *path, const DLTensor *tensors, const char *const *names, int count, ricci_error *error) {
+ricci_status ricci_tensors_write(const char *path, const DLTensor *tensors, const char *const *names, int count,
+                                 ricci_error *error) {
   return run_job(write_any, &(Writing){path, NULL, tensors, names, count}, error);
 }
 

@@ -18,7 +18,8 @@ typedef struct {
 } Reading;
 
 // Gives the array its type, shape and memory.
-void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank, bool column_major);
+void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank,
+                  bool column_major);
 Dtype dtype_of(Context *context, const DLTensor *tensor);
 int64_t element_count(const DLTensor *tensor);
 // Where the element that is `number` in row-major order lies.
@@ -27,7 +28,8 @@ int64_t element_place(const DLTensor *tensor, int64_t number);
 bool is_npy(Bytes file);
 void read_npy(Reading *reading, Bytes file);
 // Passes the bytes of a .npy file to `sink`, in pieces.
-void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t), void *state);
+void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t),
+                void *state);
 static inline void write_to_file(void *file, const void *bytes, size_t size) { fwrite(bytes, 1, size, file); }
 
 bool is_npz(Bytes file);

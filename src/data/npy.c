@@ -1,4 +1,5 @@
-// NumPy's .npy: a magic string, a version, the length of a header that is a Python dictionary, and the elements.
+// NumPy's .npy: a magic string, a version, the length of a header that is a Python dictionary, and the
+// elements.
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -38,9 +39,11 @@ static void parse_type(const Reading *reading, const char *text, Header *header)
   header->kind = *type;
   header->size = *type ? (int)smaller(99, strtol(type + 1, NULL, 10)) : 0;
   if (header->kind == 'O') refuse(reading, "it holds Python objects, not numbers");
-  bool is_sized = header->size == 2 || header->size == 4 || header->size == 8 || (header->size == 1 && header->kind != 'f');
+  bool is_sized =
+      header->size == 2 || header->size == 4 || header->size == 8 || (header->size == 1 && header->kind != 'f');
   if (!header->kind || !strchr("fiub", header->kind) || !is_sized)
-    refuse(reading, format_string(reading->context, "its type '%.*s' is not a real number, an integer or bool", (int)strcspn(type, "'\""), type));
+    refuse(reading, format_string(reading->context, "its type '%.*s' is not a real number, an integer or bool",
+                                  (int)strcspn(type, "'\""), type));
 }
 
 static Header parse_header(const Reading *reading, const char *text) {
@@ -58,13 +61,16 @@ static Header parse_header(const Reading *reading, const char *text) {
 static double half_value(uint64_t bits) {
   int exponent = (int)(bits >> 10 & 31);
   double fraction = (double)(bits & 1023);
-  double size = exponent == 31 ? (fraction != 0 ? NAN : INFINITY) : exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+  double size = exponent == 31 ? (fraction != 0 ? NAN : INFINITY)
+                : exponent     ? ldexp(1024 + fraction, exponent - 25)
+                               : ldexp(fraction, -24);
   return bits >> 15 ? -size : size;
 }
 
 static Number decode(const Reading *reading, const Header *header, const unsigned char *bytes) {
   uint64_t bits = 0;
-  for (int i = 0; i < header->size; i++) bits = bits << 8 | bytes[header->big_endian ? i : header->size - 1 - i];
+  for (int i = 0; i < header->size; i++)
+    bits = bits << 8 | bytes[header->big_endian ? i : header->size - 1 - i];
   union {
     uint64_t wide_bits;
     double wide;
@@ -73,7 +79,8 @@ static Number decode(const Reading *reading, const Header *header, const unsigne
     uint32_t narrow_bits;
     float narrow;
   } narrow = {(uint32_t)bits};
-  if (header->kind == 'f') return real_number(header->size == 8 ? wide.wide : header->size == 4 ? narrow.narrow : half_value(bits));
+  if (header->kind == 'f')
+    return real_number(header->size == 8 ? wide.wide : header->size == 4 ? narrow.narrow : half_value(bits));
   if (header->kind != 'i' && bits >> 63) refuse(reading, "it holds an integer of 2^63 or more");
   int unused = header->kind == 'i' ? 64 - 8 * header->size : 0;
   return integer_number((int64_t)(bits << unused) >> unused);
@@ -86,27 +93,35 @@ void read_npy(Reading *reading, Bytes file) {
   size_t start = MAGIC_BYTES + (bytes[MAGIC_BYTES] == 1 ? 4 : 6), length = 0;
   for (size_t at = start; at > MAGIC_BYTES + 2; at--) length = length << 8 | bytes[at - 1];
   if (length > file.size - start || length > 1 << 20) refuse(reading, "it is cut short in its header");
-  Header header = parse_header(reading, format_string(reading->context, "%.*s", (int)length, file.data + start));
+  Header header =
+      parse_header(reading, format_string(reading->context, "%.*s", (int)length, file.data + start));
   bytes += start + length;
   double count = 1;
   for (int axis = 0; axis < header.rank; axis++) count *= (double)header.shape[axis];
   if (count * header.size > (double)(file.size - start - length))
-    refuse(reading, format_string(reading->context, "it is cut short: %s needs %.0f bytes, and there are %zu", format_shape(reading->context, header.shape, header.rank),
+    refuse(reading, format_string(reading->context, "it is cut short: %s needs %.0f bytes, and there are %zu",
+                                  format_shape(reading->context, header.shape, header.rank),
                                   count * header.size, file.size - start - length));
   int real_bits = reading->real_bits ? reading->real_bits : 8 * header.size;
   Dtype dtype = header.kind == 'f' ? (real_bits == 64 ? DTYPE_F64 : DTYPE_F32) : DTYPE_I64;
-  void *data = shape_array(reading->context, reading->array, dtype, header.shape, header.rank, header.column_major);
+  void *data =
+      shape_array(reading->context, reading->array, dtype, header.shape, header.rank, header.column_major);
   if (header.kind == 'f' && header.size == dtype_size(dtype) && header.big_endian == IS_BIG_ENDIAN)
     memcpy(data, bytes, (size_t)count * (size_t)header.size);
   else
-    for (int64_t i = 0; i < (int64_t)count; i++) write_element(data, dtype, i, decode(reading, &header, bytes + i * header.size));
+    for (int64_t i = 0; i < (int64_t)count; i++)
+      write_element(data, dtype, i, decode(reading, &header, bytes + i * header.size));
 }
 
-void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t), void *state) {
+void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t),
+                void *state) {
   Dtype dtype = dtype_of(context, tensor);
   Text header = {.context = context};
   text_add(&header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", IS_BIG_ENDIAN ? '>' : '<',
-           dtype <= DTYPE_F64 ? 'f' : dtype == DTYPE_BOOL ? 'b' : 'i', dtype_size(dtype));
+           dtype <= DTYPE_F64    ? 'f'
+           : dtype == DTYPE_BOOL ? 'b'
+                                 : 'i',
+           dtype_size(dtype));
   for (int axis = 0; axis < tensor->ndim; axis++) text_add(&header, "%" PRId64 ", ", tensor->shape[axis]);
   text_add(&header, "), }");
   int64_t used = MAGIC_BYTES + 4 + (int64_t)header.length + 1;
@@ -117,5 +132,6 @@ void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, c
   int last = tensor->ndim - 1, size = dtype_size(dtype);
   int64_t run = last >= 0 && dltensor_stride(tensor, last) == 1 ? tensor->shape[last] : 1;
   for (int64_t number = 0; number < element_count(tensor); number += run)
-    sink(state, (const char *)dltensor_data(tensor) + element_place(tensor, number) * size, (size_t)(run * size));
+    sink(state, (const char *)dltensor_data(tensor) + element_place(tensor, number) * size,
+         (size_t)(run * size));
 }

@@ -4,7 +4,13 @@
 #include "data/formats.h"
 
 enum { LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, DIRECTORY_END = 0x06054b50 };
-enum { LOCAL_HEADER_BYTES = 30, DIRECTORY_ENTRY_BYTES = 46, DIRECTORY_END_BYTES = 22, UTF8_NAMES = 1 << 11, FIRST_OF_1980 = 33 };
+enum {
+  LOCAL_HEADER_BYTES = 30,
+  DIRECTORY_ENTRY_BYTES = 46,
+  DIRECTORY_END_BYTES = 22,
+  UTF8_NAMES = 1 << 11,
+  FIRST_OF_1980 = 33
+};
 
 typedef struct {
   uint32_t table[256], checksum;
@@ -14,7 +20,9 @@ typedef struct {
 bool is_npz(Bytes file) { return file.size >= 4 && memcmp(file.data, "PK", 2) == 0 && file.data[2] <= 5; }
 
 static size_t field(const Reading *reading, Bytes file, size_t offset, size_t size) {
-  if (offset > file.size || size > file.size - offset) fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is cut short, or is not an .npz archive", reading->path);
+  if (offset > file.size || size > file.size - offset)
+    fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is cut short, or is not an .npz archive",
+         reading->path);
   size_t value = 0;
   while (size--) value = value << 8 | (unsigned char)file.data[offset + size];
   return value;
@@ -23,14 +31,16 @@ static size_t field(const Reading *reading, Bytes file, size_t offset, size_t si
 static void begin_checksum(Member *member) {
   for (uint32_t byte = 0; byte < 256; byte++) {
     member->table[byte] = byte;
-    for (int bit = 0; bit < 8; bit++) member->table[byte] = member->table[byte] >> 1 ^ (member->table[byte] & 1 ? 0xedb88320 : 0);
+    for (int bit = 0; bit < 8; bit++)
+      member->table[byte] = member->table[byte] >> 1 ^ (member->table[byte] & 1 ? 0xedb88320 : 0);
   }
 }
 
 static void add_to_checksum(void *state, const void *bytes, size_t size) {
   Member *member = state;
   uint32_t sum = ~member->checksum;
-  for (size_t i = 0; i < size; i++) sum = sum >> 8 ^ member->table[(sum ^ ((const unsigned char *)bytes)[i]) & 255];
+  for (size_t i = 0; i < size; i++)
+    sum = sum >> 8 ^ member->table[(sum ^ ((const unsigned char *)bytes)[i]) & 255];
   member->checksum = ~sum;
   member->size += size;
 }
@@ -38,13 +48,17 @@ static void add_to_checksum(void *state, const void *bytes, size_t size) {
 static Bytes member_bytes(const Reading *reading, Bytes file, size_t entry) {
   size_t size = field(reading, file, entry + 24, 4), local = field(reading, file, entry + 42, 4);
   if (field(reading, file, entry + 10, 2) != 0 || size == UINT32_MAX || local == UINT32_MAX)
-    fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is compressed or is over 4 GiB; save it with numpy.savez or numpy.save", reading->path);
-  size_t start = local + LOCAL_HEADER_BYTES + field(reading, file, local + 26, 2) + field(reading, file, local + 28, 2);
+    fail(reading->context, RICCI_ERROR_FILE,
+         "cannot read '%s': it is compressed or is over 4 GiB; save it with numpy.savez or numpy.save",
+         reading->path);
+  size_t start =
+      local + LOCAL_HEADER_BYTES + field(reading, file, local + 26, 2) + field(reading, file, local + 28, 2);
   field(reading, file, start + size, 0);
   Member member = {0};
   begin_checksum(&member);
   add_to_checksum(&member, file.data + start, size);
-  if (member.checksum != field(reading, file, entry + 16, 4)) fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is damaged (wrong checksum)", reading->path);
+  if (member.checksum != field(reading, file, entry + 16, 4))
+    fail(reading->context, RICCI_ERROR_FILE, "cannot read '%s': it is damaged (wrong checksum)", reading->path);
   return (Bytes){file.data + start, size};
 }
 
@@ -60,11 +74,12 @@ Bytes find_in_npz(Reading *reading, Bytes file, const char *name) {
     const char *stored = file.data + entry + DIRECTORY_ENTRY_BYTES;
     if (length >= 4 && memcmp(stored + length - 4, ".npy", 4) == 0) length -= 4;
     PUSH(context, names, format_string(context, "%.*s", (int)length, stored));
-    if (name ? same_string(name, names.items[names.count - 1]) : count == 1) return member_bytes(reading, file, entry);
+    if (name ? same_string(name, names.items[names.count - 1]) : count == 1)
+      return member_bytes(reading, file, entry);
     entry = next + field(reading, file, entry + 30, 2) + field(reading, file, entry + 32, 2);
   }
-  fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s", reading->path, names_join(context, &names),
-       name ? suggestion(context, name, &names) : "");
+  fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s",
+       reading->path, names_join(context, &names), name ? suggestion(context, name, &names) : "");
 }
 
 static void put(FILE *file, uint64_t value, int size) {
@@ -73,7 +88,16 @@ static void put(FILE *file, uint64_t value, int size) {
 
 // What a local header and an entry of the directory have in common.
 static void put_description(FILE *file, const Member *member, const char *name) {
-  const uint64_t fields[][2] = {{20, 2}, {UTF8_NAMES, 2}, {0, 2}, {0, 2}, {FIRST_OF_1980, 2}, {member->checksum, 4}, {member->size, 4}, {member->size, 4}, {strlen(name), 2}, {0, 2}};
+  const uint64_t fields[][2] = {{20, 2},
+                                {UTF8_NAMES, 2},
+                                {0, 2},
+                                {0, 2},
+                                {FIRST_OF_1980, 2},
+                                {member->checksum, 4},
+                                {member->size, 4},
+                                {member->size, 4},
+                                {strlen(name), 2},
+                                {0, 2}};
   for (int i = 0; i < COUNT_OF(fields); i++) put(file, fields[i][0], (int)fields[i][1]);
 }
 
@@ -87,7 +111,8 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     stream_npy(context, &tensors[i], add_to_checksum, &members[i]);
     members[i].offset = offset;
     offset += LOCAL_HEADER_BYTES + strlen(file_names[i]) + members[i].size;
-    if (offset >= UINT32_MAX || count >= UINT16_MAX) fail(context, RICCI_ERROR_FILE, "an .npz archive is limited to 4 GiB: write each output as .npy");
+    if (offset >= UINT32_MAX || count >= UINT16_MAX)
+      fail(context, RICCI_ERROR_FILE, "an .npz archive is limited to 4 GiB: write each output as .npy");
     put(file, LOCAL_HEADER, 4);
     put_description(file, &members[i], file_names[i]);
     fputs(file_names[i], file);
@@ -103,6 +128,8 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     fputs(file_names[i], file);
     directory_bytes += DIRECTORY_ENTRY_BYTES + strlen(file_names[i]);
   }
-  const uint64_t ending[][2] = {{DIRECTORY_END, 4}, {0, 4}, {(uint64_t)count, 2}, {(uint64_t)count, 2}, {directory_bytes, 4}, {offset, 4}, {0, 2}};
+  const uint64_t ending[][2] = {
+      {DIRECTORY_END, 4}, {0, 4}, {(uint64_t)count, 2}, {(uint64_t)count, 2}, {directory_bytes, 4},
+      {offset, 4},        {0, 2}};
   for (int i = 0; i < COUNT_OF(ending); i++) put(file, ending[i][0], (int)ending[i][1]);
 }

@@ -1,4 +1,5 @@
-// Tables of numbers as text. Lines above the first number that hold none are titles or headers, and are skipped.
+// Tables of numbers as text. Lines above the first number that hold none are titles or headers, and are
+// skipped.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -56,7 +57,9 @@ static Slice next_cell(Slice *line, char separator) {
   const char *at = line->start;
   while (separator == ' ' && at < line->end && is_blank(*at)) at++;
   Slice cell = {at, at};
-  for (bool quoted = false; at < line->end && (quoted || (separator == ' ' ? !is_blank(*at) : *at != separator)); at++) quoted ^= *at == '"';
+  for (bool quoted = false;
+       at < line->end && (quoted || (separator == ' ' ? !is_blank(*at) : *at != separator)); at++)
+    quoted ^= *at == '"';
   cell.end = at;
   while (separator == ' ' && at < line->end && is_blank(*at)) at++;
   line->start = at == line->end ? NULL : at + (separator != ' ');
@@ -73,7 +76,10 @@ static bool parse_cell(Slice cell, char separator, double *value) {
   for (const char *at = cell.start; at < cell.end; at++) {
     bool is_minus = cell.end - at >= 3 && memcmp(at, "\u2212", 3) == 0;
     if (*at == 'x' || *at == 'X') return false;
-    text[length++] = (char)(is_minus ? '-' : *at == 'D' || *at == 'd' ? 'e' : *at == ',' && separator != ',' ? '.' : *at);
+    text[length++] = (char)(is_minus                         ? '-'
+                            : *at == 'D' || *at == 'd'       ? 'e'
+                            : *at == ',' && separator != ',' ? '.'
+                                                             : *at);
     at += is_minus ? 2 : 0;
   }
   text[length] = 0;
@@ -101,16 +107,23 @@ static void read_row(Table *table, Slice line) {
   for (; line.start; column++) {
     Slice cell = next_cell(&line, table->separator);
     double value;
-    if (cell.start == cell.end) fail(context, RICCI_ERROR_FILE, "'%s', line %" PRId64 ": column %" PRId64 " is empty; write nan for a missing number", path, table->line, column + 1);
+    if (cell.start == cell.end)
+      fail(context, RICCI_ERROR_FILE,
+           "'%s', line %" PRId64 ": column %" PRId64 " is empty; write nan for a missing number", path,
+           table->line, column + 1);
     if (!parse_cell(cell, table->separator, &value))
-      fail(context, RICCI_ERROR_FILE, "'%s', line %" PRId64 ": column %" PRId64 " holds '%.*s', which is not a number", path, table->line, column + 1,
-           (int)smaller(40, cell.end - cell.start), cell.start);
+      fail(context, RICCI_ERROR_FILE,
+           "'%s', line %" PRId64 ": column %" PRId64 " holds '%.*s', which is not a number", path, table->line,
+           column + 1, (int)smaller(40, cell.end - cell.start), cell.start);
     table->all_whole &= value == floor(value) && fabs(value) < 0x1p53;
     table->exceeds_float32 |= fabs(value) > 0x1p24;
-    if (table->data) write_element(table->data, table->dtype, table->rows * table->columns + column, real_number(value));
+    if (table->data)
+      write_element(table->data, table->dtype, table->rows * table->columns + column, real_number(value));
   }
   if (table->rows && column != table->columns)
-    fail(context, RICCI_ERROR_FILE, "'%s', line %" PRId64 ": there are %" PRId64 " numbers, but the rows above have %" PRId64, path, table->line, column, table->columns);
+    fail(context, RICCI_ERROR_FILE,
+         "'%s', line %" PRId64 ": there are %" PRId64 " numbers, but the rows above have %" PRId64, path,
+         table->line, column, table->columns);
   table->columns = column;
   table->rows++;
 }
@@ -131,14 +144,19 @@ static void read_rows(Table *table, Bytes text) {
 void read_table(Reading *reading, Bytes file) {
   Context *context = reading->context;
   Bytes text = as_narrow_text(reading, file);
-  if (memchr(text.data, 0, text.size)) fail(context, RICCI_ERROR_FILE, "'%s' is neither text nor a .npy or .npz file", reading->path);
+  if (memchr(text.data, 0, text.size))
+    fail(context, RICCI_ERROR_FILE, "'%s' is neither text nor a .npy or .npz file", reading->path);
   Table table = {.reading = reading, .all_whole = true};
   read_rows(&table, text);
   if (!table.rows) fail(context, RICCI_ERROR_FILE, "'%s' holds no numbers", reading->path);
   // Positions in a large tensor would not survive float32.
-  table.dtype = reading->real_bits != 32 ? DTYPE_F64 : table.all_whole && table.exceeds_float32 ? DTYPE_I64 : DTYPE_F32;
+  table.dtype = reading->real_bits != 32                   ? DTYPE_F64
+                : table.all_whole && table.exceeds_float32 ? DTYPE_I64
+                                                           : DTYPE_F32;
   int64_t count = table.rows * table.columns, shape[] = {table.rows, table.columns};
-  int rank = reading->rank == 0 && count == 1 ? 0 : reading->rank == 1 && (table.rows == 1 || table.columns == 1) ? 1 : 2;
+  int rank = reading->rank == 0 && count == 1                                ? 0
+             : reading->rank == 1 && (table.rows == 1 || table.columns == 1) ? 1
+                                                                             : 2;
   table.data = shape_array(context, reading->array, table.dtype, rank == 1 ? &count : shape, rank, false);
   read_rows(&table, text);
 }

@@ -5,7 +5,7 @@
 enum { MAX_STATEMENTS = 10000 };
 
 static Definition *find_definition(const Parser *parser, const char *name) {
-  FOR_EACH(definition, parser->definitions) {
+  FOR_EACH (definition, parser->definitions) {
     if (same_string((*definition)->name, name)) return *definition;
   }
   return NULL;
@@ -19,7 +19,8 @@ static void parse_definition(Parser *parser) {
   expect_token(parser, "def");
   const Token *name = expect_name(parser, "the name of the definition");
   if (parser->scope->prefix) fail_at(parser->context, name, "a definition cannot stand inside another");
-  if (find_definition(parser, name->text)) fail_at(parser->context, name, "there is already a definition '%s'", name->text);
+  if (find_definition(parser, name->text))
+    fail_at(parser->context, name, "there is already a definition '%s'", name->text);
   Definition *definition = NEW(parser->context, Definition, 1);
   definition->name = name->text;
   expect_token(parser, "(");
@@ -44,8 +45,10 @@ static void parse_use(Parser *parser) {
   const char *text = embedded_text(embedded_formulas, name->text);
   if (!text) {
     Names known = {0};
-    for (const EmbeddedFile *file = embedded_formulas; file->name; file++) PUSH(parser->context, known, file->name);
-    fail_at(parser->context, name, "the library has no formula '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+    for (const EmbeddedFile *file = embedded_formulas; file->name; file++)
+      PUSH(parser->context, known, file->name);
+    fail_at(parser->context, name, "the library has no formula '%s'.%s", name->text,
+            suggestion(parser->context, name->text, &known));
   }
   if (names_find(&parser->libraries, name->text) >= 0) return;
   PUSH(parser->context, parser->libraries, name->text);
@@ -62,7 +65,8 @@ static void parse_use(Parser *parser) {
 static Definition *expanded_definition(const Parser *parser) {
   const Token *token = parser->token;
   while (token->kind == TOKEN_NAME && token_is(token + 1, ",")) token += 2;
-  bool is_call = token->kind == TOKEN_NAME && token_is(token + 1, "=") && token[2].kind == TOKEN_NAME && token_is(token + 3, "(");
+  bool is_call = token->kind == TOKEN_NAME && token_is(token + 1, "=") && token[2].kind == TOKEN_NAME &&
+                 token_is(token + 3, "(");
   return is_call ? find_definition(parser, token[2].text) : NULL;
 }
 
@@ -71,8 +75,10 @@ static Tensors parse_arguments(Parser *parser) {
   expect_token(parser, "(");
   for (bool more = !token_is(parser->token, ")"); more; more = accept_token(parser, ",")) {
     const Token *token = parser->token;
-    bool is_name = token->kind == TOKEN_NAME && !is_reserved(token->text) && (token_is(token + 1, ",") || token_is(token + 1, ")"));
-    PUSH(parser->context, arguments, is_name ? tensor_to_read(parser, parser->token++) : parse_scalar_argument(parser));
+    bool is_name = token->kind == TOKEN_NAME && !is_reserved(token->text) &&
+                   (token_is(token + 1, ",") || token_is(token + 1, ")"));
+    PUSH(parser->context, arguments,
+         is_name ? tensor_to_read(parser, parser->token++) : parse_scalar_argument(parser));
   }
   expect_token(parser, ")");
   return arguments;
@@ -106,7 +112,7 @@ static void expand(Parser *parser, Definition *definition) {
   parser->scope = &inner;
   parser->token = definition->body;
   parse_block(parser);
-  FOR_EACH(name, definition->results) {
+  FOR_EACH (name, definition->results) {
     Tensor *value = find_tensor(parser, *name);
     if (!value || names_find(&definition->parameters, *name) >= 0)
       fail_at(parser->context, call, "'%s' does not define its result '%s'", call->text, *name);
@@ -130,7 +136,8 @@ static void parse_statement(Parser *parser) {
   Definition *definition = expanded_definition(parser);
   if (parser->program->statements.count >= MAX_STATEMENTS)
     fail_at(parser->context, parser->token, "the formula has more than %d statements", MAX_STATEMENTS);
-  if (starts_with_word(parser, "scan")) fail_at(parser->context, parser->token, "recurrences are not supported yet");
+  if (starts_with_word(parser, "scan"))
+    fail_at(parser->context, parser->token, "recurrences are not supported yet");
   if (starts_with_word(parser, "def")) {
     parse_definition(parser);
   } else if (starts_with_word(parser, "use")) {
@@ -157,7 +164,9 @@ void parse_block(Parser *parser) {
     if (parser->token->kind == TOKEN_END || token_is(parser->token, "}")) return;
     parse_statement(parser);
     const Token *next = parser->token;
-    if (next->kind != TOKEN_BREAK && next->kind != TOKEN_END && !token_is(next, "}") && !token_is(next - 1, "}"))
-      fail_at(parser->context, next, "expected the end of the statement, but found %s", describe_token(parser->context, next));
+    if (next->kind != TOKEN_BREAK && next->kind != TOKEN_END && !token_is(next, "}") &&
+        !token_is(next - 1, "}"))
+      fail_at(parser->context, next, "expected the end of the statement, but found %s",
+              describe_token(parser->context, next));
   }
 }

@@ -8,7 +8,9 @@ Node *position_to_value(Parser *parser, Node *position) {
   return parser->program->base ? int_offset(parser->graph, position, 1) : position;
 }
 
-Node *value_to_position(Parser *parser, Node *value) { return int_offset(parser->graph, value, -parser->program->base); }
+Node *value_to_position(Parser *parser, Node *value) {
+  return int_offset(parser->graph, value, -parser->program->base);
+}
 
 static void require_rank(Parser *parser, const Token *name, Tensor *tensor, int count) {
   if (tensor->rank == RANK_UNKNOWN) tensor->rank = count;
@@ -20,7 +22,8 @@ static void require_rank(Parser *parser, const Token *name, Tensor *tensor, int 
 static void reject_stray_index(Parser *parser) {
   const Token *name = parser->token;
   bool alone = name->kind == TOKEN_NAME && (token_is(name + 1, ",") || token_is(name + 1, "]"));
-  if (!alone || is_reserved(name->text) || find_index(parser, name->text) || find_tensor(parser, name->text)) return;
+  if (!alone || is_reserved(name->text) || find_index(parser, name->text) || find_tensor(parser, name->text))
+    return;
   fail_at(parser->context, name,
           "the index '%s' is neither on the left nor bound by a reducer; to add over it, write sum[%s](...)",
           name->text, name->text);
@@ -31,12 +34,14 @@ Nodes parse_subscripts(Parser *parser, const Token *name, Tensor *tensor) {
   Node *outer_last = parser->last_position;
   for (bool more = accept_token(parser, "["); more; more = accept_token(parser, ",")) {
     int axis = subscripts.count;
-    if (axis == RICCI_MAX_RANK) fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
+    if (axis == RICCI_MAX_RANK)
+      fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
     if (tensor->rank != RANK_UNKNOWN && axis >= tensor->rank) require_rank(parser, name, tensor, axis + 1);
     reject_stray_index(parser);
     parser->last_position = int_offset(parser->graph, tensor_extent(parser->graph, tensor, axis), -1);
     Node *subscript = value_to_position(parser, parse_expression(parser, 0));
-    if (parser->surveying) PUSH(parser->context, parser->uses, (Use){tensor, axis, subscript, parser->branches > 0, NULL});
+    if (parser->surveying)
+      PUSH(parser->context, parser->uses, (Use){tensor, axis, subscript, parser->branches > 0, NULL});
     PUSH(parser->context, subscripts, subscript);
   }
   if (subscripts.count) expect_token(parser, "]");
@@ -81,7 +86,8 @@ static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
     body = make_reducer(parser->graph, as_sum ? OP_SUM : op, index, body, rank);
     if (!as_sum) continue;
     terms = depends_on(terms, index) ? make_reducer(parser->graph, OP_SUM, index, terms, NULL)
-                                     : make_binary(parser->graph, OP_MUL, range_length(parser->graph, index->low, index->high), terms);
+                                     : make_binary(parser->graph, OP_MUL,
+                                                   range_length(parser->graph, index->low, index->high), terms);
   }
   if (as_sum) return make_binary(parser->graph, OP_DIV, body, terms);
   return op_gives_position(op) ? position_to_value(parser, body) : body;
@@ -90,15 +96,18 @@ static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
 static Node *parse_size(Parser *parser) {
   const Token *name = expect_name(parser, "the name of a tensor");
   Tensor *tensor = tensor_to_read(parser, name);
-  if (token_is(parser->token, "[")) fail_at(parser->context, parser->token, "ragged tensors are not supported yet");
+  if (token_is(parser->token, "["))
+    fail_at(parser->context, parser->token, "ragged tensors are not supported yet");
   expect_token(parser, ",");
   const Token *number = parser->token;
   if (number->kind != TOKEN_NUMBER || number->number.is_real)
-    fail_at(parser->context, number, "expected the number of an axis, but found %s", describe_token(parser->context, number));
+    fail_at(parser->context, number, "expected the number of an axis, but found %s",
+            describe_token(parser->context, number));
   parser->token++;
   int64_t axis = number->number.integer - parser->program->base;
   if (axis < 0 || axis >= (tensor->rank == RANK_UNKNOWN ? RICCI_MAX_RANK : tensor->rank))
-    fail_at(parser->context, number, "'%s' has no axis %s; axes count from %d", name->text, number->text, parser->program->base);
+    fail_at(parser->context, number, "'%s' has no axis %s; axes count from %d", name->text, number->text,
+            parser->program->base);
   expect_token(parser, ")");
   return tensor_extent(parser->graph, tensor, (int)axis);
 }
@@ -116,15 +125,17 @@ static _Noreturn void reject_function(Parser *parser, const Token *name) {
   Names known = {0};
   if (op_spelled(name->text, FORM_REDUCER) != OP_COUNT)
     fail_at(parser->context, name, "'%s' needs an index, as in %s[k](...)", name->text, name->text);
-  FOR_EACH(definition, parser->definitions) {
+  FOR_EACH (definition, parser->definitions) {
     if (same_string((*definition)->name, name->text))
-      fail_at(parser->context, name, "the definition '%s' needs a statement of its own: y = %s(...)", name->text, name->text);
+      fail_at(parser->context, name, "the definition '%s' needs a statement of its own: y = %s(...)",
+              name->text, name->text);
     PUSH(parser->context, known, (*definition)->name);
   }
   for (Op op = 0; op < OP_COUNT; op++)
     if (operations[op].form == FORM_FUNCTION) PUSH(parser->context, known, operations[op].spelling);
   PUSH(parser->context, known, "clamp");
-  fail_at(parser->context, name, "there is no function '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+  fail_at(parser->context, name, "there is no function '%s'.%s", name->text,
+          suggestion(parser->context, name->text, &known));
 }
 
 static Node *parse_call(Parser *parser, const Token *name) {
@@ -143,9 +154,11 @@ static Node *parse_call(Parser *parser, const Token *name) {
   expect_token(parser, ")");
   int arity = clamp ? 3 : operations[op].arity;
   if (arguments.count != arity)
-    fail_at(parser->context, name, "'%s' takes %d argument%s, not %d", name->text, arity, arity == 1 ? "" : "s", arguments.count);
+    fail_at(parser->context, name, "'%s' takes %d argument%s, not %d", name->text, arity, arity == 1 ? "" : "s",
+            arguments.count);
   if (!clamp) return make_op(parser->graph, op, arguments.items);
-  return make_binary(parser->graph, OP_MIN, make_op(parser->graph, OP_MAX, arguments.items), arguments.items[2]);
+  return make_binary(parser->graph, OP_MIN, make_op(parser->graph, OP_MAX, arguments.items),
+                     arguments.items[2]);
 }
 
 static Node *parse_named(Parser *parser) {
@@ -158,7 +171,8 @@ static Node *parse_named(Parser *parser) {
     if (op != OP_COUNT) return parse_reducer(parser, name, op);
     Names known = {0};
     for (op = OP_SUM; op_is_reducer(op); op++) PUSH(parser->context, known, operations[op].spelling);
-    fail_at(parser->context, name, "there is no reducer '%s'.%s", name->text, suggestion(parser->context, name->text, &known));
+    fail_at(parser->context, name, "there is no reducer '%s'.%s", name->text,
+            suggestion(parser->context, name->text, &known));
   }
   const Declaration *declaration = find_index(parser, name->text);
   if (declaration) return position_to_value(parser, declaration->node);
@@ -172,8 +186,10 @@ static Node *parse_operand(Parser *parser) {
   const Token *token = parser->token;
   if (token->kind == TOKEN_NAME) return parse_named(parser);
   if (token->kind == TOKEN_NUMBER) return make_number(parser->graph, parser->token++->number);
-  if (accept_token(parser, "-")) return make_unary(parser->graph, OP_NEG, parse_expression(parser, BINDS_PREFIX));
-  if (accept_token(parser, "!")) return make_unary(parser->graph, OP_NOT, parse_expression(parser, BINDS_PREFIX));
+  if (accept_token(parser, "-"))
+    return make_unary(parser->graph, OP_NEG, parse_expression(parser, BINDS_PREFIX));
+  if (accept_token(parser, "!"))
+    return make_unary(parser->graph, OP_NOT, parse_expression(parser, BINDS_PREFIX));
   if (accept_token(parser, "+")) return parse_expression(parser, BINDS_PREFIX);
   if (!accept_token(parser, "("))
     fail_at(parser->context, token, "expected a value, but found %s", describe_token(parser->context, token));
@@ -194,7 +210,8 @@ Node *parse_expression(Parser *parser, int binding) {
       fail_at(parser->context, parser->token, "comparisons do not chain: join them with '&&'");
     compared = own == BINDS_COMPARE;
     parser->token++;
-    left = make_binary(parser->graph, op, left, parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1));
+    left =
+        make_binary(parser->graph, op, left, parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1));
   }
   parser->nesting--;
   return left;

@@ -12,7 +12,11 @@ RangeText scan_range(Parser *parser) {
   const Token *second = is_less(first) || is_greater(first) ? skip_to(first + 1, range_stops) : first;
   RangeText text = {.name = start, .end = second};
   if (is_less(first) && is_less(second)) {
-    text = (RangeText){first + 1, start, second + 1, skip_to(second + 1, range_stops), token_is(first, "<"),
+    text = (RangeText){first + 1,
+                       start,
+                       second + 1,
+                       skip_to(second + 1, range_stops),
+                       token_is(first, "<"),
                        token_is(second, "<=")};
     first = second;
   } else if (is_less(first)) {
@@ -30,7 +34,7 @@ RangeText scan_range(Parser *parser) {
 
 static bool is_whole(Graph *graph, Node *value) {
   Linear sum = linear_of(graph, value);
-  FOR_EACH(term, sum.terms) {
+  FOR_EACH (term, sum.terms) {
     if (term->atom->type > TYPE_INT && term->atom->op != OP_FLOOR) return false;
   }
   return true;
@@ -43,7 +47,8 @@ static Node *parse_bound(Parser *parser, const Token *start, bool past) {
   parser->token = start;
   Node *value = parse_expression(parser, BINDS_ADD);
   if (parser->token != skip_to(start, range_stops))
-    fail_at(parser->context, parser->token, "%s cannot stand in a bound", describe_token(parser->context, parser->token));
+    fail_at(parser->context, parser->token, "%s cannot stand in a bound",
+            describe_token(parser->context, parser->token));
   parser->token = resume;
   if (past && !is_whole(parser->graph, value)) value = make_unary(parser->graph, OP_FLOOR, value);
   return int_offset(parser->graph, value, past - parser->program->base);
@@ -57,10 +62,12 @@ static Declaration *surveyed_declaration(const Parser *parser, const Token *name
 
 Declaration *declare_index(Parser *parser, RangeText text) {
   const char *name = text.name->text;
-  if (is_reserved(name)) fail_at(parser->context, text.name, "'%s' is a word of the notation: choose another name", name);
+  if (is_reserved(name))
+    fail_at(parser->context, text.name, "'%s' is a word of the notation: choose another name", name);
   if (find_index(parser, name))
     fail_at(parser->context, text.name, "the index '%s' is already in use here: choose another name", name);
-  Node *low = parse_bound(parser, text.low, text.excludes_low), *high = parse_bound(parser, text.high, text.includes_high);
+  Node *low = parse_bound(parser, text.low, text.excludes_low),
+       *high = parse_bound(parser, text.high, text.includes_high);
   Node *zero = make_int(parser->graph, 0);
   Declaration *declaration;
   if (parser->surveying) {

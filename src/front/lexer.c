@@ -11,14 +11,16 @@ enum { TEXT_LIMIT_MIB = 16, NAME_LIMIT = 255, SHOWN_AROUND_CARET = 100 };
 // Longer spellings come first. Those outside ASCII are what word processors and web pages put in.
 static const struct {
   const char *spelling, *meaning;
-} symbols[] = {{"**", "^"},     {"<=", "<="},     {">=", ">="},     {"==", "=="},    {"!=", "!="},
-               {"&&", "&&"},    {"||", "||"},     {"+=", "+="},     {"->", "->"},    {"\u2212", "-"},
-               {"\u2013", "-"}, {"\u00d7", "*"},  {"\u00b7", "*"},  {"\u22c5", "*"}, {"\u2264", "<="},
+} symbols[] = {{"**", "^"},      {"<=", "<="},    {">=", ">="},    {"==", "=="},    {"!=", "!="},
+               {"&&", "&&"},     {"||", "||"},    {"+=", "+="},    {"->", "->"},    {"\u2212", "-"},
+               {"\u2013", "-"},  {"\u00d7", "*"}, {"\u00b7", "*"}, {"\u22c5", "*"}, {"\u2264", "<="},
                {"\u2265", ">="}, {"\u2260", "!="}};
 static const char *const spaces[] = {" ",      "\t",     "\r",     "\u00a0", "\u2002",
                                      "\u2003", "\u2009", "\u200b", "\u202f", "\ufeff"};
 
-static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
+static bool starts_with(const char *text, const char *prefix) {
+  return strncmp(text, prefix, strlen(prefix)) == 0;
+}
 static bool continues_character(char byte) { return ((unsigned char)byte & 0xc0) == 0x80; }
 static bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 
@@ -39,8 +41,11 @@ void fail_at(Context *context, const Token *token, const char *format, ...) {
     line += *at == '\n';
     if (*at == '\n') start = at + 1;
   }
-  while (token->place - start > SHOWN_AROUND_CARET || (start < token->place && continues_character(*start))) start++;
-  while (*end && !strchr("\r\n", *end) && (end - token->place < SHOWN_AROUND_CARET || continues_character(*end))) end++;
+  while (token->place - start > SHOWN_AROUND_CARET || (start < token->place && continues_character(*start)))
+    start++;
+  while (*end && !strchr("\r\n", *end) &&
+         (end - token->place < SHOWN_AROUND_CARET || continues_character(*end)))
+    end++;
   char *shown = format_string(context, "%.*s", (int)(end - start), start);
   for (char *tab = shown; (tab = strchr(tab, '\t'));) *tab = ' ';
   for (const char *at = start; at < token->place; at++) column += !continues_character(*at);
@@ -101,8 +106,8 @@ static const char *scan_token(Context *context, Token *token) {
   }
   if (end == at && *at > ' ' && *at < 0x7f) fail_at(context, token, "'%c' has no meaning in a formula", *at);
   if (end == at)
-    fail(context, RICCI_ERROR_FORMULA, "the formula is not UTF-8 text: byte %d is 0x%02x", (int)(at - token->source) + 1,
-         (unsigned char)*at);
+    fail(context, RICCI_ERROR_FORMULA, "the formula is not UTF-8 text: byte %d is 0x%02x",
+         (int)(at - token->source) + 1, (unsigned char)*at);
   if (end - at > NAME_LIMIT) fail_at(context, token, "a name is longer than %d bytes", NAME_LIMIT);
   token->text = format_string(context, "%.*s", (int)(end - at), at);
   return end;
@@ -117,12 +122,15 @@ const Token *tokenize(Context *context, const char *source) {
   int depth = 0;
   bool awaits_operand = false;
   while (*at) {
-    size_t skipped = *at == '#' ? strcspn(at, "\n") : *at == '\n' ? depth > 0 || awaits_operand : space_length(at);
+    size_t skipped = *at == '#'    ? strcspn(at, "\n")
+                     : *at == '\n' ? depth > 0 || awaits_operand
+                                   : space_length(at);
     at += skipped;
     if (skipped) continue;
     Token token = {.source = source, .place = at};
     at = scan_token(context, &token);
-    depth += (token_is(&token, "(") || token_is(&token, "[")) - (token_is(&token, ")") || token_is(&token, "]"));
+    depth +=
+        (token_is(&token, "(") || token_is(&token, "[")) - (token_is(&token, ")") || token_is(&token, "]"));
     awaits_operand = token.kind == TOKEN_SYMBOL && !strchr(")]{}", token.text[0]);
     PUSH(context, tokens, token);
   }

@@ -9,7 +9,7 @@ bool is_reserved(const char *name) {
 }
 
 static Tensor *find_in_scope(const Scope *scope, const char *name) {
-  FOR_EACH(binding, scope->bindings) {
+  FOR_EACH (binding, scope->bindings) {
     if (same_string(binding->name, name)) return binding->tensor;
   }
   return NULL;
@@ -18,7 +18,7 @@ static Tensor *find_in_scope(const Scope *scope, const char *name) {
 Tensor *find_tensor(const Parser *parser, const char *name) { return find_in_scope(parser->scope, name); }
 
 Declaration *find_index(const Parser *parser, const char *name) {
-  FOR_EACH(declaration, parser->visible) {
+  FOR_EACH (declaration, parser->visible) {
     if (same_string((*declaration)->text.name->text, name)) return *declaration;
   }
   return NULL;
@@ -50,7 +50,8 @@ Tensor *tensor_to_read(Parser *parser, const Token *name) {
 
 void require_new_name(Parser *parser, const Token *name) {
   const Tensor *tensor = find_tensor(parser, name->text);
-  if (is_reserved(name->text)) fail_at(parser->context, name, "'%s' is a word of the notation: choose another name", name->text);
+  if (is_reserved(name->text))
+    fail_at(parser->context, name, "'%s' is a word of the notation: choose another name", name->text);
   if (tensor && tensor->input >= 0)
     fail_at(parser->context, name, "'%s' is read before it is defined, which makes it an input", name->text);
   if (tensor) fail_at(parser->context, name, "'%s' is defined twice; '+=' adds into a tensor", name->text);
@@ -60,5 +61,6 @@ const char *name_to_define(Parser *parser, const Token *name) {
   const Scope *scope = parser->scope;
   require_new_name(parser, name);
   if (!scope->prefix) return claim_name(parser, name->text);
-  return program_unused_name(parser->program, format_string(parser->context, "%s_%s", scope->prefix, name->text));
+  return program_unused_name(parser->program,
+                             format_string(parser->context, "%s_%s", scope->prefix, name->text));
 }

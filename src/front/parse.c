@@ -7,25 +7,30 @@ static Tensors choose_outputs(Parser *parser, Names names) {
   Context *context = parser->context;
   Tensors outputs = {0};
   Names defined = {0};
-  FOR_EACH(binding, parser->outermost->bindings) {
+  FOR_EACH (binding, parser->outermost->bindings) {
     if (binding->tensor->input >= 0) continue;
     PUSH(context, defined, binding->name);
     if (!names.count && !map_get(&parser->consumed, binding->tensor)) PUSH(context, outputs, binding->tensor);
   }
-  FOR_EACH(name, names) {
+  FOR_EACH (name, names) {
     if (names_find(&defined, *name) < 0)
-      fail(context, RICCI_ERROR_FORMULA, "the formula does not define the output '%s'.%s", *name, suggestion(context, *name, &defined));
-    if (names.items + names_find(&names, *name) != name) fail(context, RICCI_ERROR_FORMULA, "the output '%s' is named twice", *name);
+      fail(context, RICCI_ERROR_FORMULA, "the formula does not define the output '%s'.%s", *name,
+           suggestion(context, *name, &defined));
+    if (names.items + names_find(&names, *name) != name)
+      fail(context, RICCI_ERROR_FORMULA, "the output '%s' is named twice", *name);
     PUSH(context, outputs, find_tensor(parser, *name));
   }
-  if (!outputs.count) fail(context, RICCI_ERROR_FORMULA, "the formula defines nothing: write a statement such as 'y[i] = 2 * x[i]'");
+  if (!outputs.count)
+    fail(context, RICCI_ERROR_FORMULA,
+         "the formula defines nothing: write a statement such as 'y[i] = 2 * x[i]'");
   return outputs;
 }
 
 Program *parse_program(Context *context, const char *text, int base, Names outputs) {
   Program *program = program_create(context, base);
   Scope scope = {0};
-  Parser parser = {.context = context, .program = program, .graph = program->graph, .scope = &scope, .outermost = &scope};
+  Parser parser = {
+      .context = context, .program = program, .graph = program->graph, .scope = &scope, .outermost = &scope};
   parser.token = tokenize(context, text);
   parse_block(&parser);
   if (parser.token->kind != TOKEN_END) fail_at(context, parser.token, "this '}' closes nothing");

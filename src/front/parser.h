@@ -61,7 +61,8 @@ typedef struct {
   LIST(Definition *) definitions;
   Names libraries;
   Names outputs; // as the text declares them
-  // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a tensor.
+  // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a
+  // tensor.
   Map read, consumed, varying;
 
   // The state of one statement.
@@ -77,7 +78,8 @@ bool accept_token(Parser *parser, const char *text);
 const Token *expect_token(Parser *parser, const char *text);
 const Token *expect_name(Parser *parser, const char *role);
 Names parse_names(Parser *parser, const char *role);
-// The first token from `token` on that is outside brackets and is one of `stops`, or ends the bracket or statement.
+// The first token from `token` on that is outside brackets and is one of `stops`, or ends the bracket or
+// statement.
 const Token *skip_to(const Token *token, const char *const *stops);
 void enter_nesting(Parser *parser);
 

@@ -6,15 +6,16 @@ static Node *upper_bound(Parser *parser, Declaration *declaration);
 
 bool is_static(Parser *parser, Node *node) {
   Nodes nodes = nodes_under(parser->context, node);
-  FOR_EACH(item, nodes) {
-    bool reads_elements = (*item)->op == OP_LOAD && ((*item)->count || map_get(&parser->varying, (*item)->tensor));
+  FOR_EACH (item, nodes) {
+    bool reads_elements =
+        (*item)->op == OP_LOAD && ((*item)->count || map_get(&parser->varying, (*item)->tensor));
     if (reads_elements || op_is_reducer((*item)->op)) return false;
   }
   return node->free.count == 0;
 }
 
 static Declaration *declaration_of(const Parser *parser, const Node *node) {
-  FOR_EACH(declaration, parser->declared) {
+  FOR_EACH (declaration, parser->declared) {
     if ((*declaration)->node == node) return *declaration;
   }
   return NULL;
@@ -22,7 +23,7 @@ static Declaration *declaration_of(const Parser *parser, const Node *node) {
 
 static bool is_affine(Parser *parser, Node *node) {
   Linear sum = linear_of(parser->graph, node);
-  FOR_EACH(term, sum.terms) {
+  FOR_EACH (term, sum.terms) {
     if (term->atom->op != OP_INDEX && !is_static(parser, term->atom)) return false;
   }
   return true;
@@ -31,7 +32,7 @@ static bool is_affine(Parser *parser, Node *node) {
 // The one index of the subscript that has no range yet, or else the outermost whose upper bound is not stated.
 static Declaration *choose_target(const Parser *parser, const Use *use) {
   Declaration *lacking = NULL, *outermost = NULL;
-  FOR_EACH(index, use->subscript->free) {
+  FOR_EACH (index, use->subscript->free) {
     Declaration *declaration = declaration_of(parser, *index);
     if (!outermost && !declaration->high) outermost = declaration;
     if (declaration->has_range) continue;
@@ -42,16 +43,18 @@ static Declaration *choose_target(const Parser *parser, const Use *use) {
 }
 
 static void assign_targets(Parser *parser) {
-  FOR_EACH(declaration, parser->declared) { (*declaration)->has_range = (*declaration)->high != NULL; }
-  FOR_EACH(use, parser->uses) {
+  FOR_EACH (declaration, parser->declared) {
+    (*declaration)->has_range = (*declaration)->high != NULL;
+  }
+  FOR_EACH (use, parser->uses) {
     if (use->subscript->op == OP_INDEX) use->target = declaration_of(parser, use->subscript);
   }
   for (bool progress = true; progress;) {
     progress = false;
-    FOR_EACH(use, parser->uses) {
+    FOR_EACH (use, parser->uses) {
       if (use->target) use->target->has_range = true;
     }
-    FOR_EACH(use, parser->uses) {
+    FOR_EACH (use, parser->uses) {
       if (use->target || use->guarded || !is_affine(parser, use->subscript)) continue;
       use->target = choose_target(parser, use);
       progress |= use->target != NULL;
@@ -64,7 +67,9 @@ static Node *extreme_over_others(Parser *parser, Node *node, const Node *kept, b
   Graph *graph = parser->graph;
   while (is_affine(parser, node)) {
     Node *other = NULL;
-    FOR_EACH(index, node->free) { other = *index == kept ? other : *index; }
+    FOR_EACH (index, node->free) {
+      other = *index == kept ? other : *index;
+    }
     if (!other) return node;
     Declaration *declaration = declaration_of(parser, other);
     Linear sum = linear_of(graph, node);
@@ -84,7 +89,8 @@ static Node *limit_at_end(Parser *parser, const Use *use, bool upper_end) {
   Linear sum = linear_of(graph, use->subscript);
   int64_t factor;
   linear_factor(&sum, index, &factor);
-  Node *extreme = (factor > 0) == upper_end ? extreme_over_others(parser, use->subscript, index, upper_end) : NULL;
+  Node *extreme =
+      (factor > 0) == upper_end ? extreme_over_others(parser, use->subscript, index, upper_end) : NULL;
   if (!extreme) return NULL;
   Node *last = int_offset(graph, tensor_extent(graph, use->tensor, use->axis), -1);
   Node *room = upper_end ? int_subtract(graph, last, extreme) : extreme;
@@ -92,37 +98,49 @@ static Node *limit_at_end(Parser *parser, const Use *use, bool upper_end) {
   linear_factor(&sum, index, &factor);
   if (factor >= 0) return NULL;
   room = int_combine(graph, room, -factor, index);
-  return int_offset(graph, factor == -1 ? room : make_binary(graph, OP_FLOOR_DIV, room, make_int(graph, -factor)), 1);
+  return int_offset(graph,
+                    factor == -1 ? room : make_binary(graph, OP_FLOOR_DIV, room, make_int(graph, -factor)), 1);
 }
 
-static Node *lesser(Graph *graph, Node *a, Node *b) { return a && b ? int_extreme(graph, OP_MIN, a, b) : a ? a : b; }
+static Node *lesser(Graph *graph, Node *a, Node *b) {
+  return a && b ? int_extreme(graph, OP_MIN, a, b) : a ? a : b;
+}
 
 static Node *upper_bound(Parser *parser, Declaration *declaration) {
   Graph *graph = parser->graph;
   const Token *name = declaration->text.name;
-  if (declaration->high || declaration->inferred) return declaration->high ? declaration->high : declaration->inferred;
+  if (declaration->high || declaration->inferred)
+    return declaration->high ? declaration->high : declaration->inferred;
   if (declaration->resolving)
-    fail_at(parser->context, name, "the index '%s' has two possible ranges: state one, as in '%s < n'", name->text, name->text);
+    fail_at(parser->context, name, "the index '%s' has two possible ranges: state one, as in '%s < n'",
+            name->text, name->text);
   declaration->resolving = true;
   Agreement agreement = {.index = name->text};
-  FOR_EACH(use, parser->uses) {
+  FOR_EACH (use, parser->uses) {
     if (use->target != declaration) continue;
     if (use->subscript->op == OP_INDEX)
-      PUSH(parser->context, agreement.axes, (Axis){use->tensor->name, use->axis, tensor_extent(graph, use->tensor, use->axis)});
+      PUSH(parser->context, agreement.axes,
+           (Axis){use->tensor->name, use->axis, tensor_extent(graph, use->tensor, use->axis)});
     else
-      agreement.limit = lesser(graph, agreement.limit,
-                               lesser(graph, limit_at_end(parser, use, true), limit_at_end(parser, use, false)));
+      agreement.limit =
+          lesser(graph, agreement.limit,
+                 lesser(graph, limit_at_end(parser, use, true), limit_at_end(parser, use, false)));
   }
   Node *high = agreement.limit;
-  FOR_EACH(axis, agreement.axes) { high = agreement.limit || !high ? lesser(graph, high, axis->extent) : high; }
+  FOR_EACH (axis, agreement.axes) {
+    high = agreement.limit || !high ? lesser(graph, high, axis->extent) : high;
+  }
   if (!high)
-    fail_at(parser->context, name, "the index '%s' has no range: use it as a subscript, or state one, as in '%s < n'",
-            name->text, name->text);
+    fail_at(parser->context, name,
+            "the index '%s' has no range: use it as a subscript, or state one, as in '%s < n'", name->text,
+            name->text);
   if (agreement.axes.count > 1) PUSH(parser->context, parser->program->agreements, agreement);
   return declaration->inferred = agreement.limit ? range_length(graph, make_int(graph, 0), high) : high;
 }
 
 void infer_ranges(Parser *parser) {
   assign_targets(parser);
-  FOR_EACH(declaration, parser->declared) { upper_bound(parser, *declaration); }
+  FOR_EACH (declaration, parser->declared) {
+    upper_bound(parser, *declaration);
+  }
 }

@@ -11,7 +11,7 @@ typedef struct {
 } Outline;
 
 static RangeText *find_range(const RangeTexts *ranges, const char *name) {
-  FOR_EACH(range, *ranges) {
+  FOR_EACH (range, *ranges) {
     if (same_string(range->name->text, name)) return range;
   }
   return NULL;
@@ -36,14 +36,16 @@ static RangeTexts defined_indices(Parser *parser, const Token *name, RangeTexts 
     if (index->kind != TOKEN_NAME || !(token_is(index + 1, ",") || token_is(index + 1, "]")))
       fail_at(parser->context, index, "a definition takes plain indices on the left; '+=' takes any subscript");
     if (find_range(&indices, index->text))
-      fail_at(parser->context, index, "the index '%s' stands twice on the left; '+=' can write a diagonal", index->text);
-    if (indices.count == RICCI_MAX_RANK) fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
+      fail_at(parser->context, index, "the index '%s' stands twice on the left; '+=' can write a diagonal",
+              index->text);
+    if (indices.count == RICCI_MAX_RANK)
+      fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
     const RangeText *range = find_range(&stated, index->text);
     PUSH(parser->context, indices, range ? *range : (RangeText){.name = index});
   }
   if (indices.count) expect_token(parser, "]");
   expect_token(parser, "=");
-  FOR_EACH(range, stated) {
+  FOR_EACH (range, stated) {
     if (!find_range(&indices, range->name->text))
       fail_at(parser->context, range->name, "'%s' is not an index on the left", range->name->text);
     if (range->low) fail_at(parser->context, range->low, "an index on the left takes no lower bound");
@@ -57,14 +59,18 @@ static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, Ra
   for (const Token *token = outline->name + 1; token < outline->value; token++) {
     if (token->kind != TOKEN_NAME) continue;
     const Token *closing = token_is(token + 1, "[") ? skip_to(token + 2, (const char *[]){NULL}) : token;
-    if (token_is(closing, "]") && token_is(closing + 1, "(")) token = skip_to(closing + 2, (const char *[]){NULL});
+    if (token_is(closing, "]") && token_is(closing + 1, "("))
+      token = skip_to(closing + 2, (const char *[]){NULL});
     if (token->kind != TOKEN_NAME) continue;
     bool sized = token_is(token - 1, "(") && token_is(token - 2, "size");
     bool bare = !token_is(token + 1, "[") && !token_is(token + 1, "(") && !sized && !is_reserved(token->text);
-    if (bare && !find_tensor(parser, token->text) && !find_range(&indices, token->text) && !find_range(&stated, token->text))
+    if (bare && !find_tensor(parser, token->text) && !find_range(&indices, token->text) &&
+        !find_range(&stated, token->text))
       PUSH(parser->context, indices, (RangeText){.name = token});
   }
-  FOR_EACH(range, stated) { PUSH(parser->context, indices, *range); }
+  FOR_EACH (range, stated) {
+    PUSH(parser->context, indices, *range);
+  }
   return indices;
 }
 
@@ -81,7 +87,8 @@ static Outline scan_outline(Parser *parser) {
     parser->token = skip_to(parser->token, (const char *[]){NULL});
   }
   outline.end = parser->token;
-  outline.indices = outline.accumulates ? accumulated_indices(parser, &outline, stated) : defined_indices(parser, outline.name, stated);
+  outline.indices = outline.accumulates ? accumulated_indices(parser, &outline, stated)
+                                        : defined_indices(parser, outline.name, stated);
   return outline;
 }
 
@@ -98,7 +105,9 @@ static Node *parse_part(Parser *parser, const Outline *outline, const Token *sta
 static Statement read_statement(Parser *parser, const Outline *outline, Tensor *target) {
   Statement statement = {.tensor = target, .accumulates = outline->accumulates};
   parser->visible.count = 0;
-  FOR_EACH(range, outline->indices) { PUSH(parser->context, statement.indices, declare_index(parser, *range)->node); }
+  FOR_EACH (range, outline->indices) {
+    PUSH(parser->context, statement.indices, declare_index(parser, *range)->node);
+  }
   parser->branches = outline->condition != NULL;
   if (target) {
     parser->token = outline->name + 1;
@@ -114,7 +123,8 @@ static Statement read_statement(Parser *parser, const Outline *outline, Tensor *
 // Inputs are in order of appearance, but bounds at the end of a statement were read before its value.
 static void order_new_inputs(Parser *parser, const Outline *outline, int first) {
   Tensor **inputs = parser->program->inputs.items;
-  for (const Token *token = outline->name; token < outline->end && first < parser->program->inputs.count; token++) {
+  for (const Token *token = outline->name; token < outline->end && first < parser->program->inputs.count;
+       token++) {
     Tensor *tensor = token->kind == TOKEN_NAME ? find_tensor(parser, token->text) : NULL;
     if (!tensor || tensor->input < first) continue;
     inputs[tensor->input] = inputs[first];
@@ -140,7 +150,8 @@ static Statement survey_and_read(Parser *parser, const Outline *outline, Tensor 
 
 static Tensor *add_statement(Parser *parser, Statement statement) {
   statement_settle_tensor(&statement);
-  if (statement.accumulates || !is_static(parser, statement.value)) map_visit(parser->context, &parser->varying, statement.tensor);
+  if (statement.accumulates || !is_static(parser, statement.value))
+    map_visit(parser->context, &parser->varying, statement.tensor);
   PUSH(parser->context, parser->program->statements, statement);
   return statement.tensor;
 }
@@ -149,10 +160,12 @@ static void parse_accumulation(Parser *parser, const Outline *outline) {
   const Token *name = outline->name;
   Tensor *target = find_tensor(parser, name->text);
   if (!target || target->input >= 0)
-    fail_at(parser->context, name, "'+=' adds into a defined tensor, and '%s' is not defined: set it to 0 first", name->text);
+    fail_at(parser->context, name,
+            "'+=' adds into a defined tensor, and '%s' is not defined: set it to 0 first", name->text);
   Statement statement = survey_and_read(parser, outline, target);
   if (map_get(&parser->read, target))
-    fail_at(parser->context, name, "'%s' is read before this '+=' is done: all additions come first", name->text);
+    fail_at(parser->context, name, "'%s' is read before this '+=' is done: all additions come first",
+            name->text);
   add_statement(parser, statement);
 }
 
@@ -166,17 +179,23 @@ void parse_assignment(Parser *parser) {
   for (int axis = 0; axis < read.indices.count; axis++) {
     const Token *index = outline.indices.items[axis].name;
     if (read.indices.items[axis]->high->free.count)
-      fail_at(parser->context, index, "the range of '%s' depends on another index, and ragged tensors are not supported yet", index->text);
+      fail_at(parser->context, index,
+              "the range of '%s' depends on another index, and ragged tensors are not supported yet",
+              index->text);
   }
-  Statement definition = make_definition(parser->program, name_to_define(parser, outline.name), read.indices, read.value);
+  Statement definition =
+      make_definition(parser->program, name_to_define(parser, outline.name), read.indices, read.value);
   bind_name(parser, parser->scope, outline.name->text, add_statement(parser, definition));
   if (parser->scope->prefix) map_visit(parser->context, &parser->consumed, definition.tensor);
 }
 
 Tensor *parse_scalar_argument(Parser *parser) {
-  Outline outline = {.name = parser->token, .value = parser->token, .end = skip_to(parser->token, (const char *[]){",", NULL})};
+  Outline outline = {.name = parser->token,
+                     .value = parser->token,
+                     .end = skip_to(parser->token, (const char *[]){",", NULL})};
   Node *value = survey_and_read(parser, &outline, NULL).value;
-  Statement definition = make_definition(parser->program, program_unused_name(parser->program, "argument"), (Nodes){0}, value);
+  Statement definition =
+      make_definition(parser->program, program_unused_name(parser->program, "argument"), (Nodes){0}, value);
   map_visit(parser->context, &parser->consumed, definition.tensor);
   return add_statement(parser, definition);
 }

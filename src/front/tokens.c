@@ -10,7 +10,8 @@ bool accept_token(Parser *parser, const char *text) {
 const Token *expect_token(Parser *parser, const char *text) {
   const Token *token = parser->token;
   if (!accept_token(parser, text))
-    fail_at(parser->context, token, "expected '%s', but found %s", text, describe_token(parser->context, token));
+    fail_at(parser->context, token, "expected '%s', but found %s", text,
+            describe_token(parser->context, token));
   return token;
 }
 
@@ -32,7 +33,8 @@ Names parse_names(Parser *parser, const char *role) {
 }
 
 const Token *skip_to(const Token *token, const char *const *stops) {
-  for (int depth = 0; token->kind != TOKEN_END && token->kind != TOKEN_BREAK && !token_is(token, "}"); token++) {
+  for (int depth = 0; token->kind != TOKEN_END && token->kind != TOKEN_BREAK && !token_is(token, "}");
+       token++) {
     for (const char *const *stop = stops; depth == 0 && *stop; stop++)
       if (token_is(token, *stop)) return token;
     depth += (token_is(token, "(") || token_is(token, "[")) - (token_is(token, ")") || token_is(token, "]"));

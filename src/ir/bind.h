@@ -9,7 +9,8 @@ typedef struct {
 } BoundProgram;
 
 // `outputs` may be NULL, for row-major results.
-BoundProgram bind_program(Context *context, const Program *source, const DLTensor *inputs, const DLTensor *outputs);
+BoundProgram bind_program(Context *context, const Program *source, const DLTensor *inputs,
+                          const DLTensor *outputs);
 
 bool is_host_scalar(const DLTensor *tensor);
 // Whether `given` has the type, shape, strides and, where that matters, value that `tensor` was bound to.

@@ -14,7 +14,8 @@ static Node *build_copy(Copier *copier, const Node *node) {
   Node *args[RICCI_MAX_RANK];
   for (int i = 0; i < node->count; i++) args[i] = copy_node(copier, node->args[i]);
   switch (node->op) {
-  case OP_CONSTANT: return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
+  case OP_CONSTANT:
+    return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
   case OP_SIZE: return make_size(graph, map_get(&copier->copies, node->tensor), (int)node->tag);
   case OP_LOAD: return make_load(graph, map_get(&copier->copies, node->tensor), args, node->count);
   case OP_INDEX:
@@ -35,7 +36,9 @@ static Node *copy_node(Copier *copier, const Node *node) {
 
 static Nodes copy_nodes(Copier *copier, Nodes nodes) {
   Nodes copies = {0};
-  FOR_EACH(node, nodes) { PUSH(copier->program->graph->context, copies, copy_node(copier, *node)); }
+  FOR_EACH (node, nodes) {
+    PUSH(copier->program->graph->context, copies, copy_node(copier, *node));
+  }
   return copies;
 }
 
@@ -53,8 +56,9 @@ static Agreement copy_agreement(Copier *copier, const Agreement *source) {
   Context *context = copier->program->graph->context;
   Agreement copy = {.index = source->index ? copy_string(context, source->index) : NULL};
   copy.limit = copy_node(copier, source->limit);
-  FOR_EACH(axis, source->axes) {
-    PUSH(context, copy.axes, (Axis){copy_string(context, axis->tensor), axis->axis, copy_node(copier, axis->extent)});
+  FOR_EACH (axis, source->axes) {
+    PUSH(context, copy.axes,
+         (Axis){copy_string(context, axis->tensor), axis->axis, copy_node(copier, axis->extent)});
   }
   return copy;
 }
@@ -63,27 +67,35 @@ Program *program_copy(Context *context, const Program *source, void (*prepare)(P
                       void *state) {
   Program *program = program_create(context, source->base);
   Copier copier = {.program = program};
-  FOR_EACH(item, source->tensors) {
+  FOR_EACH (item, source->tensors) {
     const Tensor *tensor = *item;
-    Tensor *copy = program_add_tensor(program, tensor->name, tensor->input >= 0 ? tensor->type : TYPE_BOOL, tensor->rank);
+    Tensor *copy =
+        program_add_tensor(program, tensor->name, tensor->input >= 0 ? tensor->type : TYPE_BOOL, tensor->rank);
     copy->input = tensor->input;
     copy->must_be_real = tensor->must_be_real;
     copy->is_accumulated = tensor->is_accumulated;
     map_put(context, &copier.copies, tensor, copy);
   }
-  FOR_EACH(input, source->inputs) {
+  FOR_EACH (input, source->inputs) {
     Tensor *copy = map_get(&copier.copies, *input);
     program_add_input(program, copy);
     if (prepare) prepare(program, copy, state);
   }
-  FOR_EACH(statement, source->statements) { PUSH(context, program->statements, copy_statement(&copier, statement)); }
-  FOR_EACH(item, source->tensors) {
-    Tensor *copy = map_get(&copier.copies, *item);
-    for (int axis = 0; axis < RICCI_MAX_RANK; axis++) copy->extents[axis] = copy_node(&copier, (*item)->extents[axis]);
+  FOR_EACH (statement, source->statements) {
+    PUSH(context, program->statements, copy_statement(&copier, statement));
   }
-  FOR_EACH(agreement, source->agreements) { PUSH(context, program->agreements, copy_agreement(&copier, agreement)); }
+  FOR_EACH (item, source->tensors) {
+    Tensor *copy = map_get(&copier.copies, *item);
+    for (int axis = 0; axis < RICCI_MAX_RANK; axis++)
+      copy->extents[axis] = copy_node(&copier, (*item)->extents[axis]);
+  }
+  FOR_EACH (agreement, source->agreements) {
+    PUSH(context, program->agreements, copy_agreement(&copier, agreement));
+  }
   Tensors outputs = {0};
-  FOR_EACH(output, source->outputs) { PUSH(context, outputs, (Tensor *)map_get(&copier.copies, *output)); }
+  FOR_EACH (output, source->outputs) {
+    PUSH(context, outputs, (Tensor *)map_get(&copier.copies, *output));
+  }
   program_set_outputs(program, outputs);
   return program;
 }

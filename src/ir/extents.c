@@ -13,7 +13,7 @@ static bool can_tie(Context *context, Node *size, Node *extent) {
 void unify_extents(Program *program) {
   Graph *graph = program->graph;
   Map ties = {0};
-  FOR_EACH(agreement, program->agreements) {
+  FOR_EACH (agreement, program->agreements) {
     for (int i = 1; i < agreement->axes.count && !agreement->limit; i++) {
       Node *first = rewrite_with(graph, agreement->axes.items[0].extent, follow_ties, &ties);
       Node *other = rewrite_with(graph, agreement->axes.items[i].extent, follow_ties, &ties);
@@ -24,8 +24,10 @@ void unify_extents(Program *program) {
     }
   }
   Rewriter rewriter = {graph, follow_ties, &ties, {0}};
-  FOR_EACH(statement, program->statements) { *statement = rewrite_statement(&rewriter, statement); }
-  FOR_EACH(item, program->tensors) {
+  FOR_EACH (statement, program->statements) {
+    *statement = rewrite_statement(&rewriter, statement);
+  }
+  FOR_EACH (item, program->tensors) {
     for (int axis = 0; axis < (*item)->rank; axis++)
       (*item)->extents[axis] = rewrite(&rewriter, tensor_extent(graph, *item, axis));
   }

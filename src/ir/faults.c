@@ -2,10 +2,11 @@
 
 #include <inttypes.h>
 
-FaultSite fault_site(Context *context, const Program *program, const Tensor *tensor, int axis, Node *subscript) {
+FaultSite fault_site(Context *context, const Program *program, const Tensor *tensor, int axis,
+                     Node *subscript) {
   Names origins = {0};
   Nodes nodes = nodes_under(context, subscript);
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     const char *name = (*node)->op == OP_LOAD ? format_string(context, "'%s'", (*node)->tensor->name) : NULL;
     if (name && names_find(&origins, name) < 0) PUSH(context, origins, name);
   }
@@ -16,9 +17,11 @@ FaultSite fault_site(Context *context, const Program *program, const Tensor *ten
 ricci_status report_fault(ricci_error *error, const FaultSite *site, int64_t position) {
   int axis = site->axis + site->base;
   if (position == NOT_A_POSITION)
-    return report(error, RICCI_ERROR_BOUNDS, "a subscript%s for axis %d of '%s' is not a whole number", site->origin, axis, site->tensor);
+    return report(error, RICCI_ERROR_BOUNDS, "a subscript%s for axis %d of '%s' is not a whole number",
+                  site->origin, axis, site->tensor);
   return report(error, RICCI_ERROR_BOUNDS,
-                "the subscript %" PRId64 "%s is out of bounds: axis %d of '%s' has %" PRId64 " position%s, counted from %d",
-                (int64_t)((uint64_t)position + (uint64_t)site->base), site->origin, axis, site->tensor, site->extent,
-                site->extent == 1 ? "" : "s", site->base);
+                "the subscript %" PRId64 "%s is out of bounds: axis %d of '%s' has %" PRId64
+                " position%s, counted from %d",
+                (int64_t)((uint64_t)position + (uint64_t)site->base), site->origin, axis, site->tensor,
+                site->extent, site->extent == 1 ? "" : "s", site->base);
 }

@@ -5,8 +5,10 @@
 static const struct {
   const char *name;
   DLDataType type;
-} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}}, [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
-              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},     [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
+} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}},
+              [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
+              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},
+              [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
               [DTYPE_BOOL] = {"bool", {kDLBool, 8, 1}}};
 
 bool dtype_from_dlpack(DLDataType type, Dtype *dtype) {

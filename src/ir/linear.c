@@ -63,7 +63,7 @@ Node *linear_node(Graph *graph, const Linear *sum) {
       total = make_int(graph, constant);
       constant = 0;
     }
-    FOR_EACH(term, sum->terms) {
+    FOR_EACH (term, sum->terms) {
       if ((term->factor < 0) != negative) continue;
       int64_t size = llabs(term->factor);
       Node *magnitude = size == 1 ? term->atom : make_binary(graph, OP_MUL, make_int(graph, size), term->atom);
@@ -75,7 +75,7 @@ Node *linear_node(Graph *graph, const Linear *sum) {
 
 bool linear_factor(const Linear *sum, const Node *index, int64_t *factor) {
   *factor = 0;
-  FOR_EACH(term, sum->terms) {
+  FOR_EACH (term, sum->terms) {
     if (term->atom == index)
       *factor = term->factor;
     else if (depends_on(term->atom, index))
@@ -90,7 +90,9 @@ Node *int_combine(Graph *graph, Node *a, int64_t factor, Node *b) {
   return linear_node(graph, &sum);
 }
 
-Node *int_offset(Graph *graph, Node *a, int64_t offset) { return int_combine(graph, a, 1, make_int(graph, offset)); }
+Node *int_offset(Graph *graph, Node *a, int64_t offset) {
+  return int_combine(graph, a, 1, make_int(graph, offset));
+}
 Node *int_subtract(Graph *graph, Node *a, Node *b) { return int_combine(graph, a, -1, b); }
 
 Node *int_extreme(Graph *graph, Op op, Node *a, Node *b) {
@@ -113,7 +115,8 @@ Node *extreme_over_ranges(Graph *graph, Node *node, bool upward) {
     int64_t factor;
     if (!innermost->low || !linear_factor(&sum, innermost, &factor)) return NULL;
     linear_add(graph, &sum, innermost, -factor);
-    linear_add(graph, &sum, (factor > 0) == upward ? int_offset(graph, innermost->high, -1) : innermost->low, factor);
+    linear_add(graph, &sum, (factor > 0) == upward ? int_offset(graph, innermost->high, -1) : innermost->low,
+               factor);
     node = linear_node(graph, &sum);
   }
   return node;

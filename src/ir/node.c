@@ -52,7 +52,7 @@ static void collect_free(Context *context, Node *node) {
   Nodes *set = &node->free;
   if (node->op == OP_INDEX || (node->op == OP_VARIABLE && !node->known)) PUSH(context, *set, node);
   for (int i = 0; i < node->count; i++) {
-    FOR_EACH(index, node->args[i]->free) {
+    FOR_EACH (index, node->args[i]->free) {
       if ((i == ARG_BODY && binds(node, *index)) || nodes_find(set, *index) >= 0) continue;
       PUSH(context, *set, *index);
       for (int at = set->count - 1; at > 0 && set->items[at - 1]->id > (*index)->id; at--) {
@@ -88,7 +88,8 @@ static Node *intern(Graph *graph, Node *key, Node *const *args) {
 }
 
 static Node *make_constant(Graph *graph, Type type, Number value) {
-  return intern(graph, &(Node){.op = OP_CONSTANT, .type = type, .tag = value.integer, .known = true, .value = value},
+  return intern(graph,
+                &(Node){.op = OP_CONSTANT, .type = type, .tag = value.integer, .known = true, .value = value},
                 NULL);
 }
 
@@ -103,7 +104,8 @@ Node *make_bool(Graph *graph, bool value) { return make_constant(graph, TYPE_BOO
 static int64_t unique_tag(const Graph *graph) { return -1 - (int64_t)graph->count; }
 
 Node *make_index(Graph *graph, const char *name, Node *low, Node *high) {
-  Node key = {.op = OP_INDEX, .type = TYPE_INT, .tag = unique_tag(graph), .name = name, .low = low, .high = high};
+  Node key = {
+      .op = OP_INDEX, .type = TYPE_INT, .tag = unique_tag(graph), .name = name, .low = low, .high = high};
   return intern(graph, &key, NULL);
 }
 
@@ -163,7 +165,8 @@ Node *make_ifelse(Graph *graph, Node *condition, Node *taken, Node *otherwise) {
 }
 
 static Node *intern_reducer(Graph *graph, Op op, int64_t number, const char *name, Node *const *args) {
-  Node key = {.op = op, .type = result_type(op, args, 1), .count = operations[op].arity, .tag = number, .name = name};
+  Node key = {
+      .op = op, .type = result_type(op, args, 1), .count = operations[op].arity, .tag = number, .name = name};
   return intern(graph, &key, args);
 }
 

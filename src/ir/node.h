@@ -1,8 +1,8 @@
 // Expressions. Nodes are immutable and hash-consed, so equal terms are one pointer.
 //
 // An index is a node of its own that carries its range, which may depend on indices made before it. A reducer
-// stores its body with the index replaced by a canonical one, so that terms equal up to naming are equal. Passes
-// get at the body through `open_reducer`, which hands out a fresh index.
+// stores its body with the index replaced by a canonical one, so that terms equal up to naming are equal.
+// Passes get at the body through `open_reducer`, which hands out a fresh index.
 #pragma once
 
 #include "base/context.h"
@@ -20,12 +20,12 @@ struct Node {
   Op op;
   Type type;
   int count;
-  int id;         // in order of creation, so an outer index has a lower one than an inner
-  int depth;      // of the expression tree
-  int nesting;    // the highest canonical index bound inside; 0 if there is no reducer
-  int64_t tag;    // SIZE: the axis. Reducer or canonical INDEX: its number. Otherwise 0, or what makes it unique.
-  bool has_load;  // reads a tensor
-  bool known;     // `value` holds it: it follows from constants, shapes and the scalars that shapes depend on
+  int id;      // in order of creation, so an outer index has a lower one than an inner
+  int depth;   // of the expression tree
+  int nesting; // the highest canonical index bound inside; 0 if there is no reducer
+  int64_t tag; // SIZE: the axis. Reducer or canonical INDEX: its number. Otherwise 0, or what makes it unique.
+  bool has_load; // reads a tensor
+  bool known;    // `value` holds it: it follows from constants, shapes and the scalars that shapes depend on
   Number value;
   Tensor *tensor;   // LOAD, SIZE
   const char *name; // INDEX, VARIABLE; a reducer: that of its index
@@ -68,7 +68,9 @@ Node *remake(Graph *graph, const Node *node, Node *const *args);
 Node *open_reducer(Graph *graph, Node *reducer, Node **index);
 // The body of a reducer with `value` in place of its index.
 Node *reducer_body_at(Graph *graph, Node *reducer, Node *value);
-static inline Node *reducer_rank(const Node *reducer) { return op_is_ranked(reducer->op) ? reducer->args[ARG_RANK] : NULL; }
+static inline Node *reducer_rank(const Node *reducer) {
+  return op_is_ranked(reducer->op) ? reducer->args[ARG_RANK] : NULL;
+}
 
 // Replaces each of the indices or variables `from` with its partner in `to`, all at once.
 Node *substitute(Graph *graph, Node *node, Node *const *from, Node *const *to, int count);
@@ -78,7 +80,9 @@ Node *substitute_one(Graph *graph, Node *node, Node *from, Node *to);
 int nodes_find(const Nodes *nodes, const Node *node);
 // Adds `node` unless it is there, and returns its position.
 int nodes_add(Context *context, Nodes *nodes, Node *node);
-static inline bool depends_on(const Node *node, const Node *index) { return nodes_find(&node->free, index) >= 0; }
+static inline bool depends_on(const Node *node, const Node *index) {
+  return nodes_find(&node->free, index) >= 0;
+}
 static inline bool is_constant(const Node *node, double value) {
   return node->op == OP_CONSTANT && number_real(node->value) == value;
 }

@@ -15,7 +15,9 @@ Op op_spelled(const char *spelling, Form form) {
 
 int64_t number_integer(Number number) {
   if (!number.is_real) return number.integer;
-  return fabs(number.real) < 0x1p62 ? (int64_t)number.real : number.real > 0 ? INT64_C(1) << 62 : -(INT64_C(1) << 62);
+  return fabs(number.real) < 0x1p62 ? (int64_t)number.real
+         : number.real > 0          ? INT64_C(1) << 62
+                                    : -(INT64_C(1) << 62);
 }
 
 static int64_t integer_remainder(int64_t a, int64_t b) {

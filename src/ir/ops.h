@@ -4,13 +4,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// Ordered so that the type of a sum is the largest of its operands'. OPEN is integer or real, as the inputs decide.
+// Ordered so that the type of a sum is the largest of its operands'. OPEN is integer or real, as the inputs
+// decide.
 typedef enum { TYPE_BOOL, TYPE_INT, TYPE_OPEN, TYPE_REAL } Type;
 
 typedef enum { FORM_LEAF, FORM_PREFIX, FORM_INFIX, FORM_FUNCTION, FORM_REDUCER, FORM_INTERNAL } Form;
 // The type of the result: real; integer; bool; or that of the widest operand, and at least integer.
 typedef enum { GIVES_REAL, GIVES_INT, GIVES_BOOL, GIVES_WIDEST } Gives;
-enum { BINDS_OR = 1, BINDS_AND, BINDS_COMPARE, BINDS_ADD, BINDS_MULTIPLY, BINDS_PREFIX, BINDS_POWER, BINDS_ATOM };
+enum {
+  BINDS_OR = 1,
+  BINDS_AND,
+  BINDS_COMPARE,
+  BINDS_ADD,
+  BINDS_MULTIPLY,
+  BINDS_PREFIX,
+  BINDS_POWER,
+  BINDS_ATOM
+};
 
 // The name is that of the function in generated code. The cost is in simple vector instructions.
 // clang-format off
@@ -126,7 +136,9 @@ typedef struct {
 
 static inline Number integer_number(int64_t value) { return (Number){.integer = value}; }
 static inline Number real_number(double value) { return (Number){.is_real = true, .real = value}; }
-static inline double number_real(Number number) { return number.is_real ? number.real : (double)number.integer; }
+static inline double number_real(Number number) {
+  return number.is_real ? number.real : (double)number.integer;
+}
 int64_t number_integer(Number number);
 
 // The value of an operator or function. Integers wrap around, and give 0 for a zero divisor.

@@ -25,14 +25,17 @@ static void print_node(Printer *printer, Node *node, int binding);
 
 // Counting from 1 exists only in the text: there an index is one more than it is in the program.
 static void print_position(Printer *printer, Node *node, int64_t offset, int binding) {
-  print_node(printer, offset ? make_binary(printer->graph, OP_ADD, node, make_int(printer->graph, offset)) : node, binding);
+  print_node(printer,
+             offset ? make_binary(printer->graph, OP_ADD, node, make_int(printer->graph, offset)) : node,
+             binding);
 }
 
 static bool is_position(const Node *node) { return node->op == OP_INDEX || op_gives_position(node->op); }
 
 static void note_tensor(Printer *printer, Tensor *tensor) {
   Context *context = printer->graph->context;
-  if (map_visit(context, &printer->read, tensor) && tensor->input >= 0) PUSH(context, printer->inputs_seen, tensor);
+  if (map_visit(context, &printer->read, tensor) && tensor->input >= 0)
+    PUSH(context, printer->inputs_seen, tensor);
 }
 
 static void print_subscripts(Printer *printer, Node *const *subscripts, int count) {
@@ -57,7 +60,7 @@ static void enter_index(Printer *printer, Node *index) {
 // Whether the reader would infer the range of `index` from the axes it stands alone in.
 static bool range_is_implied(Printer *printer, Node *index, Nodes nodes) {
   bool implied = false;
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     for (int axis = 0; (*item)->op == OP_LOAD && axis < (*item)->count; axis++) {
       if ((*item)->args[axis] != index) continue;
       if (tensor_extent(printer->graph, (*item)->tensor, axis) != index->high) return false;
@@ -128,7 +131,8 @@ static void print_plain(Printer *printer, Node *node, int binding) {
     note_tensor(printer, node->tensor);
     text_add(text, "size(%s, %d)", node->tensor->name, (int)node->tag + printer->program->base);
   } else if (node->op == OP_LOAD) {
-    printer->scalar_in_subscript |= node->count == 0 && printer->subscript_depth && !map_get(&printer->read, node->tensor);
+    printer->scalar_in_subscript |=
+        node->count == 0 && printer->subscript_depth && !map_get(&printer->read, node->tensor);
     note_tensor(printer, node->tensor);
     text_add(text, "%s", node->tensor->name);
     print_subscripts(printer, node->args, node->count);
@@ -157,11 +161,13 @@ static void print_plain(Printer *printer, Node *node, int binding) {
 static void print_shifted_sum(Printer *printer, Node *node, int binding) {
   Text *text = &printer->text;
   Linear sum = linear_of(printer->graph, node);
-  FOR_EACH(term, sum.terms) { sum.constant -= is_position(term->atom) ? term->factor : 0; }
+  FOR_EACH (term, sum.terms) {
+    sum.constant -= is_position(term->atom) ? term->factor : 0;
+  }
   bool single = sum.terms.count == 1 && sum.terms.items[0].factor == 1 && sum.constant == 0;
   bool bracketed = !single && binding > BINDS_ADD;
   if (bracketed) text_add(text, "(");
-  FOR_EACH(term, sum.terms) {
+  FOR_EACH (term, sum.terms) {
     bool first = term == sum.terms.items;
     text_add(text, "%s", term->factor < 0 ? (first ? "-" : " - ") : (first ? "" : " + "));
     if (imaxabs(term->factor) != 1) text_add(text, "%" PRId64 " * ", (int64_t)imaxabs(term->factor));
@@ -185,7 +191,7 @@ static void print_node(Printer *printer, Node *node, int binding) {
 
 // An affine subscript would shorten a range that is left to inference.
 static bool has_computed_subscript(Nodes nodes) {
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     for (int axis = 0; (*item)->op == OP_LOAD && axis < (*item)->count; axis++) {
       const Node *subscript = (*item)->args[axis];
       if (subscript->free.count && subscript->op != OP_INDEX && subscript->op != OP_LOAD) return true;
@@ -199,13 +205,15 @@ static void print_statement(Printer *printer, const Statement *statement) {
   Nodes nodes = statement_nodes(text->context, statement);
   printer->bounds_stated = has_computed_subscript(nodes);
   printer->taken.count = 0;
-  FOR_EACH(index, statement->indices) { enter_index(printer, *index); }
+  FOR_EACH (index, statement->indices) {
+    enter_index(printer, *index);
+  }
   text_add(text, "%s", statement->tensor->name);
   print_subscripts(printer, statement->subscripts.items, statement->subscripts.count);
   text_add(text, statement->accumulates ? " += " : " = ");
   print_node(printer, statement->value, 0);
   const char *separator = " where ";
-  FOR_EACH(index, statement->indices) {
+  FOR_EACH (index, statement->indices) {
     if (!statement->accumulates && range_is_implied(printer, *index, nodes)) continue;
     text_add(text, "%s", separator);
     print_range(printer, *index);
@@ -217,30 +225,35 @@ static void print_statement(Printer *printer, const Statement *statement) {
   }
 }
 
-static const char *declaration(Context *context, const char *keyword, Tensors declared, Tensors implied, bool always) {
+static const char *declaration(Context *context, const char *keyword, Tensors declared, Tensors implied,
+                               bool always) {
   bool same = declared.count == implied.count;
   Names names = {0};
   for (int i = 0; i < declared.count; i++) {
     same = same && declared.items[i] == implied.items[i];
     PUSH(context, names, declared.items[i]->name);
   }
-  return (same && !always) || !names.count ? "" : format_string(context, "%s %s\n", keyword, names_join(context, &names));
+  return (same && !always) || !names.count
+             ? ""
+             : format_string(context, "%s %s\n", keyword, names_join(context, &names));
 }
 
 const char *print_program(Program *program) {
   Context *context = program->graph->context;
   Printer printer = {.program = program, .graph = program->graph, .text = {.context = context}};
-  FOR_EACH(statement, program->statements) {
+  FOR_EACH (statement, program->statements) {
     if (printer.text.length) text_add(&printer.text, "\n");
     print_statement(&printer, statement);
   }
   Tensors unread = {0};
-  FOR_EACH(statement, program->statements) {
-    if (!statement->accumulates && !map_get(&printer.read, statement->tensor)) PUSH(context, unread, statement->tensor);
+  FOR_EACH (statement, program->statements) {
+    if (!statement->accumulates && !map_get(&printer.read, statement->tensor))
+      PUSH(context, unread, statement->tensor);
   }
-  return format_string(context, "%s%s%s",
-                       declaration(context, "inputs", program->inputs, printer.inputs_seen, printer.scalar_in_subscript),
-                       declaration(context, "outputs", program->outputs, unread, false), text_string(&printer.text));
+  return format_string(
+      context, "%s%s%s",
+      declaration(context, "inputs", program->inputs, printer.inputs_seen, printer.scalar_in_subscript),
+      declaration(context, "outputs", program->outputs, unread, false), text_string(&printer.text));
 }
 
 const char *print_expression(Program *program, Node *node) {

@@ -22,13 +22,15 @@ void program_add_input(Program *program, Tensor *tensor) {
 }
 
 void program_set_outputs(Program *program, Tensors outputs) {
-  FOR_EACH(old, program->outputs) { (*old)->output = -1; }
+  FOR_EACH (old, program->outputs) {
+    (*old)->output = -1;
+  }
   program->outputs = outputs;
   for (int i = 0; i < outputs.count; i++) outputs.items[i]->output = i;
 }
 
 Tensor *program_find(const Program *program, const char *name) {
-  FOR_EACH(tensor, program->tensors) {
+  FOR_EACH (tensor, program->tensors) {
     if (same_string((*tensor)->name, name)) return *tensor;
   }
   return NULL;
@@ -66,8 +68,12 @@ Node *load_at(Graph *graph, Tensor *tensor, Nodes subscripts) {
 Statement rewrite_statement(Rewriter *rewriter, const Statement *statement) {
   Context *context = rewriter->graph->context;
   Statement result = {.tensor = statement->tensor, .accumulates = statement->accumulates};
-  FOR_EACH(index, statement->indices) { PUSH(context, result.indices, rewrite_index(rewriter, *index)); }
-  FOR_EACH(subscript, statement->subscripts) { PUSH(context, result.subscripts, rewrite(rewriter, *subscript)); }
+  FOR_EACH (index, statement->indices) {
+    PUSH(context, result.indices, rewrite_index(rewriter, *index));
+  }
+  FOR_EACH (subscript, statement->subscripts) {
+    PUSH(context, result.subscripts, rewrite(rewriter, *subscript));
+  }
   result.value = rewrite(rewriter, statement->value);
   result.condition = rewrite(rewriter, statement->condition);
   return result;
@@ -76,9 +82,11 @@ Statement rewrite_statement(Rewriter *rewriter, const Statement *statement) {
 Nodes statement_nodes(Context *context, const Statement *statement) {
   Nodes order = {0};
   Map seen = {0};
-  FOR_EACH(subscript, statement->subscripts) { collect_nodes(context, *subscript, &seen, &order); }
+  FOR_EACH (subscript, statement->subscripts) {
+    collect_nodes(context, *subscript, &seen, &order);
+  }
   collect_nodes(context, statement->value, &seen, &order);
-  FOR_EACH(index, statement->indices) {
+  FOR_EACH (index, statement->indices) {
     collect_nodes(context, (*index)->low, &seen, &order);
     collect_nodes(context, (*index)->high, &seen, &order);
   }
@@ -87,7 +95,7 @@ Nodes statement_nodes(Context *context, const Statement *statement) {
 }
 
 static void mark_reads(Context *context, Nodes nodes, Map *needed) {
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD) map_visit(context, needed, (*node)->tensor);
   }
 }
@@ -95,21 +103,25 @@ static void mark_reads(Context *context, Nodes nodes, Map *needed) {
 void program_prune(Program *program) {
   Context *context = program->graph->context;
   Map needed = {0};
-  FOR_EACH(output, program->outputs) { map_visit(context, &needed, *output); }
-  FOR_EACH(agreement, program->agreements) {
+  FOR_EACH (output, program->outputs) {
+    map_visit(context, &needed, *output);
+  }
+  FOR_EACH (agreement, program->agreements) {
     mark_reads(context, nodes_under(context, agreement->limit), &needed);
-    FOR_EACH(axis, agreement->axes) { mark_reads(context, nodes_under(context, axis->extent), &needed); }
+    FOR_EACH (axis, agreement->axes) {
+      mark_reads(context, nodes_under(context, axis->extent), &needed);
+    }
   }
   for (int i = program->statements.count - 1; i >= 0; i--) {
     const Statement *statement = &program->statements.items[i];
     if (map_get(&needed, statement->tensor)) mark_reads(context, statement_nodes(context, statement), &needed);
   }
   Statements statements = {0};
-  FOR_EACH(statement, program->statements) {
+  FOR_EACH (statement, program->statements) {
     if (map_get(&needed, statement->tensor)) PUSH(context, statements, *statement);
   }
   Tensors tensors = {0};
-  FOR_EACH(tensor, program->tensors) {
+  FOR_EACH (tensor, program->tensors) {
     if ((*tensor)->input >= 0 || map_get(&needed, *tensor)) PUSH(context, tensors, *tensor);
   }
   program->statements = statements;

@@ -13,9 +13,9 @@ struct Tensor {
   int rank; // RANK_UNKNOWN for an input that is only asked for its size
   // NULL for an axis of an input that is tied to no other: use `tensor_extent`.
   Node *extents[RICCI_MAX_RANK];
-  int input, output; // its position among the inputs or outputs, or -1
+  int input, output;   // its position among the inputs or outputs, or -1
   bool is_accumulated; // the target of a +=
-  bool must_be_real; // a derivative is taken with respect to it
+  bool must_be_real;   // a derivative is taken with respect to it
 
   // The rest is set when the program is bound to arguments.
   bool is_bound;
@@ -44,7 +44,8 @@ typedef struct {
   Node *extent;
 } Axis;
 
-// Axes that one index runs over. They must all have one extent or, if `limit` is shorter, either that or the limit.
+// Axes that one index runs over. They must all have one extent or, if `limit` is shorter, either that or the
+// limit.
 typedef struct {
   const char *index; // NULL when the axes must agree because one is the derivative of the other
   LIST(Axis) axes;

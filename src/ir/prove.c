@@ -13,11 +13,13 @@ typedef struct {
 void add_facts(Graph *graph, Nodes *facts, Node *condition, bool truth) {
   Op op = condition->op;
   if (op == OP_NOT) add_facts(graph, facts, condition->args[0], !truth);
-  for (int i = 0; i < 2 && op == (truth ? OP_AND : OP_OR); i++) add_facts(graph, facts, condition->args[i], truth);
+  for (int i = 0; i < 2 && op == (truth ? OP_AND : OP_OR); i++)
+    add_facts(graph, facts, condition->args[i], truth);
   if (op < OP_LT || op > OP_NE || condition->args[0]->type != TYPE_INT) return;
   Node *a = condition->args[0], *b = condition->args[1];
   if (op == OP_EQ || op == OP_NE) {
-    for (int i = 0; i < 2 && (op == OP_EQ) == truth; i++) PUSH(graph->context, *facts, int_subtract(graph, i ? a : b, i ? b : a));
+    for (int i = 0; i < 2 && (op == OP_EQ) == truth; i++)
+      PUSH(graph->context, *facts, int_subtract(graph, i ? a : b, i ? b : a));
     return;
   }
   bool rising = (op == OP_LT || op == OP_LE) == truth, strict = (op == OP_LT || op == OP_GT) == truth;
@@ -29,8 +31,9 @@ static bool is_nonnegative(Prover *prover, Node *node, int next_fact);
 // The term to bound first: one that may hide indices, or else the innermost index.
 static const LinearTerm *choose_term(const Linear *sum) {
   const LinearTerm *chosen = NULL;
-  FOR_EACH(term, sum->terms) {
-    if (!term->atom->known && (!chosen || chosen->atom->op == OP_INDEX || term->atom->op != OP_INDEX)) chosen = term;
+  FOR_EACH (term, sum->terms) {
+    if (!term->atom->known && (!chosen || chosen->atom->op == OP_INDEX || term->atom->op != OP_INDEX))
+      chosen = term;
   }
   return chosen;
 }
@@ -41,7 +44,9 @@ static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term,
   if (atom->op == OP_MIN || atom->op == OP_MAX) {
     bool either_will_do = (atom->op == OP_MAX) == (term.factor > 0);
     bool first = is_nonnegative(prover, int_combine(graph, rest, term.factor, atom->args[0]), next_fact);
-    return first == either_will_do ? first : is_nonnegative(prover, int_combine(graph, rest, term.factor, atom->args[1]), next_fact);
+    return first == either_will_do
+               ? first
+               : is_nonnegative(prover, int_combine(graph, rest, term.factor, atom->args[1]), next_fact);
   }
   if (atom->op == OP_FLOOR_DIV && atom->args[1]->op == OP_CONSTANT) {
     int64_t divisor = atom->args[1]->value.integer;
@@ -58,7 +63,9 @@ static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term,
     if (!low->known || !high->known || low->value.integer >= high->value.integer) return false;
   }
   if (!low) return false;
-  return is_nonnegative(prover, int_combine(graph, rest, term.factor, term.factor > 0 ? low : int_offset(graph, high, -1)), next_fact);
+  return is_nonnegative(
+      prover, int_combine(graph, rest, term.factor, term.factor > 0 ? low : int_offset(graph, high, -1)),
+      next_fact);
 }
 
 static bool is_nonnegative(Prover *prover, Node *node, int next_fact) {
@@ -70,7 +77,7 @@ static bool is_nonnegative(Prover *prover, Node *node, int next_fact) {
   for (int i = next_fact; i < prover->facts.count; i++) {
     Node *fact = prover->facts.items[i];
     Linear fact_sum = linear_of(prover->graph, fact);
-    FOR_EACH(shared, fact_sum.terms) {
+    FOR_EACH (shared, fact_sum.terms) {
       bool helps = shared->atom == term->atom && (shared->factor > 0) == (term->factor > 0);
       if (helps && is_nonnegative(prover, int_subtract(prover->graph, node, fact), i + 1)) return true;
     }
@@ -80,5 +87,6 @@ static bool is_nonnegative(Prover *prover, Node *node, int next_fact) {
 
 bool proves_in_range(Graph *graph, Node *node, Node *extent, Nodes facts) {
   return is_nonnegative(&(Prover){graph, facts, 0}, node, 0) &&
-         is_nonnegative(&(Prover){graph, facts, 0}, int_offset(graph, int_subtract(graph, extent, node), -1), 0);
+         is_nonnegative(&(Prover){graph, facts, 0}, int_offset(graph, int_subtract(graph, extent, node), -1),
+                        0);
 }

@@ -21,6 +21,7 @@ Node *rewrite_arguments(Rewriter *rewriter, Node *node);
 Node *rewrite_index(Rewriter *rewriter, Node *index);
 Node *rewrite_with(Graph *graph, Node *node, Node *(*visit)(Rewriter *, Node *), void *state);
 
-// Appends the nodes under `root` that are not in `seen`, arguments first, including the closed bodies of reducers.
+// Appends the nodes under `root` that are not in `seen`, arguments first, including the closed bodies of
+// reducers.
 void collect_nodes(Context *context, Node *root, Map *seen, Nodes *order);
 Nodes nodes_under(Context *context, Node *root);

@@ -9,7 +9,7 @@ static void require(const Program *program, const Statement *statement, bool hol
 // Whether `node` depends only on the first `count` indices of the statement.
 static bool is_in_scope(const Statement *statement, const Node *node, int count) {
   if (!node) return true;
-  FOR_EACH(index, node->free) {
+  FOR_EACH (index, node->free) {
     int position = nodes_find(&statement->indices, *index);
     if (position < 0 || position >= count) return false;
   }
@@ -24,15 +24,19 @@ static void verify_statement(const Program *program, const Statement *statement,
     require(program, statement, is_in_scope(statement, index->low, i) && is_in_scope(statement, index->high, i),
             "a range depends on an inner index");
   }
-  bool scoped = is_in_scope(statement, statement->value, count) && is_in_scope(statement, statement->condition, count);
-  FOR_EACH(subscript, statement->subscripts) { scoped &= is_in_scope(statement, *subscript, count); }
+  bool scoped =
+      is_in_scope(statement, statement->value, count) && is_in_scope(statement, statement->condition, count);
+  FOR_EACH (subscript, statement->subscripts) {
+    scoped &= is_in_scope(statement, *subscript, count);
+  }
   require(program, statement, scoped, "an index is not bound");
   require(program, statement, statement->subscripts.count == statement->tensor->rank, "the rank is wrong");
   Nodes nodes = statement_nodes(context, statement);
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     const Tensor *read = (*item)->tensor;
     if ((*item)->op != OP_LOAD) continue;
-    require(program, statement, read->input >= 0 || map_get(defined, read), "a tensor is read before it is defined");
+    require(program, statement, read->input >= 0 || map_get(defined, read),
+            "a tensor is read before it is defined");
     require(program, statement, (*item)->count == read->rank, "a read has the wrong rank");
   }
   require(program, statement, map_visit(context, defined, statement->tensor) != statement->accumulates,
@@ -41,5 +45,7 @@ static void verify_statement(const Program *program, const Statement *statement,
 
 void verify_program(const Program *program) {
   Map defined = {0};
-  FOR_EACH(statement, program->statements) { verify_statement(program, statement, &defined); }
+  FOR_EACH (statement, program->statements) {
+    verify_statement(program, statement, &defined);
+  }
 }

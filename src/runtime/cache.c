@@ -43,14 +43,16 @@ static const char *private_folder(Context *context) {
   }
   mkdir(path, 0700);
   struct stat status;
-  if (stat(path, &status) != 0) fail(context, RICCI_ERROR_FILE, "cannot make the cache '%s': %s", path, strerror(errno));
+  if (stat(path, &status) != 0)
+    fail(context, RICCI_ERROR_FILE, "cannot make the cache '%s': %s", path, strerror(errno));
   if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
     fail(context, RICCI_ERROR_FILE, "the cache '%s' is not used, since other users can write to it", path);
   return path;
 }
 
 static const char *entry_path(Context *context, const char *key) {
-  return format_string(context, "%s/%016" PRIx64 "%s", private_folder(context), hash_bytes(0, key, strlen(key)), suffix);
+  return format_string(context, "%s/%016" PRIx64 "%s", private_folder(context), hash_bytes(0, key, strlen(key)),
+                       suffix);
 }
 
 static void close_folder(void *folder) { closedir(folder); }
@@ -64,9 +66,12 @@ static Entries list_entries(Context *context) {
   context_own(context, close_folder, folder);
   for (const struct dirent *item; (item = readdir(folder));) {
     struct stat status;
-    bool is_entry = strspn(item->d_name, "0123456789abcdef") == 16 && strncmp(item->d_name + 16, suffix, strlen(suffix)) == 0;
+    bool is_entry = strspn(item->d_name, "0123456789abcdef") == 16 &&
+                    strncmp(item->d_name + 16, suffix, strlen(suffix)) == 0;
     if (is_entry && fstatat(dirfd(folder), item->d_name, &status, 0) == 0)
-      PUSH(context, entries, (Entry){format_string(context, "%s/%s", path, item->d_name), status.st_mtime, (double)status.st_size});
+      PUSH(context, entries,
+           (Entry){format_string(context, "%s/%s", path, item->d_name), status.st_mtime,
+                   (double)status.st_size});
   }
   return entries;
 }
@@ -80,7 +85,7 @@ static void trim(Context *context) {
   Entries entries = list_entries(context);
   double bytes = 0;
   if (entries.items) qsort(entries.items, (size_t)entries.count, sizeof(Entry), newest_first);
-  FOR_EACH(entry, entries) {
+  FOR_EACH (entry, entries) {
     bytes += entry->bytes;
     if (bytes > CACHE_LIMIT_MIB << 20) unlink(entry->path);
   }
@@ -95,7 +100,9 @@ static void read_entry(Context *context, void *argument) {
   if (file.size < key_size + sizeof checksum) return;
   size_t size = file.size - key_size - sizeof checksum;
   memcpy(&checksum, file.data + size + key_size, sizeof checksum);
-  if (checksum != hash_bytes(0, file.data, size + key_size) || memcmp(file.data + size, access->key, key_size) != 0) return;
+  if (checksum != hash_bytes(0, file.data, size + key_size) ||
+      memcmp(file.data + size, access->key, key_size) != 0)
+    return;
   utimensat(AT_FDCWD, path, NULL, 0);
   access->binary = (Bytes){file.data, size};
 }
@@ -118,21 +125,28 @@ Bytes cache_read(Context *context, const char *key) {
   return access.binary;
 }
 
-void cache_write(Context *context, const char *key, Bytes binary) { context_try(context, write_entry, &(Access){key, binary}, NULL); }
+void cache_write(Context *context, const char *key, Bytes binary) {
+  context_try(context, write_entry, &(Access){key, binary}, NULL);
+}
 
 static void describe(Context *context, void *text) {
   Entries entries = list_entries(context);
   double bytes = 0;
-  FOR_EACH(entry, entries) { bytes += entry->bytes; }
-  *(char **)text = export_string(context, format_string(context, "%s: %d %s, %s of at most %d MiB", folder_path(context), entries.count,
-                                                        entries.count == 1 ? "entry" : "entries", format_bytes(context, bytes), CACHE_LIMIT_MIB));
+  FOR_EACH (entry, entries) {
+    bytes += entry->bytes;
+  }
+  *(char **)text =
+      export_string(context, format_string(context, "%s: %d %s, %s of at most %d MiB", folder_path(context),
+                                           entries.count, entries.count == 1 ? "entry" : "entries",
+                                           format_bytes(context, bytes), CACHE_LIMIT_MIB));
 }
 
 static void clear(Context *context, void *unused) {
   (void)unused;
   Entries entries = list_entries(context);
-  FOR_EACH(entry, entries) {
-    if (unlink(entry->path) != 0 && errno != ENOENT) fail(context, RICCI_ERROR_FILE, "cannot remove '%s': %s", entry->path, strerror(errno));
+  FOR_EACH (entry, entries) {
+    if (unlink(entry->path) != 0 && errno != ENOENT)
+      fail(context, RICCI_ERROR_FILE, "cannot remove '%s': %s", entry->path, strerror(errno));
   }
 }
 

@@ -10,7 +10,10 @@ typedef struct {
 } Request;
 
 static void describe_indices(Text *text, Nodes indices) {
-  FOR_EACH(index, indices) { text_add(text, "%s%s < %" PRId64, index == indices.items ? "" : ", ", (*index)->name, (*index)->high->value.integer); }
+  FOR_EACH (index, indices) {
+    text_add(text, "%s%s < %" PRId64, index == indices.items ? "" : ", ", (*index)->name,
+             (*index)->high->value.integer);
+  }
 }
 
 static void describe_schedule(Text *text, const Kernel *kernel) {
@@ -25,7 +28,11 @@ static void describe_schedule(Text *text, const Kernel *kernel) {
   } else if (kernel->rows_at_once > 1) {
     text_add(text, "pair reduce, %d rows at once", kernel->rows_at_once);
   } else {
-    text_add(text, "%s", kernel->kind == KERNEL_SELECT ? "selection" : kernel->kind == KERNEL_REDUCE ? "reduction" : kernel->collides ? "scatter" : "map");
+    text_add(text, "%s",
+             kernel->kind == KERNEL_SELECT   ? "selection"
+             : kernel->kind == KERNEL_REDUCE ? "reduction"
+             : kernel->collides              ? "scatter"
+                                             : "map");
   }
   if (kernel->indices.count) text_add(text, ", for ");
   describe_indices(text, kernel->indices);
@@ -33,24 +40,28 @@ static void describe_schedule(Text *text, const Kernel *kernel) {
 
 static void describe_launch(Text *text, const Launch *launch) {
   Names targets = {0};
-  FOR_EACH(store, launch->kernel->stores) {
+  FOR_EACH (store, launch->kernel->stores) {
     if (names_find(&targets, store->tensor->name) < 0) PUSH(text->context, targets, store->tensor->name);
   }
   text_add(text, "  %s -> %s: ", launch->name, names_join(text->context, &targets));
   describe_schedule(text, launch->kernel);
-  text_add(text, "; %" PRId64 " %s%s\n", launch->tasks, launch->block_size ? "block" : "task", launch->tasks == 1 ? "" : "s");
+  text_add(text, "; %" PRId64 " %s%s\n", launch->tasks, launch->block_size ? "block" : "task",
+           launch->tasks == 1 ? "" : "s");
 }
 
 static void describe_kernels(Text *text, const ricci_plan *plan) {
   Context *context = text->context;
   const Schedule *schedule = plan->schedule;
-  text_add(text, "workspace: %zu bytes (%s), of at most %s\n", schedule->workspace_bytes, format_bytes(context, (double)schedule->workspace_bytes),
+  text_add(text, "workspace: %zu bytes (%s), of at most %s\n", schedule->workspace_bytes,
+           format_bytes(context, (double)schedule->workspace_bytes),
            format_bytes(context, (double)plan->workspace_limit));
-  text_add(text, "recomputed to save memory: %s\n", schedule->recomputed.count ? names_join(context, &schedule->recomputed) : "nothing");
+  text_add(text, "recomputed to save memory: %s\n",
+           schedule->recomputed.count ? names_join(context, &schedule->recomputed) : "nothing");
   const Launch *launch = plan->module.launches.items;
-  FOR_EACH(stage, schedule->stages) {
+  FOR_EACH (stage, schedule->stages) {
     if (stage->start)
-      text_add(text, "kernels, in %" PRId64 " slabs of %" PRId64 ":\n", divide_up(stage->extent, stage->slab), stage->slab);
+      text_add(text, "kernels, in %" PRId64 " slabs of %" PRId64 ":\n", divide_up(stage->extent, stage->slab),
+               stage->slab);
     else
       text_add(text, "kernels:\n");
     for (int i = 0; i < stage->kernels.count; i++) describe_launch(text, launch++);
@@ -62,14 +73,18 @@ static void explain(Context *context, void *argument) {
   const Request *request = argument;
   const ricci_plan *plan = request->plan;
   Text text = {.context = context};
-  text_add(&text, "device: %s%s\n", device_name(context, plan->device), plan->backend ? "" : ", by the reference interpreter, which stores every tensor");
+  text_add(&text, "device: %s%s\n", device_name(context, plan->device),
+           plan->backend ? "" : ", by the reference interpreter, which stores every tensor");
   if (plan->warning) text_add(&text, "warning: %s\n", plan->warning);
-  FOR_EACH(item, plan->program->outputs) {
+  FOR_EACH (item, plan->program->outputs) {
     const Tensor *output = *item;
-    text_add(&text, "output %s: %s %s\n", output->name, format_shape(context, output->shape, output->rank), dtype_name(output->dtype));
+    text_add(&text, "output %s: %s %s\n", output->name, format_shape(context, output->shape, output->rank),
+             dtype_name(output->dtype));
   }
   if (plan->backend) describe_kernels(&text, plan);
   *request->text = export_string(context, text_string(&text));
 }
 
-ricci_status ricci_plan_explain(const ricci_plan *plan, char **text, ricci_error *error) { return run_job(explain, &(Request){plan, text}, error); }
+ricci_status ricci_plan_explain(const ricci_plan *plan, char **text, ricci_error *error) {
+  return run_job(explain, &(Request){plan, text}, error);
+}

@@ -37,34 +37,42 @@ static void parse(Context *context, void *argument) {
   ricci_formula_options options;
   take_options(context, &options, sizeof options, request->options);
   if (!request->text) fail(context, RICCI_ERROR_ARGUMENT, "the text of the formula is NULL");
-  if (options.base != 0 && options.base != 1) fail(context, RICCI_ERROR_ARGUMENT, "base must be 0 or 1, not %d", options.base);
-  request->program = parse_program(context, request->text, options.base, names_of(context, options.outputs, options.output_count));
+  if (options.base != 0 && options.base != 1)
+    fail(context, RICCI_ERROR_ARGUMENT, "base must be 0 or 1, not %d", options.base);
+  request->program = parse_program(context, request->text, options.base,
+                                   names_of(context, options.outputs, options.output_count));
   verify_program(request->program);
 }
 
 static void derive(Context *context, void *argument) {
   Request *request = argument;
   if (!request->source) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
-  if ((unsigned)request->kind > RICCI_BACKWARD) fail(context, RICCI_ERROR_ARGUMENT, "%d is no kind of derivative", (int)request->kind);
-  request->program = derive_program(context, request->source->program, request->kind, names_of(context, request->names, request->name_count));
+  if ((unsigned)request->kind > RICCI_BACKWARD)
+    fail(context, RICCI_ERROR_ARGUMENT, "%d is no kind of derivative", (int)request->kind);
+  request->program = derive_program(context, request->source->program, request->kind,
+                                    names_of(context, request->names, request->name_count));
 }
 
-static ricci_status create(void (*job)(Context *, void *), Request request, ricci_formula **result, ricci_error *error) {
+static ricci_status create(void (*job)(Context *, void *), Request request, ricci_formula **result,
+                           ricci_error *error) {
   ricci_formula *formula = calloc(1, sizeof *formula);
-  ricci_status status = formula ? context_try(&formula->context, job, &request, error) : report(error, RICCI_ERROR_MEMORY, "out of memory");
+  ricci_status status = formula ? context_try(&formula->context, job, &request, error)
+                                : report(error, RICCI_ERROR_MEMORY, "out of memory");
   if (formula && !status) formula->program = request.program;
   if (status) ricci_formula_destroy(formula);
   *result = status ? NULL : formula;
   return status;
 }
 
-ricci_status ricci_formula_create(const char *text, const ricci_formula_options *options, ricci_formula **formula, ricci_error *error) {
+ricci_status ricci_formula_create(const char *text, const ricci_formula_options *options,
+                                  ricci_formula **formula, ricci_error *error) {
   return create(parse, (Request){.text = text, .options = options}, formula, error);
 }
 
-ricci_status ricci_formula_derive(const ricci_formula *formula, ricci_derivative kind, const char *const *names, int name_count,
-                                  ricci_formula **derivative, ricci_error *error) {
-  return create(derive, (Request){.source = formula, .kind = kind, .names = names, .name_count = name_count}, derivative, error);
+ricci_status ricci_formula_derive(const ricci_formula *formula, ricci_derivative kind, const char *const *names,
+                                  int name_count, ricci_formula **derivative, ricci_error *error) {
+  return create(derive, (Request){.source = formula, .kind = kind, .names = names, .name_count = name_count},
+                derivative, error);
 }
 
 void ricci_formula_destroy(ricci_formula *formula) {
@@ -79,10 +87,18 @@ static const Tensor *tensor_at(const Tensors *tensors, int position) {
 
 int ricci_formula_input_count(const ricci_formula *formula) { return formula->program->inputs.count; }
 int ricci_formula_output_count(const ricci_formula *formula) { return formula->program->outputs.count; }
-const char *ricci_formula_input_name(const ricci_formula *formula, int position) { return tensor_at(&formula->program->inputs, position)->name; }
-const char *ricci_formula_output_name(const ricci_formula *formula, int position) { return tensor_at(&formula->program->outputs, position)->name; }
-int ricci_formula_input_rank(const ricci_formula *formula, int position) { return tensor_at(&formula->program->inputs, position)->rank; }
-int ricci_formula_output_rank(const ricci_formula *formula, int position) { return tensor_at(&formula->program->outputs, position)->rank; }
+const char *ricci_formula_input_name(const ricci_formula *formula, int position) {
+  return tensor_at(&formula->program->inputs, position)->name;
+}
+const char *ricci_formula_output_name(const ricci_formula *formula, int position) {
+  return tensor_at(&formula->program->outputs, position)->name;
+}
+int ricci_formula_input_rank(const ricci_formula *formula, int position) {
+  return tensor_at(&formula->program->inputs, position)->rank;
+}
+int ricci_formula_output_rank(const ricci_formula *formula, int position) {
+  return tensor_at(&formula->program->outputs, position)->rank;
+}
 bool ricci_formula_output_has_derivative(const ricci_formula *formula, int position) {
   return tensor_at(&formula->program->outputs, position)->type > TYPE_INT;
 }
@@ -90,7 +106,8 @@ bool ricci_formula_output_has_derivative(const ricci_formula *formula, int posit
 // Printing adds nodes, so it works on a copy.
 static void print(Context *context, void *argument) {
   const Request *request = argument;
-  *request->printed = export_string(context, print_program(program_copy(context, request->source->program, NULL, NULL)));
+  *request->printed =
+      export_string(context, print_program(program_copy(context, request->source->program, NULL, NULL)));
 }
 
 ricci_status ricci_formula_text(const ricci_formula *formula, char **text, ricci_error *error) {
@@ -103,5 +120,9 @@ int ricci_library_count(void) {
   return count;
 }
 
-const char *ricci_library_name(int position) { return position >= 0 && position < ricci_library_count() ? embedded_formulas[position].name : NULL; }
-const char *ricci_library_text(const char *name) { return name ? embedded_text(embedded_formulas, name) : NULL; }
+const char *ricci_library_name(int position) {
+  return position >= 0 && position < ricci_library_count() ? embedded_formulas[position].name : NULL;
+}
+const char *ricci_library_text(const char *name) {
+  return name ? embedded_text(embedded_formulas, name) : NULL;
+}

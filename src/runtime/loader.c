@@ -31,9 +31,13 @@ static Bytes find_binary(Context *context, const Request *request, const char *k
 }
 
 static void *find_handle(Context *context, const Request *request, const char *key) {
-  Loaded wanted = {NULL, {hash_bytes(1, key, strlen(key)), hash_bytes(0x9e3779b97f4a7c15U, key, strlen(key))}, request->device, NULL};
+  Loaded wanted = {NULL,
+                   {hash_bytes(1, key, strlen(key)), hash_bytes(0x9e3779b97f4a7c15U, key, strlen(key))},
+                   request->device,
+                   NULL};
   for (const Loaded *known = loaded_modules; known; known = known->next)
-    if (known->device == wanted.device && memcmp(known->hashes, wanted.hashes, sizeof wanted.hashes) == 0) return known->handle;
+    if (known->device == wanted.device && memcmp(known->hashes, wanted.hashes, sizeof wanted.hashes) == 0)
+      return known->handle;
   wanted.handle = request->backend->load(context, request->device, find_binary(context, request, key));
   Loaded *entry = malloc(sizeof *entry);
   if (entry) *entry = wanted;
@@ -44,15 +48,19 @@ static void *find_handle(Context *context, const Request *request, const char *k
 static void load(Context *context, void *argument) {
   const Request *request = argument;
   const Backend *backend = request->backend;
-  const char *key = format_string(context, "%s\n%s", backend->describe_compiler(context, request->target), request->module->source);
+  const char *key = format_string(context, "%s\n%s", backend->describe_compiler(context, request->target),
+                                  request->module->source);
   if (request->device < 0) {
     find_binary(context, request, key);
     return;
   }
   void *handle = find_handle(context, request, key);
-  FOR_EACH(launch, request->module->launches) { launch->entry = backend->find_kernel(context, request->device, handle, launch); }
+  FOR_EACH (launch, request->module->launches) {
+    launch->entry = backend->find_kernel(context, request->device, handle, launch);
+  }
 }
 
-ricci_status load_module(const Backend *backend, const Target *target, int device, Module *module, ricci_error *error) {
+ricci_status load_module(const Backend *backend, const Target *target, int device, Module *module,
+                         ricci_error *error) {
   return module->launches.count ? run_job(load, &(Request){backend, target, device, module}, error) : RICCI_OK;
 }

@@ -4,4 +4,5 @@
 #include "backend/backend.h"
 
 // Sets the entry of each launch. With a negative device it only compiles.
-ricci_status load_module(const Backend *backend, const Target *target, int device, Module *module, ricci_error *error);
+ricci_status load_module(const Backend *backend, const Target *target, int device, Module *module,
+                         ricci_error *error);

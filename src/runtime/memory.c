@@ -1,4 +1,5 @@
-// Memory for results and workspaces. Mapping a large block costs as much as filling it, so a few are kept for reuse.
+// Memory for results and workspaces. Mapping a large block costs as much as filling it, so a few are kept for
+// reuse.
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +7,13 @@
 
 #include "backend/cuda/driver.h"
 
-enum { HEADER_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20, LEAST_KEPT_BYTES = 128 << 10, KEPT_BLOCKS = 8, MAX_KEPT_MIB = 512 };
+enum {
+  HEADER_BYTES = 64,
+  HUGE_PAGE_BYTES = 2 << 20,
+  LEAST_KEPT_BYTES = 128 << 10,
+  KEPT_BLOCKS = 8,
+  MAX_KEPT_MIB = 512
+};
 
 typedef struct {
   size_t bytes; // with this header
@@ -17,7 +24,8 @@ static atomic_size_t kept_bytes;
 static atomic_uint next_slot;
 
 static void keep_or_free(Header *block, unsigned slot) {
-  if (atomic_fetch_add(&kept_bytes, block->bytes) + block->bytes <= (size_t)MAX_KEPT_MIB << 20) block = atomic_exchange(&kept[slot % KEPT_BLOCKS], block);
+  if (atomic_fetch_add(&kept_bytes, block->bytes) + block->bytes <= (size_t)MAX_KEPT_MIB << 20)
+    block = atomic_exchange(&kept[slot % KEPT_BLOCKS], block);
   if (block) kept_bytes -= block->bytes;
   free(block);
 }
@@ -51,10 +59,12 @@ static void *allocate_on_cpu(size_t wanted) {
 
 ricci_status ricci_memory_create(DLDevice device, size_t bytes, void **memory, ricci_error *error) {
   *memory = NULL;
-  ricci_status status = device.device_type == kDLCUDA ? cuda_allocate(device.device_id, bytes, memory, error) : RICCI_OK;
+  ricci_status status =
+      device.device_type == kDLCUDA ? cuda_allocate(device.device_id, bytes, memory, error) : RICCI_OK;
   if (device.device_type != kDLCUDA && !(*memory = allocate_on_cpu(bytes))) status = RICCI_ERROR_MEMORY;
   if (status != RICCI_ERROR_MEMORY) return status;
-  return report(error, status, "out of memory: the %s has no room for %.4g GiB", device.device_type == kDLCUDA ? "GPU" : "CPU", (double)bytes / 0x1p30);
+  return report(error, status, "out of memory: the %s has no room for %.4g GiB",
+                device.device_type == kDLCUDA ? "GPU" : "CPU", (double)bytes / 0x1p30);
 }
 
 void ricci_memory_destroy(DLDevice device, void *memory) {
@@ -70,7 +80,8 @@ void ricci_memory_destroy(DLDevice device, void *memory) {
     free(block);
 }
 
-ricci_status ricci_memory_copy(DLDevice to_device, void *to, DLDevice from_device, const void *from, size_t bytes, void *stream, ricci_error *error) {
+ricci_status ricci_memory_copy(DLDevice to_device, void *to, DLDevice from_device, const void *from,
+                               size_t bytes, void *stream, ricci_error *error) {
   DLDevice device = to_device.device_type == kDLCUDA ? to_device : from_device;
   if (device.device_type == kDLCUDA) return cuda_copy(device.device_id, to, from, bytes, stream, error);
   if (bytes) memmove(to, from, bytes);

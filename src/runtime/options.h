@@ -10,6 +10,7 @@ static inline void take_options(Context *context, void *options, size_t size, co
   memset(options, 0, size);
   if (!given) return;
   size_t stated = *(const size_t *)given;
-  if (stated < sizeof stated) fail(context, RICCI_ERROR_ARGUMENT, "the options do not state their size: set .size = sizeof options");
+  if (stated < sizeof stated)
+    fail(context, RICCI_ERROR_ARGUMENT, "the options do not state their size: set .size = sizeof options");
   memcpy(options, given, stated < size ? stated : size);
 }

@@ -28,24 +28,33 @@ static DLDevice choose_device(Context *context, const Request *request, const ri
     const DLTensor *given = &request->inputs[i];
     DLDevice device = plain_device(given->device);
     if (device.device_type != kDLCPU && device.device_type != kDLCUDA)
-      fail(context, RICCI_ERROR_DEVICE, "'%s' is on a device of DLPack type %d; only the CPU and CUDA are supported", inputs->items[i]->name, (int)device.device_type);
+      fail(context, RICCI_ERROR_DEVICE,
+           "'%s' is on a device of DLPack type %d; only the CPU and CUDA are supported", inputs->items[i]->name,
+           (int)device.device_type);
     if (is_host_scalar(given)) continue;
     if (holder && !same_device(found, device))
-      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but '%s' is on %s", holder, device_name(context, found), inputs->items[i]->name, device_name(context, device));
+      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but '%s' is on %s", holder,
+           device_name(context, found), inputs->items[i]->name, device_name(context, device));
     holder = inputs->items[i]->name;
     found = device;
   }
-  DLDevice chosen = options->device.device_type ? plain_device(options->device) : options->cuda_architecture && found.device_type == kDLCPU ? (DLDevice){kDLCUDA, 0} : found;
+  DLDevice chosen = options->device.device_type                                 ? plain_device(options->device)
+                    : options->cuda_architecture && found.device_type == kDLCPU ? (DLDevice){kDLCUDA, 0}
+                                                                                : found;
   if (options->backend == RICCI_BACKEND_REFERENCE) chosen = (DLDevice){kDLCPU, 0};
-  if (chosen.device_type != kDLCPU && chosen.device_type != kDLCUDA) fail(context, RICCI_ERROR_DEVICE, "only the CPU and CUDA are supported");
+  if (chosen.device_type != kDLCPU && chosen.device_type != kDLCUDA)
+    fail(context, RICCI_ERROR_DEVICE, "only the CPU and CUDA are supported");
   if (found.device_type == kDLCUDA && !same_device(found, chosen))
-    fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but the call runs on %s", holder, device_name(context, found), device_name(context, chosen));
+    fail(context, RICCI_ERROR_ARGUMENT, "'%s' is on %s, but the call runs on %s", holder,
+         device_name(context, found), device_name(context, chosen));
   return chosen;
 }
 
 static int64_t workspace_limit(const Program *program, const ricci_plan_options *options) {
   double bytes = BASE_WORKSPACE_MIB << 20;
-  FOR_EACH(tensor, program->tensors) { bytes += (*tensor)->input >= 0 || (*tensor)->output >= 0 ? 4 * tensor_bytes(*tensor) : 0; }
+  FOR_EACH (tensor, program->tensors) {
+    bytes += (*tensor)->input >= 0 || (*tensor)->output >= 0 ? 4 * tensor_bytes(*tensor) : 0;
+  }
   return (int64_t)fmin(options->workspace_limit ? (double)options->workspace_limit : bytes, 0x1p46);
 }
 
@@ -58,7 +67,8 @@ static void compile(Context *context, const Request *request, const ricci_plan_o
   Module module = backend->generate(schedule);
   plan->is_for_explaining = target.is_gpu && options->cuda_architecture;
   ricci_error error;
-  ricci_status status = load_module(backend, &target, plan->is_for_explaining ? -1 : plan->device.device_id, &module, &error);
+  ricci_status status =
+      load_module(backend, &target, plan->is_for_explaining ? -1 : plan->device.device_id, &module, &error);
   if (status && (target.is_gpu || status == RICCI_ERROR_MEMORY)) fail(context, status, "%s", error.message);
   if (status) {
     plan->warning = format_string(context, "using the slow reference interpreter, because %s", error.message);
@@ -77,7 +87,8 @@ static void make_plan(Context *context, void *argument) {
   ricci_plan_options options;
   take_options(context, &options, sizeof options, request->options);
   if (!request->formula) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
-  if (!request->inputs && request->formula->program->inputs.count) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
+  if (!request->inputs && request->formula->program->inputs.count)
+    fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
   if (options.threads < 0) fail(context, RICCI_ERROR_ARGUMENT, "the number of threads is negative");
   plan->device = choose_device(context, request, &options);
   BoundProgram bound = bind_program(context, request->formula->program, request->inputs, request->outputs);
@@ -85,17 +96,19 @@ static void make_plan(Context *context, void *argument) {
   plan->workspace_limit = workspace_limit(plan->program, &options);
   if (options.backend != RICCI_BACKEND_REFERENCE) compile(context, request, &options, bound.real);
   plan->outputs = NEW(context, DLTensor, plan->program->outputs.count);
-  FOR_EACH(item, plan->program->outputs) {
+  FOR_EACH (item, plan->program->outputs) {
     Tensor *tensor = *item;
-    plan->outputs[tensor->output] = (DLTensor){NULL, plan->device, tensor->rank, dtype_to_dlpack(tensor->dtype), tensor->shape, tensor->strides, 0};
+    plan->outputs[tensor->output] = (DLTensor){
+        NULL, plan->device, tensor->rank, dtype_to_dlpack(tensor->dtype), tensor->shape, tensor->strides, 0};
   }
 }
 
-ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inputs, const DLTensor *outputs, const ricci_plan_options *options,
-                               ricci_plan **plan, ricci_error *error) {
+ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inputs, const DLTensor *outputs,
+                               const ricci_plan_options *options, ricci_plan **plan, ricci_error *error) {
   *plan = calloc(1, sizeof **plan);
   if (!*plan) return report(error, RICCI_ERROR_MEMORY, "out of memory");
-  ricci_status status = context_try(&(*plan)->context, make_plan, &(Request){*plan, formula, inputs, outputs, options}, error);
+  ricci_status status =
+      context_try(&(*plan)->context, make_plan, &(Request){*plan, formula, inputs, outputs, options}, error);
   if (status) {
     ricci_plan_destroy(*plan);
     *plan = NULL;
@@ -110,9 +123,13 @@ void ricci_plan_destroy(ricci_plan *plan) {
 
 const DLTensor *ricci_plan_outputs(const ricci_plan *plan) { return plan->outputs; }
 DLDevice ricci_plan_device(const ricci_plan *plan) { return plan->device; }
-size_t ricci_plan_workspace_size(const ricci_plan *plan) { return plan->schedule ? plan->schedule->workspace_bytes : 0; }
+size_t ricci_plan_workspace_size(const ricci_plan *plan) {
+  return plan->schedule ? plan->schedule->workspace_bytes : 0;
+}
 const char *ricci_plan_warning(const ricci_plan *plan) { return plan->warning; }
-bool ricci_plan_needs_wait(const ricci_plan *plan) { return plan->device.device_type == kDLCUDA && plan->sites.count > 0; }
+bool ricci_plan_needs_wait(const ricci_plan *plan) {
+  return plan->device.device_type == kDLCUDA && plan->sites.count > 0;
+}
 
 static bool is_row_major(const DLTensor *tensor) {
   DLTensor plain = *tensor;
@@ -122,19 +139,26 @@ static bool is_row_major(const DLTensor *tensor) {
   return true;
 }
 
-ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error) {
+ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs,
+                           ricci_error *error) {
   const Program *program = plan->program;
   for (int i = 0; i < program->inputs.count + program->outputs.count; i++) {
     int output = i - program->inputs.count;
     const Tensor *tensor = output < 0 ? program->inputs.items[i] : program->outputs.items[output];
     bool fits = output < 0 ? inputs && tensor_matches(tensor, &inputs[i])
-                           : outputs ? tensor_matches(tensor, &outputs[output]) : is_row_major(&plan->outputs[output]);
-    if (!fits) return report(error, RICCI_ERROR_ARGUMENT, "'%s' differs from what the plan was made for in type, shape, strides or value", tensor->name);
+                : outputs  ? tensor_matches(tensor, &outputs[output])
+                           : is_row_major(&plan->outputs[output]);
+    if (!fits)
+      return report(error, RICCI_ERROR_ARGUMENT,
+                    "'%s' differs from what the plan was made for in type, shape, strides or value",
+                    tensor->name);
   }
   return RICCI_OK;
 }
 
-bool ricci_plan_accepts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs) { return !check_layouts(plan, inputs, outputs, NULL); }
+bool ricci_plan_accepts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs) {
+  return !check_layouts(plan, inputs, outputs, NULL);
+}
 
 Span tensor_span(const Tensor *tensor) {
   Span span = {0, dtype_size(tensor->dtype)};

@@ -26,4 +26,5 @@ typedef struct {
 Span tensor_span(const Tensor *tensor);
 
 // Fails unless the plan was made for tensors like these, wherever they are.
-ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error);
+ricci_status check_layouts(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs,
+                           ricci_error *error);

@@ -29,7 +29,8 @@ static const DLTensor *given_for(const Run *run, const Tensor *tensor) {
 static bool overlap(const Run *run, const Tensor *a, const Tensor *b) {
   Span first = tensor_span(a), second = tensor_span(b);
   intptr_t apart = (intptr_t)dltensor_data(given_for(run, b)) - (intptr_t)dltensor_data(given_for(run, a));
-  return first.high > first.low && second.high > second.low && first.low < apart + second.high && apart + second.low < first.high;
+  return first.high > first.low && second.high > second.low && first.low < apart + second.high &&
+         apart + second.low < first.high;
 }
 
 static ricci_status check_place(const Run *run, const Tensor *tensor, ricci_error *error) {
@@ -40,22 +41,31 @@ static ricci_status check_place(const Run *run, const Tensor *tensor, ricci_erro
   if (tensor_elements(tensor) == 0) return RICCI_OK;
   if (!given->data) return report(error, RICCI_ERROR_ARGUMENT, "'%s' has no data", tensor->name);
   if ((uintptr_t)dltensor_data(given) % (uintptr_t)dtype_size(tensor->dtype))
-    return report(error, RICCI_ERROR_ARGUMENT, "the elements of '%s' are not aligned to their size", tensor->name);
+    return report(error, RICCI_ERROR_ARGUMENT, "the elements of '%s' are not aligned to their size",
+                  tensor->name);
   for (int i = 0; i < program->outputs.count && i != tensor->output; i++)
     if (overlap(run, tensor, program->outputs.items[i]))
-      return report(error, RICCI_ERROR_ARGUMENT, "the memory for the output '%s' overlaps '%s'", program->outputs.items[i]->name, tensor->name);
+      return report(error, RICCI_ERROR_ARGUMENT, "the memory for the output '%s' overlaps '%s'",
+                    program->outputs.items[i]->name, tensor->name);
   return RICCI_OK;
 }
 
 static ricci_status check_run(const Run *run, ricci_error *error) {
   const ricci_plan *plan = run->plan;
-  if (plan->is_for_explaining) return report(error, RICCI_ERROR_DEVICE, "a plan for a stated CUDA architecture can be explained, but not run");
+  if (plan->is_for_explaining)
+    return report(error, RICCI_ERROR_DEVICE,
+                  "a plan for a stated CUDA architecture can be explained, but not run");
   if (!run->outputs) return report(error, RICCI_ERROR_ARGUMENT, "the outputs are NULL");
   if (ricci_plan_workspace_size(plan) && (!run->workspace || (uintptr_t)run->workspace % 16))
-    return report(error, RICCI_ERROR_ARGUMENT, "the plan needs a workspace of %zu bytes, aligned to 16", ricci_plan_workspace_size(plan));
+    return report(error, RICCI_ERROR_ARGUMENT, "the plan needs a workspace of %zu bytes, aligned to 16",
+                  ricci_plan_workspace_size(plan));
   ricci_status status = check_layouts(plan, run->inputs, run->outputs, error);
-  FOR_EACH(input, plan->program->inputs) { status = status ? status : check_place(run, *input, error); }
-  FOR_EACH(output, plan->program->outputs) { status = status ? status : check_place(run, *output, error); }
+  FOR_EACH (input, plan->program->inputs) {
+    status = status ? status : check_place(run, *input, error);
+  }
+  FOR_EACH (output, plan->program->outputs) {
+    status = status ? status : check_place(run, *output, error);
+  }
   return status;
 }
 
@@ -64,10 +74,14 @@ static Word argument_word(const Run *run, const Argument *argument) {
   if (argument->kind == ARGUMENT_FAULT) return (Word){.pointer = run->workspace};
   if (argument->kind == ARGUMENT_SLAB_START) return (Word){.integer = run->slab_start};
   if (argument->kind == ARGUMENT_TENSOR)
-    return (Word){.pointer = tensor->input < 0 && tensor->output < 0 ? run->workspace + tensor->offset : dltensor_data(given_for(run, tensor))};
-  Number value = argument->kind == ARGUMENT_KNOWN ? argument->node->value : read_element(dltensor_data(given_for(run, tensor)), tensor->dtype, 0);
+    return (Word){.pointer = tensor->input < 0 && tensor->output < 0 ? run->workspace + tensor->offset
+                                                                     : dltensor_data(given_for(run, tensor))};
+  Number value = argument->kind == ARGUMENT_KNOWN
+                     ? argument->node->value
+                     : read_element(dltensor_data(given_for(run, tensor)), tensor->dtype, 0);
   if (argument->node->type != TYPE_REAL) return (Word){.integer = number_integer(value)};
-  return run->plan->schedule->real == DTYPE_F32 ? (Word){.narrow = (float)number_real(value)} : (Word){.wide = number_real(value)};
+  return run->plan->schedule->real == DTYPE_F32 ? (Word){.narrow = (float)number_real(value)}
+                                                : (Word){.wide = number_real(value)};
 }
 
 static ricci_status launch_all(Run *run, const Launch *launches, int count, void *stream, ricci_error *error) {
@@ -80,7 +94,8 @@ static ricci_status launch_all(Run *run, const Launch *launches, int count, void
   Word words[MAX_ARGUMENTS];
   ricci_status status = RICCI_OK;
   for (const Launch *launch = launches; launch < launches + count && !status; launch++) {
-    for (int i = 0; i < launch->arguments.count; i++) words[i] = argument_word(run, &launch->arguments.items[i]);
+    for (int i = 0; i < launch->arguments.count; i++)
+      words[i] = argument_word(run, &launch->arguments.items[i]);
     site.threads = launch->kernel->scratch_bytes ? schedule->scratch_threads : schedule->target.threads;
     status = run->plan->backend->launch(launch, words, &site, error);
   }
@@ -88,19 +103,23 @@ static ricci_status launch_all(Run *run, const Launch *launches, int count, void
 }
 
 static ricci_status report_record(const ricci_plan *plan, const int64_t *record, ricci_error *error) {
-  return record[0] > 0 && record[0] <= plan->sites.count ? report_fault(error, &plan->sites.items[record[0] - 1], record[1]) : RICCI_OK;
+  return record[0] > 0 && record[0] <= plan->sites.count
+             ? report_fault(error, &plan->sites.items[record[0] - 1], record[1])
+             : RICCI_OK;
 }
 
-ricci_status ricci_plan_run(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, void *workspace, void *stream, ricci_error *error) {
+ricci_status ricci_plan_run(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs,
+                            void *workspace, void *stream, ricci_error *error) {
   Run run = {plan, inputs, outputs, workspace, 0};
   ricci_status status = check_run(&run, error);
   if (status) return status;
   if (!plan->backend) return interpret(plan->program, inputs, outputs, error);
   bool checks_on_cpu = plan->sites.count && !ricci_plan_needs_wait(plan);
   if (checks_on_cpu) memset(workspace, 0, FAULT_RECORD_BYTES);
-  if (ricci_plan_needs_wait(plan)) status = cuda_clear(plan->device.device_id, workspace, FAULT_RECORD_BYTES, stream, error);
+  if (ricci_plan_needs_wait(plan))
+    status = cuda_clear(plan->device.device_id, workspace, FAULT_RECORD_BYTES, stream, error);
   const Launch *launches = plan->module.launches.items;
-  FOR_EACH(stage, plan->schedule->stages) {
+  FOR_EACH (stage, plan->schedule->stages) {
     for (int64_t start = 0; !status && (start == 0 || start < stage->extent); start += larger(1, stage->slab)) {
       run.slab_start = smaller(start, stage->extent - stage->slab);
       status = launch_all(&run, launches, stage->kernels.count, stream, error);
@@ -113,6 +132,7 @@ ricci_status ricci_plan_run(const ricci_plan *plan, const DLTensor *inputs, cons
 ricci_status ricci_plan_wait(const ricci_plan *plan, const void *workspace, void *stream, ricci_error *error) {
   if (plan->device.device_type != kDLCUDA) return RICCI_OK;
   int64_t record[2] = {0};
-  ricci_status status = cuda_copy(plan->device.device_id, record, workspace, ricci_plan_needs_wait(plan) ? sizeof record : 0, stream, error);
+  ricci_status status = cuda_copy(plan->device.device_id, record, workspace,
+                                  ricci_plan_needs_wait(plan) ? sizeof record : 0, stream, error);
   return status ? status : report_record(plan, record, error);
 }

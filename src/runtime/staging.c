@@ -30,7 +30,8 @@ static void copy_span(Context *context, const Tensor *tensor, const DLTensor *to
   Span span = tensor_span(tensor);
   if (span.high == span.low) return;
   if (!to->data || !from->data) fail(context, RICCI_ERROR_ARGUMENT, "'%s' has no data", tensor->name);
-  require_ok(context, ricci_memory_copy(to->device, (char *)dltensor_data(to) + span.low, from->device, (const char *)dltensor_data(from) + span.low,
+  require_ok(context, ricci_memory_copy(to->device, (char *)dltensor_data(to) + span.low, from->device,
+                                        (const char *)dltensor_data(from) + span.low,
                                         (size_t)(span.high - span.low), NULL, context->error));
 }
 
@@ -45,7 +46,8 @@ static DLTensor *mirror(Context *context, DLDevice device, Tensors tensors, cons
     mirrors[i].data = allocate_on(context, device, (size_t)(span.high - span.low));
     mirrors[i].byte_offset = (uint64_t)-span.low;
     mirrors[i].device = device;
-    if (tensor->input >= 0 || (double)(span.high - span.low) > tensor_bytes(tensor)) copy_span(context, tensor, &mirrors[i], &given[i]);
+    if (tensor->input >= 0 || (double)(span.high - span.low) > tensor_bytes(tensor))
+      copy_span(context, tensor, &mirrors[i], &given[i]);
   }
   return mirrors;
 }
@@ -58,13 +60,17 @@ static void run(Context *context, void *argument) {
   require_ok(context, check_layouts(plan, request->inputs, request->outputs, context->error));
   bool on_gpu = plan->device.device_type == kDLCUDA && !plan->is_for_explaining;
   void *workspace = allocate_on(context, on_gpu ? plan->device : cpu, ricci_plan_workspace_size(plan));
-  const DLTensor *inputs = on_gpu ? mirror(context, plan->device, program->inputs, request->inputs) : request->inputs;
-  const DLTensor *outputs = on_gpu ? mirror(context, plan->device, program->outputs, request->outputs) : request->outputs;
+  const DLTensor *inputs =
+      on_gpu ? mirror(context, plan->device, program->inputs, request->inputs) : request->inputs;
+  const DLTensor *outputs =
+      on_gpu ? mirror(context, plan->device, program->outputs, request->outputs) : request->outputs;
   require_ok(context, ricci_plan_run(plan, inputs, outputs, workspace, NULL, context->error));
   require_ok(context, ricci_plan_wait(plan, workspace, NULL, context->error));
-  for (int i = 0; on_gpu && i < program->outputs.count; i++) copy_span(context, program->outputs.items[i], &request->outputs[i], &outputs[i]);
+  for (int i = 0; on_gpu && i < program->outputs.count; i++)
+    copy_span(context, program->outputs.items[i], &request->outputs[i], &outputs[i]);
 }
 
-ricci_status ricci_plan_run_from_host(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error) {
+ricci_status ricci_plan_run_from_host(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs,
+                                      ricci_error *error) {
   return run_job(run, &(Request){plan, inputs, outputs}, error);
 }

@@ -8,11 +8,14 @@
 #define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
 #define NO_POSITION make_int(graph, INT64_MAX)
 
-static Op pairwise(Op op) { return op == OP_SUM ? OP_ADD : op == OP_PROD ? OP_MUL : op == OP_MINIMUM ? OP_MIN : OP_MAX; }
+static Op pairwise(Op op) {
+  return op == OP_SUM ? OP_ADD : op == OP_PROD ? OP_MUL : op == OP_MINIMUM ? OP_MIN : OP_MAX;
+}
 
 FoldState fold_start(Graph *graph, Op op, Type type, bool is_single) {
   // The peak starts finite, so that terms of -inf are infinitely far below it.
-  if (op == OP_LOGSUMEXP) return (FoldState){{make_real(graph, is_single ? -FLT_MAX : -DBL_MAX), make_real(graph, 0)}};
+  if (op == OP_LOGSUMEXP)
+    return (FoldState){{make_real(graph, is_single ? -FLT_MAX : -DBL_MAX), make_real(graph, 0)}};
   if (!op_gives_position(op)) return (FoldState){{empty_reduction(graph, op, type)}};
   return (FoldState){{empty_reduction(graph, op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM, type), NO_POSITION}};
 }
@@ -24,36 +27,46 @@ static Node *beats(Graph *graph, Op op, Node *a, Node *b) {
 }
 
 static FoldState choose(Graph *graph, Node *condition, FoldState a, FoldState b) {
-  return (FoldState){{make_ifelse(graph, condition, a.parts[0], b.parts[0]), make_ifelse(graph, condition, a.parts[1], b.parts[1])}};
+  return (FoldState){{make_ifelse(graph, condition, a.parts[0], b.parts[0]),
+                      make_ifelse(graph, condition, a.parts[1], b.parts[1])}};
 }
 
 FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position, bool is_single) {
   Node *held = state.parts[0];
-  if (op_gives_position(op)) return choose(graph, beats(graph, op, term, held), (FoldState){{term, position}}, state);
+  if (op_gives_position(op))
+    return choose(graph, beats(graph, op, term, held), (FoldState){{term, position}}, state);
   if (op != OP_LOGSUMEXP) return (FoldState){{make_binary(graph, pairwise(op), held, term)}};
   Node *gap = make_unary(graph, OP_ABS, BINARY(term, SUB, held)), *sum = state.parts[1];
   Node *ratio = is_single ? make_unary(graph, OP_EXP2, BINARY(gap, MUL, make_real(graph, -M_LOG2E)))
                           : make_unary(graph, OP_EXP, make_unary(graph, OP_NEG, gap));
   Node *rises = BINARY(term, GT, held);
-  return (FoldState){{BINARY(held, MAX, term), make_ifelse(graph, rises, BINARY(BINARY(sum, MUL, ratio), ADD, make_real(graph, 1)), BINARY(sum, ADD, ratio))}};
+  return (FoldState){{BINARY(held, MAX, term),
+                      make_ifelse(graph, rises, BINARY(BINARY(sum, MUL, ratio), ADD, make_real(graph, 1)),
+                                  BINARY(sum, ADD, ratio))}};
 }
 
 FoldState fold_merge(Graph *graph, Op op, FoldState a, FoldState b) {
   if (op_gives_position(op)) {
     Node *ties = make_unary(graph, OP_NOT, beats(graph, op, a.parts[0], b.parts[0]));
-    return choose(graph, BINARY(beats(graph, op, b.parts[0], a.parts[0]), OR, BINARY(ties, AND, BINARY(b.parts[1], LT, a.parts[1]))), b, a);
+    return choose(graph,
+                  BINARY(beats(graph, op, b.parts[0], a.parts[0]), OR,
+                         BINARY(ties, AND, BINARY(b.parts[1], LT, a.parts[1]))),
+                  b, a);
   }
   if (op != OP_LOGSUMEXP) return (FoldState){{make_binary(graph, pairwise(op), a.parts[0], b.parts[0])}};
-  Node *ratio = make_unary(graph, OP_EXP, make_unary(graph, OP_NEG, make_unary(graph, OP_ABS, BINARY(a.parts[0], SUB, b.parts[0]))));
+  Node *ratio = make_unary(
+      graph, OP_EXP, make_unary(graph, OP_NEG, make_unary(graph, OP_ABS, BINARY(a.parts[0], SUB, b.parts[0]))));
   Node *rises = BINARY(b.parts[0], GT, a.parts[0]);
-  Node *lower = make_ifelse(graph, rises, a.parts[1], b.parts[1]), *higher = make_ifelse(graph, rises, b.parts[1], a.parts[1]);
+  Node *lower = make_ifelse(graph, rises, a.parts[1], b.parts[1]),
+       *higher = make_ifelse(graph, rises, b.parts[1], a.parts[1]);
   return (FoldState){{BINARY(a.parts[0], MAX, b.parts[0]), BINARY(BINARY(lower, MUL, ratio), ADD, higher)}};
 }
 
 Node *fold_result(Graph *graph, Op op, FoldState state, Node *low, Node *high) {
   Node *held = state.parts[0];
   if (op == OP_LOGSUMEXP)
-    return make_ifelse(graph, BINARY(held, EQ, make_real(graph, INFINITY)), held, BINARY(held, ADD, make_unary(graph, OP_LOG, state.parts[1])));
+    return make_ifelse(graph, BINARY(held, EQ, make_real(graph, INFINITY)), held,
+                       BINARY(held, ADD, make_unary(graph, OP_LOG, state.parts[1])));
   if (!op_gives_position(op)) return held;
   // No term beat the start, so all are equal to it.
   Node *first = make_ifelse(graph, BINARY(low, LT, high), low, make_int(graph, -1));

@@ -3,7 +3,8 @@
 
 #include "ir/node.h"
 
-// The second part is NULL for most reducers. An `arg*` keeps a position there, a logsumexp the sum under its peak.
+// The second part is NULL for most reducers. An `arg*` keeps a position there, a logsumexp the sum under its
+// peak.
 typedef struct {
   Node *parts[2];
 } FoldState;

@@ -49,16 +49,19 @@ static void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
 }
 
 static void end_slabs(Hoister *hoister) {
-  if (hoister->slabs.stage.start) PUSH(hoister->graph->context, hoister->scheduler->schedule->stages, hoister->slabs.stage);
+  if (hoister->slabs.stage.start)
+    PUSH(hoister->graph->context, hoister->scheduler->schedule->stages, hoister->slabs.stage);
   hoister->slabs = (OpenSlabs){0};
 }
 
-static bool varies_by_slab(const Hoister *hoister, const Node *node) { return depends_on(node, hoister->slabs.stage.start); }
+static bool varies_by_slab(const Hoister *hoister, const Node *node) {
+  return depends_on(node, hoister->slabs.stage.start);
+}
 
 // The indices of the node in order of first appearance, if they all have known ranges from 0 or above.
 static bool storage_indices(Graph *graph, Node *node, Nodes *indices) {
   Nodes nodes = nodes_under(graph->context, node);
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     if ((*item)->op != OP_INDEX || !depends_on(node, *item)) continue;
     if (!has_known_range(*item) || (*item)->low->value.integer < 0) return false;
     PUSH(graph->context, *indices, *item);
@@ -68,7 +71,8 @@ static bool storage_indices(Graph *graph, Node *node, Nodes *indices) {
 
 // For an order statistic, how many ranks to keep; 0 if that cannot be told.
 static int64_t ranks_needed(Graph *graph, Node *reducer) {
-  Node *bounds[] = {int_offset(graph, reducer_rank(reducer), 1), int_subtract(graph, reducer->args[ARG_HIGH], reducer->args[ARG_LOW])};
+  Node *bounds[] = {int_offset(graph, reducer_rank(reducer), 1),
+                    int_subtract(graph, reducer->args[ARG_HIGH], reducer->args[ARG_LOW])};
   int64_t ranks = INT64_MAX;
   for (int i = 0; i < 2; i++) {
     Node *most = extreme_over_ranges(graph, bounds[i], true);
@@ -81,7 +85,8 @@ static int64_t ranks_needed(Graph *graph, Node *reducer) {
 static Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
   Node *index, *key = open_reducer(graph, reducer, &index);
   if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST)
-    key = key->type == TYPE_REAL ? make_unary(graph, OP_NEG, key) : make_binary(graph, OP_SUB, make_int(graph, -1), key);
+    key = key->type == TYPE_REAL ? make_unary(graph, OP_NEG, key)
+                                 : make_binary(graph, OP_SUB, make_int(graph, -1), key);
   return make_reducer(graph, OP_SMALLEST, index, key, make_int(graph, ranks));
 }
 
@@ -91,30 +96,36 @@ static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes 
   subscripts = nodes_with(graph->context, subscripts, held);
   Node *label = load_at(graph, stored->labels, subscripts), *value = load_at(graph, stored->values, subscripts);
   if (reducer->op == OP_LARGEST)
-    value = value->type == TYPE_REAL ? make_unary(graph, OP_NEG, value) : make_binary(graph, OP_SUB, make_int(graph, -1), value);
-  Node *exists = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, held, rank), make_binary(graph, OP_NE, label, make_int(graph, NO_LABEL)));
-  return make_ifelse(graph, exists, op_gives_position(reducer->op) ? label : value, empty_reduction(graph, reducer->op, reducer->type));
+    value = value->type == TYPE_REAL ? make_unary(graph, OP_NEG, value)
+                                     : make_binary(graph, OP_SUB, make_int(graph, -1), value);
+  Node *exists = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, held, rank),
+                             make_binary(graph, OP_NE, label, make_int(graph, NO_LABEL)));
+  return make_ifelse(graph, exists, op_gives_position(reducer->op) ? label : value,
+                     empty_reduction(graph, reducer->op, reducer->type));
 }
 
 static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
   Graph *graph = hoister->graph;
   Stored *stored = NEW(graph->context, Stored, 1);
   Nodes old = {0}, axes = {0};
-  FOR_EACH(index, reducer->free) {
+  FOR_EACH (index, reducer->free) {
     if ((*index)->op != OP_INDEX) continue;
     stored->axis_of[nodes_find(&appearing, *index)] = old.count;
     PUSH(graph->context, old, *index);
   }
   Nodes positions = {0};
-  FOR_EACH(index, old) {
-    Node *axis = make_index(graph, (*index)->name, make_int(graph, 0), int_subtract(graph, (*index)->high, (*index)->low));
+  FOR_EACH (index, old) {
+    Node *axis = make_index(graph, (*index)->name, make_int(graph, 0),
+                            int_subtract(graph, (*index)->high, (*index)->low));
     PUSH(graph->context, axes, axis);
     PUSH(graph->context, positions, int_combine(graph, axis, 1, (*index)->low));
   }
   Node *value = substitute(graph, reducer, old.items, positions.items, old.count);
   Nodes shape = axes;
   if (op_is_ranked(reducer->op)) {
-    shape = nodes_with(graph->context, axes, make_index(graph, "rank", make_int(graph, 0), make_parameter(graph, reducer_rank(reducer)->value.integer)));
+    shape = nodes_with(graph->context, axes,
+                       make_index(graph, "rank", make_int(graph, 0),
+                                  make_parameter(graph, reducer_rank(reducer)->value.integer)));
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
@@ -126,29 +137,40 @@ static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes ap
   Graph *graph = hoister->graph;
   Node *closed = shared;
   // A lowered program has no means, so no reducer of its own can be mistaken for this key.
-  FOR_EACH(index, appearing) { closed = make_reducer(graph, OP_MEAN, *index, closed, NULL); }
+  FOR_EACH (index, appearing) {
+    closed = make_reducer(graph, OP_MEAN, *index, closed, NULL);
+  }
   Stored *stored = map_get(&hoister->stored, closed);
   if (!stored) stored = store(hoister, shared, appearing);
   map_put(graph->context, &hoister->stored, closed, stored);
   Nodes subscripts = {NEW(graph->context, Node *, appearing.count + 1), appearing.count, appearing.count};
-  for (int i = 0; i < appearing.count; i++) subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], appearing.items[i]->low);
-  return stored->labels ? read_rank(graph, reducer, stored, subscripts) : load_at(graph, stored->values, subscripts);
+  for (int i = 0; i < appearing.count; i++)
+    subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], appearing.items[i]->low);
+  return stored->labels ? read_rank(graph, reducer, stored, subscripts)
+                        : load_at(graph, stored->values, subscripts);
 }
 
 static bool is_worth_storing(const Site *site, Node *reducer) {
   Graph *graph = site->hoister->graph;
   double repeats = 1;
   bool is_nested = false;
-  FOR_EACH(loop, site->loops) { repeats *= depends_on(reducer, *loop) ? 1 : index_size(graph, *loop); }
-  FOR_EACH(index, reducer->free) { is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0; }
+  FOR_EACH (loop, site->loops) {
+    repeats *= depends_on(reducer, *loop) ? 1 : index_size(graph, *loop);
+  }
+  FOR_EACH (index, reducer->free) {
+    is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0;
+  }
   if (op_is_ranked(reducer->op) || repeats > 1) return true;
-  if (is_nested) return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED || reducer->args[ARG_BODY]->nesting;
+  if (is_nested)
+    return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
+           reducer->args[ARG_BODY]->nesting;
   return site->kept && site->kept != reducer;
 }
 
 static void note_oversize(Site *site, const Node *reducer, double bytes) {
   for (int i = 0; i < site->loops.count; i++)
-    if (depends_on(reducer, site->loops.items[i])) site->row_bytes[i] += bytes / (double)known_size(site->loops.items[i]);
+    if (depends_on(reducer, site->loops.items[i]))
+      site->row_bytes[i] += bytes / (double)known_size(site->loops.items[i]);
 }
 
 static Node *hoisted(Rewriter *rewriter, Node *node) {
@@ -161,17 +183,22 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Node *shared = op_is_ranked(node->op) ? as_ordering(graph, node, ranks) : node;
   Nodes indices = {0};
   if (!ranks || !storage_indices(graph, shared, &indices)) return rewrite_arguments(rewriter, node);
-  int element_bytes = (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
+  int element_bytes =
+      (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
   double bytes = indices_size(graph, indices) * (double)ranks * element_bytes;
   if (site->only_survey) {
     if (bytes > scheduler->slab_room) note_oversize(site, shared, bytes);
     return node;
   }
   if (bytes > scheduler->room) {
-    PUSH(graph->context, scheduler->schedule->recomputed, format_string(graph->context, "%s[%s]", operations[node->op].spelling, node->name));
+    PUSH(graph->context, scheduler->schedule->recomputed,
+         format_string(graph->context, "%s[%s]", operations[node->op].spelling, node->name));
     return rewrite_arguments(rewriter, node);
   }
-  if (shared != node) node = remake(graph, node, (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
+  if (shared != node)
+    node =
+        remake(graph, node,
+               (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
   return read_stored(site->hoister, node, shared, indices);
 }
 
@@ -181,20 +208,23 @@ static Statement hoist_from(Site *site, const Statement *statement) {
   Statement result = *statement;
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
-  FOR_EACH(reducer, reducers) {
-    if (!statement->accumulates && has_pair_shape(site->hoister->scheduler, site->loops, *reducer)) site->kept = *reducer;
+  FOR_EACH (reducer, reducers) {
+    if (!statement->accumulates && has_pair_shape(site->hoister->scheduler, site->loops, *reducer))
+      site->kept = *reducer;
   }
   bool is_ordering = statement->tensor->rank > statement->subscripts.count;
   result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);
   result.condition = rewrite(&rewriter, result.condition);
   result.subscripts = (Nodes){0};
-  FOR_EACH(subscript, statement->subscripts) { PUSH(graph->context, result.subscripts, rewrite(&rewriter, *subscript)); }
+  FOR_EACH (subscript, statement->subscripts) {
+    PUSH(graph->context, result.subscripts, rewrite(&rewriter, *subscript));
+  }
   return result;
 }
 
 static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
   Nodes nodes = statement_nodes(hoister->graph->context, statement);
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD && tensors_contain(&hoister->slabs.results, (*node)->tensor)) return true;
   }
   return tensors_contain(&hoister->slabs.results, statement->tensor);
@@ -203,7 +233,8 @@ static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
 // Slabs fit the cache if they can, but are no thinner than a tile while there is room.
 static int64_t slab_size(const Scheduler *scheduler, int64_t extent, double row_bytes) {
   double rows = fmax(scheduler->slab_room / row_bytes, fmin(SLAB_MULTIPLE, 0.75 * scheduler->room / row_bytes));
-  int64_t most = rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
+  int64_t most =
+      rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
   int64_t even = divide_up(extent, divide_up(extent, most));
   return smaller(extent, smaller(most, round_up(even, SLAB_MULTIPLE)));
 }
@@ -231,7 +262,9 @@ static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chose
 
 // The loop whose slabs make the oversize results of a statement smallest, or -1.
 static int choose_loop_to_cut(Hoister *hoister, const Statement *statement, double *row_bytes) {
-  Site survey = {.hoister = hoister, .only_survey = true, .row_bytes = NEW(hoister->graph->context, double, statement->indices.count + 1)};
+  Site survey = {.hoister = hoister,
+                 .only_survey = true,
+                 .row_bytes = NEW(hoister->graph->context, double, statement->indices.count + 1)};
   int chosen = -1;
   if (!statement->accumulates) hoist_from(&survey, statement);
   for (int i = 0; i < statement->indices.count; i++)
@@ -268,6 +301,8 @@ static void place_statement(Hoister *hoister, Statement statement, Tensor *label
 
 void hoist_into_stages(Scheduler *scheduler, Statements statements) {
   Hoister hoister = {.scheduler = scheduler, .graph = scheduler->graph};
-  FOR_EACH(statement, statements) { place_statement(&hoister, *statement, NULL); }
+  FOR_EACH (statement, statements) {
+    place_statement(&hoister, *statement, NULL);
+  }
   end_slabs(&hoister);
 }

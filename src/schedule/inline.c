@@ -25,9 +25,10 @@ static double *evaluations_of(Inliner *inliner, Tensor *tensor) {
 static void count_reads(Inliner *inliner, Nodes roots, double passes, const Node *innermost) {
   Graph *graph = inliner->scheduler->graph;
   Nodes nodes = outer_nodes(graph->context, roots);
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     Node *node = *item, *index;
-    double own_passes = !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
+    double own_passes =
+        !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
     if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
     if (!op_is_reducer(node->op)) continue;
     Node *body = open_reducer(graph, node, &index);
@@ -38,13 +39,16 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, const Node
 static Node *expand(Rewriter *rewriter, Node *original) {
   const Inliner *inliner = rewriter->state;
   Node *node = original->known ? original : rewrite_arguments(rewriter, original);
-  const Statement *definition = node->op == OP_LOAD && !node->known ? map_get(&inliner->inlined, node->tensor) : NULL;
-  return definition ? substitute(rewriter->graph, definition->value, definition->indices.items, node->args, node->count) : node;
+  const Statement *definition =
+      node->op == OP_LOAD && !node->known ? map_get(&inliner->inlined, node->tensor) : NULL;
+  return definition ? substitute(rewriter->graph, definition->value, definition->indices.items, node->args,
+                                 node->count)
+                    : node;
 }
 
 static bool can_fault(Context *context, Node *value) {
   Nodes nodes = nodes_under(context, value);
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return true;
   }
   return false;
@@ -56,7 +60,8 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   if (tensor->output >= 0 || tensor->is_accumulated) return false;
   double work = expression_work(scheduler->graph, statement->value);
   double repeats = *evaluations_of(inliner, tensor) / tensor_elements(tensor);
-  bool pays = work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
+  bool pays =
+      work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
     return true;
@@ -66,16 +71,19 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
 }
 
 static Node *unrolled(Rewriter *rewriter, Node *original) {
-  static const Op steps[OP_COUNT] = {[OP_SUM] = OP_ADD, [OP_PROD] = OP_MUL, [OP_MINIMUM] = OP_MIN, [OP_MAXIMUM] = OP_MAX};
+  static const Op steps[OP_COUNT] = {
+      [OP_SUM] = OP_ADD, [OP_PROD] = OP_MUL, [OP_MINIMUM] = OP_MIN, [OP_MAXIMUM] = OP_MAX};
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
   if (!steps[node->op] || !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known) return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
   Node *body = node->args[ARG_BODY], *total = NULL;
-  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES) return node;
+  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
+    return node;
   Nodes inner = nodes_under(graph->context, body);
-  FOR_EACH(part, inner) {
-    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag))) return node;
+  FOR_EACH (part, inner) {
+    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
+      return node;
   }
   for (int64_t position = low; position < low + count; position++) {
     Node *term = reducer_body_at(graph, node, make_int(graph, position));
@@ -84,18 +92,20 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
   return total;
 }
 
-Node *unroll_reducers(Graph *graph, Node *node) { return simplify(graph, rewrite_with(graph, node, unrolled, NULL)); }
+Node *unroll_reducers(Graph *graph, Node *node) {
+  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
+}
 
 Statements inline_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Inliner inliner = {.scheduler = scheduler};
-  FOR_EACH(statement, statements) {
+  FOR_EACH (statement, statements) {
     Kernel whole = {.serial = statement->indices, .stores = {statement, 1, 1}};
     count_reads(&inliner, kernel_roots(graph, &whole), indices_size(graph, statement->indices), NULL);
     *evaluations_of(&inliner, statement->tensor) -= indices_size(graph, statement->indices);
   }
   Statements stored = {0};
-  FOR_EACH(original, statements) {
+  FOR_EACH (original, statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
     if (should_inline(&inliner, statement)) {

@@ -8,11 +8,11 @@ enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8 };
 // Whether the terms of a reducer that depends on `index` have reads that its values could share.
 static bool shares_reads_across(Graph *graph, Node *value, Node *index) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
-  FOR_EACH(reducer, reducers) {
+  FOR_EACH (reducer, reducers) {
     Node *inner, *term = open_reducer(graph, *reducer, &inner);
     if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
     Nodes nodes = nodes_under(graph->context, term);
-    FOR_EACH(node, nodes) {
+    FOR_EACH (node, nodes) {
       if ((*node)->op == OP_LOAD && depends_on(*node, inner) && !depends_on(*node, index)) return true;
     }
   }
@@ -25,12 +25,15 @@ static void unroll_short_indices(Graph *graph, Kernel *kernel) {
   for (int i = kernel->indices.count - 1; i >= 0; i--) {
     Node *index = kernel->indices.items[i];
     int64_t stores = known_size(index) * kernel->stores.count;
-    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES || !shares_reads_across(graph, value, index)) continue;
+    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES || !shares_reads_across(graph, value, index))
+      continue;
     Statements unrolled = {0};
     for (int64_t position = 0; position < known_size(index); position++) {
       Kernel copy = *kernel;
       substitute_in_kernel(graph, &copy, index, make_int(graph, position));
-      FOR_EACH(store, copy.stores) { PUSH(graph->context, unrolled, *store); }
+      FOR_EACH (store, copy.stores) {
+        PUSH(graph->context, unrolled, *store);
+      }
     }
     kernel->stores = unrolled;
     kernel->indices = nodes_without(graph->context, kernel->indices, index);
@@ -41,7 +44,7 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   Graph *graph = scheduler->graph;
   Kernel kernel = {.kind = labels ? KERNEL_SELECT : KERNEL_MAP, .group = 1, .rows_at_once = 1};
   Rewriter renamer = {.graph = graph};
-  FOR_EACH(item, statement->indices) {
+  FOR_EACH (item, statement->indices) {
     Node *old = *item, *position = old->low;
     if (kernel.serial.count || !has_known_range(old)) {
       PUSH(graph->context, kernel.serial, rewrite_index(&renamer, old));
@@ -79,9 +82,10 @@ static bool can_join(Scheduler *scheduler, const Kernel *a, const Kernel *b) {
     if (kernel->kind != KERNEL_MAP || kernel->stores.items[0].accumulates) return false;
     Nodes roots = kernel_roots(scheduler->graph, kernel), reducers = outer_reducers(scheduler->context, roots);
     nodes += outer_nodes(scheduler->context, roots).count;
-    FOR_EACH(reducer, reducers) {
+    FOR_EACH (reducer, reducers) {
       first = first ? first : *reducer;
-      bool same_range = (*reducer)->args[ARG_LOW] == first->args[ARG_LOW] && (*reducer)->args[ARG_HIGH] == first->args[ARG_HIGH];
+      bool same_range = (*reducer)->args[ARG_LOW] == first->args[ARG_LOW] &&
+                        (*reducer)->args[ARG_HIGH] == first->args[ARG_HIGH];
       if (!same_range || has_pair_shape(scheduler, kernel->indices, *reducer)) return false;
     }
   }
@@ -89,7 +93,7 @@ static bool can_join(Scheduler *scheduler, const Kernel *a, const Kernel *b) {
 }
 
 static bool overlap(const Tensors *a, const Tensors *b) {
-  FOR_EACH(tensor, *a) {
+  FOR_EACH (tensor, *a) {
     if (tensors_contain(b, *tensor)) return true;
   }
   return false;
@@ -103,21 +107,25 @@ static Kernel *find_host(Scheduler *scheduler, const Kernels *earlier, const Ker
     Tensors host_read = {0}, host_written = {0};
     kernel_tensors(scheduler->graph, &earlier->items[i], &host_read, &host_written);
     if (overlap(&read, &host_written)) return NULL;
-    if (overlap(&read, &host_read) && can_join(scheduler, &earlier->items[i], kernel)) return &earlier->items[i];
+    if (overlap(&read, &host_read) && can_join(scheduler, &earlier->items[i], kernel))
+      return &earlier->items[i];
   }
   return NULL;
 }
 
 Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels) {
   Kernels fused = {0};
-  FOR_EACH(kernel, kernels) {
+  FOR_EACH (kernel, kernels) {
     Kernel *host = find_host(scheduler, &fused, kernel);
     if (!host) {
       PUSH(scheduler->context, fused, *kernel);
       continue;
     }
-    for (int i = 0; i < kernel->indices.count; i++) substitute_in_kernel(scheduler->graph, kernel, kernel->indices.items[i], host->indices.items[i]);
-    FOR_EACH(store, kernel->stores) { PUSH(scheduler->context, host->stores, *store); }
+    for (int i = 0; i < kernel->indices.count; i++)
+      substitute_in_kernel(scheduler->graph, kernel, kernel->indices.items[i], host->indices.items[i]);
+    FOR_EACH (store, kernel->stores) {
+      PUSH(scheduler->context, host->stores, *store);
+    }
   }
   return fused;
 }

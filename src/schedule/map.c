@@ -1,5 +1,5 @@
-// The schedule that takes any kernel: maps, and reductions along rows or columns. It chooses what the lanes of a
-// vector, or the threads of a warp, run over.
+// The schedule that takes any kernel: maps, and reductions along rows or columns. It chooses what the lanes of
+// a vector, or the threads of a warp, run over.
 #include <math.h>
 #include <stdlib.h>
 
@@ -7,7 +7,12 @@
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-enum { SCATTERED_READ_WORK = 2, LANE_MERGE_WORK = 30, THREADS_PER_MULTIPROCESSOR = 2048, LEAST_ROWS_TO_GROUP = 64 };
+enum {
+  SCATTERED_READ_WORK = 2,
+  LANE_MERGE_WORK = 30,
+  THREADS_PER_MULTIPROCESSOR = 2048,
+  LEAST_ROWS_TO_GROUP = 64
+};
 
 // A read or a store, and how often it happens for each element.
 typedef struct {
@@ -25,7 +30,7 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
   Context *context = graph->context;
   Survey survey = {.reducers_allow_lanes = true};
   Nodes nodes = outer_nodes(context, kernel_roots(graph, kernel));
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     Node *node = *item, *index;
     survey.work += node->known ? 0 : operations[node->op].cost;
     if (node->op == OP_LOAD) PUSH(context, survey.accesses, (Access){node, NULL, 1});
@@ -36,21 +41,25 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
     survey.reducer_work += expression_work(graph, node);
     survey.reducers_allow_lanes &= !op_is_ranked(node->op) && allows_lanes(context, term, index);
     Nodes inner = nodes_under(context, term);
-    FOR_EACH(read, inner) {
-      if ((*read)->op == OP_LOAD) PUSH(context, survey.accesses, (Access){*read, index, depends_on(*read, index) ? length : 1});
+    FOR_EACH (read, inner) {
+      if ((*read)->op == OP_LOAD)
+        PUSH(context, survey.accesses, (Access){*read, index, depends_on(*read, index) ? length : 1});
     }
   }
   return survey;
 }
 
 // The time for each element with lanes over `lane`, or over the reducers if that is NULL.
-static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey, const Node *lane) {
+static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey,
+                              const Node *lane) {
   Graph *graph = scheduler->graph;
   double lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  double length = !lane ? survey->length : scheduler->target->is_gpu ? indices_size(graph, kernel->indices) : index_size(graph, lane);
+  double length = !lane                       ? survey->length
+                  : scheduler->target->is_gpu ? indices_size(graph, kernel->indices)
+                                              : index_size(graph, lane);
   double busy = length / ceil(length / lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
-  FOR_EACH(access, survey->accesses) {
+  FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     int64_t step = index ? step_along(graph, access->read, index) : 0;
     if (step != 0 && step != 1) time += access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
@@ -61,7 +70,7 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
 static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel, const Node *index) {
   if (scheduler->target->is_gpu) return true;
   Nodes roots = kernel_roots(scheduler->graph, kernel);
-  FOR_EACH(root, roots) {
+  FOR_EACH (root, roots) {
     if (!allows_lanes(scheduler->context, *root, index)) return false;
   }
   return !kernel->stores.items[0].accumulates;
@@ -72,7 +81,9 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
   double least = survey->work + survey->reducer_work;
   for (int i = kernel->indices.count - 1; i >= 0; i--) {
     Node *index = kernel->indices.items[i];
-    double time = kernel_allows_lanes(scheduler, kernel, index) ? time_with_lanes(scheduler, kernel, survey, index) : INFINITY;
+    double time = kernel_allows_lanes(scheduler, kernel, index)
+                      ? time_with_lanes(scheduler, kernel, survey, index)
+                      : INFINITY;
     if (time < least || (!chosen && scheduler->target->is_gpu)) {
       chosen = index;
       least = time;
@@ -83,18 +94,21 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
     kernel->kind = KERNEL_REDUCE;
     kernel->group = !scheduler->target->is_gpu ? 1 : survey->length > 128 ? 32 : 8;
   } else if (chosen) {
-    kernel->indices = nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);
+    kernel->indices =
+        nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);
     kernel->has_lanes = true;
   }
 }
 
 // Whether all that the kernel does with two indices is to address memory that they run through as one.
 static bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     const Node *node = *item;
     for (int i = 0; i < node->count; i++)
       if (node->op != OP_LOAD && (node->args[i] == outer || node->args[i] == inner)) return false;
-    if (node->op == OP_LOAD && step_along(graph, node, outer) != known_size(inner) * step_along(graph, node, inner)) return false;
+    if (node->op == OP_LOAD &&
+        step_along(graph, node, outer) != known_size(inner) * step_along(graph, node, inner))
+      return false;
   }
   return true;
 }
@@ -103,14 +117,17 @@ static void merge_indices(Graph *graph, Kernel *kernel) {
   for (bool merged = !kernel->serial.count; merged;) {
     Nodes nodes = {0}, roots = kernel_roots(graph, kernel), indices = kernel->indices;
     Map seen = {0};
-    FOR_EACH(root, roots) { collect_nodes(graph->context, *root, &seen, &nodes); }
+    FOR_EACH (root, roots) {
+      collect_nodes(graph->context, *root, &seen, &nodes);
+    }
     merged = false;
     for (int pair = 0; pair < indices.count * indices.count && !merged; pair++) {
       Node *outer = indices.items[pair / indices.count], *inner = indices.items[pair % indices.count];
       bool is_value = nodes_find(&roots, outer) >= 0 || nodes_find(&roots, inner) >= 0;
       merged = outer != inner && !is_value && run_as_one(graph, nodes, outer, inner);
       if (!merged) continue;
-      Node *both = make_index(graph, inner->name, inner->low, make_binary(graph, OP_MUL, outer->high, inner->high));
+      Node *both =
+          make_index(graph, inner->name, inner->low, make_binary(graph, OP_MUL, outer->high, inner->high));
       substitute_in_kernel(graph, kernel, outer, make_int(graph, 0));
       substitute_in_kernel(graph, kernel, inner, both);
       kernel->indices = nodes_without(graph->context, indices, outer);
@@ -124,12 +141,12 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
   if (!kernel->has_lanes || survey->length < 64 || kernel->stores.items[0].accumulates) return 1;
   const Node *lane = kernel->indices.items[kernel->indices.count - 1];
   int held = 0;
-  FOR_EACH(access, survey->accesses) {
+  FOR_EACH (access, survey->accesses) {
     if (access->count > 1 && depends_on(access->read, lane)) return 1;
     held += depends_on(access->read, lane);
   }
   Nodes reducers = outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel));
-  FOR_EACH(reducer, reducers) {
+  FOR_EACH (reducer, reducers) {
     if (depends_on((*reducer)->args[ARG_LOW], lane) || depends_on((*reducer)->args[ARG_HIGH], lane)) return 1;
   }
   int stores = kernel->stores.count, rows = stores > 1 ? 1 : 2;
@@ -148,7 +165,9 @@ static void group_rows(Graph *graph, Kernel *kernel) {
     Kernel copy = *kernel;
     Node *offset = make_parameter(graph, smaller(row * share, known_size(rows) - share));
     substitute_in_kernel(graph, &copy, rows, row ? make_binary(graph, OP_ADD, index, offset) : index);
-    FOR_EACH(store, copy.stores) { PUSH(graph->context, stores, *store); }
+    FOR_EACH (store, copy.stores) {
+      PUSH(graph->context, stores, *store);
+    }
   }
   kernel->stores = stores;
   kernel->indices = nodes_with(graph->context, nodes_without(graph->context, kernel->indices, rows), index);
@@ -161,9 +180,12 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, co
     double units = elements / (kernel->has_lanes ? 16 : 1);
     return (int64_t)fmin(64 / ceil(units), fmin(survey->length / 512, survey->reducer_work / 32768));
   }
-  double wanted = (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? 2 : 1);
+  double wanted =
+      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? 2 : 1);
   double terms_for_each_thread = survey->length / kernel->group;
-  return terms_for_each_thread <= 64 ? 1 : (int64_t)fmin(wanted / (elements * kernel->group), terms_for_each_thread / 16);
+  return terms_for_each_thread <= 64
+             ? 1
+             : (int64_t)fmin(wanted / (elements * kernel->group), terms_for_each_thread / 16);
 }
 
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
@@ -173,10 +195,12 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   choose_lanes(scheduler, &kernel, &survey);
   stage_operands(scheduler, &kernel, scheduled);
   survey = survey_kernel(graph, &kernel);
-  kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) * indices_size(graph, kernel.serial);
+  kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) *
+                indices_size(graph, kernel.serial);
   kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
   int64_t parts = smaller(parts_wanted(scheduler, &kernel, &survey), most_parts(scheduler, &kernel));
-  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, kernel.kind == KERNEL_REDUCE ? 32 : 8) : kernel;
+  Kernel joining =
+      parts > 1 ? split_reducers(scheduler, &kernel, parts, kernel.kind == KERNEL_REDUCE ? 32 : 8) : kernel;
   if (kernel.rows_at_once > 1) group_rows(graph, &kernel);
   PUSH(graph->context, *scheduled, kernel);
   if (parts > 1) schedule_map(scheduler, joining, scheduled);

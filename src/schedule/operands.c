@@ -13,7 +13,7 @@ typedef struct {
 
 static bool reads_across_lanes(Graph *graph, Node *node, const Node *lane) {
   Nodes nodes = outer_nodes(graph->context, (Nodes){&node, 1, 1});
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     if ((*item)->op == OP_LOAD && depends_on(*item, lane) && step_along(graph, *item, lane) != 1) return true;
   }
   return false;
@@ -27,8 +27,9 @@ static Node *staged(Rewriter *rewriter, Node *node) {
   if (!node->has_load || !node->free.count) return node;
   Node *lane = loops.items[loops.count - 1];
   double evaluations = indices_size(graph, loops);
-  bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK, in_reducer = false;
-  FOR_EACH(index, node->free) {
+  bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK,
+       in_reducer = false;
+  FOR_EACH (index, node->free) {
     if ((*index)->op != OP_INDEX) continue;
     storable &= has_known_range(*index) && is_constant((*index)->low, 0);
     if (nodes_find(&loops, *index) < 0) {
@@ -39,21 +40,31 @@ static Node *staged(Rewriter *rewriter, Node *node) {
   }
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
-  storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS && evaluations >= LEAST_REUSE * elements &&
-              8 * elements <= scheduler->room / 4 && elements <= (STAGED_MIB << 20) / 4.0;
+  storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS &&
+              evaluations >= LEAST_REUSE * elements && 8 * elements <= scheduler->room / 4 &&
+              elements <= (STAGED_MIB << 20) / 4.0;
   if (!storable) return rewrite_arguments(rewriter, node);
   if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return node;
-  if (depends_on(node, lane)) axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
+  if (depends_on(node, lane))
+    axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
   Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
-  PUSH(graph->context, stager->staged, make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
+  PUSH(graph->context, stager->staged,
+       make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
   return load_at(graph, tensor, axes);
 }
 
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
   if (!kernel->indices.count) return;
-  Stager stager = {scheduler, kernel, outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count > 0, {0}};
+  Stager stager = {scheduler,
+                   kernel,
+                   outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count > 0,
+                   {0}};
   Rewriter rewriter = {scheduler->graph, staged, &stager, {0}};
-  FOR_EACH(store, kernel->stores) { store->value = rewrite(&rewriter, store->value); }
+  FOR_EACH (store, kernel->stores) {
+    store->value = rewrite(&rewriter, store->value);
+  }
   Kernels fused = fuse_kernels(scheduler, stager.staged);
-  FOR_EACH(earlier, fused) { schedule_map(scheduler, *earlier, scheduled); }
+  FOR_EACH (earlier, fused) {
+    schedule_map(scheduler, *earlier, scheduled);
+  }
 }

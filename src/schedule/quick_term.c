@@ -24,7 +24,7 @@ typedef struct {
 static Product product_of(Quickener *q, Node *node, bool may_regroup);
 
 static bool varies(const Quickener *q, const Node *node) {
-  FOR_EACH(leaf, q->varying) {
+  FOR_EACH (leaf, q->varying) {
     if (depends_on(node, *leaf)) return true;
   }
   return false;
@@ -45,20 +45,29 @@ static Node *finite_or_nan(Graph *graph, Node *node) {
 
 static Node *multiply_out(Graph *graph, Product product) {
   Node *total = NULL;
-  FOR_EACH(factor, product.factors) { total = times(graph, total, *factor); }
+  FOR_EACH (factor, product.factors) {
+    total = times(graph, total, *factor);
+  }
   total = times(graph, finite_or_nan(graph, product.fixed), total);
   return total ? total : make_real(graph, 1);
 }
 
 static Product joined(Graph *graph, Product a, Product b) {
   Product product = {times(graph, a.fixed, b.fixed), nodes_without(graph->context, a.factors, NULL)};
-  FOR_EACH(factor, b.factors) { PUSH(graph->context, product.factors, *factor); }
+  FOR_EACH (factor, b.factors) {
+    PUSH(graph->context, product.factors, *factor);
+  }
   if (product.factors.count <= MAX_FACTORS) return product;
-  return (Product){product.fixed, nodes_with(graph->context, (Nodes){0}, multiply_out(graph, (Product){NULL, product.factors}))};
+  return (Product){product.fixed, nodes_with(graph->context, (Nodes){0},
+                                             multiply_out(graph, (Product){NULL, product.factors}))};
 }
 
-static Product single(Quickener *q, Node *node) { return (Product){NULL, nodes_with(q->graph->context, (Nodes){0}, node)}; }
-static Node *quick(Quickener *q, Node *node) { return varies(q, node) ? multiply_out(q->graph, product_of(q, node, false)) : node; }
+static Product single(Quickener *q, Node *node) {
+  return (Product){NULL, nodes_with(q->graph->context, (Nodes){0}, node)};
+}
+static Node *quick(Quickener *q, Node *node) {
+  return varies(q, node) ? multiply_out(q->graph, product_of(q, node, false)) : node;
+}
 
 // The largest size of a node whose operands are plain.
 static double size_bound(const Node *node, int depth) {
@@ -80,12 +89,14 @@ static Product signed_sum(Quickener *q, Op op, Node *left, Node *right) {
   return (Product){make_real(graph, -1), single(q, make_binary(graph, OP_ADD, left->args[0], right)).factors};
 }
 
-// In a derivative, a sum of two products gives up the factors that they share: 2*t*r - t*t*r*r is t*r*(2 - t*r).
+// In a derivative, a sum of two products gives up the factors that they share: 2*t*r - t*t*r*r is t*r*(2 -
+// t*r).
 static Product sum_of(Quickener *q, Node *node, bool may_regroup) {
   Graph *graph = q->graph;
-  Product a = product_of(q, node->args[0], may_regroup), b = product_of(q, node->args[1], may_regroup), common = {0}, rest = {a.fixed, {0}};
+  Product a = product_of(q, node->args[0], may_regroup), b = product_of(q, node->args[1], may_regroup),
+          common = {0}, rest = {a.fixed, {0}};
   b.factors = nodes_without(graph->context, b.factors, NULL);
-  FOR_EACH(factor, a.factors) {
+  FOR_EACH (factor, a.factors) {
     int at = may_regroup ? nodes_find(&b.factors, *factor) : -1;
     PUSH(graph->context, *(at < 0 ? &rest.factors : &common.factors), *factor);
     if (at >= 0) b.factors.items[at] = b.factors.items[--b.factors.count];
@@ -176,7 +187,7 @@ QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real) 
 static Node *only_reciprocal(Context *context, Node *term) {
   Nodes nodes = nodes_under(context, term);
   Node *found = NULL;
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_IFELSE || (found && (*node)->op == OP_RECIPROCAL)) return NULL;
     if ((*node)->op == OP_RECIPROCAL) found = *node;
   }
@@ -194,10 +205,12 @@ Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_er
   Node *inverses[] = {only_reciprocal(graph->context, first), only_reciprocal(graph->context, second)};
   if (!inverses[0]) return addends;
   Node *d = inverses[0]->args[0], *e = inverses[1]->args[0], *both = times(graph, d, e);
-  bool is_quotient = first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0]);
+  bool is_quotient =
+      first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0]);
   if (!sees_range_errors && (!is_quotient || size_bound(both, 0) > LARGEST_DIVISOR)) return addends;
   if (sees_range_errors && is_quotient) {
-    Node *numerator = make_binary(graph, OP_ADD, times(graph, first->args[0], e), times(graph, second->args[0], d));
+    Node *numerator =
+        make_binary(graph, OP_ADD, times(graph, first->args[0], e), times(graph, second->args[0], d));
     return nodes_with(graph->context, addends, make_binary(graph, OP_DIV, numerator, both));
   }
   Node *inverse = make_unary(graph, OP_RECIPROCAL, both);

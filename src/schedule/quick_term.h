@@ -1,11 +1,11 @@
-// A cheaper form of the term of a sum, to try first. Wherever it would differ from the term as written by more than
-// rounding, it is not finite; the kernel then computes that block of the sum again, as written.
+// A cheaper form of the term of a sum, to try first. Wherever it would differ from the term as written by more
+// than rounding, it is not finite; the kernel then computes that block of the sum again, as written.
 #pragma once
 
 #include "ir/program.h"
 
-// What `checks_operands` asks for: each operand is a number of at most this size. A CPU also takes no -0, and a GPU
-// nothing tiny.
+// What `checks_operands` asks for: each operand is a number of at most this size. A CPU also takes no -0, and a
+// GPU nothing tiny.
 #define OPERAND_LIMIT 0x1p40
 
 typedef struct {
@@ -19,7 +19,7 @@ QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, boo
 // For a pair tile, whose term is made of the variables `operands`.
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
 
-// What to add for two instances of a quick term, with one division between them; nothing if it has not exactly one.
-// With `sees_range_errors`, it is right unless an operation overflows or underflows. Without, it is a quick term like
-// any other, and is given only for a plain quotient, whose time goes into the division.
+// What to add for two instances of a quick term, with one division between them; nothing if it has not exactly
+// one. With `sees_range_errors`, it is right unless an operation overflows or underflows. Without, it is a
+// quick term like any other, and is given only for a plain quotient, whose time goes into the division.
 Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_errors);

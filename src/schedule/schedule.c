@@ -8,7 +8,8 @@ enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
   Program *program = scheduler->schedule->program;
-  Tensor *tensor = program_add_tensor(program, format_string(scheduler->context, "%s#%d", name, program->tensors.count), type, indices.count);
+  Tensor *tensor = program_add_tensor(
+      program, format_string(scheduler->context, "%s#%d", name, program->tensors.count), type, indices.count);
   for (int axis = 0; axis < indices.count; axis++) tensor->extents[axis] = indices.items[axis]->high;
   tensor_lay_out(tensor, scheduler->schedule->real);
   return tensor;
@@ -18,11 +19,12 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
 static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
   Statements widened = {0}, copies = {0};
   Map wide = {0};
-  FOR_EACH(original, statements) {
+  FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;
     if (tensor->is_accumulated && tensor->dtype == DTYPE_F32 && !statement.accumulates) {
-      Tensor *total = tensor->output < 0 ? tensor : add_intermediate(scheduler, tensor->name, TYPE_REAL, statement.indices);
+      Tensor *total =
+          tensor->output < 0 ? tensor : add_intermediate(scheduler, tensor->name, TYPE_REAL, statement.indices);
       total->dtype = DTYPE_F64;
       total->is_accumulated = true;
       map_put(scheduler->context, &wide, tensor, total);
@@ -32,10 +34,13 @@ static Statements widen_accumulators(Scheduler *scheduler, Statements statements
     PUSH(scheduler->context, widened, statement);
     if (statement.tensor == tensor) continue;
     if (!statement.accumulates)
-      PUSH(scheduler->context, copies, (Statement){tensor, statement.indices, statement.indices, load_at(scheduler->graph, total, statement.indices), false, NULL});
+      PUSH(scheduler->context, copies,
+           (Statement){tensor, statement.indices, statement.indices,
+                       load_at(scheduler->graph, total, statement.indices), false, NULL});
     bool is_last = true;
-    for (const Statement *later = original + 1; later < statements.items + statements.count; later++) is_last &= later->tensor != tensor;
-    FOR_EACH(copy, copies) {
+    for (const Statement *later = original + 1; later < statements.items + statements.count; later++)
+      is_last &= later->tensor != tensor;
+    FOR_EACH (copy, copies) {
       if (is_last && copy->tensor == tensor) PUSH(scheduler->context, widened, *copy);
     }
   }
@@ -44,14 +49,15 @@ static Statements widen_accumulators(Scheduler *scheduler, Statements statements
 
 static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_kernels(scheduler, stage->kernels), scheduled = {0};
-  FOR_EACH(kernel, fused) {
+  FOR_EACH (kernel, fused) {
     if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_pair(scheduler, *kernel, &scheduled))
       schedule_map(scheduler, *kernel, &scheduled);
   }
   stage->kernels = scheduled;
 }
 
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target, int64_t workspace_limit) {
+Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target,
+                           int64_t workspace_limit) {
   Context *context = lowered->graph->context;
   Scheduler scheduler = {context, lowered->graph, NULL, &target, (double)workspace_limit, 0};
   Schedule blank = {.program = lowered, .target = target, .real = real, .can_fault = can_fault};
@@ -63,11 +69,14 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
     hoist_into_stages(&scheduler, inline_statements(&scheduler, statements));
-    FOR_EACH(stage, schedule->stages) { schedule_stage(&scheduler, stage); }
+    FOR_EACH (stage, schedule->stages) {
+      schedule_stage(&scheduler, stage);
+    }
     lay_out_workspace(schedule, workspace_limit);
     if (schedule->workspace_bytes <= (size_t)larger(workspace_limit, FAULT_RECORD_BYTES)) return schedule;
     if (scheduler.room < 1)
       fail(context, RICCI_ERROR_MEMORY, "the call needs a workspace of %s, but workspace_limit is %s",
-           format_bytes(context, (double)schedule->workspace_bytes), format_bytes(context, (double)workspace_limit));
+           format_bytes(context, (double)schedule->workspace_bytes),
+           format_bytes(context, (double)workspace_limit));
   }
 }

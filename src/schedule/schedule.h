@@ -13,7 +13,8 @@ typedef struct {
 
 // Terms are added in float32 in blocks of this many, which bounds the error of a sum.
 enum { BLOCK_TERMS = 128 };
-// The workspace starts with the record of the first subscript that was out of bounds: its site plus 1, and its value.
+// The workspace starts with the record of the first subscript that was out of bounds: its site plus 1, and its
+// value.
 enum { FAULT_RECORD_BYTES = 16 };
 
 typedef enum {
@@ -43,14 +44,14 @@ typedef struct {
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
   Bilinear bilinear;
-  bool has_whole_stages; // the number of terms is a multiple of PAIR_STAGE_TERMS
+  bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
   int tile_rows, tile_columns;   // in registers
   int block_rows, block_columns; // of one task
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
-// Each value of the index offers a key, which is the value of the kernel's one store. The target of that store and
-// `labels` have one more axis, for the rank.
+// Each value of the index offers a key, which is the value of the kernel's one store. The target of that store
+// and `labels` have one more axis, for the rank.
 typedef struct {
   Node *index, *label; // equal keys are ordered by label
   Tensor *labels;
@@ -60,14 +61,14 @@ typedef struct {
 
 typedef struct {
   KernelKind kind;
-  Nodes indices;      // with known ranges from 0; for a pair kernel, those of the batch
-  Nodes serial;       // further loops, whose ranges may depend on the others
-  Statements stores;  // their own indices are not used
-  bool has_lanes;     // over the last index, unless they are over the keys of a selection
+  Nodes indices;     // with known ranges from 0; for a pair kernel, those of the batch
+  Nodes serial;      // further loops, whose ranges may depend on the others
+  Statements stores; // their own indices are not used
+  bool has_lanes;    // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
-  bool collides;      // several elements may add into one place
-  int group;          // GPU threads that share a reducer
-  int rows_at_once;   // how many values of the last index each element covers
+  bool collides;    // several elements may add into one place
+  int group;        // GPU threads that share a reducer
+  int rows_at_once; // how many values of the last index each element covers
   PairTile pair;
   Selection selection;
   double work;          // estimated, in simple operations
@@ -94,7 +95,8 @@ typedef struct {
 } Schedule;
 
 // Fails if no schedule fits the limit.
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target, int64_t workspace_limit);
+Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target,
+                           int64_t workspace_limit);
 
 static inline int target_lanes(const Target *target, Dtype real) {
   return target->is_gpu ? 32 : target->vector_bytes / dtype_size(real);

@@ -17,7 +17,7 @@ static int64_t rank_count(const Kernel *kernel) {
 static int scattered_reads(Graph *graph, const Kernel *kernel, const Node *lane) {
   Nodes nodes = nodes_under(graph->context, kernel->stores.items[0].value);
   int count = 0;
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD && depends_on(*node, kernel->selection.index) && depends_on(*node, lane))
       count += step_along(graph, *node, lane) != 1;
   }
@@ -33,18 +33,23 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel) {
   bool over_rows = vectors && row && known_size(row) >= 8 && allows_lanes(graph->context, key, row) &&
                    !depends_on(index->low, row) && !depends_on(index->high, row);
   kernel->has_lanes = over_keys || over_rows;
-  kernel->lanes_over_keys = over_keys && (!over_rows || scattered_reads(graph, kernel, index) < scattered_reads(graph, kernel, row));
+  kernel->lanes_over_keys =
+      over_keys && (!over_rows || scattered_reads(graph, kernel, index) < scattered_reads(graph, kernel, row));
 }
 
 static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   const Node *index = kernel->selection.index;
   if (!has_known_range(index) || kernel->indices.count + 2 > RICCI_MAX_RANK) return 1;
   double rows = indices_size(scheduler->graph, kernel->indices), ranks = (double)rank_count(kernel);
-  double wanted = scheduler->target->is_gpu ? scheduler->target->threads * 2048.0 : known_size(index) > 1 << 16 ? 16 : 1;
+  double wanted = scheduler->target->is_gpu     ? scheduler->target->threads * 2048.0
+                  : known_size(index) > 1 << 16 ? 16
+                                                : 1;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
   // Each part fills its ranks anew, and the second selection sees them all.
   double worthwhile = sqrt((double)known_size(index) / ranks);
-  return known_size(index) < LEAST_KEYS_FOR_EACH_RANK * rank_count(kernel) ? 1 : (int64_t)fmin(fmin(wanted / rows, room), worthwhile);
+  return known_size(index) < LEAST_KEYS_FOR_EACH_RANK * rank_count(kernel)
+             ? 1
+             : (int64_t)fmin(fmin(wanted / rows, room), worthwhile);
 }
 
 // Neighbouring GPU threads take neighbouring keys where that is how they lie in memory.
@@ -55,27 +60,37 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
   Node *part = make_index(graph, "part", zero, count), *length = int_subtract(graph, whole->high, whole->low);
   bool interleaved = scheduler->target->is_gpu && kernel->lanes_over_keys;
   Node *size = make_parameter(graph, divide_up(known_size(whole), parts));
-  Node *first = interleaved ? part : make_binary(graph, OP_MUL, part, size), *left = int_subtract(graph, length, first);
-  Node *terms = interleaved ? make_binary(graph, OP_FLOOR_DIV, int_offset(graph, int_combine(graph, left, 1, count), -1), count)
+  Node *first = interleaved ? part : make_binary(graph, OP_MUL, part, size),
+       *left = int_subtract(graph, length, first);
+  Node *terms = interleaved ? make_binary(graph, OP_FLOOR_DIV,
+                                          int_offset(graph, int_combine(graph, left, 1, count), -1), count)
                             : make_binary(graph, OP_MIN, size, left);
   Node *index = make_index(graph, whole->name, zero, terms);
-  Node *position = int_combine(graph, int_combine(graph, whole->low, 1, first), 1, interleaved ? make_binary(graph, OP_MUL, index, count) : index);
+  Node *position = int_combine(graph, int_combine(graph, whole->low, 1, first), 1,
+                               interleaved ? make_binary(graph, OP_MUL, index, count) : index);
 
   Kernel joining = *kernel;
   Statement store = kernel->stores.items[0];
   Nodes axes = nodes_with(context, kernel->indices, part);
-  Nodes shape = nodes_with(context, axes, make_index(graph, "rank", zero, make_parameter(graph, rank_count(kernel))));
-  Tensor *keys = add_intermediate(scheduler, "parts", store.value->type, shape), *labels = add_intermediate(scheduler, "order", TYPE_INT, shape);
+  Nodes shape =
+      nodes_with(context, axes, make_index(graph, "rank", zero, make_parameter(graph, rank_count(kernel))));
+  Tensor *keys = add_intermediate(scheduler, "parts", store.value->type, shape),
+         *labels = add_intermediate(scheduler, "order", TYPE_INT, shape);
   // A row's parts lie one after the other, so the second selection reads them as one run.
   Node *candidate = make_index(graph, whole->name, zero, make_parameter(graph, parts * rank_count(kernel)));
   Nodes place = nodes_with(context, nodes_with(context, kernel->indices, zero), candidate);
   joining.selection = (Selection){candidate, load_at(graph, labels, place), kernel->selection.labels};
   joining.stores = (Statements){0};
-  PUSH(context, joining.stores, (Statement){.tensor = store.tensor, .subscripts = store.subscripts, .value = load_at(graph, keys, place)});
+  PUSH(context, joining.stores,
+       (Statement){
+           .tensor = store.tensor, .subscripts = store.subscripts, .value = load_at(graph, keys, place)});
 
   kernel->stores = (Statements){0};
-  PUSH(context, kernel->stores, (Statement){.tensor = keys, .subscripts = axes, .value = substitute_one(graph, store.value, whole, position)});
-  kernel->selection = (Selection){index, substitute_one(graph, kernel->selection.label, whole, position), labels};
+  PUSH(context, kernel->stores,
+       (Statement){
+           .tensor = keys, .subscripts = axes, .value = substitute_one(graph, store.value, whole, position)});
+  kernel->selection =
+      (Selection){index, substitute_one(graph, kernel->selection.label, whole, position), labels};
   if (interleaved || !kernel->indices.count) {
     kernel->indices = axes;
   } else {

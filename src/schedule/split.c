@@ -9,10 +9,11 @@ enum { PARTIAL_RESULTS_MIB = 16 };
 
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
   Nodes reducers = outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel));
-  if (!reducers.count || kernel->stores.items[0].accumulates || kernel->indices.count >= RICCI_MAX_RANK) return 1;
+  if (!reducers.count || kernel->stores.items[0].accumulates || kernel->indices.count >= RICCI_MAX_RANK)
+    return 1;
   Node *low = reducers.items[0]->args[ARG_LOW], *high = reducers.items[0]->args[ARG_HIGH];
   double bytes = 0;
-  FOR_EACH(item, reducers) {
+  FOR_EACH (item, reducers) {
     const Node *reducer = *item;
     if (op_is_ranked(reducer->op) || reducer->args[ARG_LOW] != low || reducer->args[ARG_HIGH] != high) return 1;
     bytes += reducer->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 16;
@@ -24,12 +25,14 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
 
 // Stores one reducer over a part, and returns the read of the result.
 static Node *store_partial(Scheduler *scheduler, Kernel *partial, Op op, Node *reducer, Node *index) {
-  Node *value = make_reducer(scheduler->graph, op, index, reducer_body_at(scheduler->graph, reducer, index), NULL);
-  FOR_EACH(store, partial->stores) {
+  Node *value =
+      make_reducer(scheduler->graph, op, index, reducer_body_at(scheduler->graph, reducer, index), NULL);
+  FOR_EACH (store, partial->stores) {
     if (store->value == value) return load_at(scheduler->graph, store->tensor, partial->indices);
   }
   Tensor *tensor = add_intermediate(scheduler, "parts", value->type, partial->indices);
-  PUSH(scheduler->context, partial->stores, (Statement){.tensor = tensor, .subscripts = partial->indices, .value = value});
+  PUSH(scheduler->context, partial->stores,
+       (Statement){.tensor = tensor, .subscripts = partial->indices, .value = value});
   return load_at(scheduler->graph, tensor, partial->indices);
 }
 
@@ -37,29 +40,36 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
   Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
   Node *low = reducers.items[0]->args[ARG_LOW], *high = reducers.items[0]->args[ARG_HIGH];
-  int64_t length = high->value.integer - low->value.integer, terms = round_up(divide_up(length, parts), multiple);
+  int64_t length = high->value.integer - low->value.integer,
+          terms = round_up(divide_up(length, parts), multiple);
   Node *part = make_index(graph, "part", make_int(graph, 0), make_parameter(graph, divide_up(length, terms)));
-  Node *size = make_parameter(graph, terms), *first = int_combine(graph, low, 1, make_binary(graph, OP_MUL, part, size));
-  Node *index = make_index(graph, reducers.items[0]->name, first, make_binary(graph, OP_MIN, high, int_combine(graph, first, 1, size)));
+  Node *size = make_parameter(graph, terms),
+       *first = int_combine(graph, low, 1, make_binary(graph, OP_MUL, part, size));
+  Node *index = make_index(graph, reducers.items[0]->name, first,
+                           make_binary(graph, OP_MIN, high, int_combine(graph, first, 1, size)));
 
-  Kernel partial = *kernel, joining = {.kind = KERNEL_MAP, .indices = kernel->indices, .group = 1, .rows_at_once = 1};
+  Kernel partial = *kernel,
+         joining = {.kind = KERNEL_MAP, .indices = kernel->indices, .group = 1, .rows_at_once = 1};
   partial.stores = (Statements){0};
   partial.indices = (Nodes){0};
   PUSH(graph->context, partial.indices, part);
-  FOR_EACH(outer, kernel->indices) { PUSH(graph->context, partial.indices, *outer); }
+  FOR_EACH (outer, kernel->indices) {
+    PUSH(graph->context, partial.indices, *outer);
+  }
   Rewriter joiner = {.graph = graph};
-  FOR_EACH(reducer, reducers) {
+  FOR_EACH (reducer, reducers) {
     Op op = (*reducer)->op;
     Node *joined = store_partial(scheduler, &partial, op, *reducer, index);
     if (op_gives_position(op)) {
-      Node *best = store_partial(scheduler, &partial, op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM, *reducer, index);
+      Node *best =
+          store_partial(scheduler, &partial, op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM, *reducer, index);
       joined = substitute_one(graph, joined, part, make_reducer(graph, op, part, best, NULL));
     } else {
       joined = make_reducer(graph, op, part, joined, NULL);
     }
     map_put(graph->context, &joiner.done, *reducer, joined);
   }
-  FOR_EACH(store, kernel->stores) {
+  FOR_EACH (store, kernel->stores) {
     Statement joined = *store;
     joined.value = rewrite(&joiner, store->value);
     PUSH(graph->context, joining.stores, joined);

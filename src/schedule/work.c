@@ -12,30 +12,37 @@ double range_size(Graph *graph, Node *low, Node *high) {
   return longest && longest->known ? (double)larger(1, longest->value.integer) : UNKNOWN_RANGE_SIZE;
 }
 
-double index_size(Graph *graph, const Node *index) { return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1; }
+double index_size(Graph *graph, const Node *index) {
+  return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1;
+}
 
 double indices_size(Graph *graph, Nodes indices) {
   double size = 1;
-  FOR_EACH(index, indices) { size *= index_size(graph, *index); }
+  FOR_EACH (index, indices) {
+    size *= index_size(graph, *index);
+  }
   return size;
 }
 
 static void collect_outer(Context *context, Node *node, Map *seen, Nodes *order) {
   if (!map_visit(context, seen, node)) return;
-  for (int i = op_is_reducer(node->op); i < node->count && !node->known; i++) collect_outer(context, node->args[i], seen, order);
+  for (int i = op_is_reducer(node->op); i < node->count && !node->known; i++)
+    collect_outer(context, node->args[i], seen, order);
   PUSH(context, *order, node);
 }
 
 Nodes outer_nodes(Context *context, Nodes roots) {
   Nodes order = {0};
   Map seen = {0};
-  FOR_EACH(root, roots) { collect_outer(context, *root, &seen, &order); }
+  FOR_EACH (root, roots) {
+    collect_outer(context, *root, &seen, &order);
+  }
   return order;
 }
 
 Nodes outer_reducers(Context *context, Nodes roots) {
   Nodes nodes = outer_nodes(context, roots), reducers = {0};
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if (op_is_reducer((*node)->op)) PUSH(context, reducers, *node);
   }
   return reducers;
@@ -45,7 +52,7 @@ Nodes outer_reducers(Context *context, Nodes roots) {
 static double work_within(Graph *graph, Node *root, const Node *index) {
   Nodes nodes = outer_nodes(graph->context, (Nodes){&root, 1, 1});
   double work = 0;
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     Node *node = *item, *inner;
     if (node->known || (index && !depends_on(node, index))) continue;
     if (!op_is_reducer(node->op)) {
@@ -76,10 +83,12 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
 
 bool allows_lanes(Context *context, Node *node, const Node *index) {
   Nodes nodes = nodes_under(context, node);
-  FOR_EACH(item, nodes) {
+  FOR_EACH (item, nodes) {
     const Node *part = *item;
     if (!op_is_reducer(part->op) || !depends_on(part, index)) continue;
-    if (op_is_ranked(part->op) || depends_on(part->args[ARG_LOW], index) || depends_on(part->args[ARG_HIGH], index)) return false;
+    if (op_is_ranked(part->op) || depends_on(part->args[ARG_LOW], index) ||
+        depends_on(part->args[ARG_HIGH], index))
+      return false;
   }
   return true;
 }
@@ -87,24 +96,28 @@ bool allows_lanes(Context *context, Node *node, const Node *index) {
 Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
   Context *context = graph->context;
   Nodes roots = {0};
-  FOR_EACH(store, kernel->stores) {
+  FOR_EACH (store, kernel->stores) {
     PUSH(context, roots, store->value);
     PUSH(context, roots, load_at(graph, store->tensor, store->subscripts));
     if (store->condition) PUSH(context, roots, store->condition);
   }
   const Selection *selection = &kernel->selection;
   Nodes loops = selection->index ? nodes_with(context, kernel->serial, selection->index) : kernel->serial;
-  FOR_EACH(index, loops) { PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high)); }
+  FOR_EACH (index, loops) {
+    PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
+  }
   if (selection->index) PUSH(context, roots, selection->label);
   return roots;
 }
 
 void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
   Statements stores = {0};
-  FOR_EACH(original, kernel->stores) {
+  FOR_EACH (original, kernel->stores) {
     Statement store = *original;
     store.subscripts = (Nodes){0};
-    FOR_EACH(subscript, original->subscripts) { PUSH(graph->context, store.subscripts, substitute_one(graph, *subscript, from, to)); }
+    FOR_EACH (subscript, original->subscripts) {
+      PUSH(graph->context, store.subscripts, substitute_one(graph, *subscript, from, to));
+    }
     store.value = substitute_one(graph, store.value, from, to);
     if (store.condition) store.condition = substitute_one(graph, store.condition, from, to);
     PUSH(graph->context, stores, store);
@@ -113,7 +126,7 @@ void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
 }
 
 bool tensors_contain(const Tensors *tensors, const Tensor *tensor) {
-  FOR_EACH(item, *tensors) {
+  FOR_EACH (item, *tensors) {
     if (*item == tensor) return true;
   }
   return false;
@@ -126,20 +139,27 @@ static void add_tensor(Context *context, Tensors *tensors, Tensor *tensor) {
 void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written) {
   Context *context = graph->context;
   Tensors own = {0};
-  FOR_EACH(store, kernel->stores) { add_tensor(context, &own, store->tensor); }
+  FOR_EACH (store, kernel->stores) {
+    add_tensor(context, &own, store->tensor);
+  }
   add_tensor(context, &own, kernel->selection.labels);
-  FOR_EACH(tensor, own) { add_tensor(context, written, *tensor); }
+  FOR_EACH (tensor, own) {
+    add_tensor(context, written, *tensor);
+  }
   Nodes roots = kernel_roots(graph, kernel), nodes = {0};
   Map seen = {0};
-  FOR_EACH(root, roots) { collect_nodes(context, *root, &seen, &nodes); }
-  FOR_EACH(node, nodes) {
-    if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor)) add_tensor(context, read, (*node)->tensor);
+  FOR_EACH (root, roots) {
+    collect_nodes(context, *root, &seen, &nodes);
+  }
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor))
+      add_tensor(context, read, (*node)->tensor);
   }
 }
 
 Nodes nodes_without(Context *context, Nodes nodes, const Node *removed) {
   Nodes kept = {0};
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if (*node != removed) PUSH(context, kept, *node);
   }
   return kept;

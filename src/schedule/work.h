@@ -3,12 +3,16 @@
 
 #include "schedule/schedule.h"
 
-static inline bool has_known_range(const Node *index) { return index->op == OP_INDEX && index->low->known && index->high->known; }
+static inline bool has_known_range(const Node *index) {
+  return index->op == OP_INDEX && index->low->known && index->high->known;
+}
 // Exact for a known range, and otherwise an estimate.
 double range_size(Graph *graph, Node *low, Node *high);
 double index_size(Graph *graph, const Node *index);
 double indices_size(Graph *graph, Nodes indices);
-static inline int64_t known_size(const Node *index) { return index->high->value.integer - index->low->value.integer; }
+static inline int64_t known_size(const Node *index) {
+  return index->high->value.integer - index->low->value.integer;
+}
 
 // The simple operations that one evaluation takes.
 double expression_work(Graph *graph, Node *node);

@@ -15,24 +15,28 @@ typedef LIST(Lifetime) Lifetimes;
 
 static void note_use(Context *context, Lifetimes *lifetimes, Tensor *tensor, int number) {
   if (tensor->input >= 0 || tensor->output >= 0) return;
-  FOR_EACH(lifetime, *lifetimes) {
+  FOR_EACH (lifetime, *lifetimes) {
     if (lifetime->tensor != tensor) continue;
     lifetime->last = number;
     return;
   }
-  PUSH(context, *lifetimes, (Lifetime){tensor, number, number, round_up((int64_t)fmin(tensor_bytes(tensor), 0x1p48), ALIGNMENT)});
+  PUSH(context, *lifetimes,
+       (Lifetime){tensor, number, number, round_up((int64_t)fmin(tensor_bytes(tensor), 0x1p48), ALIGNMENT)});
 }
 
 static Lifetimes find_lifetimes(Schedule *schedule) {
   Graph *graph = schedule->program->graph;
   Lifetimes lifetimes = {0};
   int number = 0;
-  FOR_EACH(stage, schedule->stages) {
-    FOR_EACH(kernel, stage->kernels) {
+  FOR_EACH (stage, schedule->stages) {
+    FOR_EACH (kernel, stage->kernels) {
       Tensors used = {0};
       kernel_tensors(graph, kernel, &used, &used);
-      FOR_EACH(tensor, used) { note_use(graph->context, &lifetimes, *tensor, number); }
-      schedule->scratch_bytes = (size_t)larger((int64_t)schedule->scratch_bytes, round_up((int64_t)kernel->scratch_bytes, ALIGNMENT));
+      FOR_EACH (tensor, used) {
+        note_use(graph->context, &lifetimes, *tensor, number);
+      }
+      schedule->scratch_bytes =
+          (size_t)larger((int64_t)schedule->scratch_bytes, round_up((int64_t)kernel->scratch_bytes, ALIGNMENT));
       number++;
     }
   }
@@ -42,9 +46,9 @@ static Lifetimes find_lifetimes(Schedule *schedule) {
 // The kernels of a stage in slabs run again, so what enters or leaves it stays alive throughout.
 static void extend_over_slabs(const Schedule *schedule, Lifetimes *lifetimes) {
   int first = 0;
-  FOR_EACH(stage, schedule->stages) {
+  FOR_EACH (stage, schedule->stages) {
     int last = first + stage->kernels.count - 1;
-    FOR_EACH(lifetime, *lifetimes) {
+    FOR_EACH (lifetime, *lifetimes) {
       bool is_inside = lifetime->first >= first && lifetime->last <= last;
       if (!stage->start || is_inside || lifetime->last < first || lifetime->first > last) continue;
       lifetime->first = (int)smaller(lifetime->first, first);
@@ -60,7 +64,9 @@ static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *ne
     moved = false;
     for (const Lifetime *old = lifetimes->items; old < new; old++) {
       int64_t start = old->tensor->offset;
-      if (old->last < new->first || new->last < old->first || start + old->bytes <= offset || offset + new->bytes <= start) continue;
+      if (old->last < new->first || new->last < old->first || start + old->bytes <= offset ||
+          offset + new->bytes <= start)
+        continue;
       offset = start + old->bytes;
       moved = true;
     }
@@ -72,7 +78,7 @@ void lay_out_workspace(Schedule *schedule, int64_t limit) {
   Lifetimes lifetimes = find_lifetimes(schedule);
   extend_over_slabs(schedule, &lifetimes);
   int64_t end = schedule->can_fault ? FAULT_RECORD_BYTES : 0;
-  FOR_EACH(lifetime, lifetimes) {
+  FOR_EACH (lifetime, lifetimes) {
     lifetime->tensor->offset = lowest_free_offset(&lifetimes, lifetime);
     end = larger(end, lifetime->tensor->offset + lifetime->bytes);
   }

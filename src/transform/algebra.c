@@ -25,7 +25,8 @@ static Node *split_factor(Node *node, double *factor) {
 }
 
 static Node *make_factor(Graph *graph, double factor) {
-  return factor == floor(factor) && fabs(factor) < 1e9 ? make_int(graph, (int64_t)factor) : make_real(graph, factor);
+  return factor == floor(factor) && fabs(factor) < 1e9 ? make_int(graph, (int64_t)factor)
+                                                       : make_real(graph, factor);
 }
 
 static Node *join_factor(Graph *graph, double factor, Node *rest) {
@@ -55,7 +56,8 @@ Node *only_if(Graph *graph, Node *condition, Node *node) {
   if (!node) return NULL;
   double factor = 1;
   Node *rest = split_factor(node, &factor);
-  return join_factor(graph, factor, make_ifelse(graph, condition, rest ? rest : make_int(graph, 1), make_int(graph, 0)));
+  return join_factor(graph, factor,
+                     make_ifelse(graph, condition, rest ? rest : make_int(graph, 1), make_int(graph, 0)));
 }
 
 static bool is_indicator(const Node *node) {

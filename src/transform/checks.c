@@ -19,19 +19,23 @@ static Rewriter under_condition(const Rewriter *outer, Node *condition, bool tru
   const Guard *enclosing = outer->state;
   Guard *guard = NEW(graph->context, Guard, 1);
   Node *own = truth ? condition : make_unary(graph, OP_NOT, condition);
-  *guard = (Guard){enclosing->program, enclosing->sites, enclosing->safe,
-                   enclosing->active ? make_binary(graph, OP_AND, enclosing->active, own) : own, {0}};
+  *guard = (Guard){enclosing->program,
+                   enclosing->sites,
+                   enclosing->safe,
+                   enclosing->active ? make_binary(graph, OP_AND, enclosing->active, own) : own,
+                   {0}};
   add_facts(graph, &guard->facts, guard->active, true);
   return (Rewriter){graph, checked, guard, {0}};
 }
 
 static void reject_certain_fault(Graph *graph, const FaultSite *site, Node *subscript) {
-  FOR_EACH(index, subscript->free) {
+  FOR_EACH (index, subscript->free) {
     if (!(*index)->low->known || !(*index)->high->known) return;
   }
   for (int upward = 0; upward < 2; upward++) {
     Node *extreme = extreme_over_ranges(graph, subscript, upward);
-    if (!extreme || !extreme->known || (extreme->value.integer >= 0 && extreme->value.integer < site->extent)) continue;
+    if (!extreme || !extreme->known || (extreme->value.integer >= 0 && extreme->value.integer < site->extent))
+      continue;
     require_ok(graph->context, report_fault(graph->context->error, site, extreme->value.integer));
   }
 }
@@ -49,8 +53,8 @@ static Node *checked_subscript(Rewriter *rewriter, Tensor *tensor, int axis, Nod
     active = guard->active ? guard->active : make_bool(graph, true);
     // One site for each axis and origin, so that equal reads stay one node.
     const FaultSite *sites = guard->sites->items;
-    while (number < guard->sites->count &&
-           (sites[number].tensor != site.tensor || sites[number].axis != axis || !same_string(sites[number].origin, site.origin)))
+    while (number < guard->sites->count && (sites[number].tensor != site.tensor || sites[number].axis != axis ||
+                                            !same_string(sites[number].origin, site.origin)))
       number++;
     if (number == guard->sites->count) PUSH(graph->context, *guard->sites, site);
   }
@@ -65,7 +69,8 @@ static Node *checked_read(Rewriter *rewriter, Node *read) {
     if (read->tensor->shape[axis] == 0) in_empty_axis = subscripts[axis];
   }
   // There is no element to read; what remains is the check, whose value is 0.
-  return in_empty_axis ? cast(graph, in_empty_axis, read->type) : make_load(graph, read->tensor, subscripts, read->count);
+  return in_empty_axis ? cast(graph, in_empty_axis, read->type)
+                       : make_load(graph, read->tensor, subscripts, read->count);
 }
 
 static Node *checked_reducer(Rewriter *rewriter, Node *node) {
@@ -84,8 +89,10 @@ static Node *checked(Rewriter *rewriter, Node *node) {
   Node *result;
   if (node->op == OP_IFELSE) {
     Node *condition = rewrite(rewriter, node->args[0]);
-    Rewriter taken = under_condition(rewriter, condition, true), otherwise = under_condition(rewriter, condition, false);
-    result = make_ifelse(rewriter->graph, condition, rewrite(&taken, node->args[1]), rewrite(&otherwise, node->args[2]));
+    Rewriter taken = under_condition(rewriter, condition, true),
+             otherwise = under_condition(rewriter, condition, false);
+    result = make_ifelse(rewriter->graph, condition, rewrite(&taken, node->args[1]),
+                         rewrite(&otherwise, node->args[2]));
   } else if (op_is_reducer(node->op)) {
     result = checked_reducer(rewriter, node);
   } else {
@@ -98,8 +105,9 @@ static Node *checked(Rewriter *rewriter, Node *node) {
 static void check_statement(Rewriter *rewriter, Statement *statement) {
   Graph *graph = rewriter->graph;
   Rewriter renamer = {.graph = graph};
-  FOR_EACH(old, statement->indices) {
-    Node *low = rewrite(rewriter, rewrite(&renamer, (*old)->low)), *high = rewrite(rewriter, rewrite(&renamer, (*old)->high));
+  FOR_EACH (old, statement->indices) {
+    Node *low = rewrite(rewriter, rewrite(&renamer, (*old)->low)),
+         *high = rewrite(rewriter, rewrite(&renamer, (*old)->high));
     Node *index = make_index(graph, (*old)->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
     map_put(graph->context, &renamer.done, *old, index);
     *old = index;
@@ -114,13 +122,16 @@ static void check_statement(Rewriter *rewriter, Statement *statement) {
     if ((*subscript)->op != OP_CHECKED) continue;
     Node *in_bounds = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, *subscript, (*subscript)->args[0]),
                                   make_bool(graph, statement->tensor->shape[axis] > 0));
-    statement->condition = statement->condition ? make_binary(graph, OP_AND, statement->condition, in_bounds) : in_bounds;
+    statement->condition =
+        statement->condition ? make_binary(graph, OP_AND, statement->condition, in_bounds) : in_bounds;
   }
 }
 
 static bool is_empty(const Statement *statement) {
-  FOR_EACH(index, statement->indices) {
-    if ((*index)->low->known && (*index)->high->known && (*index)->low->value.integer >= (*index)->high->value.integer) return true;
+  FOR_EACH (index, statement->indices) {
+    if ((*index)->low->known && (*index)->high->known &&
+        (*index)->low->value.integer >= (*index)->high->value.integer)
+      return true;
   }
   return false;
 }
@@ -129,9 +140,10 @@ FaultSites check_subscripts(Program *program) {
   FaultSites sites = {0};
   Map safe = {0};
   Statements kept = {0};
-  FOR_EACH(statement, program->statements) {
+  FOR_EACH (statement, program->statements) {
     if (is_empty(statement)) continue;
-    check_statement(&(Rewriter){program->graph, checked, &(Guard){program, &sites, &safe, NULL, {0}}, {0}}, statement);
+    check_statement(&(Rewriter){program->graph, checked, &(Guard){program, &sites, &safe, NULL, {0}}, {0}},
+                    statement);
     PUSH(program->graph->context, kept, *statement);
   }
   program->statements = kept;

@@ -19,10 +19,10 @@ Node *stored_value(Derivation *derivation, const Statement *statement) {
 }
 
 static const char *axis_name(Derivation *derivation, const Tensor *tensor, int axis) {
-  FOR_EACH(statement, derivation->program->statements) {
+  FOR_EACH (statement, derivation->program->statements) {
     if (statement->tensor == tensor) return statement->indices.items[axis]->name;
   }
-  FOR_EACH(statement, derivation->program->statements) {
+  FOR_EACH (statement, derivation->program->statements) {
     Nodes nodes = nodes_under(derivation->graph->context, statement->value);
     for (int i = 0; i < nodes.count; i++) {
       if (nodes.items[i]->op != OP_LOAD || nodes.items[i]->tensor != tensor) continue;
@@ -31,7 +31,8 @@ static const char *axis_name(Derivation *derivation, const Tensor *tensor, int a
       const Node *index = subscript->free.items[0];
       // A bound index has its name on the reducer, which comes later in the list.
       for (int above = i; !index->name && above < nodes.count; above++)
-        if (op_is_reducer(nodes.items[above]->op) && nodes.items[above]->tag == index->tag) index = nodes.items[above];
+        if (op_is_reducer(nodes.items[above]->op) && nodes.items[above]->tag == index->tag)
+          index = nodes.items[above];
       if (index->name) return index->name;
     }
   }
@@ -43,15 +44,18 @@ Nodes indices_over(Derivation *derivation, Tensor *tensor) {
   Nodes indices = {0};
   for (int axis = 0; axis < tensor->rank; axis++)
     PUSH(graph->context, indices,
-         make_index(graph, axis_name(derivation, tensor, axis), make_int(graph, 0), tensor_extent(graph, tensor, axis)));
+         make_index(graph, axis_name(derivation, tensor, axis), make_int(graph, 0),
+                    tensor_extent(graph, tensor, axis)));
   return indices;
 }
 
 Tensor *add_partner(Derivation *derivation, const char *prefix, Tensor *model) {
   Program *program = derivation->program;
-  const char *name = program_unused_name(program, format_string(derivation->graph->context, "%s_%s", prefix, model->name));
+  const char *name =
+      program_unused_name(program, format_string(derivation->graph->context, "%s_%s", prefix, model->name));
   Tensor *partner = program_add_tensor(program, name, TYPE_REAL, model->rank);
-  for (int axis = 0; axis < model->rank; axis++) partner->extents[axis] = tensor_extent(derivation->graph, model, axis);
+  for (int axis = 0; axis < model->rank; axis++)
+    partner->extents[axis] = tensor_extent(derivation->graph, model, axis);
   return partner;
 }
 

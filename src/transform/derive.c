@@ -14,16 +14,22 @@ static Tensors find_variables(Program *program, Names names) {
   Context *context = program->graph->context;
   Names inputs = {0};
   Tensors variables = {0};
-  FOR_EACH(input, program->inputs) { PUSH(context, inputs, (*input)->name); }
-  if (!names.count) fail(context, RICCI_ERROR_ARGUMENT, "name the inputs to differentiate by: %s", names_join(context, &inputs));
-  FOR_EACH(name, names) {
+  FOR_EACH (input, program->inputs) {
+    PUSH(context, inputs, (*input)->name);
+  }
+  if (!names.count)
+    fail(context, RICCI_ERROR_ARGUMENT, "name the inputs to differentiate by: %s",
+         names_join(context, &inputs));
+  FOR_EACH (name, names) {
     int position = names_find(&inputs, *name);
     if (position < 0)
-      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is not an input; the inputs are %s.%s", *name, names_join(context, &inputs),
-           suggestion(context, *name, &inputs));
-    if (names.items + names_find(&names, *name) != name) fail(context, RICCI_ERROR_ARGUMENT, "'%s' is named twice", *name);
+      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is not an input; the inputs are %s.%s", *name,
+           names_join(context, &inputs), suggestion(context, *name, &inputs));
+    if (names.items + names_find(&names, *name) != name)
+      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is named twice", *name);
     if (program->inputs.items[position]->rank == RANK_UNKNOWN)
-      fail(context, RICCI_ERROR_ARGUMENT, "the formula reads no element of '%s', so its derivative has no shape", *name);
+      fail(context, RICCI_ERROR_ARGUMENT,
+           "the formula reads no element of '%s', so its derivative has no shape", *name);
     PUSH(context, variables, program->inputs.items[position]);
   }
   return variables;
@@ -32,13 +38,18 @@ static Tensors find_variables(Program *program, Names names) {
 static void check_outputs(const Program *program, ricci_derivative kind) {
   Context *context = program->graph->context;
   bool any_real = false;
-  FOR_EACH(output, program->outputs) { any_real |= (*output)->type > TYPE_INT; }
+  FOR_EACH (output, program->outputs) {
+    any_real |= (*output)->type > TYPE_INT;
+  }
   if (!any_real) fail(context, RICCI_ERROR_ARGUMENT, "the outputs are integers, which have no derivative");
   const Tensor *first = program->outputs.items[0];
   if (kind == RICCI_GRAD && program->outputs.count > 1)
-    fail(context, RICCI_ERROR_ARGUMENT, "a gradient needs one output, and the formula has %d: name one, or take a vjp", program->outputs.count);
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "a gradient needs one output, and the formula has %d: name one, or take a vjp",
+         program->outputs.count);
   if (kind == RICCI_GRAD && first->rank > 0)
-    fail(context, RICCI_ERROR_ARGUMENT, "a gradient needs a scalar output, and '%s' has axes: sum it, or take a vjp", first->name);
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "a gradient needs a scalar output, and '%s' has axes: sum it, or take a vjp", first->name);
 }
 
 // Turns each of the `results` that the derivative reads into an input, so that it is not computed again.
@@ -46,29 +57,36 @@ static void take_as_inputs(Derivation *derivation, Tensors results) {
   Program *program = derivation->program;
   Statements kept = {0};
   Map given = {0};
-  FOR_EACH(result, results) {
-    if ((*result)->type == TYPE_REAL && !(*result)->known) map_visit(derivation->graph->context, &given, *result);
+  FOR_EACH (result, results) {
+    if ((*result)->type == TYPE_REAL && !(*result)->known)
+      map_visit(derivation->graph->context, &given, *result);
   }
-  FOR_EACH(statement, program->statements) {
+  FOR_EACH (statement, program->statements) {
     if (!map_get(&given, statement->tensor)) PUSH(derivation->graph->context, kept, *statement);
   }
   program->statements = kept;
   program_prune(program);
-  FOR_EACH(result, results) {
-    if (map_get(&given, *result) && program_find(program, (*result)->name)) add_input_like(derivation, *result, *result);
+  FOR_EACH (result, results) {
+    if (map_get(&given, *result) && program_find(program, (*result)->name))
+      add_input_like(derivation, *result, *result);
   }
 }
 
 Program *derive_program(Context *context, const Program *source, ricci_derivative kind, Names names) {
   Program *program = program_copy(context, source, make_real_if_named, &names);
-  Derivation derivation = {.program = program, .graph = program->graph, .variables = find_variables(program, names)};
+  Derivation derivation = {
+      .program = program, .graph = program->graph, .variables = find_variables(program, names)};
   check_outputs(program, kind);
-  FOR_EACH(variable, derivation.variables) { map_visit(context, &derivation.active_tensors, *variable); }
-  FOR_EACH(statement, program->statements) {
-    if (is_active(&derivation, statement->value)) map_visit(context, &derivation.active_tensors, statement->tensor);
+  FOR_EACH (variable, derivation.variables) {
+    map_visit(context, &derivation.active_tensors, *variable);
+  }
+  FOR_EACH (statement, program->statements) {
+    if (is_active(&derivation, statement->value))
+      map_visit(context, &derivation.active_tensors, statement->tensor);
   }
   Tensors results = program->outputs;
-  program_set_outputs(program, kind == RICCI_JVP ? derive_forward(&derivation) : derive_reverse(&derivation, kind == RICCI_GRAD));
+  program_set_outputs(program, kind == RICCI_JVP ? derive_forward(&derivation)
+                                                 : derive_reverse(&derivation, kind == RICCI_GRAD));
   if (kind == RICCI_BACKWARD) take_as_inputs(&derivation, results);
   program_prune(program);
   verify_program(program);

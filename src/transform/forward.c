@@ -20,7 +20,8 @@ static Node *reducer_tangent(Forward *forward, Node *reducer, Node *value) {
 
 static Node *build_tangent(Forward *forward, Node *node, Node *value) {
   Graph *graph = forward->derivation->graph;
-  if (node->op == OP_LOAD) return make_load(graph, map_get(&forward->tangents, node->tensor), node->args, node->count);
+  if (node->op == OP_LOAD)
+    return make_load(graph, map_get(&forward->tangents, node->tensor), node->args, node->count);
   if (op_is_reducer(node->op)) return reducer_tangent(forward, node, value);
   Node *total = NULL;
   for (int i = 0; i < node->count; i++) {
@@ -50,13 +51,18 @@ Tensors derive_forward(Derivation *derivation) {
   Forward forward = {derivation, {0}};
   Program *program = derivation->program;
   Tensors outputs = {0};
-  FOR_EACH(variable, derivation->variables) { add_input_like(derivation, tangent_tensor(&forward, *variable), *variable); }
-  FOR_EACH(output, program->outputs) {
-    if ((*output)->type > TYPE_INT) PUSH(derivation->graph->context, outputs, tangent_tensor(&forward, *output));
+  FOR_EACH (variable, derivation->variables) {
+    add_input_like(derivation, tangent_tensor(&forward, *variable), *variable);
+  }
+  FOR_EACH (output, program->outputs) {
+    if ((*output)->type > TYPE_INT)
+      PUSH(derivation->graph->context, outputs, tangent_tensor(&forward, *output));
   }
   for (int i = 0, count = program->statements.count; i < count; i++) {
     Statement statement = program->statements.items[i];
-    if (!map_get(&derivation->active_tensors, statement.tensor) && !map_get(&forward.tangents, statement.tensor)) continue;
+    if (!map_get(&derivation->active_tensors, statement.tensor) &&
+        !map_get(&forward.tangents, statement.tensor))
+      continue;
     Node *tangent = tangent_of(&forward, statement.value, stored_value(derivation, &statement));
     statement.tensor = tangent_tensor(&forward, statement.tensor);
     statement.value = real_or_zero(derivation->graph, tangent);

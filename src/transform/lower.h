@@ -1,5 +1,6 @@
-// From a bound program to one that generated code can run as it stands: operands have the type that their operation
-// computes in, every read is safe wherever it is evaluated, and so an ifelse may evaluate both branches.
+// From a bound program to one that generated code can run as it stands: operands have the type that their
+// operation computes in, every read is safe wherever it is evaluated, and so an ifelse may evaluate both
+// branches.
 #pragma once
 
 #include "ir/faults.h"

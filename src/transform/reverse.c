@@ -64,15 +64,18 @@ static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *r
   if (transpose_as_read(reverse->graph, enclosure, read, cotangent, adjoint->indices, &total))
     adjoint->dense = add_terms(reverse->graph, adjoint->dense, total);
   else
-    PUSH(reverse->graph->context, adjoint->scatters, transpose_as_scatter(reverse->graph, enclosure, read, cotangent));
+    PUSH(reverse->graph->context, adjoint->scatters,
+         transpose_as_scatter(reverse->graph, enclosure, read, cotangent));
 }
 
-static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *node, Node *value, Node *cotangent) {
+static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *node, Node *value,
+                               Node *cotangent) {
   Graph *graph = reverse->graph;
   if (node->op == OP_IFELSE) {
     Node *condition = node->args[0];
     pull_back(reverse, &(Enclosure){outer, NULL, condition}, node->args[1], node->args[1], cotangent);
-    pull_back(reverse, &(Enclosure){outer, NULL, make_unary(graph, OP_NOT, condition)}, node->args[2], node->args[2], cotangent);
+    pull_back(reverse, &(Enclosure){outer, NULL, make_unary(graph, OP_NOT, condition)}, node->args[2],
+              node->args[2], cotangent);
     return;
   }
   Node *exists, *index, *winner = winning_position(graph, node, &exists);
@@ -82,11 +85,12 @@ static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *n
     return;
   }
   Node *term = open_reducer(graph, node, &index);
-  pull_back(reverse, &(Enclosure){outer, index, NULL}, term, term, chain(graph, cotangent, term_slope(graph, node, value, index)));
+  pull_back(reverse, &(Enclosure){outer, index, NULL}, term, term,
+            chain(graph, cotangent, term_slope(graph, node, value, index)));
 }
 
-// Slopes within one enclosure are multiplied out first, and the cotangent comes in last. That keeps the factor that
-// does not depend on the innermost index apart from the one that does.
+// Slopes within one enclosure are multiplied out first, and the cotangent comes in last. That keeps the factor
+// that does not depend on the innermost index apart from the one that does.
 static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, Node *value, Node *cotangent) {
   Graph *graph = reverse->graph;
   Nodes order = {0};
@@ -112,9 +116,11 @@ static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, 
 
 static void store_adjoint(Reverse *reverse, Adjoint *adjoint) {
   if (!adjoint->tensor) adjoint->tensor = add_partner(reverse->derivation, "grad", adjoint->model);
-  add_statement(reverse->derivation, (Statement){.tensor = adjoint->tensor, .indices = adjoint->indices, .subscripts = adjoint->indices,
+  add_statement(reverse->derivation, (Statement){.tensor = adjoint->tensor,
+                                                 .indices = adjoint->indices,
+                                                 .subscripts = adjoint->indices,
                                                  .value = real_or_zero(reverse->graph, adjoint->dense)});
-  FOR_EACH(scatter, adjoint->scatters) {
+  FOR_EACH (scatter, adjoint->scatters) {
     scatter->tensor = adjoint->tensor;
     add_statement(reverse->derivation, *scatter);
   }
@@ -124,8 +130,11 @@ static void store_adjoint(Reverse *reverse, Adjoint *adjoint) {
 static Node *cotangent_of(Reverse *reverse, const Statement *statement) {
   Adjoint *adjoint = map_get(&reverse->adjoints, statement->tensor);
   if (!adjoint || (!adjoint->dense && !adjoint->scatters.count)) return NULL;
-  bool trivial = !adjoint->scatters.count && (adjoint->dense->op == OP_CONSTANT || adjoint->dense->op == OP_LOAD);
-  if (trivial) return substitute(reverse->graph, adjoint->dense, adjoint->indices.items, statement->subscripts.items, adjoint->indices.count);
+  bool trivial =
+      !adjoint->scatters.count && (adjoint->dense->op == OP_CONSTANT || adjoint->dense->op == OP_LOAD);
+  if (trivial)
+    return substitute(reverse->graph, adjoint->dense, adjoint->indices.items, statement->subscripts.items,
+                      adjoint->indices.count);
   if (!adjoint->complete) store_adjoint(reverse, adjoint);
   adjoint->complete = true;
   return load_at(reverse->graph, adjoint->tensor, statement->subscripts);
@@ -140,7 +149,8 @@ static void pull_back_statement(Reverse *reverse, Statement statement) {
                                                 : (Enclosure){enclosure, NULL, statement.condition};
     enclosure = &enclosures[i];
   }
-  pull_back(reverse, enclosure, statement.value, stored_value(reverse->derivation, &statement), cotangent_of(reverse, &statement));
+  pull_back(reverse, enclosure, statement.value, stored_value(reverse->derivation, &statement),
+            cotangent_of(reverse, &statement));
 }
 
 Tensors derive_reverse(Derivation *derivation, bool seeded_with_one) {
@@ -148,19 +158,22 @@ Tensors derive_reverse(Derivation *derivation, bool seeded_with_one) {
   Program *program = derivation->program;
   Reverse reverse = {.derivation = derivation, .graph = graph};
   Tensors outputs = {0};
-  FOR_EACH(output, program->outputs) {
+  FOR_EACH (output, program->outputs) {
     if ((*output)->type <= TYPE_INT) continue;
     Adjoint *adjoint = adjoint_of(&reverse, *output);
     Tensor *seed = seeded_with_one ? NULL : add_partner(derivation, "grad", *output);
     if (seed) add_input_like(derivation, seed, *output);
     adjoint->dense = seed ? load_at(graph, seed, adjoint->indices) : make_int(graph, 1);
   }
-  FOR_EACH(variable, derivation->variables) {
+  FOR_EACH (variable, derivation->variables) {
     Adjoint *adjoint = adjoint_of(&reverse, *variable);
     adjoint->tensor = add_partner(derivation, "grad", *variable);
     PUSH(graph->context, outputs, adjoint->tensor);
   }
-  for (int i = program->statements.count - 1; i >= 0; i--) pull_back_statement(&reverse, program->statements.items[i]);
-  FOR_EACH(variable, derivation->variables) { store_adjoint(&reverse, adjoint_of(&reverse, *variable)); }
+  for (int i = program->statements.count - 1; i >= 0; i--)
+    pull_back_statement(&reverse, program->statements.items[i]);
+  FOR_EACH (variable, derivation->variables) {
+    store_adjoint(&reverse, adjoint_of(&reverse, *variable));
+  }
   return outputs;
 }

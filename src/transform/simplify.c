@@ -24,12 +24,16 @@ static Node *simplified(Rewriter *rewriter, Node *original) {
   if (op_is_reducer(node->op)) return without_inner_root(graph, node);
   bool constant = node->known && node->count > 0;
   for (int i = 0; i < node->count; i++) constant &= node->args[i]->op == OP_CONSTANT;
-  if (constant) return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
+  if (constant)
+    return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
   Node **args = node->args;
   switch (node->op) {
   case OP_IFELSE: return args[0]->op == OP_CONSTANT ? args[args[0]->value.integer ? 1 : 2] : node;
   case OP_REAL: return cast(graph, args[0], TYPE_REAL);
-  case OP_NE: return args[0]->op == OP_INT && args[0]->args[0]->type == TYPE_BOOL && is_constant(args[1], 0) ? args[0]->args[0] : node;
+  case OP_NE:
+    return args[0]->op == OP_INT && args[0]->args[0]->type == TYPE_BOOL && is_constant(args[1], 0)
+               ? args[0]->args[0]
+               : node;
   case OP_NEG: return args[0]->op == OP_NEG ? args[0]->args[0] : node;
   case OP_MUL: return is_constant(args[0], 1) ? args[1] : is_constant(args[1], 1) ? args[0] : node;
   default: return node;

@@ -76,7 +76,8 @@ Node *operand_slope(Graph *graph, Node *node, Node *value, int argument) {
   case OP_IFELSE: return first ? NULL : ONE_WHERE(argument == 1 ? a : CALL(NOT, a));
   case OP_ATAN2: {
     Node *norm = BINARY(SQUARE(a), ADD, SQUARE(b));
-    return scale(graph, first ? 1 : -1, ZERO_WHERE(BINARY(norm, EQ, NUMBER(0)), BINARY(first ? b : a, DIV, norm)));
+    return scale(graph, first ? 1 : -1,
+                 ZERO_WHERE(BINARY(norm, EQ, NUMBER(0)), BINARY(first ? b : a, DIV, norm)));
   }
   default: return NULL;
   }
@@ -91,12 +92,15 @@ Node *term_slope(Graph *graph, Node *reducer, Node *value, Node *index) {
   if (reducer->op != OP_PROD) return NUMBER(1);
   // The product of the others. Dividing the whole by this term would fail where it is zero.
   Node *other, *term = open_reducer(graph, reducer, &other);
-  return make_reducer(graph, OP_PROD, other, make_ifelse(graph, BINARY(other, EQ, index), NUMBER(1), term), NULL);
+  return make_reducer(graph, OP_PROD, other, make_ifelse(graph, BINARY(other, EQ, index), NUMBER(1), term),
+                      NULL);
 }
 
 Node *winning_position(Graph *graph, Node *reducer, Node **exists) {
-  static const Op finders[OP_COUNT] = {
-      [OP_MINIMUM] = OP_ARGMIN, [OP_MAXIMUM] = OP_ARGMAX, [OP_SMALLEST] = OP_ARGSMALLEST, [OP_LARGEST] = OP_ARGLARGEST};
+  static const Op finders[OP_COUNT] = {[OP_MINIMUM] = OP_ARGMIN,
+                                       [OP_MAXIMUM] = OP_ARGMAX,
+                                       [OP_SMALLEST] = OP_ARGSMALLEST,
+                                       [OP_LARGEST] = OP_ARGLARGEST};
   if (!finders[reducer->op]) return NULL;
   Node *index, *term = open_reducer(graph, reducer, &index), *rank = reducer_rank(reducer);
   Node *length = int_subtract(graph, index->high, index->low);

@@ -7,5 +7,6 @@
 Node *operand_slope(Graph *graph, Node *node, Node *value, int argument);
 // The partial derivative of a sum, mean, product or logsumexp by the term at `index`.
 Node *term_slope(Graph *graph, Node *reducer, Node *value, Node *index);
-// For a reducer that picks one term, the position of that term; otherwise NULL. `exists` tells whether there is one.
+// For a reducer that picks one term, the position of that term; otherwise NULL. `exists` tells whether there is
+// one.
 Node *winning_position(Graph *graph, Node *reducer, Node **exists);

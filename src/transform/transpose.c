@@ -7,9 +7,10 @@
 
 typedef struct {
   Graph *graph;
-  Nodes loops, guards;     // outermost first
-  Nodes solved, solutions; // loop indices, and their values in terms of the target's indices and the other loops
-  Nodes equalities;        // on subscripts that determine no loop index
+  Nodes loops, guards; // outermost first
+  Nodes solved,
+      solutions;    // loop indices, and their values in terms of the target's indices and the other loops
+  Nodes equalities; // on subscripts that determine no loop index
 } Transposition;
 
 static void unwind(Transposition *t, const Enclosure *enclosure) {
@@ -25,10 +26,14 @@ static Node *in_new_terms(const Transposition *t, Node *node) {
   return substitute(t->graph, node, t->solved.items, t->solutions.items, t->solved.count);
 }
 
-static Node *integer_in_new_terms(const Transposition *t, Node *node) { return int_offset(t->graph, in_new_terms(t, node), 0); }
+static Node *integer_in_new_terms(const Transposition *t, Node *node) {
+  return int_offset(t->graph, in_new_terms(t, node), 0);
+}
 
 static void record_solution(Transposition *t, Node *index, Node *solution) {
-  FOR_EACH(earlier, t->solutions) { *earlier = int_offset(t->graph, substitute_one(t->graph, *earlier, index, solution), 0); }
+  FOR_EACH (earlier, t->solutions) {
+    *earlier = int_offset(t->graph, substitute_one(t->graph, *earlier, index, solution), 0);
+  }
   PUSH(t->graph->context, t->solved, index);
   PUSH(t->graph->context, t->solutions, solution);
 }
@@ -39,7 +44,7 @@ static bool solve(Transposition *t, Node *subscript, Node *target) {
   Node *chosen = NULL;
   int64_t chosen_factor = 0;
   bool has_loop = false;
-  FOR_EACH(loop, t->loops) {
+  FOR_EACH (loop, t->loops) {
     int64_t factor;
     if (!linear_factor(&sum, *loop, &factor)) return false;
     has_loop |= factor != 0;
@@ -50,7 +55,7 @@ static bool solve(Transposition *t, Node *subscript, Node *target) {
   if (!has_loop) PUSH(t->graph->context, t->equalities, make_binary(t->graph, OP_EQ, target, subscript));
   if (!chosen) return !has_loop;
   Node *miss = int_subtract(t->graph, target, linear_node(t->graph, &sum));
-  FOR_EACH(term, sum.terms) {
+  FOR_EACH (term, sum.terms) {
     bool is_scalar = term->atom->op == OP_LOAD && !term->atom->count;
     if (term->atom->has_load && !is_scalar) return false;
   }
@@ -68,7 +73,9 @@ static Nodes range_conditions(const Transposition *t) {
     Node *value = t->solutions.items[i / 2], *bound = integer_in_new_terms(t, upper ? index->high : index->low);
     Node *a = upper ? value : bound, *b = upper ? bound : value, *gap = int_subtract(graph, b, a);
     bool has_loop = false;
-    FOR_EACH(loop, t->loops) { has_loop |= depends_on(gap, *loop); }
+    FOR_EACH (loop, t->loops) {
+      has_loop |= depends_on(gap, *loop);
+    }
     Node *least = has_loop ? NULL : extreme_over_ranges(graph, gap, false);
     if (!least || least->op != OP_CONSTANT || number_real(least->value) < upper)
       nodes_add(graph->context, &conditions, make_binary(graph, upper ? OP_LT : OP_LE, a, b));
@@ -78,7 +85,8 @@ static Nodes range_conditions(const Transposition *t) {
 
 // Folds a range condition into the bounds of `index`, if it is linear in it.
 static bool tighten(Graph *graph, Node *condition, Node *index, Node **low, Node **high) {
-  Node *slack = int_offset(graph, int_subtract(graph, condition->args[1], condition->args[0]), -(condition->op == OP_LT));
+  Node *slack =
+      int_offset(graph, int_subtract(graph, condition->args[1], condition->args[0]), -(condition->op == OP_LT));
   Linear sum = linear_of(graph, slack);
   int64_t factor;
   if (!linear_factor(&sum, index, &factor) || factor == 0) return false;
@@ -96,7 +104,7 @@ static Node *sum_over_loop(const Transposition *t, Node *loop, Node *term, Nodes
   Graph *graph = t->graph;
   Node *low = integer_in_new_terms(t, loop->low), *high = integer_in_new_terms(t, loop->high);
   Nodes left = {0};
-  FOR_EACH(condition, *conditions) {
+  FOR_EACH (condition, *conditions) {
     if (!depends_on(*condition, loop))
       PUSH(graph->context, left, *condition);
     else if (!tighten(graph, *condition, loop, &low, &high))
@@ -112,7 +120,7 @@ static bool has_orderly_ranges(const Transposition *t) {
   for (int i = 0; i < t->loops.count; i++) {
     Node *loop = t->loops.items[i], *bounds = make_binary(t->graph, OP_LT, loop->low, loop->high);
     Nodes parts = nodes_under(t->graph->context, bounds);
-    FOR_EACH(part, parts) {
+    FOR_EACH (part, parts) {
       if ((*part)->op == OP_LOAD && (*part)->count) return false;
     }
     bounds = in_new_terms(t, bounds);
@@ -122,30 +130,40 @@ static bool has_orderly_ranges(const Transposition *t) {
   return true;
 }
 
-bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices, Node **total) {
+bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices,
+                       Node **total) {
   Transposition t = {.graph = graph};
   unwind(&t, enclosure);
   for (int bare = 1; bare >= 0; bare--)
     for (int axis = 0; axis < read->count; axis++)
-      if ((read->args[axis]->op == OP_INDEX) == bare && !solve(&t, read->args[axis], indices.items[axis])) return false;
+      if ((read->args[axis]->op == OP_INDEX) == bare && !solve(&t, read->args[axis], indices.items[axis]))
+        return false;
   if (!has_orderly_ranges(&t)) return false;
   Nodes conditions = range_conditions(&t), outside = {0};
   Node *term = in_new_terms(&t, cotangent);
-  FOR_EACH(equality, t.equalities) {
+  FOR_EACH (equality, t.equalities) {
     Node *condition = in_new_terms(&t, *equality);
     bool inside = t.guards.count > 0 && condition->has_load;
-    FOR_EACH(loop, t.loops) { inside |= depends_on(condition, *loop); }
+    FOR_EACH (loop, t.loops) {
+      inside |= depends_on(condition, *loop);
+    }
     if (inside)
       term = only_if(graph, condition, term);
     else
       PUSH(graph->context, outside, condition);
   }
-  for (int i = t.guards.count - 1; i >= 0; i--) term = only_if(graph, in_new_terms(&t, t.guards.items[i]), term);
+  for (int i = t.guards.count - 1; i >= 0; i--)
+    term = only_if(graph, in_new_terms(&t, t.guards.items[i]), term);
   for (int i = t.loops.count - 1; i >= 0; i--)
-    if (nodes_find(&t.solved, t.loops.items[i]) < 0) term = sum_over_loop(&t, t.loops.items[i], term, &conditions);
-  FOR_EACH(condition, outside) { term = only_if(graph, *condition, term); }
+    if (nodes_find(&t.solved, t.loops.items[i]) < 0)
+      term = sum_over_loop(&t, t.loops.items[i], term, &conditions);
+  FOR_EACH (condition, outside) {
+    term = only_if(graph, *condition, term);
+  }
   Node *in_range = NULL;
-  FOR_EACH(condition, conditions) { in_range = in_range ? make_binary(graph, OP_AND, in_range, *condition) : *condition; }
+  FOR_EACH (condition, conditions) {
+    in_range = in_range ? make_binary(graph, OP_AND, in_range, *condition) : *condition;
+  }
   *total = in_range ? only_if(graph, in_range, term) : term;
   return true;
 }
@@ -173,7 +191,8 @@ Statement transpose_as_scatter(Graph *graph, const Enclosure *enclosure, Node *r
   Rewriter rewriter = {.graph = graph};
   Statement statement = {.accumulates = true};
   enclose(&rewriter, enclosure, &statement);
-  for (int axis = 0; axis < read->count; axis++) PUSH(graph->context, statement.subscripts, rewrite(&rewriter, read->args[axis]));
+  for (int axis = 0; axis < read->count; axis++)
+    PUSH(graph->context, statement.subscripts, rewrite(&rewriter, read->args[axis]));
   statement.value = rewrite(&rewriter, cotangent);
   return statement;
 }

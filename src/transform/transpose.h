@@ -10,6 +10,7 @@ typedef struct Enclosure {
 } Enclosure;
 
 // The total that the element at `indices` receives, as guarded reads. False if that takes a scatter.
-bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices, Node **total);
+bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices,
+                       Node **total);
 // A statement that adds the cotangent where the read took place. The caller sets its tensor.
 Statement transpose_as_scatter(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent);

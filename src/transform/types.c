@@ -18,7 +18,8 @@ Node *empty_reduction(Graph *graph, Op op, Type type) {
   if (op_gives_position(op)) return make_int(graph, -1);
   if (op == OP_SUM || op == OP_PROD) return cast(graph, make_int(graph, op == OP_PROD), type);
   bool least = op == OP_MINIMUM || op == OP_SMALLEST;
-  return type == TYPE_REAL ? make_real(graph, least ? INFINITY : -INFINITY) : make_int(graph, least ? INT64_MAX : INT64_MIN);
+  return type == TYPE_REAL ? make_real(graph, least ? INFINITY : -INFINITY)
+                           : make_int(graph, least ? INT64_MAX : INT64_MIN);
 }
 
 static Node *typed_bound(Rewriter *rewriter, Node *bound) {
@@ -34,12 +35,14 @@ static Node *typed_subscript(Rewriter *rewriter, Node *subscript) {
   // Whole parts are added as integers, since float32 does not hold every position.
   Linear sum = linear_of(graph, subscript);
   bool all_whole = true;
-  FOR_EACH(term, sum.terms) {
+  FOR_EACH (term, sum.terms) {
     const Node *atom = term->atom;
     all_whole &= atom->type != TYPE_REAL || (atom->known && atom->value.real == floor(atom->value.real));
   }
   if (all_whole) {
-    FOR_EACH(term, sum.terms) { term->atom = cast(graph, rewrite(rewriter, term->atom), TYPE_INT); }
+    FOR_EACH (term, sum.terms) {
+      term->atom = cast(graph, rewrite(rewriter, term->atom), TYPE_INT);
+    }
     return linear_node(graph, &sum);
   }
   Node *whole = make_binary(graph, OP_EQ, typed, make_unary(graph, OP_FLOOR, typed));
@@ -100,17 +103,21 @@ static Node *typed(Rewriter *rewriter, Node *node) {
 void make_types_explicit(Program *program) {
   Graph *graph = program->graph;
   Rewriter rewriter = {graph, typed, NULL, {0}};
-  FOR_EACH(statement, program->statements) {
+  FOR_EACH (statement, program->statements) {
     Nodes indices = {0}, subscripts = {0};
-    FOR_EACH(old, statement->indices) {
-      Node *index = make_index(graph, (*old)->name, typed_bound(&rewriter, (*old)->low), typed_bound(&rewriter, (*old)->high));
+    FOR_EACH (old, statement->indices) {
+      Node *index = make_index(graph, (*old)->name, typed_bound(&rewriter, (*old)->low),
+                               typed_bound(&rewriter, (*old)->high));
       map_put(graph->context, &rewriter.done, *old, index);
       PUSH(graph->context, indices, index);
     }
-    FOR_EACH(subscript, statement->subscripts) { PUSH(graph->context, subscripts, typed_subscript(&rewriter, *subscript)); }
+    FOR_EACH (subscript, statement->subscripts) {
+      PUSH(graph->context, subscripts, typed_subscript(&rewriter, *subscript));
+    }
     statement->indices = indices;
     statement->subscripts = subscripts;
     statement->value = cast(graph, rewrite(&rewriter, statement->value), statement->tensor->type);
-    if (statement->condition) statement->condition = cast(graph, rewrite(&rewriter, statement->condition), TYPE_BOOL);
+    if (statement->condition)
+      statement->condition = cast(graph, rewrite(&rewriter, statement->condition), TYPE_BOOL);
   }
 }

@@ -21,7 +21,9 @@ static const DLDevice cpu = {kDLCPU, 0};
 static double points[ROWS][COLUMNS];
 static int64_t points_shape[] = {ROWS, COLUMNS};
 
-static DLTensor doubles(void *data, int rank, int64_t *shape) { return (DLTensor){data, cpu, rank, {kDLFloat, 64, 1}, shape, NULL, 0}; }
+static DLTensor doubles(void *data, int rank, int64_t *shape) {
+  return (DLTensor){data, cpu, rank, {kDLFloat, 64, 1}, shape, NULL, 0};
+}
 
 static ricci_formula *parse(const char *text) {
   ricci_formula *formula;
@@ -41,7 +43,8 @@ static void *check_gradient(void *shared_plan) {
   for (int k = 0; k < COLUMNS; k++) {
     double total = 0;
     for (int i = 0; i < ROWS; i++) total += points[i][k];
-    for (int i = 0; i < ROWS; i++) CHECK(fabs(((double *)output.data)[i * COLUMNS + k] - 4 * (ROWS * points[i][k] - total)) < 1e-9);
+    for (int i = 0; i < ROWS; i++)
+      CHECK(fabs(((double *)output.data)[i * COLUMNS + k] - 4 * (ROWS * points[i][k] - total)) < 1e-9);
   }
   ricci_memory_destroy(cpu, workspace);
   ricci_memory_destroy(cpu, output.data);
@@ -55,7 +58,9 @@ static void test_a_plan_outlives_its_formula_and_serves_threads_and_forks(void) 
   CHECK(!strcmp(ricci_formula_output_name(gradient, 0), "grad_x") && !ricci_formula_output_name(gradient, 1));
   DLTensor input = doubles(points, 2, points_shape);
   ricci_plan *plan;
-  CHECK(!ricci_plan_create(gradient, &input, NULL, &(ricci_plan_options){.size = sizeof(ricci_plan_options), .threads = 3}, &plan, &error));
+  CHECK(!ricci_plan_create(gradient, &input, NULL,
+                           &(ricci_plan_options){.size = sizeof(ricci_plan_options), .threads = 3}, &plan,
+                           &error));
   ricci_formula_destroy(gradient);
   CHECK(!ricci_plan_warning(plan));
   pthread_t threads[THREADS];
@@ -78,9 +83,11 @@ static void test_a_run_checks_its_tensors(void) {
   CHECK(!ricci_plan_create(formula, inputs, NULL, NULL, &plan, &error));
   CHECK(ricci_plan_workspace_size(plan) == sizeof workspace);
   CHECK(!ricci_plan_run(plan, inputs, &output, workspace, NULL, &error) && y[0] == 20 && y[1] == 10);
-  CHECK(ricci_plan_run(plan, inputs, &output, NULL, NULL, &error) == RICCI_ERROR_ARGUMENT && strstr(error.message, "workspace"));
+  CHECK(ricci_plan_run(plan, inputs, &output, NULL, NULL, &error) == RICCI_ERROR_ARGUMENT &&
+        strstr(error.message, "workspace"));
   at[1] = 7;
-  CHECK(ricci_plan_run(plan, inputs, &output, workspace, NULL, &error) == RICCI_ERROR_BOUNDS && strstr(error.message, "7"));
+  CHECK(ricci_plan_run(plan, inputs, &output, workspace, NULL, &error) == RICCI_ERROR_BOUNDS &&
+        strstr(error.message, "7"));
   inputs[0].shape = &one;
   CHECK(!ricci_plan_accepts(plan, inputs, NULL));
   CHECK(ricci_plan_run(plan, inputs, &output, workspace, NULL, NULL) == RICCI_ERROR_ARGUMENT);
@@ -99,8 +106,9 @@ static void test_options_of_another_size(void) {
 
 // Each is refused or parses; under the sanitizers, none may leak or read past its end.
 static void test_every_beginning_of_a_formula(void) {
-  static const char text[] = "use euclidean\ndef f(x, c) -> p, q { p[i] = x[i+1] * c; q = argmin[0 <= j < 3](p[j]) }\n"
-                             "u, v = f(θ, 2.5e-1); h[c] = 0 where c < n; h[div(i, 2)] += u[end - i] if v > 0";
+  static const char text[] =
+      "use euclidean\ndef f(x, c) -> p, q { p[i] = x[i+1] * c; q = argmin[0 <= j < 3](p[j]) }\n"
+      "u, v = f(θ, 2.5e-1); h[c] = 0 where c < n; h[div(i, 2)] += u[end - i] if v > 0";
   int parsed = 0;
   for (size_t length = 0; length < sizeof text; length++) {
     char *beginning = strndup(text, length);

@@ -44,12 +44,14 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *capsule, *variables;
   int kind;
-  if (!PyArg_ParseTuple(arguments, "OiO!", &capsule, &kind, &PyTuple_Type, &variables) || !formula_in(capsule)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "OiO!", &capsule, &kind, &PyTuple_Type, &variables) || !formula_in(capsule))
+    return NULL;
   const char **names = strings_in(variables);
   if (!names) return NULL;
   ricci_formula *derivative;
   ricci_error error;
-  ricci_status status = ricci_formula_derive(formula_in(capsule), (ricci_derivative)kind, names, (int)PyTuple_Size(variables), &derivative, &error);
+  ricci_status status = ricci_formula_derive(formula_in(capsule), (ricci_derivative)kind, names,
+                                             (int)PyTuple_Size(variables), &derivative, &error);
   PyMem_Free(names);
   return wrap(status, derivative, &error);
 }
@@ -76,15 +78,14 @@ static PyObject *list_outputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
   const ricci_formula *formula = formula_in(capsule);
   PyObject *list = formula ? PyList_New(ricci_formula_output_count(formula)) : NULL;
   for (int i = 0; list && i < ricci_formula_output_count(formula); i++) {
-    PyObject *entry = Py_BuildValue("si", ricci_formula_output_name(formula, i), (int)ricci_formula_output_has_derivative(formula, i));
+    PyObject *entry = Py_BuildValue("si", ricci_formula_output_name(formula, i),
+                                    (int)ricci_formula_output_has_derivative(formula, i));
     if (!entry || PyList_SetItem(list, i, entry)) Py_CLEAR(list);
   }
   return list;
 }
 
-PyMethodDef formula_methods[] = {{"parse", parse, METH_VARARGS, NULL},
-                                 {"derive", derive, METH_VARARGS, NULL},
-                                 {"formula_text", print, METH_O, NULL},
-                                 {"list_inputs", list_inputs, METH_O, NULL},
-                                 {"list_outputs", list_outputs, METH_O, NULL},
-                                 {NULL, NULL, 0, NULL}};
+PyMethodDef formula_methods[] = {
+    {"parse", parse, METH_VARARGS, NULL},         {"derive", derive, METH_VARARGS, NULL},
+    {"formula_text", print, METH_O, NULL},        {"list_inputs", list_inputs, METH_O, NULL},
+    {"list_outputs", list_outputs, METH_O, NULL}, {NULL, NULL, 0, NULL}};

@@ -32,5 +32,8 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
   return PyBuffer_FillInfo(view, self, ((Memory *)self)->data, ((Memory *)self)->size, 0, flags);
 }
 
-static PyType_Slot slots[] = {{Py_tp_new, (void *)create}, {Py_tp_dealloc, (void *)destroy}, {Py_bf_getbuffer, (void *)get_buffer}, {0, NULL}};
+static PyType_Slot slots[] = {{Py_tp_new, (void *)create},
+                              {Py_tp_dealloc, (void *)destroy},
+                              {Py_bf_getbuffer, (void *)get_buffer},
+                              {0, NULL}};
 PyType_Spec memory_spec = {"ricci._native.Memory", sizeof(Memory), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -2,8 +2,10 @@
 
 PyObject *raise_error(const ricci_error *error) {
   PyObject *errors = PyImport_ImportModule("ricci._errors");
-  PyObject *message = errors ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace") : NULL;
-  PyObject *exception = message ? PyObject_CallMethod(errors, "from_status", "iO", (int)error->status, message) : NULL;
+  PyObject *message =
+      errors ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace") : NULL;
+  PyObject *exception =
+      message ? PyObject_CallMethod(errors, "from_status", "iO", (int)error->status, message) : NULL;
   if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
   Py_XDECREF(exception);
   Py_XDECREF(message);
@@ -18,8 +20,9 @@ PyObject *take_text(ricci_status status, char *text, const ricci_error *error) {
   return string;
 }
 
-
-static PyObject *count_gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) { return PyLong_FromLong(ricci_cuda_device_count()); }
+static PyObject *count_gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+  return PyLong_FromLong(ricci_cuda_device_count());
+}
 
 static PyObject *read_library(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
   PyObject *library = PyDict_New();
@@ -31,16 +34,17 @@ static PyObject *read_library(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
   return library;
 }
 
-static PyMethodDef methods[] = {
-                                {"count_gpus", count_gpus, METH_NOARGS, NULL},
+static PyMethodDef methods[] = {{"count_gpus", count_gpus, METH_NOARGS, NULL},
                                 {"read_library", read_library, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 PyMODINIT_FUNC PyInit__native(void) {
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ricci._native", .m_size = -1, .m_methods = methods};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ricci._native", .m_size = -1,
+                                   .m_methods = methods};
   PyObject *module = PyModule_Create(&definition), *memory = module ? PyType_FromSpec(&memory_spec) : NULL;
-  if (!memory || PyModule_AddObjectRef(module, "Memory", memory) || PyModule_AddFunctions(module, formula_methods) ||
-      PyModule_AddFunctions(module, plan_methods) || PyModule_AddStringConstant(module, "version", ricci_version()))
+  if (!memory || PyModule_AddObjectRef(module, "Memory", memory) ||
+      PyModule_AddFunctions(module, formula_methods) || PyModule_AddFunctions(module, plan_methods) ||
+      PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);
   return module;

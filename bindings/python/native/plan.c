@@ -1,5 +1,5 @@
-// Plans, as capsules that keep the layout of each tensor. A run then needs only where the data is: an address, an
-// object with the buffer protocol or, for a number, the number.
+// Plans, as capsules that keep the layout of each tensor. A run then needs only where the data is: an address,
+// an object with the buffer protocol or, for a number, the number.
 #include "native.h"
 
 static const char capsule_name[] = "ricci.plan";
@@ -38,8 +38,9 @@ static bool read_layout(PyObject *description, Layout *layout) {
   DLTensor *tensor = &layout->tensor;
   PyObject *shape, *strides;
   int device_type;
-  if (!PyArg_ParseTuple(description, "iibbO!O!p", &device_type, &tensor->device.device_id, &tensor->dtype.code, &tensor->dtype.bits, &PyTuple_Type,
-                        &shape, &PyTuple_Type, &strides, &layout->is_number))
+  if (!PyArg_ParseTuple(description, "iibbO!O!p", &device_type, &tensor->device.device_id, &tensor->dtype.code,
+                        &tensor->dtype.bits, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
+                        &layout->is_number))
     return false;
   tensor->device.device_type = (DLDeviceType)device_type;
   tensor->dtype.lanes = 1;
@@ -70,7 +71,8 @@ static void end_call(Call *call) {
 // `places` may stop after the inputs.
 static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
   bool few = plan->count <= TENSORS_ON_STACK;
-  call->tensors = few ? call->few_tensors : PyMem_Calloc((size_t)plan->count, sizeof(DLTensor) + sizeof(Number));
+  call->tensors =
+      few ? call->few_tensors : PyMem_Calloc((size_t)plan->count, sizeof(DLTensor) + sizeof(Number));
   if (!call->tensors) return PyErr_NoMemory();
   call->numbers = few ? call->few_numbers : (Number *)(call->tensors + plan->count);
   for (int i = 0; i < plan->count && !PyErr_Occurred(); i++) {
@@ -79,8 +81,10 @@ static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
     PyObject *place = i < plan->input_count || i < PyList_Size(places) ? PyList_GetItem(places, i) : NULL;
     if (!place) continue;
     tensor->data = plan->layouts[i].is_number ? &call->numbers[i] : address_of(place);
-    if (plan->layouts[i].is_number && tensor->dtype.code == kDLFloat) call->numbers[i].real = PyFloat_AsDouble(place);
-    if (plan->layouts[i].is_number && tensor->dtype.code != kDLFloat) call->numbers[i].integer = PyLong_AsLongLong(place);
+    if (plan->layouts[i].is_number && tensor->dtype.code == kDLFloat)
+      call->numbers[i].real = PyFloat_AsDouble(place);
+    if (plan->layouts[i].is_number && tensor->dtype.code != kDLFloat)
+      call->numbers[i].integer = PyLong_AsLongLong(place);
   }
   if (PyErr_Occurred()) end_call(call);
   return !PyErr_Occurred();
@@ -104,7 +108,8 @@ static PyObject *describe(Plan *plan, DLDevice home) {
       *tensor = ricci_plan_outputs(plan->plan)[i - plan->input_count];
       tensor->device = home;
     }
-    PyObject *entry = Py_BuildValue("iiN", tensor->dtype.code, tensor->dtype.bits, as_tuple(tensor->shape, tensor->ndim));
+    PyObject *entry =
+        Py_BuildValue("iiN", tensor->dtype.code, tensor->dtype.bits, as_tuple(tensor->shape, tensor->ndim));
     if (!entry || PyList_SetItem(outputs, i - plan->input_count, entry)) Py_CLEAR(outputs);
   }
   PyObject *capsule = outputs ? PyCapsule_New(plan, capsule_name, destroy) : NULL;
@@ -114,7 +119,8 @@ static PyObject *describe(Plan *plan, DLDevice home) {
     return NULL;
   }
   DLDevice device = ricci_plan_device(plan->plan);
-  return Py_BuildValue("NNiinNz", capsule, outputs, (int)device.device_type, device.device_id, (Py_ssize_t)ricci_plan_workspace_size(plan->plan),
+  return Py_BuildValue("NNiinNz", capsule, outputs, (int)device.device_type, device.device_id,
+                       (Py_ssize_t)ricci_plan_workspace_size(plan->plan),
                        PyBool_FromLong(ricci_plan_needs_wait(plan->plan)), ricci_plan_warning(plan->plan));
 }
 
@@ -123,8 +129,9 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   ricci_plan_options options = {.size = sizeof options};
   int device_type, is_reference, deterministic, home_type, home_number;
   Py_ssize_t limit;
-  if (!PyArg_ParseTuple(arguments, "OO!O!(ii)(ii)pipni", &capsule, &PyList_Type, &descriptions, &PyList_Type, &places, &home_type, &home_number,
-                        &device_type, &options.device.device_id, &is_reference, &options.threads, &deterministic, &limit, &options.cuda_architecture))
+  if (!PyArg_ParseTuple(arguments, "OO!O!(ii)(ii)pipni", &capsule, &PyList_Type, &descriptions, &PyList_Type,
+                        &places, &home_type, &home_number, &device_type, &options.device.device_id,
+                        &is_reference, &options.threads, &deterministic, &limit, &options.cuda_architecture))
     return NULL;
   options.device.device_type = (DLDeviceType)device_type;
   options.backend = is_reference ? RICCI_BACKEND_REFERENCE : RICCI_BACKEND_COMPILED;
@@ -132,13 +139,15 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   options.workspace_limit = (size_t)limit;
   const ricci_formula *formula = formula_in(capsule);
   if (!formula) return NULL;
-  int input_count = ricci_formula_input_count(formula), count = input_count + ricci_formula_output_count(formula);
+  int input_count = ricci_formula_input_count(formula),
+      count = input_count + ricci_formula_output_count(formula);
   Plan *plan = PyMem_Calloc(1, sizeof(Plan) + (size_t)count * sizeof(Layout));
   if (!plan) return PyErr_NoMemory();
   plan->input_count = input_count;
   plan->count = count;
   bool ready = true, has_outputs = PyList_Size(descriptions) == count;
-  for (int i = 0; ready && i < count && i < PyList_Size(descriptions); i++) ready = read_layout(PyList_GetItem(descriptions, i), &plan->layouts[i]);
+  for (int i = 0; ready && i < count && i < PyList_Size(descriptions); i++)
+    ready = read_layout(PyList_GetItem(descriptions, i), &plan->layouts[i]);
   Call call;
   if (!ready || !begin_call(&call, plan, places)) {
     destroy_plan(plan);
@@ -146,7 +155,8 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   }
   ricci_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  ricci_status status = ricci_plan_create(formula, call.tensors, has_outputs ? call.tensors + input_count : NULL, &options, &plan->plan, &error);
+  ricci_status status = ricci_plan_create(
+      formula, call.tensors, has_outputs ? call.tensors + input_count : NULL, &options, &plan->plan, &error);
   PyEval_RestoreThread(thread);
   end_call(&call);
   if (status) destroy_plan(plan);
@@ -180,8 +190,9 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py
   const DLTensor *outputs = call.tensors + plan->input_count;
   ricci_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  ricci_status status = from_host ? ricci_plan_run_from_host(plan->plan, call.tensors, outputs, &error)
-                                  : ricci_plan_run(plan->plan, call.tensors, outputs, workspace, stream, &error);
+  ricci_status status = from_host
+                            ? ricci_plan_run_from_host(plan->plan, call.tensors, outputs, &error)
+                            : ricci_plan_run(plan->plan, call.tensors, outputs, workspace, stream, &error);
   if (!status && waits) status = ricci_plan_wait(plan->plan, workspace, stream, &error);
   PyEval_RestoreThread(thread);
   end_call(&call);

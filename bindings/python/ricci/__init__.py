@@ -2,7 +2,15 @@
 
 from ricci import _native
 from ricci._distances import cdist, knn
-from ricci._errors import ArgumentError, BoundsError, DeviceError, Error, FileError, FormulaError, OutOfMemoryError
+from ricci._errors import (
+    ArgumentError,
+    BoundsError,
+    DeviceError,
+    Error,
+    FileError,
+    FormulaError,
+    OutOfMemoryError,
+)
 from ricci._formula import Formula, formula
 
 __version__ = _native.version

@@ -23,9 +23,17 @@ LARGE_BYTES = 1 << 18
 Layout = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...], bool]
 
 
+_tensor_types: set[type] = set()
+
+
 def is_tensor(value: object) -> bool:
+    if type(value) in _tensor_types:
+        return True
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    found = torch is not None and isinstance(value, torch.Tensor)
+    if found:
+        _tensor_types.add(type(value))
+    return found
 
 
 def _unsupported(name: str, type_name: str) -> ArgumentError:
@@ -37,7 +45,9 @@ def _as_numpy(name: str, value: Any) -> np.ndarray[Any, Any]:
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be lost: fill it first")
     if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
         if value.__dlpack_device__()[0] not in (CPU, 3):
-            raise ArgumentError(f"'{name}' is on a GPU but is no PyTorch tensor: pass torch.from_dlpack({name})")
+            raise ArgumentError(
+                f"'{name}' is on a GPU but is no PyTorch tensor: pass torch.from_dlpack({name})"
+            )
         value = np.from_dlpack(value)
     try:
         array = np.asarray(value)
@@ -81,17 +91,24 @@ def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
                 return None
             signature += (value.dtype, value.shape, value.strides)
             places.append(value)
-        elif kind is float or (kind is int and -(2**63) <= value < 2**63):
-            signature.append(kind)
-            places.append(value)
-        elif is_tensor(value):
+        elif kind in _tensor_types:
             try:
-                signature += (value.dtype, value.shape, value.stride(), value.device, value.is_neg())
+                signature += (
+                    value.dtype,
+                    value.shape,
+                    value.stride(),
+                    value.device,
+                    value.is_neg(),
+                    value.requires_grad,
+                )
                 places.append(value.data_ptr())
             except RuntimeError:
                 return None
+        elif kind is float or (kind is int and -(2**63) <= value < 2**63):
+            signature.append(kind)
+            places.append(value)
         else:
-            return None
+            return gather(values) if is_tensor(value) else None
     return tuple(signature), places
 
 

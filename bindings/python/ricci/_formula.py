@@ -27,7 +27,7 @@ class Formula:
         self.inputs = tuple(_native.list_inputs(handle))
         self.outputs = tuple(name for name, _ in outputs)
         self._has_derivative = tuple(bool(has) for _, has in outputs)
-        self._named: Any = namedtuple("Outputs", self.outputs, rename=True) if len(outputs) > 1 else None  # type: ignore[misc]
+        self._named: Any = namedtuple("Outputs", self.outputs, rename=True) if len(outputs) > 1 else None
         self._plans: dict[tuple[Any, ...], list[Plan]] = {}
         self._derivatives: dict[tuple[int, tuple[str, ...]], Formula] = {}
 
@@ -45,14 +45,17 @@ class Formula:
         out = named.pop("out", None) if named and "out" not in self.inputs else None
         if named or len(values) != len(self.inputs):
             values = self._in_order(values, named)
-        if "torch" in sys.modules and _needs_gradient(values):
-            from ricci._autograd import call_with_gradient
-
-            if out is not None:
-                raise ArgumentError("out= cannot be used while an input requires a gradient")
-            results = call_with_gradient(self, values)
+        gathered = gather(values) if out is None else None
+        for plan in self._plans.get(gathered[0], ()) if gathered else ():
+            if (
+                gathered
+                and not plan.requires_grad
+                and (not plan.has_scalars or _native.accepts(plan.handle, gathered[1]))
+            ):
+                results = plan.run(gathered[1], None)
+                break
         else:
-            results = self._run(values) if out is None else self._run_into(values, out)
+            results = self._call_in_full(values, out)
         return self._named(*results) if self._named else results[0]
 
     def vjp(self, *names: str) -> "Formula":
@@ -83,6 +86,16 @@ class Formula:
     def workspace_size(self, /, *values: Any, **named: Any) -> int:
         """The bytes that a call with these inputs uses beyond them and its outputs."""
         return self._plan_for(self._in_order(values, named))[0].workspace_size
+
+    def _call_in_full(self, values: Sequence[Any], out: Any) -> list[Any]:
+        if not _needs_gradient(values):
+            return self._run(values) if out is None else self._run_into(values, out)
+        if out is not None:
+            raise ArgumentError("out= cannot be used while an input requires a gradient")
+        # Importing PyTorch is slow, so it waits until a tensor shows that it is there.
+        from ricci._autograd import call_with_gradient
+
+        return call_with_gradient(self, values)
 
     def _derive(self, kind: int, names: tuple[str, ...]) -> "Formula":
         if not all(isinstance(name, str) for name in names):

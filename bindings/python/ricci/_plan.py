@@ -53,7 +53,10 @@ def _allocator(type_name: str, shape: tuple[int, ...], torch_device: Any) -> Cal
     torch = sys.modules["torch"]
     if is_large and torch_device.type == "cpu":
         return lambda: torch.from_numpy(empty_large_array(shape, dtype))
-    return partial(torch.empty, shape, dtype=getattr(torch, type_name), device=torch_device)
+    # PyTorch reads one tensor much faster than a shape, a type and a device. This one has a single element.
+    with torch.inference_mode(False):
+        model = torch.empty((), dtype=getattr(torch, type_name), device=torch_device)
+        return partial(torch.empty_like, model.expand(shape), memory_format=torch.contiguous_format)
 
 
 class Plan:
@@ -81,34 +84,38 @@ class Plan:
             _warned.add(warning)
         # Shapes may depend on the value of a scalar, which the signature does not hold.
         self.has_scalars = any(not layout[4] for layout in layouts)
+        self.requires_grad = any(tensor.requires_grad for tensor in tensors)
         self._gpu: Any = torch_device if home[0] == CUDA else None
         self._gives_tensors = torch_device is not None
-        self._allocators = [_allocator(TYPE_NAMES[code, bits], shape, torch_device) for code, bits, shape in outputs]
+        self._allocators = [
+            _allocator(TYPE_NAMES[code, bits], shape, torch_device) for code, bits, shape in outputs
+        ]
 
     def run(self, places: list[Any], results: list[Any] | None) -> list[Any]:
         """`places` has those of the `results` too, if they are given."""
-        if self._gpu is not None:
-            return self._run_on_gpu(places, results)
-        if results is None:
-            results = [allocate() for allocate in self._allocators]
-            places += [result.data_ptr() for result in results] if self._gives_tensors else results
-        _native.run(self.handle, places, None, 0, False)
-        return results
-
-    def _run_on_gpu(self, places: list[Any], results: list[Any] | None) -> list[Any]:
-        torch, gpu = sys.modules["torch"], self._gpu
-        workspace = None
         try:
             if results is None:
-                results = [allocate() for allocate in self._allocators]
-                places += [result.data_ptr() for result in results]
-            if self.workspace_size:
-                workspace = torch.empty(self.workspace_size, dtype=torch.uint8, device=gpu)
-        except torch.cuda.OutOfMemoryError as error:
+                results = []
+                for allocate in self._allocators:
+                    results.append(result := allocate())
+                    places.append(result.data_ptr() if self._gives_tensors else result)
+            if self._gpu is None:
+                _native.run(self.handle, places, None, 0, False)
+            else:
+                self._run_on_gpu(places)
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":
+                raise
             raise OutOfMemoryError(str(error)) from None
+        return results
+
+    def _run_on_gpu(self, places: list[Any]) -> None:
+        torch, gpu = sys.modules["torch"], self._gpu
+        workspace = (
+            torch.empty(self.workspace_size, dtype=torch.uint8, device=gpu) if self.workspace_size else None
+        )
         # The public call builds a stream object, which takes longer than a small kernel.
         raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         stream = raw_stream(gpu.index) if raw_stream else torch.cuda.current_stream(gpu).cuda_stream
         waits = self._needs_wait and not torch.cuda.is_current_stream_capturing()
         _native.run(self.handle, places, 0 if workspace is None else workspace.data_ptr(), stream, waits)
-        return results

@@ -17,8 +17,8 @@ typedef struct {
 
 static int widest_vector_bytes(void) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512bw"))
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
     return 64;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
 #endif
@@ -41,7 +41,9 @@ static void *load(Context *context, int device, Bytes binary) {
   const char *path = format_string(context, "%s/kernels-%u.so", make_temporary_folder(context), count++);
   replace_file_with_bytes(context, path, binary);
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail(context, RICCI_ERROR_DEVICE, "cannot load compiled kernels (TMPDIR must allow programs to run): %s", dlerror());
+  if (!library)
+    fail(context, RICCI_ERROR_DEVICE, "cannot load compiled kernels (TMPDIR must allow programs to run): %s",
+         dlerror());
   return library;
 }
 
@@ -58,7 +60,8 @@ static void run_task(void *argument, int64_t task, int worker) {
   job->entry(job->arguments, task, site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
 }
 
-static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site, ricci_error *error) {
+static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
+                                  ricci_error *error) {
   (void)error;
   enum { LEAST_SHARED_WORK = 1 << 18 };
   Job job = {(void (*)(void *, int64_t, char *))launch->entry, arguments, site};
@@ -66,4 +69,5 @@ static ricci_status launch_kernel(const Launch *launch, void *arguments, const L
   return RICCI_OK;
 }
 
-const Backend cpu_backend = {find_target, generate_cpu_module, describe_c_compiler, run_c_compiler, load, find_kernel, launch_kernel};
+const Backend cpu_backend = {find_target, generate_cpu_module, describe_c_compiler, run_c_compiler,
+                             load,        find_kernel,         launch_kernel};

@@ -30,15 +30,26 @@ static const char *find_compiler(Context *context) {
     if (!found) fail(context, RICCI_ERROR_DEVICE, "there is no C compiler '%s', which RICCI_CC names", chosen);
   }
   for (int i = 0; i < COUNT_OF(usual) && !found; i++) found = find_on_path(context, usual[i]);
-  if (!found) fail(context, RICCI_ERROR_DEVICE, "there is no C compiler: install gcc or clang, or name one in RICCI_CC");
+  if (!found)
+    fail(context, RICCI_ERROR_DEVICE, "there is no C compiler: install gcc or clang, or name one in RICCI_CC");
   return found;
 }
 
 static Names compiler_command(Context *context, const Target *target) {
-  static const char *const always[] = {"-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-Wno-psabi", "-ffp-contract=fast", "-fno-math-errno",
-                                       "-fno-trapping-math", "-fwrapv", "-fno-stack-protector"};
+  static const char *const always[] = {"-std=gnu11",
+                                       "-O2",
+                                       "-fPIC",
+                                       "-shared",
+                                       "-w",
+                                       "-Wno-psabi",
+                                       "-ffp-contract=fast",
+                                       "-fno-math-errno",
+                                       "-fno-trapping-math",
+                                       "-fwrapv",
+                                       "-fno-stack-protector"};
   static const char *const avx2[] = {"-mavx2", "-mfma"};
-  static const char *const avx512[] = {"-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"};
+  static const char *const avx512[] = {"-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw",
+                                       "-mprefer-vector-width=512"};
   Names command = {0};
   PUSH(context, command, find_compiler(context));
   for (int i = 0; i < COUNT_OF(always); i++) PUSH(context, command, always[i]);
@@ -53,8 +64,8 @@ const char *describe_c_compiler(Context *context, const Target *target) {
   struct utsname system = {0};
   stat(command.items[0], &status);
   uname(&system);
-  return format_string(context, "%s; %lld bytes of %lld; %s", names_join(context, &command), (long long)status.st_size,
-                       (long long)status.st_mtime, system.machine);
+  return format_string(context, "%s; %lld bytes of %lld; %s", names_join(context, &command),
+                       (long long)status.st_size, (long long)status.st_mtime, system.machine);
 }
 
 // Returns whether it succeeded. All that the command prints goes to `log`.
@@ -77,11 +88,13 @@ static bool run_command(Context *context, Names command, const char *log) {
 
 Bytes run_c_compiler(Context *context, const Target *target, const char *source) {
   const char *folder = make_temporary_folder(context), *input = format_string(context, "%s/kernels.c", folder);
-  const char *output = format_string(context, "%s/kernels.so", folder), *log = format_string(context, "%s/log", folder);
+  const char *output = format_string(context, "%s/kernels.so", folder),
+             *log = format_string(context, "%s/log", folder);
   replace_file_with_bytes(context, input, (Bytes){source, strlen(source)});
   Names command = compiler_command(context, target);
   const char *const files[] = {input, "-o", output, "-lm"};
   for (int i = 0; i < COUNT_OF(files); i++) PUSH(context, command, files[i]);
-  if (!run_command(context, command, log)) fail(context, RICCI_ERROR_DEVICE, "'%s' failed: %s", command.items[0], read_file(context, log).data);
+  if (!run_command(context, command, log))
+    fail(context, RICCI_ERROR_DEVICE, "'%s' failed: %s", command.items[0], read_file(context, log).data);
   return read_file(context, output);
 }

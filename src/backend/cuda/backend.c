@@ -11,7 +11,10 @@ enum { ASSUMED_MULTIPROCESSORS = 132 };
 static Target find_target(Context *context, int device, const ricci_plan_options *options) {
   GpuDescription gpu = {.architecture = options->cuda_architecture, .multiprocessors = ASSUMED_MULTIPROCESSORS};
   if (!options->cuda_architecture) require_ok(context, cuda_describe(device, &gpu, context->error));
-  return (Target){.is_gpu = true, .threads = gpu.multiprocessors, .architecture = gpu.architecture, .deterministic = options->deterministic};
+  return (Target){.is_gpu = true,
+                  .threads = gpu.multiprocessors,
+                  .architecture = gpu.architecture,
+                  .deterministic = options->deterministic};
 }
 
 static void *load(Context *context, int device, Bytes binary) {
@@ -22,13 +25,16 @@ static void *load(Context *context, int device, Bytes binary) {
 
 static void *find_kernel(Context *context, int device, void *loaded, const Launch *launch) {
   void *function = NULL;
-  require_ok(context, cuda_find_function(device, loaded, launch->name, launch->shared_bytes, &function, context->error));
+  require_ok(context,
+             cuda_find_function(device, loaded, launch->name, launch->shared_bytes, &function, context->error));
   return function;
 }
 
-static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site, ricci_error *error) {
-  return cuda_launch(site->device, launch->entry, (unsigned)launch->tasks, (unsigned)launch->block_size, (unsigned)launch->shared_bytes, arguments,
-                     site->stream, error);
+static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
+                                  ricci_error *error) {
+  return cuda_launch(site->device, launch->entry, (unsigned)launch->tasks, (unsigned)launch->block_size,
+                     (unsigned)launch->shared_bytes, arguments, site->stream, error);
 }
 
-const Backend cuda_backend = {find_target, generate_cuda_module, describe_nvrtc, run_nvrtc, load, find_kernel, launch_kernel};
+const Backend cuda_backend = {find_target, generate_cuda_module, describe_nvrtc, run_nvrtc,
+                              load,        find_kernel,          launch_kernel};

@@ -30,7 +30,8 @@ enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
   X(cuModuleLoadData, void **, const void *)                                                                   \
   X(cuModuleGetFunction, void **, void *, const char *)                                                        \
   X(cuFuncSetAttribute, void *, int, int)                                                                      \
-  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)
+  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,      \
+    void **, void **)
 
 #define AS_FIELD(name, ...) int (*name)(__VA_ARGS__);
 static struct {
@@ -44,8 +45,8 @@ static ricci_status check(int result, const char *action, ricci_error *error) {
   const char *reason = NULL;
   if (!result) return RICCI_OK;
   driver.cuGetErrorString(result, &reason);
-  return report(error, result == OUT_OF_MEMORY ? RICCI_ERROR_MEMORY : RICCI_ERROR_DEVICE, "CUDA could not %s: %s", action,
-                reason ? reason : "unknown error");
+  return report(error, result == OUT_OF_MEMORY ? RICCI_ERROR_MEMORY : RICCI_ERROR_DEVICE,
+                "CUDA could not %s: %s", action, reason ? reason : "unknown error");
 }
 
 static void open_driver(void) {
@@ -77,7 +78,9 @@ static ricci_status find_device(int number, int *handle, ricci_error *error) {
   int count;
   ricci_status status = cuda_count_devices(&count, error);
   if (status) return status;
-  if (number < 0 || number >= count) return report(error, RICCI_ERROR_DEVICE, "there is no device cuda:%d; the number of GPUs is %d", number, count);
+  if (number < 0 || number >= count)
+    return report(error, RICCI_ERROR_DEVICE, "there is no device cuda:%d; the number of GPUs is %d", number,
+                  count);
   return check(driver.cuDeviceGet(handle, number), "find the GPU", error);
 }
 
@@ -87,7 +90,8 @@ ricci_status cuda_describe(int device, GpuDescription *description, ricci_error 
   if (status) return status;
   int result = driver.cuDeviceGetName(description->name, sizeof description->name, handle);
   if (!result) result = driver.cuDeviceTotalMem_v2(&description->bytes, handle);
-  if (!result) result = driver.cuDeviceGetAttribute(&description->multiprocessors, MULTIPROCESSOR_COUNT, handle);
+  if (!result)
+    result = driver.cuDeviceGetAttribute(&description->multiprocessors, MULTIPROCESSOR_COUNT, handle);
   if (!result) result = driver.cuDeviceGetAttribute(&major, COMPUTE_CAPABILITY_MAJOR, handle);
   if (!result) result = driver.cuDeviceGetAttribute(&minor, COMPUTE_CAPABILITY_MINOR, handle);
   description->architecture = 10 * major + minor;
@@ -137,17 +141,21 @@ ricci_status cuda_load(int device, const void *binary, void **module, ricci_erro
   return status ? status : leave(driver.cuModuleLoadData(module, binary), "load the kernels", error);
 }
 
-ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function, ricci_error *error) {
+ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function,
+                                ricci_error *error) {
   ricci_status status = enter(device, error);
   if (status) return status;
   int result = driver.cuModuleGetFunction(function, module, name);
-  if (!result && shared_bytes) result = driver.cuFuncSetAttribute(*function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+  if (!result && shared_bytes)
+    result = driver.cuFuncSetAttribute(*function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
   return leave(result, "prepare a kernel", error);
 }
 
-ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *arguments, void *stream,
-                         ricci_error *error) {
+ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes,
+                         void *arguments, void *stream, ricci_error *error) {
   ricci_status status = enter(device, error);
   if (status) return status;
-  return leave(driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &arguments, NULL), "launch a kernel", error);
+  return leave(
+      driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &arguments, NULL),
+      "launch a kernel", error);
 }

@@ -24,6 +24,7 @@ ricci_status cuda_clear(int device, void *memory, size_t bytes, void *stream, ri
 ricci_status cuda_copy(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error);
 
 ricci_status cuda_load(int device, const void *binary, void **module, ricci_error *error);
-ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function, ricci_error *error);
-ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *arguments, void *stream,
-                         ricci_error *error);
+ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function,
+                                ricci_error *error);
+ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes,
+                         void *arguments, void *stream, ricci_error *error);

@@ -27,8 +27,11 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   bool one_thread = kernel->collides && emitter->schedule->target.deterministic;
   Nodes serial = nodes_without(emitter->context, one_thread ? kernel->indices : (Nodes){0}, NULL);
-  FOR_EACH(index, kernel->serial) { PUSH(emitter->context, serial, *index); }
-  begin_units(emitter, &holes, launch, one_thread ? (Nodes){0} : kernel->indices, kernel->rows_at_once > 1 ? 128 : 256);
+  FOR_EACH (index, kernel->serial) {
+    PUSH(emitter->context, serial, *index);
+  }
+  begin_units(emitter, &holes, launch, one_thread ? (Nodes){0} : kernel->indices,
+              kernel->rows_at_once > 1 ? 128 : 256);
   emit_in_loops(emitter, serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "group", "%d", kernel->group);
@@ -53,15 +56,20 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
 
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
   KernelKind kind = emitter->kernel->kind;
-  const char *code = (kind == KERNEL_PAIR ? write_cuda_pair : kind == KERNEL_SELECT ? write_selection : write_map)(emitter, launch);
-  if (launch->tasks > INT32_MAX) fail(emitter->context, RICCI_ERROR_ARGUMENT, "the call has too many elements for one GPU launch");
+  const char *code = (kind == KERNEL_PAIR     ? write_cuda_pair
+                      : kind == KERNEL_SELECT ? write_selection
+                                              : write_map)(emitter, launch);
+  if (launch->tasks > INT32_MAX)
+    fail(emitter->context, RICCI_ERROR_ARGUMENT, "the call has too many elements for one GPU launch");
   return code;
 }
 
 Module generate_cuda_module(const Schedule *schedule) {
   Context *context = schedule->program->graph->context;
   Text prelude = {.context = context};
-  text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}), instantiate(context, "scalar.h", &(Holes){0}));
-  if (schedule->target.architecture == 90 && schedule->real == DTYPE_F32) text_add(&prelude, "%s", instantiate(context, "tensor_cores.h", &(Holes){0}));
+  text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
+           instantiate(context, "scalar.h", &(Holes){0}));
+  if (schedule->target.architecture == 90 && schedule->real == DTYPE_F32)
+    text_add(&prelude, "%s", instantiate(context, "tensor_cores.h", &(Holes){0}));
   return write_module(schedule, text_string(&prelude), write_kernel);
 }

@@ -53,7 +53,9 @@ static void open_nvrtc(Context *context) {
   bool is_open = nvrtc.is_open;
   pthread_mutex_unlock(&lock);
   if (!is_open)
-    fail(context, RICCI_ERROR_DEVICE, "GPU kernels need NVRTC %d or later: install the CUDA toolkit, or put the path of libnvrtc.so in RICCI_NVRTC",
+    fail(context, RICCI_ERROR_DEVICE,
+         "GPU kernels need NVRTC %d or later: install the CUDA toolkit, or put the path of libnvrtc.so in "
+         "RICCI_NVRTC",
          OLDEST_GENERATION);
 }
 
@@ -69,10 +71,12 @@ static void destroy_program(void *program) { nvrtc.nvrtcDestroyProgram(&program)
 Bytes run_nvrtc(Context *context, const Target *target, const char *source) {
   open_nvrtc(context);
   // The instructions of Hopper's tensor cores exist only in its own variant of the architecture.
-  const char *options[] = {format_string(context, "--gpu-architecture=sm_%d%s", target->architecture, target->architecture == 90 ? "a" : ""),
+  const char *options[] = {format_string(context, "--gpu-architecture=sm_%d%s", target->architecture,
+                                         target->architecture == 90 ? "a" : ""),
                            "--std=c++17", "-w"};
   void *program = NULL;
-  if (nvrtc.nvrtcCreateProgram(&program, source, "kernels.cu", 0, NULL, NULL)) fail(context, RICCI_ERROR_MEMORY, "out of memory");
+  if (nvrtc.nvrtcCreateProgram(&program, source, "kernels.cu", 0, NULL, NULL))
+    fail(context, RICCI_ERROR_MEMORY, "out of memory");
   context_own(context, destroy_program, program);
   bool failed = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
   size_t size = 0;

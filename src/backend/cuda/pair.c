@@ -5,14 +5,24 @@
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
-enum { STATIC_SHARED_BYTES = 48 << 10, TENSOR_SHARED_BYTES = 100 << 10, MAX_UNROLLED_WORK = 2048, MAX_EARLY_READS = 3 };
+enum {
+  STATIC_SHARED_BYTES = 48 << 10,
+  TENSOR_SHARED_BYTES = 100 << 10,
+  MAX_UNROLLED_WORK = 2048,
+  MAX_EARLY_READS = 3
+};
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   int count = side == FIXED ? 0 : emitter->kernel->pair.operands[side].values.count;
-  return format_string(emitter->context, "%s[%d]", side == LEFT ? "left" : side == RIGHT ? "right" : "fixed", step * count + number);
+  return format_string(emitter->context, "%s[%d]",
+                       side == LEFT    ? "left"
+                       : side == RIGHT ? "right"
+                                       : "fixed",
+                       step * count + number);
 }
 
-static void open_with(Emitter *emitter, Node *first, const char *first_name, Node *second, const char *second_name) {
+static void open_with(Emitter *emitter, Node *first, const char *first_name, Node *second,
+                      const char *second_name) {
   open_pair_function(emitter);
   bind_leaf(emitter, first, first_name, false);
   bind_leaf(emitter, second, second_name, false);
@@ -33,20 +43,23 @@ static const char *address_code(Emitter *emitter, Node *read) {
 // A rewriter that moves on to element n of a four along the index.
 static Rewriter at_element(Emitter *emitter, Node *along, int n) {
   Rewriter rewriter = {.graph = emitter->graph};
-  const char *position = format_string(emitter->context, "(%s + min(%d, count - 1))", emit_value(emitter, along), n);
+  const char *position =
+      format_string(emitter->context, "(%s + min(%d, count - 1))", emit_value(emitter, along), n);
   if (n) map_put(emitter->context, &rewriter.done, along, bind_variable(emitter, position, TYPE_INT, false));
   return rewriter;
 }
 
 static void fill_side(Emitter *emitter, Holes *holes, int side) {
-  static const char *const names[][3] = {{"left_reads", "left_read", "left_make"}, {"right_reads", "right_read", "right_make"}};
+  static const char *const names[][3] = {{"left_reads", "left_read", "left_make"},
+                                         {"right_reads", "right_read", "right_make"}};
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   const Operands *operands = &pair->operands[side];
-  Node *line = side == LEFT ? pair->row : pair->column, *along = operands->contiguous_in_depth ? pair->depth : line;
+  Node *line = side == LEFT ? pair->row : pair->column,
+       *along = operands->contiguous_in_depth ? pair->depth : line;
   Nodes nodes = outer_nodes(context, operands->values), reads = {0};
   open_with(emitter, line, "line", pair->depth, "depth");
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if (reads.count == MAX_EARLY_READS || !moves_in_fours(emitter, *node, along)) continue;
     emit_line(emitter, "raw[%d] = load_four(%s, count);", reads.count, address_code(emitter, *node));
     PUSH(context, reads, *node);
@@ -57,9 +70,11 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   for (int n = 0; n < 4; n++) {
     Rewriter rewriter = at_element(emitter, along, n);
     for (int i = 0; i < reads.count; i++)
-      map_put(context, &rewriter.done, reads.items[i], bind_variable(emitter, format_string(context, "raw[%d].values[%d]", i, n), TYPE_REAL, false));
+      map_put(context, &rewriter.done, reads.items[i],
+              bind_variable(emitter, format_string(context, "raw[%d].values[%d]", i, n), TYPE_REAL, false));
     for (int i = 0; i < operands->values.count; i++)
-      emit_line(emitter, "made[%d].values[%d] = %s;", i, n, emit_value(emitter, rewrite(&rewriter, operands->values.items[i])));
+      emit_line(emitter, "made[%d].values[%d] = %s;", i, n,
+                emit_value(emitter, rewrite(&rewriter, operands->values.items[i])));
   }
   fill(emitter, holes, names[side][2], "%s", close_scope(emitter));
 }
@@ -68,26 +83,33 @@ static void fill_epilogue(Emitter *emitter, Holes *holes) {
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   open_with(emitter, pair->row, "row", pair->column, "column");
-  FOR_EACH(store, emitter->kernel->stores) {
+  FOR_EACH (store, emitter->kernel->stores) {
     Node *target = load_at(emitter->graph, store->tensor, store->subscripts);
     bool together = moves_in_fours(emitter, target, pair->column);
     Names values = {0};
     for (int n = 0; n < 4; n++) {
       Rewriter rewriter = at_element(emitter, pair->column, n);
-      map_put(context, &rewriter.done, pair->reducer, bind_variable(emitter, format_string(context, "sums.values[%d]", n), TYPE_REAL, false));
+      map_put(context, &rewriter.done, pair->reducer,
+              bind_variable(emitter, format_string(context, "sums.values[%d]", n), TYPE_REAL, false));
       Statement one = rewrite_statement(&rewriter, store);
       PUSH(context, values, emit_value(emitter, one.value));
-      if (!together) emit_stores(emitter, (Statements){&one, 1, 1}, format_string(context, "if (count > %d) ", n));
+      if (!together)
+        emit_stores(emitter, (Statements){&one, 1, 1}, format_string(context, "if (count > %d) ", n));
     }
-    if (together) emit_line(emitter, "store_four(%s, count, Four{{%s}});", address_code(emitter, target), names_join(context, &values));
+    if (together)
+      emit_line(emitter, "store_four(%s, count, Four{{%s}});", address_code(emitter, target),
+                names_join(context, &values));
   }
   fill(emitter, holes, "epilogue", "%s", close_scope(emitter));
 }
 
 // The terms in one stage of shared memory. The largest tile has few registers left to carry operands in.
 static int stage_depth(const PairTile *pair, Dtype real) {
-  int bytes = 2 * dtype_size(real) * (pair->operands[LEFT].values.count * (pair->block_rows + 4) + pair->operands[RIGHT].values.count * (pair->block_columns + 4));
-  int depth = pair->tile_rows * pair->tile_columns * dtype_size(real) >= 256 ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
+  int bytes = 2 * dtype_size(real) *
+              (pair->operands[LEFT].values.count * (pair->block_rows + 4) +
+               pair->operands[RIGHT].values.count * (pair->block_columns + 4));
+  int depth =
+      pair->tile_rows * pair->tile_columns * dtype_size(real) >= 256 ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
   while (depth * bytes > STATIC_SHARED_BYTES) depth /= 2;
   return depth;
 }
@@ -109,7 +131,10 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   fill_pair(emitter, &holes, operand_code);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
-  while (unrolled > 1 && unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) > MAX_UNROLLED_WORK) unrolled /= 2;
+  while (unrolled > 1 &&
+         unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
+             MAX_UNROLLED_WORK)
+    unrolled /= 2;
   fill(emitter, &holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, &holes, "stage_depth", "%d", depth);
   fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
@@ -121,9 +146,11 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   fill_epilogue(emitter, &holes);
   if (pair->bilinear) fill_bilinear(emitter, &holes, launch);
   launch->block_size = 256;
-  launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices) * (double)divide_up(known_size(pair->row), pair->block_rows) *
+  launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices) *
+                          (double)divide_up(known_size(pair->row), pair->block_rows) *
                           (double)divide_up(known_size(pair->column), pair->block_columns));
   Text code = {.context = emitter->context};
-  for (int i = 0; i < COUNT_OF(files) - !pair->bilinear; i++) text_add(&code, "%s\n", instantiate(emitter->context, files[i], &holes));
+  for (int i = 0; i < COUNT_OF(files) - !pair->bilinear; i++)
+    text_add(&code, "%s\n", instantiate(emitter->context, files[i], &holes));
   return text_string(&code);
 }

@@ -25,7 +25,8 @@ static int scope_depth(const Emitter *emitter, const Node *node) {
   return depth;
 }
 
-// Outer terms are added first, so that their sum leaves the inner loops; the constant comes last, as a displacement.
+// Outer terms are added first, so that their sum leaves the inner loops; the constant comes last, as a
+// displacement.
 Node *element_offset(Emitter *emitter, const Node *read) {
   Graph *graph = emitter->graph;
   Linear sum = {0};
@@ -38,9 +39,10 @@ Node *element_offset(Emitter *emitter, const Node *read) {
   }
   Node *offset = NULL;
   for (int depth = 0, left = sum.terms.count; left; depth++) {
-    FOR_EACH(term, sum.terms) {
+    FOR_EACH (term, sum.terms) {
       if (scope_depth(emitter, term->atom) != depth) continue;
-      Node *part = term->factor == 1 ? term->atom : make_binary(graph, OP_MUL, term->atom, make_int(graph, term->factor));
+      Node *part = term->factor == 1 ? term->atom
+                                     : make_binary(graph, OP_MUL, term->atom, make_int(graph, term->factor));
       offset = offset ? make_binary(graph, OP_ADD, offset, part) : part;
       left--;
     }
@@ -56,7 +58,7 @@ const char *tensor_field(Emitter *emitter, const Tensor *tensor) {
 // The lane index, if it is the only vector that the node depends on.
 static Node *only_lane(const Emitter *emitter, const Node *node) {
   Node *lane = NULL;
-  FOR_EACH(leaf, node->free) {
+  FOR_EACH (leaf, node->free) {
     if (!map_get(&emitter->vectors, *leaf)) continue;
     if (lane || !map_get(&emitter->lanes, *leaf)) return NULL;
     lane = *leaf;
@@ -68,9 +70,11 @@ static Node *only_lane(const Emitter *emitter, const Node *node) {
 static const char *strided_place(Emitter *emitter, Node *read, Node *lane) {
   Graph *graph = emitter->graph;
   const Lanes *lanes = map_get(&emitter->lanes, lane);
-  const char *offset = emit_value(emitter, element_offset(emitter, substitute_one(graph, read, lane, lanes->first)));
+  const char *offset =
+      emit_value(emitter, element_offset(emitter, substitute_one(graph, read, lane, lanes->first)));
   const char *step = emit_value(emitter, stride_node(graph, step_along(graph, read, lane)));
-  return format_string(emitter->context, "%s + %s, %s, %s", tensor_field(emitter, read->tensor), offset, step, lanes->count);
+  return format_string(emitter->context, "%s + %s, %s, %s", tensor_field(emitter, read->tensor), offset, step,
+                       lanes->count);
 }
 
 // A guarded shift along one axis: all lanes are in bounds, except at the edges.
@@ -81,9 +85,11 @@ static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int ax
   for (int i = 0; i < read->count; i++) subscripts[i] = i == axis ? make_int(graph, 0) : read->args[i];
   const char *row = emit_value(emitter, element_offset(emitter, remake(graph, read, subscripts)));
   const char *first = emit_value(emitter, substitute_one(graph, check->args[0], lane, lanes->first));
-  const char *extent = emit_value(emitter, check->args[1]), *stride = emit_value(emitter, axis_stride(emitter, read->tensor, axis));
-  return format_string(emitter->context, "v_load_shifted(%s, %s + %s, %s, %s, %s, %s)", type_name(read->type, true),
-                       tensor_field(emitter, read->tensor), row, stride, lanes->count, first, extent);
+  const char *extent = emit_value(emitter, check->args[1]),
+             *stride = emit_value(emitter, axis_stride(emitter, read->tensor, axis));
+  return format_string(emitter->context, "v_load_shifted(%s, %s + %s, %s, %s, %s, %s)",
+                       type_name(read->type, true), tensor_field(emitter, read->tensor), row, stride,
+                       lanes->count, first, extent);
 }
 
 const char *read_code(Emitter *emitter, Node *read) {
@@ -101,8 +107,10 @@ const char *read_code(Emitter *emitter, Node *read) {
   else if (step != IRREGULAR_STEP && varying == 1 && step == read->tensor->strides[guarded])
     code = shifted_read(emitter, read, lane, guarded);
   if (code) return code;
-  const char *offset = emit_value(emitter, element_offset(emitter, read)), *tensor = tensor_field(emitter, read->tensor);
-  if (is_vector(emitter, read)) return format_string(emitter->context, "v_gather(%s, %s, %s)", type, tensor, offset);
+  const char *offset = emit_value(emitter, element_offset(emitter, read)),
+             *tensor = tensor_field(emitter, read->tensor);
+  if (is_vector(emitter, read))
+    return format_string(emitter->context, "v_gather(%s, %s, %s)", type, tensor, offset);
   return format_string(emitter->context, "s_load(%s + %s)", tensor, offset);
 }
 
@@ -111,21 +119,31 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   Node *target = load_at(emitter->graph, store->tensor, store->subscripts), *lane = only_lane(emitter, target);
   const char *value = emit_as(emitter, store->value, lane != NULL);
   if (lane) return format_string(context, "v_store(%s, %s);", strided_place(emitter, target, lane), value);
-  const char *offset = emit_value(emitter, element_offset(emitter, target)), *tensor = tensor_field(emitter, store->tensor);
-  bool atomic = emitter->kernel->collides && emitter->schedule->target.is_gpu && !emitter->schedule->target.deterministic;
-  const char *code = atomic ? format_string(context, "add_atomically(%s + %s, %s);", tensor, offset, value)
-                            : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);
-  return store->condition ? format_string(context, "if (%s) %s", emit_value(emitter, store->condition), code) : code;
+  const char *offset = emit_value(emitter, element_offset(emitter, target)),
+             *tensor = tensor_field(emitter, store->tensor);
+  bool atomic =
+      emitter->kernel->collides && emitter->schedule->target.is_gpu && !emitter->schedule->target.deterministic;
+  const char *code =
+      atomic ? format_string(context, "add_atomically(%s + %s, %s);", tensor, offset, value)
+             : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);
+  return store->condition ? format_string(context, "if (%s) %s", emit_value(emitter, store->condition), code)
+                          : code;
 }
 
 // All values come before the first store, which the compiler could not move a read across.
 void emit_stores(Emitter *emitter, Statements stores, const char *guard) {
   Nodes roots = {0};
   Names lines = {0};
-  FOR_EACH(store, stores) { PUSH(emitter->context, roots, store->value); }
+  FOR_EACH (store, stores) {
+    PUSH(emitter->context, roots, store->value);
+  }
   await_reducers(emitter, roots);
-  FOR_EACH(store, stores) { PUSH(emitter->context, lines, store_code(emitter, store)); }
-  FOR_EACH(line, lines) { emit_line(emitter, "%s%s", guard, *line); }
+  FOR_EACH (store, stores) {
+    PUSH(emitter->context, lines, store_code(emitter, store));
+  }
+  FOR_EACH (line, lines) {
+    emit_line(emitter, "%s%s", guard, *line);
+  }
 }
 
 void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
@@ -134,12 +152,15 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
     return;
   }
   Node *index = loops.items[0];
-  const char *low = emit_value(emitter, index->low), *high = emit_value(emitter, index->high), *name = fresh_name(emitter, "i");
+  const char *low = emit_value(emitter, index->low), *high = emit_value(emitter, index->high),
+             *name = fresh_name(emitter, "i");
   open_scope(emitter);
   bind_leaf(emitter, index, name, false);
   emit_in_loops(emitter, nodes_without(emitter->context, loops, index), guard);
   const char *body = close_scope(emitter);
-  emit_block(emitter, format_string(emitter->context, "for (whole %s = %s; %s < %s; %s++)", name, low, name, high, name), body);
+  emit_block(emitter,
+             format_string(emitter->context, "for (whole %s = %s; %s < %s; %s++)", name, low, name, high, name),
+             body);
 }
 
 void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const char *type) {

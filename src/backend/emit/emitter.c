@@ -6,7 +6,8 @@
 
 void open_scope(Emitter *emitter) {
   Scope *scope = NEW(emitter->context, Scope, 1), *outer = emitter->scope;
-  *scope = (Scope){.outer = outer, .code = {.context = emitter->context}, .in_reducer = outer && outer->in_reducer};
+  *scope =
+      (Scope){.outer = outer, .code = {.context = emitter->context}, .in_reducer = outer && outer->in_reducer};
   emitter->scope = scope;
 }
 
@@ -33,7 +34,9 @@ void emit_block(Emitter *emitter, const char *head, const char *body) {
   emit_line(emitter, "}");
 }
 
-const char *fresh_name(Emitter *emitter, const char *stem) { return format_string(emitter->context, "%s%d", stem, emitter->name_count++); }
+const char *fresh_name(Emitter *emitter, const char *stem) {
+  return format_string(emitter->context, "%s%d", stem, emitter->name_count++);
+}
 
 const char *type_name(Type type, bool vector) {
   if (type == TYPE_BOOL) return vector ? "vbool" : "int";
@@ -61,7 +64,7 @@ void bind_lanes(Emitter *emitter, Node *index, const char *first, const char *co
 }
 
 bool is_vector(const Emitter *emitter, const Node *node) {
-  FOR_EACH(leaf, node->free) {
+  FOR_EACH (leaf, node->free) {
     if (map_get(&emitter->vectors, *leaf)) return true;
   }
   return false;
@@ -70,7 +73,7 @@ bool is_vector(const Emitter *emitter, const Node *node) {
 Scope *home_scope(const Emitter *emitter, const Node *node) {
   Scope *scope = emitter->scope;
   for (; scope->outer; scope = scope->outer) {
-    FOR_EACH(leaf, scope->bound) {
+    FOR_EACH (leaf, scope->bound) {
       if (depends_on(node, *leaf)) return scope;
     }
   }
@@ -79,20 +82,27 @@ Scope *home_scope(const Emitter *emitter, const Node *node) {
 
 const char *find_name(const Emitter *emitter, const Node *node) {
   const char *name = NULL;
-  for (const Scope *scope = emitter->scope; scope && !name; scope = scope->outer) name = map_get(&scope->names, node);
+  for (const Scope *scope = emitter->scope; scope && !name; scope = scope->outer)
+    name = map_get(&scope->names, node);
   return name;
 }
 
 static const char *field_type(Emitter *emitter, Argument argument) {
-  static const char *const elements[] = {
-      [DTYPE_F32] = "float", [DTYPE_F64] = "double", [DTYPE_I32] = "int", [DTYPE_I64] = "whole", [DTYPE_BOOL] = "unsigned char"};
+  static const char *const elements[] = {[DTYPE_F32] = "float",
+                                         [DTYPE_F64] = "double",
+                                         [DTYPE_I32] = "int",
+                                         [DTYPE_I64] = "whole",
+                                         [DTYPE_BOOL] = "unsigned char"};
   if (argument.kind == ARGUMENT_FAULT) return "whole *";
   if (argument.kind != ARGUMENT_TENSOR) return argument.node->type == TYPE_REAL ? "WORD real " : "whole ";
-  return format_string(emitter->context, "%s%s *", argument.tensor->input >= 0 ? "const " : "", elements[argument.tensor->dtype]);
+  return format_string(emitter->context, "%s%s *", argument.tensor->input >= 0 ? "const " : "",
+                       elements[argument.tensor->dtype]);
 }
 
 const char *argument_field(Emitter *emitter, Argument argument) {
-  const void *key = argument.node ? (const void *)argument.node : argument.tensor ? (const void *)argument.tensor : emitter;
+  const void *key = argument.node     ? (const void *)argument.node
+                    : argument.tensor ? (const void *)argument.tensor
+                                      : emitter;
   const char *field = map_get(&emitter->fields, key);
   if (field) return field;
   field = format_string(emitter->context, "a.%c%d", argument.node ? 'n' : 'p', emitter->arguments.count);
@@ -102,4 +112,6 @@ const char *argument_field(Emitter *emitter, Argument argument) {
   return field;
 }
 
-const char *emit_parameter(Emitter *emitter, int64_t value) { return emit_value(emitter, make_parameter(emitter->graph, value)); }
+const char *emit_parameter(Emitter *emitter, int64_t value) {
+  return emit_value(emitter, make_parameter(emitter->graph, value));
+}

@@ -1,12 +1,18 @@
 // Renders expressions as C or CUDA, which differ only in their preludes.
 //
-// Code goes into nested scopes. Each value lands in the innermost scope that binds an index it depends on, so work
-// leaves the loops that it does not need. A value that depends on a lane index is a vector.
+// Code goes into nested scopes. Each value lands in the innermost scope that binds an index it depends on, so
+// work leaves the loops that it does not need. A value that depends on a lane index is a vector.
 #pragma once
 
 #include "schedule/schedule.h"
 
-typedef enum { ARGUMENT_TENSOR, ARGUMENT_HOST_SCALAR, ARGUMENT_KNOWN, ARGUMENT_SLAB_START, ARGUMENT_FAULT } ArgumentKind;
+typedef enum {
+  ARGUMENT_TENSOR,
+  ARGUMENT_HOST_SCALAR,
+  ARGUMENT_KNOWN,
+  ARGUMENT_SLAB_START,
+  ARGUMENT_FAULT
+} ArgumentKind;
 
 // One 8-byte field of the struct that a kernel takes.
 typedef struct {
@@ -19,7 +25,7 @@ typedef LIST(Argument) Arguments;
 typedef struct Scope {
   struct Scope *outer;
   Text code;
-  Map names; // of the values that are available here
+  Map names;            // of the values that are available here
   Nodes bound, awaited; // the leaves that it binds; reducers that will be needed, and may share a loop
   bool in_reducer;
 } Scope;

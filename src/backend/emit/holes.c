@@ -28,7 +28,8 @@ void fill_selection_key(Emitter *emitter, Holes *holes, bool vector) {
 void open_pair_function(Emitter *emitter) {
   Nodes batch = emitter->kernel->indices;
   open_scope(emitter);
-  for (int i = 0; i < batch.count; i++) bind_leaf(emitter, batch.items[i], format_string(emitter->context, "batch[%d]", i), false);
+  for (int i = 0; i < batch.count; i++)
+    bind_leaf(emitter, batch.items[i], format_string(emitter->context, "batch[%d]", i), false);
 }
 
 static Node *term_at_step(Emitter *emitter, Node *term, OperandCode operand, int step) {
@@ -45,20 +46,26 @@ static Node *term_at_step(Emitter *emitter, Node *term, OperandCode operand, int
 // Ends a function that returns `sum` combined with each of the values.
 static void fill_step(Emitter *emitter, Holes *holes, const char *name, Op op, Nodes values) {
   Node *sum = bind_variable(emitter, "sum", TYPE_REAL, has_vectors(emitter));
-  FOR_EACH(value, values) { sum = make_binary(emitter->graph, op, sum, *value); }
+  FOR_EACH (value, values) {
+    sum = make_binary(emitter->graph, op, sum, *value);
+  }
   emit_line(emitter, "return %s;", emit_value(emitter, sum));
   fill(emitter, holes, name, "%s", close_scope(emitter));
 }
 
-static Nodes just(Emitter *emitter, Node *node) { return node ? nodes_with(emitter->context, (Nodes){0}, node) : (Nodes){0}; }
+static Nodes just(Emitter *emitter, Node *node) {
+  return node ? nodes_with(emitter->context, (Nodes){0}, node) : (Nodes){0};
+}
 
 // Many CPUs add and multiply in separate units. A term that multiplies nothing is added as a product with 1.
 static Node *balanced(Emitter *emitter, Node *term, Op join) {
   Nodes nodes = nodes_under(emitter->context, term);
-  FOR_EACH(node, nodes) {
+  FOR_EACH (node, nodes) {
     if ((*node)->op == OP_MUL) return term;
   }
-  return join == OP_ADD && has_vectors(emitter) ? make_binary(emitter->graph, OP_MUL, term, bind_variable(emitter, "one", TYPE_REAL, true)) : term;
+  return join == OP_ADD && has_vectors(emitter)
+             ? make_binary(emitter->graph, OP_MUL, term, bind_variable(emitter, "one", TYPE_REAL, true))
+             : term;
 }
 
 static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
@@ -67,9 +74,12 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   Op op = pair->reducer->op, join = op == OP_SUM ? OP_ADD : op == OP_MINIMUM ? OP_MIN : OP_MAX;
   Nodes variables = {0};
   for (int side = 0; side < SIDES; side++) {
-    FOR_EACH(variable, pair->operands[side].variables) { PUSH(emitter->context, variables, *variable); }
+    FOR_EACH (variable, pair->operands[side].variables) {
+      PUSH(emitter->context, variables, *variable);
+    }
   }
-  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables, emitter->schedule->real) : (QuickTerm){pair->term, NULL, false};
+  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables, emitter->schedule->real)
+                                 : (QuickTerm){pair->term, NULL, false};
   fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
   fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);
   fill(emitter, holes, "operand_limit", "(real)%s", format_real(emitter->context, OPERAND_LIMIT));
@@ -78,12 +88,14 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   open_pair_function(emitter);
   fill_step(emitter, holes, "step", join, just(emitter, term_at_step(emitter, pair->term, operand, 0)));
   open_pair_function(emitter);
-  fill_step(emitter, holes, "quick_step", join, just(emitter, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
+  fill_step(emitter, holes, "quick_step", join,
+            just(emitter, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
   open_pair_function(emitter);
   fill_step(emitter, holes, "quick_scale", OP_MUL, just(emitter, quick.factor));
   open_pair_function(emitter);
   Node *first = term_at_step(emitter, quick.term, operand, 0);
-  Nodes both = share_division(graph, first, term_at_step(emitter, quick.term, operand, 1), has_vectors(emitter));
+  Nodes both =
+      share_division(graph, first, term_at_step(emitter, quick.term, operand, 1), has_vectors(emitter));
   fill(emitter, holes, "shares_division", "%d", both.count > 0);
   fill_step(emitter, holes, "double_step", join, both);
 }
@@ -92,7 +104,8 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   static const char *const counts[] = {"left_count", "right_count", "fixed_count"};
   const PairTile *pair = &emitter->kernel->pair;
   Nodes batch = emitter->kernel->indices;
-  for (int side = 0; side < SIDES; side++) fill(emitter, holes, counts[side], "%d", pair->operands[side].values.count);
+  for (int side = 0; side < SIDES; side++)
+    fill(emitter, holes, counts[side], "%d", pair->operands[side].values.count);
   fill(emitter, holes, "left_along_depth", "%d", pair->operands[LEFT].contiguous_in_depth);
   fill(emitter, holes, "right_along_depth", "%d", pair->operands[RIGHT].contiguous_in_depth);
   fill(emitter, holes, "tile_rows", "%d", pair->tile_rows);
@@ -104,7 +117,8 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
   open_scope(emitter);
   emit_unravel(emitter, batch, "batch_number", "whole");
-  for (int i = 0; i < batch.count; i++) emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
+  for (int i = 0; i < batch.count; i++)
+    emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
   fill(emitter, holes, "low", "%s", emit_value(emitter, pair->depth->low));
   fill(emitter, holes, "high", "%s", emit_value(emitter, pair->depth->high));
   fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
@@ -113,6 +127,7 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
 
 void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side) {
   Nodes values = emitter->kernel->pair.operands[side].values;
-  for (int i = 0; i < values.count; i++) emit_line(emitter, "values[%d] = %s;", i, emit_as(emitter, values.items[i], has_vectors(emitter)));
+  for (int i = 0; i < values.count; i++)
+    emit_line(emitter, "values[%d] = %s;", i, emit_as(emitter, values.items[i], has_vectors(emitter)));
   fill(emitter, holes, name, "%s", close_scope(emitter));
 }

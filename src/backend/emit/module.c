@@ -6,15 +6,22 @@ Module write_module(const Schedule *schedule, const char *prelude, KernelWriter 
   Module module = {0};
   Text source = {.context = context};
   Names written = {0};
-  text_add(&source, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n%s", 8 * dtype_size(schedule->real), BLOCK_TERMS, prelude);
-  FOR_EACH(stage, schedule->stages) {
-    FOR_EACH(kernel, stage->kernels) {
-      Emitter emitter = {.context = context, .graph = graph, .schedule = schedule, .kernel = kernel, .declarations = {.context = context}};
+  text_add(&source, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n%s", 8 * dtype_size(schedule->real),
+           BLOCK_TERMS, prelude);
+  FOR_EACH (stage, schedule->stages) {
+    FOR_EACH (kernel, stage->kernels) {
+      Emitter emitter = {.context = context,
+                         .graph = graph,
+                         .schedule = schedule,
+                         .kernel = kernel,
+                         .declarations = {.context = context}};
       Launch launch = {.kernel = kernel};
       const char *code = write_kernel(&emitter, &launch);
       if (emitter.arguments.count > MAX_ARGUMENTS)
-        fail(context, RICCI_ERROR_FORMULA, "a statement reads too many tensors for one kernel: split it into several");
-      code = format_string(context, "typedef struct {\n%s} K(Arguments);\n\n%s", text_string(&emitter.declarations), code);
+        fail(context, RICCI_ERROR_FORMULA,
+             "a statement reads too many tensors for one kernel: split it into several");
+      code = format_string(context, "typedef struct {\n%s} K(Arguments);\n\n%s",
+                           text_string(&emitter.declarations), code);
       int number = names_find(&written, code);
       if (number < 0) {
         number = written.count;

@@ -16,11 +16,13 @@ const char *emit_order_statistic(Emitter *emitter, Node *reducer) {
   fill(emitter, &holes, "key", "%s", emit_value(emitter, term));
   fill(emitter, &holes, "term", "%s", close_scope(emitter));
   fill(emitter, &holes, "key_type", "%s", type_name(term->type, false));
-  fill(emitter, &holes, "order", "%s", reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? "RISING" : "FALLING");
+  fill(emitter, &holes, "order", "%s",
+       reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? "RISING" : "FALLING");
   fill(emitter, &holes, "position", "%s", position);
   fill(emitter, &holes, "result", "%s", result);
   fill(emitter, &holes, "found", "%s", op_gives_position(reducer->op) ? "held_at" : "held");
-  emit_line(emitter, "%s %s = %s;", type_name(reducer->type, false), result, emit_value(emitter, empty_reduction(graph, reducer->op, reducer->type)));
+  emit_line(emitter, "%s %s = %s;", type_name(reducer->type, false), result,
+            emit_value(emitter, empty_reduction(graph, reducer->op, reducer->type)));
   emit_block(emitter, "", instantiate(emitter->context, "ranked.h", &holes));
   return result;
 }

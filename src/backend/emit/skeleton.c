@@ -15,7 +15,7 @@ void fill(Emitter *emitter, Holes *holes, const char *name, const char *format, 
 }
 
 static const char *hole_text(Context *context, const Holes *holes, const char *name, size_t length) {
-  FOR_EACH(hole, *holes) {
+  FOR_EACH (hole, *holes) {
     if (strlen(hole->name) == length && strncmp(hole->name, name, length) == 0) return hole->text;
   }
   fail(context, RICCI_ERROR_FORMULA, "internal error: nothing fills the hole '%.*s'", (int)length, name);

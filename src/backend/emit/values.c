@@ -8,7 +8,11 @@ static const char *literal(Context *context, const Node *constant) {
   if (constant->type != TYPE_REAL) {
     int64_t value = constant->value.integer;
     if (value == INT64_MIN) return "(-LARGEST_WHOLE - 1)";
-    return format_string(context, value < 0 ? "(%" PRId64 "LL)" : constant->type == TYPE_BOOL ? "%" PRId64 : "%" PRId64 "LL", value);
+    return format_string(context,
+                         value < 0                     ? "(%" PRId64 "LL)"
+                         : constant->type == TYPE_BOOL ? "%" PRId64
+                                                       : "%" PRId64 "LL",
+                         value);
   }
   double value = constant->value.real;
   if (!isfinite(value)) return isnan(value) ? "NOT_A_NUMBER" : value > 0 ? "INFINITE" : "(-INFINITE)";
@@ -24,7 +28,10 @@ static bool is_product(const Emitter *emitter, const Node *node) {
 static const char *call_code(Emitter *emitter, const Node *node, const char *const *operands, bool vector) {
   Type type = node->args[node->count - 1]->type;
   Text call = {.context = emitter->context};
-  text_add(&call, "%c_%s%s(", vector ? 'v' : 's', operations[node->op].name, type == TYPE_INT ? "_int" : type == TYPE_BOOL ? "_bool" : "");
+  text_add(&call, "%c_%s%s(", vector ? 'v' : 's', operations[node->op].name,
+           type == TYPE_INT    ? "_int"
+           : type == TYPE_BOOL ? "_bool"
+                               : "");
   for (int i = 0; i < node->count; i++) text_add(&call, "%s%s", i ? ", " : "", operands[i]);
   text_add(&call, ")");
   return text_string(&call);
@@ -33,22 +40,28 @@ static const char *call_code(Emitter *emitter, const Node *node, const char *con
 static const char *check_code(Emitter *emitter, Node *node, bool vector) {
   const char *subscript = emit_as(emitter, node->args[0], vector), *extent = emit_value(emitter, node->args[1]);
   char prefix = vector ? 'v' : 's';
-  if (is_constant(node->args[2], 0)) return format_string(emitter->context, "%c_in_bounds(%s, %s)", prefix, subscript, extent);
+  if (is_constant(node->args[2], 0))
+    return format_string(emitter->context, "%c_in_bounds(%s, %s)", prefix, subscript, extent);
   const char *active = emit_as(emitter, node->args[2], vector);
-  return format_string(emitter->context, "%c_checked(%s, %s, %s, %" PRId64 ", %s)", prefix, subscript, extent, active,
-                       node->args[3]->value.integer, argument_field(emitter, (Argument){.kind = ARGUMENT_FAULT}));
+  return format_string(emitter->context, "%c_checked(%s, %s, %s, %" PRId64 ", %s)", prefix, subscript, extent,
+                       active, node->args[3]->value.integer,
+                       argument_field(emitter, (Argument){.kind = ARGUMENT_FAULT}));
 }
 
 static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
   Context *context = emitter->context;
   Op op = node->op;
   if (op == OP_CHECKED) return check_code(emitter, node, vector);
-  const char *operands[3] = {"", "", ""}, *symbol = op == OP_AND ? "&" : op == OP_OR ? "|" : operations[op].spelling;
+  const char *operands[3] = {"", "", ""}, *symbol = op == OP_AND  ? "&"
+                                                    : op == OP_OR ? "|"
+                                                                  : operations[op].spelling;
   for (int i = 0; i < node->count; i++) operands[i] = emit_as(emitter, node->args[i], vector);
-  if (op == OP_NEG || op == OP_NOT) return format_string(context, "%s%s", op == OP_NOT && vector ? "~" : symbol, operands[0]);
+  if (op == OP_NEG || op == OP_NOT)
+    return format_string(context, "%s%s", op == OP_NOT && vector ? "~" : symbol, operands[0]);
   bool compares_vectors = vector && operations[op].binding == BINDS_COMPARE;
   // A fused multiply-subtract would make a*w - b*w differ from 0 where a equals b.
-  bool must_not_fuse = op == OP_SUB && node->type == TYPE_REAL && (is_product(emitter, node->args[0]) || is_product(emitter, node->args[1]));
+  bool must_not_fuse = op == OP_SUB && node->type == TYPE_REAL &&
+                       (is_product(emitter, node->args[0]) || is_product(emitter, node->args[1]));
   if (operations[op].form != FORM_INFIX || op == OP_MOD || op == OP_POW || compares_vectors || must_not_fuse)
     return call_code(emitter, node, operands, vector);
   return format_string(context, "%s %s %s", operands[0], symbol, operands[1]);
@@ -59,8 +72,10 @@ static const char *argument_code(Emitter *emitter, Node *node) {
     const char *field = argument_field(emitter, (Argument){.kind = ARGUMENT_KNOWN, .node = node});
     return node->type == TYPE_BOOL ? format_string(emitter->context, "(%s != 0)", field) : field;
   }
-  if (node->op == OP_VARIABLE) return argument_field(emitter, (Argument){.kind = ARGUMENT_SLAB_START, .node = node});
-  if (node->op == OP_LOAD && node->tensor->is_host_scalar) return argument_field(emitter, (Argument){ARGUMENT_HOST_SCALAR, node->tensor, node});
+  if (node->op == OP_VARIABLE)
+    return argument_field(emitter, (Argument){.kind = ARGUMENT_SLAB_START, .node = node});
+  if (node->op == OP_LOAD && node->tensor->is_host_scalar)
+    return argument_field(emitter, (Argument){ARGUMENT_HOST_SCALAR, node->tensor, node});
   return NULL;
 }
 
@@ -69,7 +84,8 @@ const char *emit_value(Emitter *emitter, Node *node) {
   const char *name = find_name(emitter, node);
   if (!name) name = argument_code(emitter, node);
   if (name) return name;
-  if (node->op == OP_INDEX) fail(emitter->context, RICCI_ERROR_FORMULA, "internal error: the index '%s' is not bound", node->name);
+  if (node->op == OP_INDEX)
+    fail(emitter->context, RICCI_ERROR_FORMULA, "internal error: the index '%s' is not bound", node->name);
   Scope *current = emitter->scope;
   emitter->scope = home_scope(emitter, node);
   if (op_is_reducer(node->op)) {
@@ -88,5 +104,9 @@ const char *emit_value(Emitter *emitter, Node *node) {
 const char *emit_as(Emitter *emitter, Node *node, bool vector) {
   const char *name = emit_value(emitter, node);
   if (!vector || is_vector(emitter, node)) return name;
-  return format_string(emitter->context, "v_splat%s(%s)", node->type == TYPE_INT ? "_int" : node->type == TYPE_BOOL ? "_bool" : "", name);
+  return format_string(emitter->context, "v_splat%s(%s)",
+                       node->type == TYPE_INT    ? "_int"
+                       : node->type == TYPE_BOOL ? "_bool"
+                                                 : "",
+                       name);
 }

@@ -28,7 +28,9 @@ typedef struct {
 
 static Number evaluate(Interpreter *in, const Node *node);
 
-static Number as_type(Number number, Type type) { return type == TYPE_REAL ? real_number(number_real(number)) : number; }
+static Number as_type(Number number, Type type) {
+  return type == TYPE_REAL ? real_number(number_real(number)) : number;
+}
 static Number combine(Op op, Number a, Number b) { return op_apply(op, (Number[]){a, b}); }
 static bool is_nan(Number number) { return number.is_real && isnan(number.real); }
 static int64_t evaluate_bound(Interpreter *in, const Node *node) {
@@ -48,7 +50,8 @@ static int64_t locate(Interpreter *in, const Tensor *tensor, Node *const *subscr
       FaultSite site = fault_site(in->context, in->program, tensor, axis, subscripts[axis]);
       require_ok(in->context, report_fault(in->context->error, &site, whole ? position : NOT_A_POSITION));
     }
-    place = tensor->input >= 0 ? place + position * tensor->strides[axis] : place * tensor->shape[axis] + position;
+    place =
+        tensor->input >= 0 ? place + position * tensor->strides[axis] : place * tensor->shape[axis] + position;
   }
   return place;
 }
@@ -85,7 +88,8 @@ typedef struct {
 static void gather_terms(Context *context, void *argument) {
   (void)context;
   Gathering *all = argument;
-  for (int64_t i = 0; i < all->count; i++) all->terms[i] = (Term){term_at(all->in, all->reducer, all->low + i), all->low + i};
+  for (int64_t i = 0; i < all->count; i++)
+    all->terms[i] = (Term){term_at(all->in, all->reducer, all->low + i), all->low + i};
 }
 
 static Number order_statistic(Interpreter *in, const Node *reducer, int64_t low, int64_t high, int64_t rank) {
@@ -94,7 +98,8 @@ static Number order_statistic(Interpreter *in, const Node *reducer, int64_t low,
   if (!all.terms) fail(in->context, RICCI_ERROR_MEMORY, "out of memory");
   ricci_error error;
   ricci_status status = context_try(in->context, gather_terms, &all, &error);
-  qsort(all.terms, (size_t)all.count, sizeof(Term), reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? rising : falling);
+  qsort(all.terms, (size_t)all.count, sizeof(Term),
+        reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? rising : falling);
   Term chosen = all.terms[rank];
   free(all.terms);
   if (status) fail(in->context, status, "%s", error.message);
@@ -115,7 +120,8 @@ static Number extreme(Interpreter *in, const Node *reducer, int64_t low, int64_t
 static Number log_sum_exp(Interpreter *in, const Node *reducer, int64_t low, int64_t high) {
   double top = number_real(extreme(in, reducer, low, high, OP_GT));
   long double total = 0;
-  for (int64_t position = low; position < high; position++) total += exp(number_real(term_at(in, reducer, position)) - top);
+  for (int64_t position = low; position < high; position++)
+    total += exp(number_real(term_at(in, reducer, position)) - top);
   return real_number(isfinite(top) ? top + log((double)total) : top);
 }
 
@@ -135,7 +141,8 @@ static Number accumulate(Interpreter *in, const Node *reducer, int64_t low, int6
 static Number reduce(Interpreter *in, const Node *reducer) {
   int64_t low = evaluate_bound(in, reducer->args[ARG_LOW]), high = evaluate_bound(in, reducer->args[ARG_HIGH]);
   Op op = reducer->op;
-  if (op_is_ranked(op)) return order_statistic(in, reducer, low, high, evaluate_bound(in, reducer->args[ARG_RANK]));
+  if (op_is_ranked(op))
+    return order_statistic(in, reducer, low, high, evaluate_bound(in, reducer->args[ARG_RANK]));
   if (op == OP_LOGSUMEXP) return log_sum_exp(in, reducer, low, high);
   if (op == OP_SUM || op == OP_PROD || op == OP_MEAN) return accumulate(in, reducer, low, high);
   return extreme(in, reducer, low, high, op == OP_MINIMUM || op == OP_ARGMIN ? OP_LT : OP_GT);
@@ -150,11 +157,13 @@ static Number compute(Interpreter *in, const Node *node) {
     if (index) set_index(in, index, outer);
     return value;
   }
-  if (node->op == OP_IFELSE) return evaluate(in, node->args[number_real(evaluate(in, node->args[0])) != 0 ? 1 : 2]);
+  if (node->op == OP_IFELSE)
+    return evaluate(in, node->args[number_real(evaluate(in, node->args[0])) != 0 ? 1 : 2]);
   if (node->op == OP_LOAD) {
     const Tensor *tensor = node->tensor;
     int64_t place = locate(in, tensor, node->args);
-    if (tensor->input >= 0) return read_element(dltensor_data(&in->inputs[tensor->input]), tensor->dtype, place);
+    if (tensor->input >= 0)
+      return read_element(dltensor_data(&in->inputs[tensor->input]), tensor->dtype, place);
     return ((const Number *)map_get(&in->values, tensor))[place];
   }
   Number operands[2];
@@ -166,7 +175,9 @@ static Number evaluate(Interpreter *in, const Node *node) {
   if (node->known) return as_type(node->value, node->type);
   Slot *slot = &in->slots[node->id];
   bool current = slot->time > 0;
-  FOR_EACH(index, node->free) { current &= in->slots[(*index)->id].time <= slot->time; }
+  FOR_EACH (index, node->free) {
+    current &= in->slots[(*index)->id].time <= slot->time;
+  }
   if (!current) {
     Number value = as_type(compute(in, node), node->type);
     *slot = (Slot){value, in->clock};
@@ -177,7 +188,8 @@ static Number evaluate(Interpreter *in, const Node *node) {
 static void execute(Interpreter *in, const Statement *statement, Number *values, int depth) {
   if (depth < statement->indices.count) {
     const Node *index = statement->indices.items[depth];
-    for (int64_t position = evaluate_bound(in, index->low), high = evaluate_bound(in, index->high); position < high; position++) {
+    for (int64_t position = evaluate_bound(in, index->low), high = evaluate_bound(in, index->high);
+         position < high; position++) {
       set_index(in, index, position);
       execute(in, statement, values, depth + 1);
     }
@@ -192,7 +204,8 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
 static void deliver(const Tensor *tensor, const Number *values, void *data) {
   for (int64_t element = 0; element < (int64_t)tensor_elements(tensor); element++) {
     int64_t place = 0, rest = element;
-    for (int axis = tensor->rank - 1; axis >= 0; rest /= tensor->shape[axis--]) place += rest % tensor->shape[axis] * tensor->strides[axis];
+    for (int axis = tensor->rank - 1; axis >= 0; rest /= tensor->shape[axis--])
+      place += rest % tensor->shape[axis] * tensor->strides[axis];
     write_element(data, tensor->dtype, place, values[element]);
   }
 }
@@ -207,16 +220,21 @@ static void run(Context *context, void *argument) {
     Node *node = graph->table[i];
     if (node && node->op == OP_INDEX && node->tag > 0) in->canonical[node->tag] = node;
   }
-  FOR_EACH(statement, in->program->statements) {
+  FOR_EACH (statement, in->program->statements) {
     const Tensor *tensor = statement->tensor;
-    if (!statement->accumulates) map_put(context, &in->values, tensor, allocate_large(context, tensor_elements(tensor) * sizeof(Number), "a tensor of the reference interpreter"));
+    if (!statement->accumulates)
+      map_put(context, &in->values, tensor,
+              allocate_large(context, tensor_elements(tensor) * sizeof(Number),
+                             "a tensor of the reference interpreter"));
     execute(in, statement, map_get(&in->values, tensor), 0);
   }
-  FOR_EACH(output, in->program->outputs) {
+  FOR_EACH (output, in->program->outputs) {
     deliver(*output, map_get(&in->values, *output), dltensor_data(&in->outputs[(*output)->output]));
   }
 }
 
-ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error) {
-  return run_job(run, &(Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1}, error);
+ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs,
+                       ricci_error *error) {
+  return run_job(run, &(Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1},
+                 error);
 }

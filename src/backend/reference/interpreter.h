@@ -4,4 +4,5 @@
 
 #include "ir/bind.h"
 
-ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs, ricci_error *error);
+ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs,
+                       ricci_error *error);

@@ -1,5 +1,5 @@
 // A task takes a run of units. A unit is one vector along the last index, or one element if there are no lanes.
-void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
+void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const K(Arguments) a = *arguments;
   $uniform;
   const whole units_in_row = ($width + $step - 1) / $step;

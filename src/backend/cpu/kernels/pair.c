@@ -1,5 +1,5 @@
-// A task makes one block of the result. For each run of terms it packs the right operands of all its columns, then
-// the left ones of a panel of rows at a time, and sweeps a register tile over them.
+// A task makes one block of the result. For each run of terms it packs the right operands of all its columns,
+// then the left ones of a panel of rows at a time, and sweeps a register tile over them.
 enum {
   K(VECTORS) = $tile_columns / LANES,
   K(DEPTH_ROOM) = BLOCK_TERMS + 16, // not a power of two, so that rows fall into different cache sets
@@ -14,21 +14,29 @@ enum {
 typedef vreal K(Tile)[$tile_rows][K(VECTORS)];
 typedef vreal K(Fixed)[$tile_rows][K(VECTORS)][$fixed_count + 1];
 
-FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count, vreal *values) {
+FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count,
+                         vreal *values) {
   $left_operands;
 }
-FUNCTION void K(prefetch_at)(const K(Arguments) a, const whole *batch, whole row, whole depth) { $left_prefetch; }
-FUNCTION void K(right_at)(const K(Arguments) a, const whole *batch, whole column, whole depth, int count, vreal *values) {
+FUNCTION void K(prefetch_at)(const K(Arguments) a, const whole *batch, whole row, whole depth) {
+  $left_prefetch;
+}
+FUNCTION void K(right_at)(const K(Arguments) a, const whole *batch, whole column, whole depth, int count,
+                          vreal *values) {
   $right_operands;
 }
-FUNCTION void K(fixed_at)(const K(Arguments) a, const whole *batch, whole row, whole column, int count, vreal *values) {
+FUNCTION void K(fixed_at)(const K(Arguments) a, const whole *batch, whole row, whole column, int count,
+                          vreal *values) {
   $fixed_operands;
 }
-FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, whole row, whole column, int count, vreal sum) {
+FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, whole row, whole column, int count,
+                        vreal sum) {
   $epilogue;
 }
 
-#define STEP_PARAMETERS const K(Arguments) a, const whole *batch, const real *left, const real *right, const vreal *fixed, vreal one, vreal sum
+#define STEP_PARAMETERS                                                                                        \
+  const K(Arguments) a, const whole *batch, const real *left, const real *right, const vreal *fixed,           \
+      vreal one, vreal sum
 FUNCTION vreal K(step)(STEP_PARAMETERS) { $step; }
 FUNCTION vreal K(quick_step)(STEP_PARAMETERS) { $quick_step; }
 FUNCTION vreal K(double_step)(STEP_PARAMETERS) { $double_step; }
@@ -44,23 +52,28 @@ FUNCTION vbool K(put)(real *place, int step, const vreal *values, int count) {
   return unfit;
 }
 
-// Both packing functions repeat the last row or column to fill their tiles, and tell whether any operand is unfit.
-COLD_FUNCTION int K(pack_left)(const K(Arguments) *arguments, const whole *batch, whole row, int rows, whole depth, int depths, real *panel) {
+// Both packing functions repeat the last row or column to fill their tiles, and tell whether any operand is
+// unfit.
+COLD_FUNCTION int K(pack_left)(const K(Arguments) * arguments, const whole *batch, whole row, int rows,
+                               whole depth, int depths, real *panel) {
   const K(Arguments) a = *arguments;
   const int padded = (rows + $tile_rows - 1) / $tile_rows * $tile_rows;
   vreal values[$left_count];
   vbool unfit = {0};
   for (int line = 0; line < ($left_along_depth ? padded : depths); line++) {
     for (int along = 0; along < ($left_along_depth ? depths : padded); along += LANES) {
-      const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line, real_row = r < rows ? r : rows - 1;
-      K(left_at)(a, batch, row + real_row, depth + k, (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
+      const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line,
+                real_row = r < rows ? r : rows - 1;
+      K(left_at)(a, batch, row + real_row, depth + k,
+                 (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
       unfit |= K(put)(panel + r * K(ROW_STEP) + k * K(LEFT_STEP), K(LEFT_SIZE), values, $left_count);
     }
   }
   return v_any(unfit);
 }
 
-COLD_FUNCTION int K(pack_right)(const K(Arguments) *arguments, const whole *batch, whole column, int columns, whole depth, int depths, real *panel) {
+COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *batch, whole column, int columns,
+                                whole depth, int depths, real *panel) {
   const K(Arguments) a = *arguments;
   vreal values[$right_count];
   vbool unfit = {0};
@@ -76,25 +89,33 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) *arguments, const whole *batc
 }
 
 // Asks for cache lines `first` to `last` of what the left operands of a panel read. It only forms addresses.
-FUNCTION void K(prefetch_left)(const K(Arguments) a, const whole *batch, whole row, whole depth, int first, int last) {
+FUNCTION void K(prefetch_left)(const K(Arguments) a, const whole *batch, whole row, whole depth, int first,
+                               int last) {
   for (int n = first; n < last && n < K(PANEL_LINES); n++) {
-    const int run = ($left_along_depth ? BLOCK_TERMS : $panel_rows) / K(LINE), across = n / run, along = n % run * K(LINE);
-    K(prefetch_at)(a, batch, row + ($left_along_depth ? across : along), depth + ($left_along_depth ? along : across));
+    const int run = ($left_along_depth ? BLOCK_TERMS : $panel_rows) / K(LINE), across = n / run,
+              along = n % run * K(LINE);
+    K(prefetch_at)(a, batch, row + ($left_along_depth ? across : along),
+                   depth + ($left_along_depth ? along : across));
   }
 }
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
-#define TAKE(step) sums[r][v] = K(step)(a, batch, left + r * K(ROW_STEP), right + v * LANES, fixed[r][v], one, sums[r][v])
+#define TAKE(step)                                                                                             \
+  sums[r][v] = K(step)(a, batch, left + r * K(ROW_STEP), right + v * LANES, fixed[r][v], one, sums[r][v])
 
 // Returns whether the sums can be trusted.
-COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) *arguments, const whole *batch, const real *left, const real *right, K(Fixed) fixed, int depths, K(Tile) result) {
+COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, const real *left,
+                                   const real *right, K(Fixed) fixed, int depths, K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
   OPAQUE(one);
   K(Tile) sums;
   EACH_IN_TILE sums[r][v] = v_splat($start);
-  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP)) EACH_IN_TILE TAKE(double_step);
-  _Pragma("GCC unroll $unrolled_terms") for (; depths > 0; depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP)) EACH_IN_TILE TAKE(quick_step);
+  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP))
+    EACH_IN_TILE TAKE(double_step);
+  _Pragma("GCC unroll $unrolled_terms") for (; depths > 0;
+                                             depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+      EACH_IN_TILE TAKE(quick_step);
   vreal poison = {0};
   EACH_IN_TILE {
     result[r][v] = K(quick_scale)(a, batch, sums[r][v]);
@@ -103,7 +124,8 @@ COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) *arguments, const whole *b
   return v_is_finite(poison);
 }
 
-COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) *arguments, const whole *batch, const real *left, const real *right, K(Fixed) fixed, int depths, K(Tile) sums) {
+COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) * arguments, const whole *batch, const real *left,
+                                       const real *right, K(Fixed) fixed, int depths, K(Tile) sums) {
   const K(Arguments) a = *arguments;
   const vreal one = v_splat(1);
   EACH_IN_TILE sums[r][v] = v_splat($start);
@@ -112,8 +134,8 @@ COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) *arguments, const whol
 }
 
 // One tile over one run of terms; `rows` and `columns` are what is left of the block from its corner.
-FUNCTION void K(sweep)(const K(Arguments) *arguments, const whole *batch, const real *left, const real *right, whole row, int rows,
-                       whole column, int columns, int depths, int unfit, K(Tile) sums) {
+FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
+                       whole row, int rows, whole column, int columns, int depths, int unfit, K(Tile) sums) {
   K(Fixed) fixed;
   if ($fixed_count && rows >= $tile_rows && columns >= $tile_columns) {
     vbool found = {0};
@@ -126,7 +148,8 @@ FUNCTION void K(sweep)(const K(Arguments) *arguments, const whole *batch, const 
   for (int r = 0; $fixed_count && (rows < $tile_rows || columns < $tile_columns) && r < $tile_rows; r++) {
     for (int v = 0; v < K(VECTORS); v++) {
       const int c = (int)s_min_int(v * LANES, columns - 1);
-      K(fixed_at)(*arguments, batch, row + s_min_int(r, rows - 1), column + c, (int)s_min_int(LANES, columns - c), fixed[r][v]);
+      K(fixed_at)(*arguments, batch, row + s_min_int(r, rows - 1), column + c,
+                  (int)s_min_int(LANES, columns - c), fixed[r][v]);
       unfit |= v_any(K(put)((real *)fixed[r][v], LANES, fixed[r][v], $fixed_count));
     }
   }
@@ -144,25 +167,32 @@ FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
   return __builtin_convertvector(total, vreal);
 }
 
-FUNCTION void K(finish_tile)(const K(Arguments) a, const whole *batch, whole row, int rows, whole column, int columns, K(Tile) sums) {
+FUNCTION void K(finish_tile)(const K(Arguments) a, const whole *batch, whole row, int rows, whole column,
+                             int columns, K(Tile) sums) {
   for (int r = 0; r < $tile_rows && r < rows; r++) {
     if (columns >= $tile_columns)
-      UNROLLED for (int v = 0; v < K(VECTORS); v++) K(finish)(a, batch, row + r, column + v * LANES, LANES, sums[r][v]);
+      UNROLLED for (int v = 0; v < K(VECTORS); v++)
+          K(finish)(a, batch, row + r, column + v * LANES, LANES, sums[r][v]);
     else
-      for (int c = 0; c < columns; c += LANES) K(finish)(a, batch, row + r, column + c, (int)s_min_int(LANES, columns - c), sums[r][c / LANES]);
+      for (int c = 0; c < columns; c += LANES)
+        K(finish)(a, batch, row + r, column + c, (int)s_min_int(LANES, columns - c), sums[r][c / LANES]);
   }
 }
 
-void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
+void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const K(Arguments) a = *arguments;
-  const whole across = ($columns + $block_columns - 1) / $block_columns, down = ($rows + $block_rows - 1) / $block_rows;
-  const whole batch_number = task / across / down, top = task / across % down * $block_rows, side = task % across * $block_columns;
-  const int rows = (int)s_min_int($block_rows, $rows - top), columns = (int)s_min_int($block_columns, $columns - side);
+  const whole across = ($columns + $block_columns - 1) / $block_columns,
+              down = ($rows + $block_rows - 1) / $block_rows;
+  const whole batch_number = task / across / down, top = task / across % down * $block_rows,
+              side = task % across * $block_columns;
+  const int rows = (int)s_min_int($block_rows, $rows - top),
+            columns = (int)s_min_int($block_columns, $columns - side);
   whole batch[$batch_rank];
   $find_batch;
   real *left = (real *)scratch, *right = left + $left_count * K(LEFT_SIZE);
   $total_type *totals = ($total_type *)(right + $right_count * $block_columns * BLOCK_TERMS);
-  const int lines_for_each_sweep = 1 + K(PANEL_LINES) * $tile_rows / $panel_rows / ((columns + $tile_columns - 1) / $tile_columns);
+  const int lines_for_each_sweep =
+      1 + K(PANEL_LINES) * $tile_rows / $panel_rows / ((columns + $tile_columns - 1) / $tile_columns);
 
   for (whole depth = $low; depth < $high; depth += BLOCK_TERMS) {
     const int depths = (int)s_min_int(BLOCK_TERMS, $high - depth);
@@ -171,19 +201,25 @@ void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
       const int next_panel = r0 - r0 % $panel_rows + $panel_rows;
       if (r0 % $panel_rows == 0) {
-        unfit = right_unfit | K(pack_left)(arguments, batch, top + r0, (int)s_min_int($panel_rows, rows - r0), depth, depths, left);
+        unfit = right_unfit | K(pack_left)(arguments, batch, top + r0, (int)s_min_int($panel_rows, rows - r0),
+                                           depth, depths, left);
         asked = 0;
       }
       for (int c0 = 0; c0 < columns; c0 += $tile_columns) {
         if ($has_blocks) {
-          K(prefetch_left)(a, batch, top + (next_panel < rows ? next_panel : 0), depth + (next_panel < rows ? 0 : BLOCK_TERMS), asked, asked + lines_for_each_sweep);
+          K(prefetch_left)(a, batch, top + (next_panel < rows ? next_panel : 0),
+                           depth + (next_panel < rows ? 0 : BLOCK_TERMS), asked, asked + lines_for_each_sweep);
           asked += lines_for_each_sweep;
         }
         K(Tile) sums;
-        K(sweep)(arguments, batch, left + r0 % $panel_rows * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0,
-                 side + c0, columns - c0, depths, unfit, sums);
-        if ($has_blocks) EACH_IN_TILE sums[r][v] = K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES, sums[r][v], depth == $low);
-        if (depth + depths == $high) K(finish_tile)(a, batch, top + r0, rows - r0, side + c0, columns - c0, sums);
+        K(sweep)(arguments, batch, left + r0 % $panel_rows * K(ROW_STEP),
+                 right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0, depths,
+                 unfit, sums);
+        if ($has_blocks)
+          EACH_IN_TILE sums[r][v] =
+              K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES, sums[r][v], depth == $low);
+        if (depth + depths == $high)
+          K(finish_tile)(a, batch, top + r0, rows - r0, side + c0, columns - c0, sums);
       }
     }
   }

@@ -1,5 +1,6 @@
-// The lanes hold rows, or keys of one row. Most keys are turned away by one comparison with the worst that is kept.
-void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
+// The lanes hold rows, or keys of one row. Most keys are turned away by one comparison with the worst that is
+// kept.
+void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const K(Arguments) a = *arguments;
   $uniform;
   const whole units_in_row = ($width + $row_step - 1) / $row_step;
@@ -19,7 +20,8 @@ void K(kernel)(const K(Arguments) *arguments, whole task, char *scratch) {
       if (!RARELY(v_any(may_enter))) continue;
       for (int l = 0; l < rows * keys; l++) {
         if (!may_enter[l]) continue;
-        const real now = (real)K(heap_offer)($keys + offsets[l], $labels + offsets[l], $ranks, ($key)[l], ($label)[l]);
+        const real now =
+            (real)K(heap_offer)($keys + offsets[l], $labels + offsets[l], $ranks, ($key)[l], ($label)[l]);
         kept[$row_step > 1 ? l : 0] = now;
       }
       worst = LANEWISE(vreal, kept[LANE(rows)]);

@@ -37,7 +37,9 @@ typedef double vwide __attribute__((vector_size(8 * LANES)));
 FUNCTION vreal v_splat(real x) { return x - (vreal){0}; }
 FUNCTION vint v_splat_int(whole x) { return x + (vint){0}; }
 FUNCTION vbool v_splat_bool(int x) { return (bits)-x + (vbool){0}; }
-FUNCTION vreal v_select(vbool mask, vreal x, vreal y) { return (vreal)(((vbool)x & mask) | ((vbool)y & ~mask)); }
+FUNCTION vreal v_select(vbool mask, vreal x, vreal y) {
+  return (vreal)(((vbool)x & mask) | ((vbool)y & ~mask));
+}
 FUNCTION vwide v_widen(vreal x) { return __builtin_convertvector(x, vwide); }
 FUNCTION vreal v_narrow(vwide x) { return __builtin_convertvector(x, vreal); }
 
@@ -80,10 +82,15 @@ typedef bits vbool_share __attribute__((vector_size(VECTOR_BYTES * REAL_BITS / 6
         __builtin_convertvector(left.shares[i] symbol right.shares[i], vbool_share);                           \
     return mask.all;                                                                                           \
   }
-COMPARISON(lt, <) COMPARISON(le, <=) COMPARISON(gt, >) COMPARISON(ge, >=) COMPARISON(eq, ==) COMPARISON(ne, !=)
+COMPARISON(lt, <)
+COMPARISON(le, <=)
+COMPARISON(gt, >)
+COMPARISON(ge, >=)
+COMPARISON(eq, ==)
+COMPARISON(ne, !=)
 
 // Lanes from `count` on repeat the last one before it, so that they do nothing that it does not.
-#define LANE(count) (l < (count) ? l : (count)-1)
+#define LANE(count) (l < (count) ? l : (count) - 1)
 #define v_positions(first, count) ((first) + LANEWISE(vint, LANE(count)))
 #define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
 #define v_pad(values, count, padding)                                                                          \
@@ -103,13 +110,14 @@ COMPARISON(lt, <) COMPARISON(le, <=) COMPARISON(gt, >) COMPARISON(ge, >=) COMPAR
     typedef VECTOR_OF(*(address)) Stored;                                                                      \
     const Stored stored = __builtin_convertvector(values, Stored);                                             \
     if ((step) == 1 && (count) == LANES)                                                                       \
-      __builtin_memcpy(address, &stored, sizeof stored);                                                                           \
+      __builtin_memcpy(address, &stored, sizeof stored);                                                       \
     else                                                                                                       \
       for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
   } while (0)
 
 FUNCTION vint v_in_bounds(vint positions, whole extent) {
-  return v_select_int(v_ge_int(positions, (vint){0}) & v_lt_int(positions, v_splat_int(extent)), positions, (vint){0});
+  return v_select_int(v_ge_int(positions, (vint){0}) & v_lt_int(positions, v_splat_int(extent)), positions,
+                      (vint){0});
 }
 FUNCTION vint v_checked(vint positions, whole extent, vbool active, whole site, whole *record) {
   return LANEWISE(vint, s_checked(positions[l], extent, active[l] != 0, site, record));
@@ -155,7 +163,9 @@ FUNCTION vreal v_with_sign(vreal size, vreal sign) { return (vreal)((vbool)size 
 FUNCTION vreal v_sign(vreal x) { return v_select(v_gt(v_abs(x), v_splat(0)), v_with_sign(v_splat(1), x), x); }
 FUNCTION vreal v_relu(vreal x) { return v_greater(v_splat(0), x); }
 FUNCTION vreal v_rsqrt(vreal x) { return 1 / v_sqrt(x); }
-FUNCTION vreal v_chain(vreal x, vreal y) { return (vreal)((vbool)(x * y) & v_ne(x, v_splat(0)) & v_ne(y, v_splat(0))); }
+FUNCTION vreal v_chain(vreal x, vreal y) {
+  return (vreal)((vbool)(x * y) & v_ne(x, v_splat(0)) & v_ne(y, v_splat(0)));
+}
 FUNCTION int v_is_finite(vreal x) { return !v_any(~v_lt(v_abs(x), v_splat(INFINITE))); }
 FUNCTION vreal v_reciprocal(vreal x) { return 1 / x; }
 

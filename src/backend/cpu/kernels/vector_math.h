@@ -14,7 +14,7 @@
 #define ROUNDER ((real)(3LL << (FRACTION_BITS - 1)))
 // The first part of log(2) has so few bits that its product with any exponent is exact.
 #define LOG_2_HIGH ((real)0.693359375)
-#define LOG_2_LOW ((real)-2.1219444005469058e-4)
+#define LOG_2_LOW ((real) - 2.1219444005469058e-4)
 
 FUNCTION vreal v_power_of_two(vbool exponent) { return (vreal)((exponent + EXPONENT_BIAS) << FRACTION_BITS); }
 
@@ -52,7 +52,8 @@ FUNCTION vreal v_exp2(vreal x) {
   x = v_lesser(v_splat(128), v_greater(v_splat(-127), x));
   const vreal shifted = x + (ROUNDER + EXPONENT_BIAS), rest = x - (shifted - (ROUNDER + EXPONENT_BIAS));
   vreal series = rest * (real)0.001326472731307149 + (real)0.009671512991189957;
-  series = ((series * rest + (real)0.05550733581185341) * rest + (real)0.24022242426872253) * rest + (real)0.6931470036506653;
+  series = ((series * rest + (real)0.05550733581185341) * rest + (real)0.24022242426872253) * rest +
+           (real)0.6931470036506653;
   return (series * rest + 1) * (vreal)((vbool)shifted << FRACTION_BITS);
 }
 
@@ -67,7 +68,8 @@ FUNCTION vreal v_log(vreal x) {
   vreal series = v_splat((real)2 / (2 * LOG_TERMS + 1));
   UNROLLED for (int n = LOG_TERMS - 1; n > 0; n--) series = series * square + (real)2 / (2 * n + 1);
   const vreal result = turns * LOG_2_HIGH + (turns * LOG_2_LOW + ratio * (square * series - excess) + excess);
-  const vreal special = v_select(v_eq(x, v_splat(0)), v_splat(-INFINITE), v_select(v_lt(x, v_splat(0)), v_splat(NOT_A_NUMBER), x));
+  const vreal special = v_select(v_eq(x, v_splat(0)), v_splat(-INFINITE),
+                                 v_select(v_lt(x, v_splat(0)), v_splat(NOT_A_NUMBER), x));
   return v_select(v_gt(x, v_splat(0)) & v_lt(x, v_splat(INFINITE)), result, special);
 }
 
@@ -93,10 +95,22 @@ FUNCTION vreal v_log2(vreal x) { return LANEWISE(vreal, s_log2(x[l])); }
 
 #define ONE_LANE_AT_A_TIME(name)                                                                               \
   FUNCTION vreal v_##name(vreal x) { return LANEWISE(vreal, s_##name(x[l])); }
-ONE_LANE_AT_A_TIME(cbrt) ONE_LANE_AT_A_TIME(log10) ONE_LANE_AT_A_TIME(sin) ONE_LANE_AT_A_TIME(cos)
-ONE_LANE_AT_A_TIME(tan) ONE_LANE_AT_A_TIME(asin) ONE_LANE_AT_A_TIME(acos) ONE_LANE_AT_A_TIME(atan)
-ONE_LANE_AT_A_TIME(sinh) ONE_LANE_AT_A_TIME(cosh) ONE_LANE_AT_A_TIME(asinh) ONE_LANE_AT_A_TIME(erf)
-ONE_LANE_AT_A_TIME(erfc) ONE_LANE_AT_A_TIME(floor) ONE_LANE_AT_A_TIME(ceil) ONE_LANE_AT_A_TIME(round)
+ONE_LANE_AT_A_TIME(cbrt)
+ONE_LANE_AT_A_TIME(log10)
+ONE_LANE_AT_A_TIME(sin)
+ONE_LANE_AT_A_TIME(cos)
+ONE_LANE_AT_A_TIME(tan)
+ONE_LANE_AT_A_TIME(asin)
+ONE_LANE_AT_A_TIME(acos)
+ONE_LANE_AT_A_TIME(atan)
+ONE_LANE_AT_A_TIME(sinh)
+ONE_LANE_AT_A_TIME(cosh)
+ONE_LANE_AT_A_TIME(asinh)
+ONE_LANE_AT_A_TIME(erf)
+ONE_LANE_AT_A_TIME(erfc)
+ONE_LANE_AT_A_TIME(floor)
+ONE_LANE_AT_A_TIME(ceil)
+ONE_LANE_AT_A_TIME(round)
 
 FUNCTION vreal v_pow(vreal x, vreal y) { return LANEWISE(vreal, s_pow(x[l], y[l])); }
 FUNCTION vreal v_atan2(vreal x, vreal y) { return LANEWISE(vreal, s_atan2(x[l], y[l])); }

@@ -1,6 +1,7 @@
-// A block of products, or of squared differences as |l|^2 + |r|^2 - 2 l.r, on tensor cores. Each operand is split
-// in two TF32 numbers, and three of their four products are added. Differences are taken about a centre near the
-// block's data. A result that may have lost digits is computed again as written: alone, or with the whole block.
+// A block of products, or of squared differences as |l|^2 + |r|^2 - 2 l.r, on tensor cores. Each operand is
+// split in two TF32 numbers, and three of their four products are added. Differences are taken about a centre
+// near the block's data. A result that may have lost digits is computed again as written: alone, or with the
+// whole block.
 namespace K(pair) {
 constexpr bool SQUARES = $is_squares;
 // Tensor cores cut off digits as they add, so their sums are short.
@@ -21,9 +22,11 @@ struct TensorShared {
   unsigned short repairs[MAX_REPAIRS];
   int repair_count;
 };
-static_assert(sizeof(TensorShared) <= $shared_bytes && sizeof(Shared) <= $shared_bytes, "shared memory is too small");
+static_assert(sizeof(TensorShared) <= $shared_bytes && sizeof(Shared) <= $shared_bytes,
+              "shared memory is too small");
 
-template <typename Hooks> FUNCTION float operand_at(const Arguments &a, const Block &block, int line, whole depth) {
+template <typename Hooks>
+FUNCTION float operand_at(const Arguments &a, const Block &block, int line, whole depth) {
   Four raw[Hooks::READS + 1], made;
   Hooks::read(a, block.batch, Hooks::first(block) + line, depth, 1, raw);
   Hooks::make(a, block.batch, Hooks::first(block) + line, depth, 1, raw, &made);
@@ -53,13 +56,16 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
   FUNCTION int line_of(int n) { return ALONG_DEPTH ? threadIdx.x / 4 + 64 * n : threadIdx.x / 8 * 4; }
   FUNCTION int depth_of(int n) { return ALONG_DEPTH ? threadIdx.x % 4 * 4 : threadIdx.x % 8 + 8 * n; }
   // Columns are shuffled, so that each thread's sums are four neighbours.
-  FUNCTION int place_of(int line) { return IS_RIGHT ? (line & ~14) | (line & 2) << 2 | (line & 12) >> 1 : line; }
+  FUNCTION int place_of(int line) {
+    return IS_RIGHT ? (line & ~14) | (line & 2) << 2 | (line & 12) >> 1 : line;
+  }
 
   __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, whole first) {
     UNROLLED for (int n = 0; n < 2; n++) transits[n].start(a, block, line_of(n), first, depth_of(n));
   }
 
-  __device__ __forceinline__ void put(const Arguments &a, const Block &block, whole first, const Four *centre, Split &split) {
+  __device__ __forceinline__ void put(const Arguments &a, const Block &block, whole first, const Four *centre,
+                                      Split &split) {
     const int depths = $has_whole_stages ? STAGE_TERMS : (int)s_min_int(STAGE_TERMS, block.high - first);
     UNROLLED for (int n = 0; n < 2; n++) {
       const int line = line_of(n), depth = depth_of(n);
@@ -95,7 +101,9 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
     }
   }
 
-  __device__ __forceinline__ bool has_tiny_operand() const { return least_bits < 2 * __float_as_uint(LEAST_PLAIN_OPERAND) - 1; }
+  __device__ __forceinline__ bool has_tiny_operand() const {
+    return least_bits < 2 * __float_as_uint(LEAST_PLAIN_OPERAND) - 1;
+  }
 };
 
 FUNCTION void multiply_stage(const Split &left, const Split &right, float (&sums)[64]) {
@@ -112,7 +120,8 @@ FUNCTION void multiply_stage(const Split &left, const Split &right, float (&sums
   end_products();
 }
 
-// Leaves the products in `sums` and the norms in shared memory. Returns false if operands are too tiny to split.
+// Leaves the products in `sums` and the norms in shared memory. Returns false if operands are too tiny to
+// split.
 FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &shared, float (&sums)[64]) {
   Splitter<LeftHooks, false> left;
   Splitter<RightHooks, true> right;
@@ -141,7 +150,8 @@ FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &sha
     }
     await_products(sums);
 #if $has_runs
-    UNROLLED for (int n = 0; n < 64; n++) sums[n] = (float)(totals[n] = run == block.low ? sums[n] : totals[n] + sums[n]);
+    UNROLLED for (int n = 0; n < 64; n++) sums[n] =
+        (float)(totals[n] = run == block.low ? sums[n] : totals[n] + sums[n]);
 #endif
     if (!$has_runs) break;
   }
@@ -152,8 +162,10 @@ FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &sha
   return !__syncthreads_or(!SQUARES && (left.has_tiny_operand() || right.has_tiny_operand()));
 }
 
-// Stores all results, and lists those in doubt. The share of the norms that a result must reach grows with the sums.
-FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared &shared, const float (&sums)[64]) {
+// Stores all results, and lists those in doubt. The share of the norms that a result must reach grows with the
+// sums.
+FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared &shared,
+                           const float (&sums)[64]) {
   const float least_share = 0.1f + 0.5f * (float)s_min_int(block.high - block.low, RUN_TERMS) / BLOCK_TERMS;
   UNROLLED for (int half = 0; half < 2; half++) {
     const int row = threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4;
@@ -165,7 +177,8 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared 
       Four results;
       bool sure[4];
       UNROLLED for (int n = 0; n < 4; n++) {
-        const float product = sums[8 * group + n / 2 * 4 + 2 * half + n % 2], norms = row_norm + column_norms.values[n];
+        const float product = sums[8 * group + n / 2 * 4 + 2 * half + n % 2],
+                    norms = row_norm + column_norms.values[n];
         results.values[n] = SQUARES ? fmaf(-2, product, s_sub(norms, LEAST_PLAIN_OPERAND)) : product;
         sure[n] = (!SQUARES || results.values[n] > least_share * norms) && s_is_finite(results.values[n]);
       }
@@ -190,10 +203,11 @@ COLD_FUNCTION void repair(const Arguments a, const TensorShared &shared) {
     }
     UNROLLED for (int apart = 1; apart < 8; apart *= 2) total += exchange(total, apart);
     const float sum = (float)total;
-    if (threadIdx.x % 8 == 0 && column < block.columns) finish(a, block.batch, block.top + row, block.side + column, 1, Four{{sum, sum, sum, sum}});
+    if (threadIdx.x % 8 == 0 && column < block.columns)
+      finish(a, block.batch, block.top + row, block.side + column, 1, Four{{sum, sum, sum, sum}});
   }
 }
-} // namespace K(pair)
+}
 
 extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);

@@ -22,9 +22,13 @@ typedef double real;
 template <typename Element> FUNCTION Element s_load(const Element *address) { return __ldg(address); }
 FUNCTION int s_load(const unsigned char *address) { return __ldg(address) != 0; }
 
-FUNCTION int claim(whole *place, whole value) { return atomicCAS((unsigned long long *)place, 0ULL, (unsigned long long)value) == 0; }
+FUNCTION int claim(whole *place, whole value) {
+  return atomicCAS((unsigned long long *)place, 0ULL, (unsigned long long)value) == 0;
+}
 FUNCTION void add_atomically(double *place, double value) { atomicAdd(place, value); }
-FUNCTION void add_atomically(whole *place, whole value) { atomicAdd((unsigned long long *)place, (unsigned long long)value); }
+FUNCTION void add_atomically(whole *place, whole value) {
+  atomicAdd((unsigned long long *)place, (unsigned long long)value);
+}
 
 // These are never fused with a multiplication.
 FUNCTION float s_sub(float x, float y) { return __fsub_rn(x, y); }
@@ -47,19 +51,23 @@ FUNCTION float s_quick_sign(float x) { return fmaf(__saturatef(fmaf(x, 0x1p127f,
 FUNCTION double s_quick_sign(double x) { return x != 0 ? copysign(2.0, x) : 0; }
 
 // Indexed by a value that the compiler cannot know, an array stays in local memory. It needs one spare element.
-template <typename Element> FUNCTION Element *outside_registers(Element *array) { return array + (gridDim.y > 1); }
+template <typename Element> FUNCTION Element *outside_registers(Element *array) {
+  return array + (gridDim.y > 1);
+}
 
 // Four neighbouring elements. Those from `count` on repeat the last one before it.
 struct alignas(16) Four {
   real values[4];
 };
 
-FUNCTION bool is_whole_four(const real *address, int count) { return count == 4 && (unsigned long long)address % 16 == 0; }
+FUNCTION bool is_whole_four(const real *address, int count) {
+  return count == 4 && (unsigned long long)address % 16 == 0;
+}
 
 FUNCTION Four load_four(const real *address, int count) {
   Four four;
   if (is_whole_four(address, count)) {
-    UNROLLED for (int n = 0; n < REAL_BITS / 32; n++) ((int4 *)&four)[n] = __ldg((const int4 *)address + n);
+    UNROLLED for (int n = 0; n < REAL_BITS / 32; n++)((int4 *)&four)[n] = __ldg((const int4 *)address + n);
   } else {
     UNROLLED for (int n = 0; n < 4; n++) four.values[n] = __ldg(address + min(n, count - 1));
   }

@@ -1,4 +1,5 @@
-// A group of threads for each element. They share the terms of its reducers; past the end, they repeat the last.
+// A group of threads for each element. They share the terms of its reducers; past the end, they repeat the
+// last.
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
   const $counter thread = ($counter)blockIdx.x * $block_size + threadIdx.x;
   const int member = threadIdx.x % $group;

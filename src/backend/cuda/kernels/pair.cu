@@ -1,11 +1,12 @@
-// 16 x 16 threads make one block of the result, each a tile of it in registers. Operands pass through two stages of
-// shared memory: while one is used, the next is on its way from global memory.
+// 16 x 16 threads make one block of the result, each a tile of it in registers. Operands pass through two
+// stages of shared memory: while one is used, the next is on its way from global memory.
 namespace K(pair) {
 constexpr int DEPTH = $stage_depth, TILE_ROWS = $tile_rows, TILE_COLUMNS = $tile_columns;
 typedef real Tile[TILE_ROWS][TILE_COLUMNS];
 
 FUNCTION bool is_unfit(real operand) {
-  return $checks_operands && (!(s_abs(operand) <= $operand_limit) || (operand != 0 && s_abs(operand) < LEAST_PLAIN_OPERAND));
+  return $checks_operands &&
+         (!(s_abs(operand) <= $operand_limit) || (operand != 0 && s_abs(operand) < LEAST_PLAIN_OPERAND));
 }
 
 // A thread's rows or columns come in runs of four, 64 apart.
@@ -13,7 +14,8 @@ FUNCTION int line_in_block(int thread, int n) { return 4 * thread + n / 4 * 64 +
 
 template <typename Hooks> struct Side {
   static constexpr int COUNT = Hooks::COUNT, TILE = Hooks::WIDTH / 16, FOURS = Hooks::WIDTH * DEPTH / 4;
-  static constexpr int SHARE = (FOURS + THREADS - 1) / THREADS, RUN = (Hooks::ALONG_DEPTH ? DEPTH : Hooks::WIDTH) / 4;
+  static constexpr int SHARE = (FOURS + THREADS - 1) / THREADS,
+                       RUN = (Hooks::ALONG_DEPTH ? DEPTH : Hooks::WIDTH) / 4;
   struct Stage {
     Four fours[COUNT][DEPTH][Hooks::WIDTH / 4 + 1];
   };
@@ -39,7 +41,8 @@ template <typename Hooks> struct Side {
       UNROLLED for (int operand = 0; operand < COUNT; operand++) {
         if (!Hooks::ALONG_DEPTH) stage.fours[operand][depth][line / 4] = made[operand];
         UNROLLED for (int i = 0; i < 4; i++) {
-          if (Hooks::ALONG_DEPTH) stage.fours[operand][depth + i][line / 4].values[line % 4] = made[operand].values[i];
+          if (Hooks::ALONG_DEPTH)
+            stage.fours[operand][depth + i][line / 4].values[line % 4] = made[operand].values[i];
           unfit |= is_unfit(made[operand].values[i]);
         }
       }
@@ -47,8 +50,10 @@ template <typename Hooks> struct Side {
     return unfit;
   }
 
-  template <int TERMS> FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][TERMS * COUNT]) {
-    UNROLLED for (int run = 0; run < TILE / 4; run++) UNROLLED for (int operand = 0; operand < TERMS * COUNT; operand++) {
+  template <int TERMS>
+  FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][TERMS * COUNT]) {
+    UNROLLED for (int run = 0; run < TILE / 4; run++)
+        UNROLLED for (int operand = 0; operand < TERMS * COUNT; operand++) {
       const Four four = stage.fours[operand % COUNT][depth + operand / COUNT][thread + 16 * run];
       UNROLLED for (int n = 0; n < 4; n++) values[4 * run + n][operand] = four.values[n];
     }
@@ -62,16 +67,18 @@ struct Shared {
   Right::Stage right[2];
 };
 
-#define EACH_IN_TILE UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
+#define EACH_IN_TILE                                                                                           \
+  UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
 
 template <bool QUICK, int TERMS>
 FUNCTION void take_terms(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
-                        const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
+                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
   real left[TILE_ROWS][TERMS * Left::COUNT], right[TILE_COLUMNS][TERMS * Right::COUNT];
   Left::take<TERMS>(shared.left[stage], depth, threadIdx.x / 16, left);
   Right::take<TERMS>(shared.right[stage], depth, threadIdx.x % 16, right);
-  EACH_IN_TILE sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]) : QUICK ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
-                                  : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
+  EACH_IN_TILE sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                            : QUICK    ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                                       : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
 }
 
 // Returns whether the block is done; a quick attempt stores nothing unless all its sums can be trusted.
@@ -107,9 +114,11 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
     }
     if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
       constexpr int TERMS = QUICK && $shares_division && REAL_BITS == 32 ? 2 : 1;
-      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS) take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, sums);
+      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS)
+          take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, sums);
     } else {
-      COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++) take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, sums);
+      COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++)
+          take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, sums);
     }
     pass = (pass + 1) % (BLOCK_TERMS / DEPTH);
 #if $has_blocks
@@ -140,8 +149,10 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
 }
 #undef EACH_IN_TILE
 
-COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) { make_block<false>(a, find_block(a), shared); }
-} // namespace K(pair)
+COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) {
+  make_block<false>(a, find_block(a), shared);
+}
+}
 
 #if !$has_tensor_cores
 extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {

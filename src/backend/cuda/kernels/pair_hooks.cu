@@ -1,4 +1,5 @@
-// The formula's share of a pair kernel. Operands and results go four at a time, along the index that is contiguous.
+// The formula's share of a pair kernel. Operands and results go four at a time, along the index that is
+// contiguous.
 namespace K(pair) {
 constexpr int THREADS = 256;
 typedef K(Arguments) Arguments;
@@ -8,7 +9,8 @@ struct Block {
   int rows, columns;
 };
 
-// `read` only starts the loads, so that they are under way while other work is done; `make` needs their results.
+// `read` only starts the loads, so that they are under way while other work is done; `make` needs their
+// results.
 struct LeftHooks {
   static constexpr int COUNT = $left_count, READS = $left_reads, WIDTH = 16 * $tile_rows;
   static constexpr bool ALONG_DEPTH = $left_along_depth;
@@ -17,7 +19,8 @@ struct LeftHooks {
   FUNCTION void read(const Arguments &a, const whole *batch, whole line, whole depth, int count, Four *raw) {
     $left_read;
   }
-  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count, const Four *raw, Four *made) {
+  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count,
+                     const Four *raw, Four *made) {
     $left_make;
   }
 };
@@ -30,7 +33,8 @@ struct RightHooks {
   FUNCTION void read(const Arguments &a, const whole *batch, whole line, whole depth, int count, Four *raw) {
     $right_read;
   }
-  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count, const Four *raw, Four *made) {
+  FUNCTION void make(const Arguments &a, const whole *batch, whole line, whole depth, int count,
+                     const Four *raw, Four *made) {
     $right_make;
   }
 };
@@ -49,25 +53,27 @@ FUNCTION void fixed_at(const Arguments &a, const whole *batch, whole row, whole 
 FUNCTION void finish(const Arguments &a, const whole *batch, whole row, whole column, int count, Four sums) {
   $epilogue;
 }
-FUNCTION real step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+FUNCTION real step(const Arguments &a, const whole *batch, const real *left, const real *right,
+                   const real *fixed, real sum) {
   $step;
 }
-FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *left, const real *right,
+                         const real *fixed, real sum) {
   $quick_step;
 }
-FUNCTION real double_step(const Arguments &a, const whole *batch, const real *left, const real *right, const real *fixed, real sum) {
+FUNCTION real double_step(const Arguments &a, const whole *batch, const real *left, const real *right,
+                          const real *fixed, real sum) {
   $double_step;
 }
-FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) {
-  $quick_scale;
-}
+FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) { $quick_scale; }
 
 // Four operands on their way from global memory. Past the block's last line or term, they repeat that one.
 template <typename Hooks> struct Transit {
   Four raw[Hooks::READS + 1];
 
   template <bool MAKES>
-  __device__ __forceinline__ void advance(const Arguments &a, const Block &block, int line, whole first, int depth, Four *made) {
+  __device__ __forceinline__ void advance(const Arguments &a, const Block &block, int line, whole first,
+                                          int depth, Four *made) {
     const int depths = $has_whole_stages ? BLOCK_TERMS : (int)s_min_int(BLOCK_TERMS, block.high - first);
     line = min(line, Hooks::lines(block) - 1);
     depth = min(depth, depths - 1);
@@ -77,10 +83,12 @@ template <typename Hooks> struct Transit {
     else
       Hooks::read(a, block.batch, Hooks::first(block) + line, first + depth, count, raw);
   }
-  __device__ __forceinline__ void start(const Arguments &a, const Block &block, int line, whole first, int depth) {
+  __device__ __forceinline__ void start(const Arguments &a, const Block &block, int line, whole first,
+                                        int depth) {
     advance<false>(a, block, line, first, depth, nullptr);
   }
-  __device__ __forceinline__ void end(const Arguments &a, const Block &block, int line, whole first, int depth, Four *made) {
+  __device__ __forceinline__ void end(const Arguments &a, const Block &block, int line, whole first, int depth,
+                                      Four *made) {
     advance<true>(a, block, line, first, depth, made);
   }
 };
@@ -102,4 +110,4 @@ FUNCTION Block find_block(const Arguments &a) {
   block.high = $high;
   return block;
 }
-} // namespace K(pair)
+}

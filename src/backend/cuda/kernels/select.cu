@@ -1,4 +1,5 @@
-// A thread for each row. Most keys are turned away, several at a time, by comparison with the worst that is kept.
+// A thread for each row. Most keys are turned away, several at a time, by comparison with the worst that is
+// kept.
 namespace K(selection) {
 constexpr int AT_ONCE = 8;
 typedef $key_type Key;
@@ -16,7 +17,8 @@ struct Best {
     UNROLLED for (int r = 0; r < $ranks_in_registers; r++) {
       const Key held = kept[r];
       const whole held_label = kept_labels[r];
-      moves |= (key < held) | ((held != held) & (key == key)) | (((key == held) | ((key != key) & (held != held))) & (label < held_label));
+      moves |= (key < held) | ((held != held) & (key == key)) |
+               (((key == held) | ((key != key) & (held != held))) & (label < held_label));
       kept[r] = moves ? key : held, kept_labels[r] = moves ? label : held_label;
       key = moves ? held : key, label = moves ? held_label : label;
     }
@@ -27,11 +29,13 @@ struct Best {
   }
 #else
   FUNCTION void clear(Key *keys, whole *labels, whole ranks) { K(heap_clear)(keys, labels, ranks); }
-  FUNCTION Key offer(Key *keys, whole *labels, whole ranks, Key key, whole label) { return K(heap_offer)(keys, labels, ranks, key, label); }
+  FUNCTION Key offer(Key *keys, whole *labels, whole ranks, Key key, whole label) {
+    return K(heap_offer)(keys, labels, ranks, key, label);
+  }
   FUNCTION void deliver(Key *keys, whole *labels, whole ranks) { K(heap_sort)(keys, labels, ranks); }
 #endif
 };
-} // namespace K(selection)
+}
 
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
   using namespace K(selection);

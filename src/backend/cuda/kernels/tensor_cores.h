@@ -1,16 +1,23 @@
 // Hopper's tensor cores. Four warps together add the product of a 64 x 8 and an 8 x 128 matrix of TF32 numbers,
 // which they read from shared memory, to sums in their registers; the work goes on in the background.
 
-// A matrix lies in runs of four terms: each run has all lines, 16 bytes each, and the next is `run_bytes` further.
+// A matrix lies in runs of four terms: each run has all lines, 16 bytes each, and the next is `run_bytes`
+// further.
 FUNCTION unsigned long long describe_matrix(const void *start, unsigned run_bytes) {
-  const unsigned long long address = (unsigned)__cvta_generic_to_shared(start) & 0x3ffff, eight_lines_bytes = 128;
+  const unsigned long long address = (unsigned)__cvta_generic_to_shared(start) & 0x3ffff,
+                           eight_lines_bytes = 128;
   return address >> 4 | (unsigned long long)(run_bytes >> 4) << 16 | (eight_lines_bytes >> 4) << 32;
 }
 
-#define EIGHT_SUMS(n) "+f"(sums[n]), "+f"(sums[n + 1]), "+f"(sums[n + 2]), "+f"(sums[n + 3]), "+f"(sums[n + 4]), "+f"(sums[n + 5]), "+f"(sums[n + 6]), "+f"(sums[n + 7])
-#define ALL_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40), EIGHT_SUMS(48), EIGHT_SUMS(56)
+#define EIGHT_SUMS(n)                                                                                          \
+  "+f"(sums[n]), "+f"(sums[n + 1]), "+f"(sums[n + 2]), "+f"(sums[n + 3]), "+f"(sums[n + 4]),                   \
+      "+f"(sums[n + 5]), "+f"(sums[n + 6]), "+f"(sums[n + 7])
+#define ALL_SUMS                                                                                               \
+  EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40),                \
+      EIGHT_SUMS(48), EIGHT_SUMS(56)
 
-// Sum 4 * j + 2 * h + e of a thread is at row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) + e.
+// Sum 4 * j + 2 * h + e of a thread is at row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) +
+// e.
 FUNCTION void add_product(float (&sums)[64], unsigned long long left, unsigned long long right) {
   asm volatile("{ .reg .pred adds; setp.eq.b32 adds, 0, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 "
@@ -24,10 +31,16 @@ FUNCTION void add_product(float (&sums)[64], unsigned long long left, unsigned l
 }
 
 FUNCTION void publish_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-FUNCTION void begin_products(float (&sums)[64]) { asm volatile("wgmma.fence.sync.aligned;" : ALL_SUMS::"memory"); }
+FUNCTION void begin_products(float (&sums)[64]) {
+  asm volatile("wgmma.fence.sync.aligned;" : ALL_SUMS::"memory");
+}
 FUNCTION void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-FUNCTION void await_all_but_the_last_products() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
-FUNCTION void await_products(float (&sums)[64]) { asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_SUMS::"memory"); }
+FUNCTION void await_all_but_the_last_products() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+FUNCTION void await_products(float (&sums)[64]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_SUMS::"memory");
+}
 
 // Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
 FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }

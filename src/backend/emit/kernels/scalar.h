@@ -4,9 +4,27 @@
 
 #define FROM_MATH(name)                                                                                        \
   FUNCTION real s_##name(real x) { return MATH(name)(x); }
-FROM_MATH(sqrt) FROM_MATH(cbrt) FROM_MATH(exp) FROM_MATH(expm1) FROM_MATH(log) FROM_MATH(log1p) FROM_MATH(log2)
-FROM_MATH(log10) FROM_MATH(sin) FROM_MATH(cos) FROM_MATH(tan) FROM_MATH(asin) FROM_MATH(acos) FROM_MATH(atan)
-FROM_MATH(sinh) FROM_MATH(cosh) FROM_MATH(tanh) FROM_MATH(asinh) FROM_MATH(erf) FROM_MATH(erfc) FROM_MATH(floor)
+FROM_MATH(sqrt)
+FROM_MATH(cbrt)
+FROM_MATH(exp)
+FROM_MATH(expm1)
+FROM_MATH(log)
+FROM_MATH(log1p)
+FROM_MATH(log2)
+FROM_MATH(log10)
+FROM_MATH(sin)
+FROM_MATH(cos)
+FROM_MATH(tan)
+FROM_MATH(asin)
+FROM_MATH(acos)
+FROM_MATH(atan)
+FROM_MATH(sinh)
+FROM_MATH(cosh)
+FROM_MATH(tanh)
+FROM_MATH(asinh)
+FROM_MATH(erf)
+FROM_MATH(erfc)
+FROM_MATH(floor)
 FROM_MATH(ceil)
 
 FUNCTION real s_abs(real x) { return MATH(fabs)(x); }
@@ -55,7 +73,9 @@ FUNCTION whole s_floor_div_int(whole x, whole y) {
 FUNCTION real s_real_int(whole x) { return (real)x; }
 FUNCTION real s_real_bool(int x) { return x ? 1 : 0; }
 FUNCTION whole s_int_bool(int x) { return x; }
-FUNCTION whole s_int(real x) { return s_abs(x) < (real)(1LL << 62) ? (whole)x : x > 0 ? 1LL << 62 : -(1LL << 62); }
+FUNCTION whole s_int(real x) {
+  return s_abs(x) < (real)(1LL << 62) ? (whole)x : x > 0 ? 1LL << 62 : -(1LL << 62);
+}
 
 FUNCTION whole s_in_bounds(whole position, whole extent) {
   return (unsigned long long)position < (unsigned long long)extent ? position : 0;
