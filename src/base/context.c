@@ -50,7 +50,10 @@ void require_ok(Context *context, ricci_status status) {
 static bool completes(Context *context, void (*job)(Context *, void *), void *argument) {
   jmp_buf exit;
   context->exit = &exit;
-  if (setjmp(exit)) return false;
+  if (setjmp(exit)) {
+    context->exit = NULL;
+    return false;
+  }
   job(context, argument);
   context->exit = NULL;
   return true;

@@ -49,7 +49,7 @@ static bool line_has(Slice line, char byte) {
 
 static char guess_separator(Slice line) {
   if (line_has(line, ';')) return ';';
-  return line_has(line, '\t') ? '\t' : line_has(line, ',') ? ',' : ' ';
+  return (char)(line_has(line, '\t') ? '\t' : line_has(line, ',') ? ',' : ' ');
 }
 
 // Cuts the next cell off the line, without its blanks and quotes. The line's start is NULL after the last.

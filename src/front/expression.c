@@ -70,8 +70,8 @@ static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
     fail_at(parser->context, name, "'%s' takes one index", name->text);
   expect_token(parser, "(");
   Node *body = parse_expression(parser, 0), *terms = make_int(parser->graph, 1), *rank = NULL;
-  Nodes indices = {0};
-  for (int i = 0; i < count; i++) PUSH(parser->context, indices, parser->visible.items[outer + i]->node);
+  Node **indices = NEW(parser->context, Node *, count);
+  for (int i = 0; i < count; i++) indices[i] = parser->visible.items[outer + i]->node;
   parser->visible.count = outer;
   parser->nesting -= count;
   if (op_is_ranked(op)) {
@@ -82,7 +82,7 @@ static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
   // A mean of means would weigh the rows of a triangle equally, not its elements.
   bool as_sum = op == OP_MEAN && count > 1;
   for (int i = count - 1; i >= 0; i--) {
-    Node *index = indices.items[i];
+    Node *index = indices[i];
     body = make_reducer(parser->graph, as_sum ? OP_SUM : op, index, body, rank);
     if (!as_sum) continue;
     terms = depends_on(terms, index) ? make_reducer(parser->graph, OP_SUM, index, terms, NULL)

@@ -176,9 +176,9 @@ void parse_assignment(Parser *parser) {
     return;
   }
   Statement read = survey_and_read(parser, &outline, NULL);
-  for (int axis = 0; axis < read.indices.count; axis++) {
-    const Token *index = outline.indices.items[axis].name;
-    if (read.indices.items[axis]->high->free.count)
+  FOR_EACH(range, outline.indices) {
+    const Token *index = range->name;
+    if (read.indices.items[range - outline.indices.items]->high->free.count)
       fail_at(parser->context, index,
               "the range of '%s' depends on another index, and ragged tensors are not supported yet",
               index->text);

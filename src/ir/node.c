@@ -63,6 +63,8 @@ static void collect_free(Context *context, Node *node) {
   }
 }
 
+// The analyzer cannot see that a node has as many arguments as the table of operations says.
+// NOLINTBEGIN(clang-analyzer-core.NullDereference)
 static Node *intern(Graph *graph, Node *key, Node *const *args) {
   if (2 * (size_t)graph->count >= graph->capacity) grow_table(graph);
   key->hash = hash_of(key, args);
@@ -206,7 +208,7 @@ static Node *apply(Substitution *substitution, Node *node) {
   }
   Node *result = affected ? map_get(&substitution->done, node) : node;
   if (result) return result;
-  Node *args[RICCI_MAX_RANK];
+  Node *args[RICCI_MAX_RANK] = {0};
   for (int i = 0; i < node->count; i++) {
     // Canonical indices are only ever replaced one at a time, and a reducer that binds the same one shadows it.
     bool shadowed = i == ARG_BODY && binds(node, substitution->from[0]);
@@ -216,6 +218,8 @@ static Node *apply(Substitution *substitution, Node *node) {
   map_put(substitution->graph->context, &substitution->done, node, result);
   return result;
 }
+
+// NOLINTEND(clang-analyzer-core.NullDereference)
 
 Node *substitute(Graph *graph, Node *node, Node *const *from, Node *const *to, int count) {
   return apply(&(Substitution){graph, from, to, count, {0}}, node);

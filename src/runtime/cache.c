@@ -68,10 +68,8 @@ static Entries list_entries(Context *context) {
     struct stat status;
     bool is_entry = strspn(item->d_name, "0123456789abcdef") == 16 &&
                     strncmp(item->d_name + 16, suffix, strlen(suffix)) == 0;
-    if (is_entry && fstatat(dirfd(folder), item->d_name, &status, 0) == 0)
-      PUSH(context, entries,
-           (Entry){format_string(context, "%s/%s", path, item->d_name), status.st_mtime,
-                   (double)status.st_size});
+    const char *file = format_string(context, "%s/%s", path, item->d_name);
+    if (is_entry && stat(file, &status) == 0) PUSH(context, entries, (Entry){file, status.st_mtime, (double)status.st_size});
   }
   return entries;
 }

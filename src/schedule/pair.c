@@ -69,7 +69,7 @@ static bool match(Graph *graph, Node *reducer, Node *row, Node *column, PairTile
   return extraction.fits;
 }
 
-// Takes the largest pair of indices that fits, with the later one as the column.
+// Takes the largest pair of indices that fits, with the later one as the column. `best` starts empty.
 static bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
   Op op = reducer->op;
   Node *low = reducer->args[ARG_LOW], *high = reducer->args[ARG_HIGH];
@@ -90,7 +90,7 @@ static bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best
       *best = pair;
     }
   }
-  return largest > 0;
+  return best->row != NULL;
 }
 
 bool has_pair_shape(Scheduler *scheduler, Nodes indices, Node *reducer) {
@@ -186,7 +186,7 @@ static size_t cpu_scratch_bytes(const PairTile *pair, Dtype real, double depth) 
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, &kernel));
-  PairTile pair;
+  PairTile pair = {0};
   if (reducers.count != 1 || kernel.stores.items[0].accumulates ||
       !find_pair(graph, kernel.indices, reducers.items[0], &pair))
     return false;

@@ -88,7 +88,7 @@ static Node *typed_operation(Rewriter *rewriter, Node *node) {
   bool rounds = op == OP_FLOOR || op == OP_CEIL || op == OP_ROUND;
   if (op == OP_REAL || (rounds && type == TYPE_INT)) return args[0];
   if (op == OP_ISNAN) return make_binary(graph, OP_NE, args[0], args[0]);
-  if (op == OP_POW && args[1]->op == OP_CONSTANT) return power(graph, args[0], args[1]->value.real);
+  if (op == OP_POW && args[1] && args[1]->op == OP_CONSTANT) return power(graph, args[0], args[1]->value.real);
   return make_op(graph, op, args);
 }
 

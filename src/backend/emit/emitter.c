@@ -93,8 +93,8 @@ static const char *field_type(Emitter *emitter, Argument argument) {
                                          [DTYPE_I32] = "int",
                                          [DTYPE_I64] = "whole",
                                          [DTYPE_BOOL] = "unsigned char"};
-  if (argument.kind == ARGUMENT_FAULT) return "whole *";
-  if (argument.kind != ARGUMENT_TENSOR) return argument.node->type == TYPE_REAL ? "WORD real " : "whole ";
+  if (argument.node) return argument.node->type == TYPE_REAL ? "WORD real " : "whole ";
+  if (!argument.tensor) return "whole *";
   return format_string(emitter->context, "%s%s *", argument.tensor->input >= 0 ? "const " : "",
                        elements[argument.tensor->dtype]);
 }

@@ -67,7 +67,7 @@ static FoldState bind_state(Loop *loop, const Fold *fold, const char *const *nam
 
 static void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state,
                          bool declares) {
-  const char *values[2];
+  const char *values[2] = {"", ""};
   for (int i = 0; i < part_count(fold); i++) values[i] = emit_as(loop->emitter, state.parts[i], fold->vector);
   for (int i = 0; i < part_count(fold); i++)
     emit_line(loop->emitter, "%s%s%s = %s;", declares ? type_name(state.parts[i]->type, fold->vector) : "",

@@ -1,0 +1,48 @@
+// The floor of the CPU rows on an x86 processor with AVX2: the time of their arithmetic alone, issued without loads,
+// stores or dependencies. Build with `cc -O2 bench/floors.c`, and pass the number of cores.
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { REPEATS = 200000, LANES = 8, ROUNDS = 12 };
+
+#define ADD "vaddps %%ymm14, %%ymm15, %%ymm0;"
+#define MUL "vmulps %%ymm14, %%ymm15, %%ymm1;"
+#define BIT "vandps %%ymm14, %%ymm15, %%ymm2;"
+#define DIV "vdivps %%ymm14, %%ymm15, %%ymm3;"
+#define BOTH ADD MUL
+// A multiply-add counts as a multiplication, and a minimum as an addition.
+#define QUOTIENTS BOTH BOTH BOTH BOTH BOTH ADD DIV
+#define QUOTIENT_SLOPES BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL DIV
+#define GAUSSIAN BOTH BOTH BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL BIT
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+// The seconds for one pass of the instructions, for one lane.
+#define TIME(instructions)                                                                                     \
+  ({                                                                                                           \
+    double start = now();                                                                                      \
+    __asm__ volatile("vbroadcastss %0, %%ymm14; vbroadcastss %0, %%ymm15" ::"m"(operand));                     \
+    for (int i = 0; i < REPEATS; i++) __asm__ volatile(".rept %c0;" instructions ".endr" ::"i"(ROUNDS));       \
+    __asm__ volatile("vzeroupper");                                                                            \
+    (now() - start) / REPEATS / ROUNDS / LANES;                                                                \
+  })
+
+int main(int count, char **words) {
+  const float operand = 1.3F;
+  double milliseconds = 1e3 / (count > 1 ? strtod(words[1], NULL) : 1), terms = 4096.0 * 4096 * 128 * milliseconds;
+  double squares = TIME(BOTH), sizes = TIME(BOTH BIT), quotients = TIME(QUOTIENTS) / 2, slopes = TIME(QUOTIENT_SLOPES) / 2;
+  double gaussian = TIME(GAUSSIAN), slope = TIME(GAUSSIAN MUL MUL MUL), pairs = 1e8 * milliseconds;
+  printf("P1 %.0f ms\nP2 %.0f ms\n", terms * squares, 3 * terms * squares);
+  printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * sizes, 3 * terms * sizes);
+  printf("P3 chi-square %.0f ms, or %.0f ms with a division for each term\n", terms * quotients, terms * TIME(DIV));
+  printf("P4 chi-square %.0f ms\n", terms * (quotients + 2 * slopes));
+  printf("K1 %.0f ms\nK2 %.0f ms\n", pairs * gaussian, pairs * (gaussian + 2 * slope));
+  printf("K4 value %.0f ms\nK4 gradients %.0f ms\n", pairs * 64 * squares, 5 * pairs * 64 * squares);
+  printf("N1 %.0f ms\nN2 %.0f ms\n", 2 * pairs * TIME(BOTH BOTH BOTH ADD), 2 * pairs * 128 * squares);
+  return 0;
+}
