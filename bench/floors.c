@@ -1,10 +1,10 @@
-// The floor of the CPU rows on an x86 processor with AVX2: the time of their arithmetic alone, issued without loads,
-// stores or dependencies. Build with `cc -O2 bench/floors.c`, and pass the number of cores.
+// The floor of the CPU rows on an x86 processor with AVX2: the time of their arithmetic alone, issued without
+// loads, stores or dependencies. Build with `cc -O2 bench/floors.c`, and pass the number of cores.
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-enum { REPEATS = 200000, LANES = 8, ROUNDS = 12 };
+enum { TRIALS = 20, REPEATS = 50000, LANES = 8, ROUNDS = 12 };
 
 #define ADD "vaddps %%ymm14, %%ymm15, %%ymm0;"
 #define MUL "vmulps %%ymm14, %%ymm15, %%ymm1;"
@@ -22,24 +22,36 @@ static double now(void) {
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-// The seconds for one pass of the instructions, for one lane.
+#define CLOBBERED "xmm0", "xmm1", "xmm2", "xmm3", "xmm14", "xmm15"
+// The least seconds for one pass of the instructions, for one lane.
 #define TIME(instructions)                                                                                     \
   ({                                                                                                           \
-    double start = now();                                                                                      \
-    __asm__ volatile("vbroadcastss %0, %%ymm14; vbroadcastss %0, %%ymm15" ::"m"(operand));                     \
-    for (int i = 0; i < REPEATS; i++) __asm__ volatile(".rept %c0;" instructions ".endr" ::"i"(ROUNDS));       \
-    __asm__ volatile("vzeroupper");                                                                            \
-    (now() - start) / REPEATS / ROUNDS / LANES;                                                                \
+    double least = 1;                                                                                          \
+    for (int trial = 0; trial < TRIALS; trial++) {                                                             \
+      double start = now();                                                                                    \
+      long left = REPEATS;                                                                                     \
+      __asm__ volatile("vbroadcastss %1, %%ymm14; vbroadcastss %1, %%ymm15; 1: .rept %c2;" instructions        \
+                       ".endr; dec %0; jnz 1b; vzeroupper"                                                     \
+                       : "+r"(left)                                                                            \
+                       : "m"(operand), "i"(ROUNDS)                                                             \
+                       : CLOBBERED, "cc");                                                                     \
+      double seconds = now() - start;                                                                          \
+      least = seconds < least ? seconds : least;                                                               \
+    }                                                                                                          \
+    least / REPEATS / ROUNDS / LANES;                                                                          \
   })
 
 int main(int count, char **words) {
   const float operand = 1.3F;
-  double milliseconds = 1e3 / (count > 1 ? strtod(words[1], NULL) : 1), terms = 4096.0 * 4096 * 128 * milliseconds;
-  double squares = TIME(BOTH), sizes = TIME(BOTH BIT), quotients = TIME(QUOTIENTS) / 2, slopes = TIME(QUOTIENT_SLOPES) / 2;
+  double milliseconds = 1e3 / (count > 1 ? strtod(words[1], NULL) : 1),
+         terms = 4096.0 * 4096 * 128 * milliseconds;
+  double squares = TIME(BOTH), sizes = TIME(BOTH BIT), quotients = TIME(QUOTIENTS) / 2,
+         slopes = TIME(QUOTIENT_SLOPES) / 2;
   double gaussian = TIME(GAUSSIAN), slope = TIME(GAUSSIAN MUL MUL MUL), pairs = 1e8 * milliseconds;
   printf("P1 %.0f ms\nP2 %.0f ms\n", terms * squares, 3 * terms * squares);
   printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * sizes, 3 * terms * sizes);
-  printf("P3 chi-square %.0f ms, or %.0f ms with a division for each term\n", terms * quotients, terms * TIME(DIV));
+  printf("P3 chi-square %.0f ms, or %.0f ms with a division for each term\n", terms * quotients,
+         terms * TIME(DIV));
   printf("P4 chi-square %.0f ms\n", terms * (quotients + 2 * slopes));
   printf("K1 %.0f ms\nK2 %.0f ms\n", pairs * gaussian, pairs * (gaussian + 2 * slope));
   printf("K4 value %.0f ms\nK4 gradients %.0f ms\n", pairs * 64 * squares, 5 * pairs * 64 * squares);

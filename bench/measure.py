@@ -12,6 +12,8 @@ from peers import Call, Inputs, Peer, broadcast, with_autograd
 from rows import Case
 
 CHECKED_TERMS = 2**26
+# A call that takes longer is timed only once.
+SLOW_SECONDS = 1.5
 
 
 @dataclass
@@ -88,6 +90,8 @@ def time_once(call: Call, device: str, repeats: int = 1) -> float:
 
 def median_time(call: Call, device: str, budget: float) -> float:
     warm = time_once(call, device)
+    if warm > SLOW_SECONDS:
+        return warm
     repeats = max(1, int(2e-4 / warm))
     count = max(3, min(101, int(budget / (warm * repeats))))
     return statistics.median(time_once(call, device, repeats) for _ in range(count))

@@ -104,7 +104,9 @@ def test_a_kernel_sum_over_a_million_points_each_way(gpu):
     assert_close(w.grad[-1].cpu(), kernel.sum().cpu(), 1e-5)
 
 
-@pytest.mark.parametrize("shape", [(1, 100_003), (3, 70_001), (70_001, 3), (517, 1030), (33, 129)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 100_003), (3, 70_001), (70_001, 3), (517, 1030), (1500, 300), (33, 129)], ids=str
+)
 def test_row_and_column_reductions(compiled, rng, shape):
     x = rng.normal(size=shape).round(1)
     names = {

@@ -91,7 +91,8 @@ void replace_file_with_bytes(Context *context, const char *path, Bytes bytes) {
 static void remove_folder(void *path) {
   DIR *folder = opendir(path);
   int descriptor = folder ? dirfd(folder) : -1;
-  for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));) unlinkat(descriptor, entry->d_name, 0);
+  for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));)
+    unlinkat(descriptor, entry->d_name, 0);
   if (folder) closedir(folder);
   rmdir(path);
 }

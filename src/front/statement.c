@@ -176,7 +176,7 @@ void parse_assignment(Parser *parser) {
     return;
   }
   Statement read = survey_and_read(parser, &outline, NULL);
-  FOR_EACH(range, outline.indices) {
+  FOR_EACH (range, outline.indices) {
     const Token *index = range->name;
     if (read.indices.items[range - outline.indices.items]->high->free.count)
       fail_at(parser->context, index,

@@ -69,7 +69,8 @@ static Entries list_entries(Context *context) {
     bool is_entry = strspn(item->d_name, "0123456789abcdef") == 16 &&
                     strncmp(item->d_name + 16, suffix, strlen(suffix)) == 0;
     const char *file = format_string(context, "%s/%s", path, item->d_name);
-    if (is_entry && stat(file, &status) == 0) PUSH(context, entries, (Entry){file, status.st_mtime, (double)status.st_size});
+    if (is_entry && stat(file, &status) == 0)
+      PUSH(context, entries, (Entry){file, status.st_mtime, (double)status.st_size});
   }
   return entries;
 }

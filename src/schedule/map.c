@@ -14,6 +14,8 @@ enum {
   LEAST_ROWS_TO_GROUP = 64
 };
 
+enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 16, STREAMED_ELEMENTS = 1 << 13 };
+
 // A read or a store, and how often it happens for each element.
 typedef struct {
   Node *read, *reducer_index; // the latter is NULL outside reducers
@@ -173,12 +175,27 @@ static void group_rows(Graph *graph, Kernel *kernel) {
   kernel->indices = nodes_with(graph->context, nodes_without(graph->context, kernel->indices, rows), index);
 }
 
+// A reduction down the columns of a large matrix takes a few rows at a time, so that it reads memory in order.
+static int64_t parts_for_streaming(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
+  int64_t stride = 0;
+  FOR_EACH (access, survey->accesses) {
+    if (!kernel->has_lanes || access->count == 1) continue;
+    bool is_column =
+        step_along(scheduler->graph, access->read, kernel->indices.items[kernel->indices.count - 1]) == 1;
+    int64_t step = step_along(scheduler->graph, access->read, access->reducer_index);
+    if (is_column && step != IRREGULAR_STEP) stride = larger(stride, llabs(step));
+  }
+  if ((double)stride * survey->length < CACHED_ELEMENTS) return 1;
+  return (int64_t)survey->length / larger(STREAMS, STREAMED_ELEMENTS / stride);
+}
+
 // It depends on the sizes alone, so that the number of CPU threads never changes a result.
 static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
   double elements = indices_size(scheduler->graph, kernel->indices) / kernel->rows_at_once;
   if (!scheduler->target->is_gpu) {
     double units = elements / (kernel->has_lanes ? 16 : 1);
-    return (int64_t)fmin(64 / ceil(units), fmin(survey->length / 512, survey->reducer_work / 32768));
+    double for_threads = fmin(64 / ceil(units), fmin(survey->length / 512, survey->reducer_work / 32768));
+    return larger((int64_t)for_threads, parts_for_streaming(scheduler, kernel, survey));
   }
   double wanted =
       (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? 2 : 1);

@@ -108,7 +108,7 @@ static void test_options_of_another_size(void) {
 static void test_every_beginning_of_a_formula(void) {
   static const char text[] =
       "use euclidean\ndef f(x, c) -> p, q { p[i] = x[i+1] * c; q = argmin[0 <= j < 3](p[j]) }\n"
-      "u, v = f(θ, 2.5e-1); h[c] = 0 where c < n; h[div(i, 2)] += u[end - i] if v > 0";
+      "u, v = f(θ, 2.5e-1); h[c] = 0 where c < n; h[div(i, 2)] += u[end - i] where i < 2 if v > 0";
   int parsed = 0;
   for (size_t length = 0; length < sizeof text; length++) {
     char *beginning = strndup(text, length);

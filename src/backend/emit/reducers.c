@@ -10,7 +10,7 @@ enum { MAX_SHARING = 64 };
 typedef struct {
   Node *reducer, *term;
   QuickTerm quick;
-  FoldState start;
+  FoldState start, block_start;
   bool vector, wide;               // a wide total is a float64 for terms of float32
   const char *block[2], *total[2]; // the variables of the two states
 } Fold;
@@ -58,11 +58,26 @@ static Nodes sharing_a_loop(Emitter *emitter, Node *reducer) {
 
 static int part_count(const Fold *fold) { return fold->start.parts[1] ? 2 : 1; }
 
+// Vectors of integers are slow, so within a block an `arg*` notes its step as a real, or -1.
+static bool counts_steps(const Fold *fold) { return fold->vector && op_gives_position(fold->reducer->op); }
+
 static FoldState bind_state(Loop *loop, const Fold *fold, const char *const *names) {
-  FoldState state = {{NULL}};
+  FoldState state = {{NULL}}, like = names == fold->block ? fold->block_start : fold->start;
   for (int i = 0; i < part_count(fold); i++)
-    state.parts[i] = bind_variable(loop->emitter, names[i], fold->start.parts[i]->type, fold->vector);
+    state.parts[i] = bind_variable(loop->emitter, names[i], like.parts[i]->type, fold->vector);
   return state;
+}
+
+static Node *position_of_step(Loop *loop, Node *step) {
+  Graph *graph = loop->emitter->graph;
+  Node *first = make_variable(graph, "first", TYPE_INT);
+  if (loop->has_lanes)
+    bind_lanes(loop->emitter, first, loop->first, "LANES");
+  else
+    bind_leaf(loop->emitter, first, loop->first, false);
+  Node *position = make_binary(graph, OP_ADD, first, make_unary(graph, OP_INT, step));
+  return make_ifelse(graph, make_binary(graph, OP_LT, step, make_real(graph, 0)), make_int(graph, INT64_MAX),
+                     position);
 }
 
 static void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state,
@@ -98,8 +113,11 @@ static const char *steps_code(Loop *loop, bool quick, const char *step, const ch
       term = bind_variable(emitter, name, term->type, true);
     }
     FoldState state = bind_state(loop, fold, fold->block);
-    assign_state(loop, fold, fold->block,
-                 fold_step(emitter->graph, op, state, term, loop->index, loop->is_single), false);
+    Node *mark = counts_steps(fold) ? bind_variable(emitter, format_string(emitter->context, "(real)%s", step),
+                                                    TYPE_REAL, false)
+                                    : loop->index;
+    assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark, loop->is_single),
+                 false);
   }
   return close_scope(emitter);
 }
@@ -133,7 +151,7 @@ static void emit_block_of_terms(Loop *loop) {
   Emitter *emitter = loop->emitter;
   Text failed = {.context = emitter->context};
   FOR_EACH (fold, loop->folds) {
-    assign_state(loop, fold, fold->block, fold->start, true);
+    assign_state(loop, fold, fold->block, fold->block_start, true);
   }
   emit_steps(loop, true, true);
   FOR_EACH (fold, loop->folds) {
@@ -146,7 +164,7 @@ static void emit_block_of_terms(Loop *loop) {
   if (!failed.length) return;
   open_scope(emitter);
   FOR_EACH (fold, loop->folds) {
-    assign_state(loop, fold, fold->block, fold->start, false);
+    assign_state(loop, fold, fold->block, fold->block_start, false);
   }
   emit_steps(loop, false, false);
   const char *again = close_scope(emitter);
@@ -160,6 +178,7 @@ static void merge_into_total(Loop *loop, const Fold *fold, const char *const *ot
     return;
   }
   FoldState total = bind_state(loop, fold, fold->total), added = bind_state(loop, fold, other);
+  if (other == fold->block && counts_steps(fold)) added.parts[1] = position_of_step(loop, added.parts[1]);
   assign_state(loop, fold, fold->total, fold_merge(emitter->graph, fold->reducer->op, total, added), false);
 }
 
@@ -204,14 +223,13 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
   Emitter *emitter = loop->emitter;
   Op op = reducer->op;
   Node *term = reducer_body_at(emitter->graph, reducer, loop->index);
-  Fold fold = {reducer,
-               term,
-               {term, NULL, false},
-               fold_start(emitter->graph, op, term->type, loop->is_single),
-               loop->has_lanes || is_vector(emitter, reducer),
-               op == OP_SUM && term->type == TYPE_REAL && loop->is_single,
-               {NULL},
-               {NULL}};
+  Fold fold = {.reducer = reducer,
+               .term = term,
+               .quick = {.term = term},
+               .vector = loop->has_lanes || is_vector(emitter, reducer)};
+  fold.wide = op == OP_SUM && term->type == TYPE_REAL && loop->is_single;
+  fold.block_start = fold.start = fold_start(emitter->graph, op, term->type, loop->is_single);
+  if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
   if ((op == OP_SUM || op == OP_LOGSUMEXP) && !term->nesting)
     fold.quick = quick_loop_term(emitter->graph, term, loop->index, emitter->schedule->real, op == OP_SUM);
   for (int i = 0; i < part_count(&fold); i++) {
