@@ -109,6 +109,8 @@ def measure(peer: Peer, case: Case, inputs: Inputs, cotangent: Any, budget: floa
     first_call = time.perf_counter() - start
     del results, expected, sparse
     call = peer(case, inputs, cotangent)
+    if case.device == "cpu":
+        time.sleep(0.5)  # for the threads of the last library to stop spinning
     call()
     if case.device != "cuda":
         return Result(median_time(call, case.device, budget), first_call, error, None)
