@@ -7,7 +7,16 @@ from typing import Any
 
 from rows import MIB, ROWS
 
-HEADINGS = ("row", "Ricci, ms", "fastest peer", "its ms", "ratio", "target", "workspace, MiB", "worst variation")
+HEADINGS = (
+    "row",
+    "Ricci, ms",
+    "fastest peer",
+    "its ms",
+    "ratio",
+    "target",
+    "workspace, MiB",
+    "worst variation",
+)
 
 
 def milliseconds(seconds: float) -> str:
@@ -22,7 +31,8 @@ def cells(record: dict[str, Any]) -> tuple[str, ...]:
     worst = max(record["variations"].items(), key=lambda item: item[1], default=None)
     return (
         record["row"],
-        milliseconds(ours) + (f" ({milliseconds(record['autograd']['seconds'])})" if "autograd" in record else ""),
+        milliseconds(ours)
+        + (f" ({milliseconds(record['autograd']['seconds'])})" if "autograd" in record else ""),
         name,
         milliseconds(peer["seconds"]),
         f"{ratio:.2f}",
