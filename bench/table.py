@@ -1,4 +1,4 @@
-"""Prints the figures of `run.py --json FILE` as the table of docs/performance.md: python bench/table.py FILE."""
+"""Prints the figures of `run.py --json FILE` as a Markdown table: python bench/table.py FILE."""
 
 import json
 import sys
