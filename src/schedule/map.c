@@ -185,7 +185,7 @@ static int64_t parts_for_streaming(const Scheduler *scheduler, const Kernel *ker
     int64_t step = step_along(scheduler->graph, access->read, access->reducer_index);
     if (is_column && step != IRREGULAR_STEP) stride = larger(stride, llabs(step));
   }
-  if ((double)stride * survey->length < CACHED_ELEMENTS) return 1;
+  if (!stride || (double)stride * survey->length < CACHED_ELEMENTS) return 1;
   return (int64_t)survey->length / larger(STREAMS, STREAMED_ELEMENTS / stride);
 }
 

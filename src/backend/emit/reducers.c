@@ -83,8 +83,9 @@ static Node *position_of_step(Loop *loop, Node *step) {
 static void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state,
                          bool declares) {
   const char *values[2] = {"", ""};
-  for (int i = 0; i < part_count(fold); i++) values[i] = emit_as(loop->emitter, state.parts[i], fold->vector);
-  for (int i = 0; i < part_count(fold); i++)
+  for (int i = 0; i < COUNT_OF(values) && state.parts[i]; i++)
+    values[i] = emit_as(loop->emitter, state.parts[i], fold->vector);
+  for (int i = 0; i < COUNT_OF(values) && state.parts[i]; i++)
     emit_line(loop->emitter, "%s%s%s = %s;", declares ? type_name(state.parts[i]->type, fold->vector) : "",
               declares ? " " : "", names[i], values[i]);
 }
@@ -185,7 +186,7 @@ static void merge_into_total(Loop *loop, const Fold *fold, const char *const *ot
 // Afterwards every lane, or thread of the group, holds the state of all.
 static void merge_across(Loop *loop, const Fold *fold) {
   Emitter *emitter = loop->emitter;
-  const char *other[2];
+  const char *other[2] = {"", ""};
   open_scope(emitter);
   for (int i = 0; i < part_count(fold); i++) {
     other[i] = fresh_name(emitter, "other");
