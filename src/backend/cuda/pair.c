@@ -13,12 +13,12 @@ enum {
 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
-  int count = side == FIXED ? 0 : emitter->kernel->pair.operands[side].values.count;
+  (void)step;
   return format_string(emitter->context, "%s[%d]",
                        side == LEFT    ? "left"
                        : side == RIGHT ? "right"
                                        : "fixed",
-                       step * count + number);
+                       number);
 }
 
 static void open_with(Emitter *emitter, Node *first, const char *first_name, Node *second,
