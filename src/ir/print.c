@@ -255,9 +255,3 @@ const char *print_program(Program *program) {
       declaration(context, "inputs", program->inputs, printer.inputs_seen, printer.scalar_in_subscript),
       declaration(context, "outputs", program->outputs, unread, false), text_string(&printer.text));
 }
-
-const char *print_expression(Program *program, Node *node) {
-  Printer printer = {.program = program, .graph = program->graph, .text = {.context = program->graph->context}};
-  print_node(&printer, node, 0);
-  return text_string(&printer.text);
-}

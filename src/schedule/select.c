@@ -8,11 +8,6 @@
 
 enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 128 };
 
-static int64_t rank_count(const Kernel *kernel) {
-  const Tensor *labels = kernel->selection.labels;
-  return labels->shape[labels->rank - 1];
-}
-
 // How many reads for each key would be out of order, with lanes over `lane`.
 static int scattered_reads(Graph *graph, const Kernel *kernel, const Node *lane) {
   Nodes nodes = nodes_under(graph->context, kernel->stores.items[0].value);

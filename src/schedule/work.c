@@ -1,5 +1,7 @@
 #include "schedule/work.h"
 
+#include <math.h>
+
 #include "ir/linear.h"
 
 enum { UNKNOWN_RANGE_SIZE = 100 };
@@ -91,6 +93,18 @@ bool allows_lanes(Context *context, Node *node, const Node *index) {
       return false;
   }
   return true;
+}
+
+int64_t pair_block_count(Graph *graph, const Kernel *kernel) {
+  const PairTile *pair = &kernel->pair;
+  return llround(indices_size(graph, kernel->indices) *
+                 (double)divide_up(known_size(pair->row), pair->block_rows) *
+                 (double)divide_up(known_size(pair->column), pair->block_columns));
+}
+
+int64_t rank_count(const Kernel *kernel) {
+  const Tensor *labels = kernel->selection.labels;
+  return labels->shape[labels->rank - 1];
 }
 
 Nodes kernel_roots(Graph *graph, const Kernel *kernel) {

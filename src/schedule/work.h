@@ -26,6 +26,11 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index);
 // Whether vector code can take the values of `index` as its lanes.
 bool allows_lanes(Context *context, Node *node, const Node *index);
 
+// Of a scheduled pair kernel, over its whole batch.
+int64_t pair_block_count(Graph *graph, const Kernel *kernel);
+// How many ranks a selection keeps.
+int64_t rank_count(const Kernel *kernel);
+
 // The values, conditions and, as reads, the targets of the stores; also the bounds of inner loops.
 Nodes kernel_roots(Graph *graph, const Kernel *kernel);
 void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to);

@@ -116,9 +116,7 @@ static void fill_epilogue(Emitter *emitter, Holes *holes) {
 
 static void fill_prefetch(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
-  open_pair_function(emitter);
-  bind_leaf(emitter, pair->row, "row", false);
-  bind_leaf(emitter, pair->depth, "depth", false);
+  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
   Nodes nodes = outer_nodes(emitter->context, pair->operands[LEFT].values);
   FOR_EACH (item, nodes) {
     Node *read = *item;
@@ -157,9 +155,7 @@ static const char *write_pair(Emitter *emitter, Launch *launch) {
   open_with(emitter, pair->row, "row", pair->column, "column");
   fill_epilogue(emitter, &holes);
   fill_prefetch(emitter, &holes);
-  launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices)) *
-                  divide_up(known_size(pair->row), pair->block_rows) *
-                  divide_up(known_size(pair->column), pair->block_columns);
+  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   return instantiate(emitter->context, "pair.c", &holes);
 }
 

@@ -41,8 +41,7 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
 static const char *write_selection(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   begin_units(emitter, &holes, launch, emitter->kernel->indices, 128);
-  const Tensor *labels = emitter->kernel->selection.labels;
-  int64_t ranks = labels->shape[labels->rank - 1];
+  int64_t ranks = rank_count(emitter->kernel);
   fill(emitter, &holes, "ranks_in_registers", "%d", ranks <= MAX_RANKS_IN_REGISTERS ? (int)ranks : 0);
   fill_selection_row(emitter, &holes, false);
   open_scope(emitter);

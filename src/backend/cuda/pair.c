@@ -1,7 +1,5 @@
 #include "backend/cuda/pair.h"
 
-#include <math.h>
-
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
@@ -19,13 +17,6 @@ static const char *operand_code(Emitter *emitter, int side, int number, int step
                        : side == RIGHT ? "right"
                                        : "fixed",
                        number);
-}
-
-static void open_with(Emitter *emitter, Node *first, const char *first_name, Node *second,
-                      const char *second_name) {
-  open_pair_function(emitter);
-  bind_leaf(emitter, first, first_name, false);
-  bind_leaf(emitter, second, second_name, false);
 }
 
 static bool moves_in_fours(Emitter *emitter, Node *read, const Node *along) {
@@ -58,7 +49,7 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   Node *line = side == LEFT ? pair->row : pair->column,
        *along = operands->contiguous_in_depth ? pair->depth : line;
   Nodes nodes = outer_nodes(context, operands->values), reads = {0};
-  open_with(emitter, line, "line", pair->depth, "depth");
+  open_pair_function_at(emitter, line, "line", pair->depth, "depth");
   FOR_EACH (node, nodes) {
     if (reads.count == MAX_EARLY_READS || !moves_in_fours(emitter, *node, along)) continue;
     emit_line(emitter, "raw[%d] = load_four(%s, count);", reads.count, address_code(emitter, *node));
@@ -66,7 +57,7 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   }
   fill(emitter, holes, names[side][0], "%d", reads.count);
   fill(emitter, holes, names[side][1], "%s", close_scope(emitter));
-  open_with(emitter, line, "line", pair->depth, "depth");
+  open_pair_function_at(emitter, line, "line", pair->depth, "depth");
   for (int n = 0; n < 4; n++) {
     Rewriter rewriter = at_element(emitter, along, n);
     for (int i = 0; i < reads.count; i++)
@@ -82,7 +73,7 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
 static void fill_epilogue(Emitter *emitter, Holes *holes) {
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
-  open_with(emitter, pair->row, "row", pair->column, "column");
+  open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
   FOR_EACH (store, emitter->kernel->stores) {
     Node *target = load_at(emitter->graph, store->tensor, store->subscripts);
     bool together = moves_in_fours(emitter, target, pair->column);
@@ -141,14 +132,12 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
   fill_side(emitter, &holes, LEFT);
   fill_side(emitter, &holes, RIGHT);
-  open_with(emitter, pair->row, "row", pair->column, "column");
+  open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, &holes, "fixed_operands", FIXED);
   fill_epilogue(emitter, &holes);
   if (pair->bilinear) fill_bilinear(emitter, &holes, launch);
   launch->block_size = 256;
-  launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices) *
-                          (double)divide_up(known_size(pair->row), pair->block_rows) *
-                          (double)divide_up(known_size(pair->column), pair->block_columns));
+  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   Text code = {.context = emitter->context};
   for (int i = 0; i < COUNT_OF(files) - !pair->bilinear; i++)
     text_add(&code, "%s\n", instantiate(emitter->context, files[i], &holes));

@@ -13,7 +13,7 @@ void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
   fill(emitter, holes, "row_offset", "%s", emit_as(emitter, row, vector));
   fill(emitter, holes, "keys", "%s", tensor_field(emitter, store->tensor));
   fill(emitter, holes, "labels", "%s", tensor_field(emitter, selection->labels));
-  fill(emitter, holes, "ranks", "%s", emit_parameter(emitter, store->tensor->shape[store->tensor->rank - 1]));
+  fill(emitter, holes, "ranks", "%s", emit_parameter(emitter, rank_count(emitter->kernel)));
   fill(emitter, holes, "low", "%s", emit_value(emitter, selection->index->low));
   fill(emitter, holes, "high", "%s", emit_value(emitter, selection->index->high));
   fill(emitter, holes, "key_type", "%s", type_name(store->value->type, false));
@@ -30,6 +30,13 @@ void open_pair_function(Emitter *emitter) {
   open_scope(emitter);
   for (int i = 0; i < batch.count; i++)
     bind_leaf(emitter, batch.items[i], format_string(emitter->context, "batch[%d]", i), false);
+}
+
+void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name, Node *second,
+                           const char *second_name) {
+  open_pair_function(emitter);
+  bind_leaf(emitter, first, first_name, false);
+  bind_leaf(emitter, second, second_name, false);
 }
 
 static Node *term_at_step(Emitter *emitter, Node *term, OperandCode operand, int step) {

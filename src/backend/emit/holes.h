@@ -13,6 +13,9 @@ void fill_selection_key(Emitter *emitter, Holes *holes, bool vector);
 
 // Opens the scope of one function of a pair kernel, in which the batch indices are bound.
 void open_pair_function(Emitter *emitter);
+// The same, with two more indices as its scalar parameters.
+void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name, Node *second,
+                           const char *second_name);
 // The code for an operand, in the first or second of the steps that a function takes.
 typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
 // The sizes, the batch, the reduction and its terms.
