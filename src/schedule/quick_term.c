@@ -200,14 +200,15 @@ static Node *with_reciprocal(Graph *graph, Node *term, Node *reciprocal, Node *v
   return rewrite(&rewriter, term);
 }
 
-Nodes share_division(Graph *graph, Node *first, Node *second) {
+Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_errors) {
   Nodes addends = {0};
   Node *inverses[] = {only_reciprocal(graph->context, first), only_reciprocal(graph->context, second)};
   if (!inverses[0]) return addends;
   Node *d = inverses[0]->args[0], *e = inverses[1]->args[0], *both = times(graph, d, e);
   bool is_quotient =
       first->op == OP_MUL && first->args[1] == inverses[0] && !only_reciprocal(graph->context, first->args[0]);
-  if (is_quotient) {
+  if (!sees_range_errors && (!is_quotient || size_bound(both, 0) > LARGEST_DIVISOR)) return addends;
+  if (sees_range_errors && is_quotient) {
     Node *numerator =
         make_binary(graph, OP_ADD, times(graph, first->args[0], e), times(graph, second->args[0], d));
     return nodes_with(graph->context, addends, make_binary(graph, OP_DIV, numerator, both));

@@ -20,5 +20,6 @@ QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, boo
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
 
 // What to add for two instances of a quick term, with one division between them; nothing if it has not exactly
-// one. It is right unless an operation overflows or underflows, which only a CPU can tell.
-Nodes share_division(Graph *graph, Node *first, Node *second);
+// one. With `sees_range_errors`, it is right unless an operation overflows or underflows. Without, it is a
+// quick term like any other, and is given only for a plain quotient, whose time goes into the division.
+Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_errors);

@@ -11,12 +11,12 @@ enum {
 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
-  (void)step;
+  int count = side == FIXED ? 0 : emitter->kernel->pair.operands[side].values.count;
   return format_string(emitter->context, "%s[%d]",
                        side == LEFT    ? "left"
                        : side == RIGHT ? "right"
                                        : "fixed",
-                       number);
+                       step * count + number);
 }
 
 static bool moves_in_fours(Emitter *emitter, Node *read, const Node *along) {

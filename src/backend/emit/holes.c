@@ -99,10 +99,10 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
             just(emitter, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
   open_pair_function(emitter);
   fill_step(emitter, holes, "quick_scale", OP_MUL, just(emitter, quick.factor));
-  if (!has_vectors(emitter)) return;
   open_pair_function(emitter);
   Node *first = term_at_step(emitter, quick.term, operand, 0);
-  Nodes both = share_division(graph, first, term_at_step(emitter, quick.term, operand, 1));
+  Nodes both =
+      share_division(graph, first, term_at_step(emitter, quick.term, operand, 1), has_vectors(emitter));
   fill(emitter, holes, "shares_division", "%d", both.count > 0);
   fill_step(emitter, holes, "double_step", join, both);
 }

@@ -50,10 +50,11 @@ template <typename Hooks> struct Side {
     return unfit;
   }
 
-  FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][COUNT]) {
+  template <int TERMS>
+  FUNCTION void take(const Stage &stage, int depth, int thread, real (&values)[TILE][TERMS * COUNT]) {
     UNROLLED for (int run = 0; run < TILE / 4; run++)
-        UNROLLED for (int operand = 0; operand < COUNT; operand++) {
-      const Four four = stage.fours[operand][depth][thread + 16 * run];
+        UNROLLED for (int operand = 0; operand < TERMS * COUNT; operand++) {
+      const Four four = stage.fours[operand % COUNT][depth + operand / COUNT][thread + 16 * run];
       UNROLLED for (int n = 0; n < 4; n++) values[4 * run + n][operand] = four.values[n];
     }
   }
@@ -69,14 +70,15 @@ struct Shared {
 #define EACH_IN_TILE                                                                                           \
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
 
-template <bool QUICK>
-FUNCTION void take_term(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
-                        const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
-  real left[TILE_ROWS][Left::COUNT], right[TILE_COLUMNS][Right::COUNT];
-  Left::take(shared.left[stage], depth, threadIdx.x / 16, left);
-  Right::take(shared.right[stage], depth, threadIdx.x % 16, right);
-  EACH_IN_TILE sums[r][c] = QUICK ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
-                                  : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
+template <bool QUICK, int TERMS>
+FUNCTION void take_terms(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
+                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
+  real left[TILE_ROWS][TERMS * Left::COUNT], right[TILE_COLUMNS][TERMS * Right::COUNT];
+  Left::take<TERMS>(shared.left[stage], depth, threadIdx.x / 16, left);
+  Right::take<TERMS>(shared.right[stage], depth, threadIdx.x % 16, right);
+  EACH_IN_TILE sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                            : QUICK    ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                                       : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
 }
 
 // Returns whether the block is done; a quick attempt stores nothing unless all its sums can be trusted.
@@ -111,11 +113,12 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
       right.fetch(a, block, depth + DEPTH);
     }
     if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
-      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k++)
-          take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
+      constexpr int TERMS = QUICK && $shares_division && REAL_BITS == 32 ? 2 : 1;
+      _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS)
+          take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, sums);
     } else {
       COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++)
-          take_term<QUICK>(a, block, shared, stage, k, fixed, sums);
+          take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, sums);
     }
     pass = (pass + 1) % (BLOCK_TERMS / DEPTH);
 #if $has_blocks

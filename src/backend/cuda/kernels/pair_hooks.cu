@@ -61,6 +61,10 @@ FUNCTION real quick_step(const Arguments &a, const whole *batch, const real *lef
                          const real *fixed, real sum) {
   $quick_step;
 }
+FUNCTION real double_step(const Arguments &a, const whole *batch, const real *left, const real *right,
+                          const real *fixed, real sum) {
+  $double_step;
+}
 FUNCTION real quick_scale(const Arguments &a, const whole *batch, real sum) { $quick_scale; }
 
 // Four operands on their way from global memory. Past the block's last line or term, they repeat that one.
