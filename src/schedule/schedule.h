@@ -69,6 +69,7 @@ typedef struct {
   bool collides;    // several elements may add into one place
   int group;        // GPU threads that share a reducer
   int rows_at_once; // how many values of the last index each element covers
+  bool stages_terms; // each block of GPU threads is whole, and its rows meet the same terms
   PairTile pair;
   Selection selection;
   double work;          // estimated, in simple operations

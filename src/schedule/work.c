@@ -50,6 +50,15 @@ Nodes outer_reducers(Context *context, Nodes roots) {
   return reducers;
 }
 
+Nodes exponents_in(Context *context, Nodes roots, const Node *index) {
+  Nodes nodes = outer_nodes(context, roots), exponents = {0};
+  FOR_EACH (node, nodes) {
+    if (((*node)->op == OP_EXP || (*node)->op == OP_EXP2) && depends_on(*node, index))
+      nodes_add(context, &exponents, (*node)->args[0]);
+  }
+  return exponents;
+}
+
 // Only what depends on `index` counts, unless that is NULL.
 static double work_within(Graph *graph, Node *root, const Node *index) {
   Nodes nodes = outer_nodes(graph->context, (Nodes){&root, 1, 1});

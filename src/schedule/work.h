@@ -20,6 +20,9 @@ double expression_work(Graph *graph, Node *node);
 Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
+// The arguments of exponentials that depend on `index`.
+Nodes exponents_in(Context *context, Nodes roots, const Node *index);
+
 enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);

@@ -31,9 +31,10 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
     PUSH(emitter->context, serial, *index);
   }
   begin_units(emitter, &holes, launch, one_thread ? (Nodes){0} : kernel->indices,
-              kernel->rows_at_once > 1 ? 128 : 256);
+              kernel->rows_at_once > 1 ? BLOCK_TERMS : 256);
   emit_in_loops(emitter, serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
+  fill(emitter, &holes, "stages_terms", "%d", kernel->stages_terms);
   fill(emitter, &holes, "group", "%d", kernel->group);
   return instantiate(emitter->context, "map.cu", &holes);
 }

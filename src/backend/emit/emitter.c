@@ -43,9 +43,13 @@ const char *type_name(Type type, bool vector) {
   return type == TYPE_INT ? (vector ? "vint" : "whole") : (vector ? "vreal" : "real");
 }
 
+void give_name(Emitter *emitter, const Node *node, const char *code) {
+  map_put(emitter->context, &emitter->scope->names, node, (void *)code);
+}
+
 void bind_leaf(Emitter *emitter, Node *leaf, const char *code, bool vector) {
   PUSH(emitter->context, emitter->scope->bound, leaf);
-  map_put(emitter->context, &emitter->scope->names, leaf, (void *)code);
+  give_name(emitter, leaf, code);
   map_put(emitter->context, &emitter->vectors, leaf, vector ? leaf : NULL);
   map_put(emitter->context, &emitter->lanes, leaf, NULL);
 }

@@ -59,6 +59,8 @@ void emit_block(Emitter *emitter, const char *head, const char *body);
 const char *fresh_name(Emitter *emitter, const char *stem);
 const char *type_name(Type type, bool vector);
 void bind_leaf(Emitter *emitter, Node *leaf, const char *code, bool vector);
+// Within the current scope, `code` stands for the node.
+void give_name(Emitter *emitter, const Node *node, const char *code);
 Node *bind_variable(Emitter *emitter, const char *code, Type type, bool vector);
 // Lane l of `index` is first + l, or the last such value if l is not below `count`.
 void bind_lanes(Emitter *emitter, Node *index, const char *first, const char *count);

@@ -95,7 +95,7 @@ const char *emit_value(Emitter *emitter, Node *node) {
     const char *code = node->op == OP_LOAD ? read_code(emitter, node) : operation_code(emitter, node, vector);
     name = fresh_name(emitter, "v");
     emit_line(emitter, "const %s %s = %s;", type_name(node->type, vector), name, code);
-    map_put(emitter->context, &emitter->scope->names, node, (void *)name);
+    give_name(emitter, node, name);
   }
   emitter->scope = current;
   return find_name(emitter, node);

@@ -17,7 +17,9 @@ typedef long long bits;
 #define NOT_A_NUMBER ((real)__builtin_nan(""))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define HOT_LOOP
+#define BATCH_LOOP
 #define COLD_LOOP
+#define GREATER(x, y) ((x) > (y) ? (x) : (y))
 
 // Hides where a value in a floating-point register came from, so that no multiplication is fused into its use.
 #if defined(__x86_64__)

@@ -36,6 +36,8 @@ FUNCTION real s_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FUNCTION real s_relu(real x) { return x < 0 ? 0 : x; }
 FUNCTION real s_min(real x, real y) { return y < x || y != y ? y : x; }
 FUNCTION real s_max(real x, real y) { return y > x || y != y ? y : x; }
+// Either, if one is NaN.
+FUNCTION real s_greater(real x, real y) { return GREATER(x, y); }
 FUNCTION real s_chain(real x, real y) { return x == 0 || y == 0 ? 0 : x * y; }
 FUNCTION real s_floor_div(real x, real y) { return s_floor(x / y); }
 FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + s_log1p(s_exp(-s_abs(x))); }

@@ -1,0 +1,265 @@
+// One block of terms: first in their quick form and, if that fails, again as written.
+#include "backend/emit/loop.h"
+
+#include "schedule/work.h"
+
+// A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first cache.
+enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8, MAX_STAGED = 8 };
+
+// What the first pass over a batch leaves for the second.
+typedef struct {
+  Nodes held;
+  Names arrays, peaks; // for each held value; for each fold, or NULL if it is no logsumexp
+  const char *step, *within;
+} Batch;
+
+FoldState bind_state(Loop *loop, const Fold *fold, const char *const *names) {
+  FoldState state = {{NULL}}, like = names == fold->block ? fold->block_start : fold->start;
+  for (int i = 0; i < part_count(fold); i++)
+    state.parts[i] = bind_variable(loop->emitter, names[i], like.parts[i]->type, fold->vector);
+  return state;
+}
+
+void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state,
+                         bool declares) {
+  const char *values[2] = {"", ""};
+  for (int i = 0; i < COUNT_OF(values) && state.parts[i]; i++)
+    values[i] = emit_as(loop->emitter, state.parts[i], fold->vector);
+  for (int i = 0; i < COUNT_OF(values) && state.parts[i]; i++)
+    emit_line(loop->emitter, "%s%s%s = %s;", declares ? type_name(state.parts[i]->type, fold->vector) : "",
+              declares ? " " : "", names[i], values[i]);
+}
+
+static Nodes quick_terms(const Loop *loop) {
+  Nodes terms = {0};
+  FOR_EACH (fold, loop->folds) {
+    PUSH(loop->emitter->context, terms, fold->quick.term);
+  }
+  return terms;
+}
+
+static void open_step(Loop *loop, const char *step, const char *lane_count) {
+  Emitter *emitter = loop->emitter;
+  const char *position = format_string(emitter->context, "(%s + %s)", loop->first, step);
+  open_scope(emitter);
+  emitter->scope->in_reducer = true;
+  if (loop->has_lanes)
+    bind_lanes(emitter, loop->index, position, lane_count);
+  else
+    bind_leaf(emitter, loop->index, position, false);
+  for (int i = 0; i < loop->staged.count; i++) {
+    if (i % 4 == 0) emit_line(emitter, "const Four four%d = staged[%d][%s];", i / 4, i / 4, step);
+    give_name(emitter, loop->staged.items[i], format_string(emitter->context, "four%d.values[%d]", i / 4, i % 4));
+  }
+}
+
+static void find_staged(Context *context, Node *node, const Node *index, const Node *row, Map *seen,
+                        Nodes *staged) {
+  if (!depends_on(node, index) || !node->has_load || node->nesting || !map_visit(context, seen, node)) return;
+  if (node->type == TYPE_REAL && !depends_on(node, row)) {
+    if (staged->count < MAX_STAGED) PUSH(context, *staged, node);
+    return;
+  }
+  for (int i = 0; i < node->count; i++) find_staged(context, node->args[i], index, row, seen, staged);
+}
+
+// Each thread of a block prepares one term for all of them. A read of global memory would cost five operations.
+static void stage_terms(Loop *loop) {
+  Emitter *emitter = loop->emitter;
+  Nodes rows = emitter->kernel->indices, terms = quick_terms(loop), staged = {0};
+  Map seen = {0};
+  FOR_EACH (term, terms) {
+    find_staged(emitter->context, *term, loop->index, rows.items[rows.count - 1], &seen, &staged);
+  }
+  if (!staged.count) return;
+  open_step(loop, "threadIdx.x", NULL);
+  for (int i = 0; i < staged.count; i++)
+    emit_line(emitter, "staged[%d][threadIdx.x].values[%d] = %s;", i / 4, i % 4,
+              emit_value(emitter, staged.items[i]));
+  const char *body = close_scope(emitter);
+  emit_line(emitter, "__syncthreads();");
+  emit_block(emitter, format_string(emitter->context, "if (threadIdx.x < %s)", loop->count), body);
+  emit_line(emitter, "__syncthreads();");
+  loop->staged = staged;
+}
+
+static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step, const char *lane_count) {
+  Emitter *emitter = loop->emitter;
+  Op op = fold->reducer->op;
+  Node *padding = fold_padding(emitter->graph, op, term->type);
+  if (loop->has_lanes && padding) {
+    const char *values = emit_as(emitter, term, true), *name = fresh_name(emitter, "term");
+    emit_line(emitter, "const %s %s = v_pad(%s, %s, %s);", type_name(term->type, true), name, values,
+              lane_count, emit_value(emitter, padding));
+    term = bind_variable(emitter, name, term->type, true);
+  }
+  FoldState state = bind_state(loop, fold, fold->block);
+  Node *mark = counts_steps(fold)
+                   ? bind_variable(emitter, format_string(emitter->context, "(real)%s", step), TYPE_REAL, false)
+                   : loop->index;
+  assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark, loop->is_single),
+               false);
+}
+
+static const char *steps_code(Loop *loop, bool quick, const char *step, const char *lane_count) {
+  open_step(loop, step, lane_count);
+  Nodes terms = {0};
+  FOR_EACH (fold, loop->folds) {
+    PUSH(loop->emitter->context, terms, quick ? fold->quick.term : fold->term);
+  }
+  await_reducers(loop->emitter, terms);
+  for (int i = 0; i < terms.count; i++) take_term(loop, &loop->folds.items[i], terms.items[i], step, lane_count);
+  return close_scope(loop->emitter);
+}
+
+// A logsumexp holds its terms, so that it finds their peak first. A CPU also holds exponents: it cannot look
+// far enough ahead to overlap whole terms.
+static Nodes values_to_hold(const Loop *loop) {
+  Emitter *emitter = loop->emitter;
+  Nodes held = {0};
+  FOR_EACH (fold, loop->folds) {
+    Node *term = fold->quick.term;
+    if (loop->has_lanes || loop->has_group || term->nesting || !depends_on(term, loop->index)) return (Nodes){0};
+    Nodes own = fold->reducer->op == OP_LOGSUMEXP ? (Nodes){&term, 1, 1}
+                : fold->vector                    ? exponents_in(emitter->context, (Nodes){&term, 1, 1}, loop->index)
+                                                  : (Nodes){0};
+    FOR_EACH (node, own) {
+      nodes_add(emitter->context, &held, *node);
+    }
+  }
+  bool is_long = index_size(emitter->graph, loop->index) >= 2 * CPU_BATCH_TERMS;
+  return is_long && held.count <= MAX_HELD ? held : (Nodes){0};
+}
+
+static void open_pass(Loop *loop, const Batch *batch) {
+  open_step(loop, format_string(loop->emitter->context, "%s + %s", batch->step, batch->within), NULL);
+}
+
+static void close_pass(Loop *loop, const Batch *batch, int size) {
+  const char *body = close_scope(loop->emitter), *name = batch->within;
+  emit_block(loop->emitter,
+             format_string(loop->emitter->context, "BATCH_LOOP for (int %s = 0; %s < %d; %s++)", name, name, size,
+                           name),
+             body);
+}
+
+static void emit_first_pass(Loop *loop, Batch *batch, int size) {
+  Emitter *emitter = loop->emitter;
+  FOR_EACH (value, batch->held) {
+    const char *name = fresh_name(emitter, "held");
+    emit_line(emitter, "%s %s[%d];", type_name(TYPE_REAL, is_vector(emitter, *value)), name, size);
+    PUSH(emitter->context, batch->arrays, name);
+  }
+  FOR_EACH (fold, loop->folds) {
+    const char *name = fold->reducer->op == OP_LOGSUMEXP ? fresh_name(emitter, "peak") : NULL;
+    if (name) emit_line(emitter, "%s %s = %s;", type_name(TYPE_REAL, fold->vector), name, fold->block[0]);
+    PUSH(emitter->context, batch->peaks, name);
+  }
+  open_pass(loop, batch);
+  for (int i = 0; i < batch->held.count; i++)
+    emit_line(emitter, "%s[%s] = %s;", batch->arrays.items[i], batch->within,
+              emit_value(emitter, batch->held.items[i]));
+  for (int i = 0; i < loop->folds.count; i++) {
+    const Fold *fold = &loop->folds.items[i];
+    const char *peak = batch->peaks.items[i];
+    if (peak)
+      emit_line(emitter, "%s = %c_greater(%s, %s);", peak, fold->vector ? 'v' : 's',
+                emit_as(emitter, fold->quick.term, fold->vector), peak);
+  }
+  close_pass(loop, batch, size);
+}
+
+static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
+  Emitter *emitter = loop->emitter;
+  for (int i = 0; i < loop->folds.count; i++) {
+    const Fold *fold = &loop->folds.items[i];
+    if (!batch->peaks.items[i]) continue;
+    Node *peak = bind_variable(emitter, batch->peaks.items[i], TYPE_REAL, fold->vector);
+    assign_state(loop, fold, fold->block,
+                 fold_raise_peak(emitter->graph, bind_state(loop, fold, fold->block), peak, loop->is_single), false);
+  }
+  open_pass(loop, batch);
+  for (int i = 0; i < batch->held.count; i++)
+    give_name(emitter, batch->held.items[i],
+              format_string(emitter->context, "%s[%s]", batch->arrays.items[i], batch->within));
+  for (int i = 0; i < loop->folds.count; i++) {
+    const Fold *fold = &loop->folds.items[i];
+    if (batch->peaks.items[i])
+      assign_state(loop, fold, fold->block,
+                   fold_below_peak(emitter->graph, bind_state(loop, fold, fold->block), fold->quick.term,
+                                   loop->is_single),
+                   false);
+    else
+      take_term(loop, fold, fold->quick.term,
+                format_string(emitter->context, "(%s + %s)", batch->step, batch->within), NULL);
+  }
+  close_pass(loop, batch, size);
+}
+
+static void emit_batches(Loop *loop, Nodes held, const char *step) {
+  Emitter *emitter = loop->emitter;
+  int size = emitter->schedule->target.is_gpu ? GPU_BATCH_TERMS : CPU_BATCH_TERMS;
+  Batch batch = {.held = held, .step = step, .within = fresh_name(emitter, "u")};
+  open_scope(emitter);
+  emit_first_pass(loop, &batch, size);
+  emit_second_pass(loop, &batch, size);
+  const char *body = close_scope(emitter);
+  emit_block(emitter,
+             format_string(emitter->context, "COLD_LOOP for (; %s + %d <= %s; %s += %d)", step, size, loop->count,
+                           step, size),
+             body);
+}
+
+// With values to hold, whole batches come first.
+static void emit_steps(Loop *loop, bool quick, Nodes held) {
+  Emitter *emitter = loop->emitter;
+  Context *context = emitter->context;
+  const char *step = fresh_name(emitter, "t"), *lanes = fresh_name(emitter, "lanes"),
+             *body = steps_code(loop, quick, step, lanes);
+  emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
+  if (held.count) emit_batches(loop, held, step);
+  if (!loop->has_lanes) {
+    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "BATCH_LOOP" : "HOT_LOOP";
+    emit_block(emitter,
+               format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
+                             loop->has_group ? emitter->kernel->group : 1),
+               body);
+    return;
+  }
+  if (quick)
+    emit_block(emitter,
+               format_string(context, "for (const int %s = LANES; %s + LANES <= %s; %s += LANES)", lanes, step,
+                             loop->count, step),
+               body);
+  emit_block(emitter,
+             format_string(context, "for (int %s; %s = s_min_int(LANES, %s - %s), %s > 0; %s += LANES)", lanes,
+                           lanes, loop->count, step, lanes, step),
+             body);
+}
+
+void emit_block_of_terms(Loop *loop) {
+  Emitter *emitter = loop->emitter;
+  Text failed = {.context = emitter->context};
+  FOR_EACH (fold, loop->folds) {
+    assign_state(loop, fold, fold->block, fold->block_start, true);
+  }
+  if (emitter->kernel->stages_terms && !emitter->scope->in_reducer) stage_terms(loop);
+  Nodes held = values_to_hold(loop);
+  emit_steps(loop, true, held);
+  FOR_EACH (fold, loop->folds) {
+    if (fold->quick.factor)
+      emit_line(emitter, "%s *= %s;", fold->block[0], emit_as(emitter, fold->quick.factor, fold->vector));
+    bool may_fail = fold->quick.term != fold->term || (held.count && fold->reducer->op == OP_LOGSUMEXP);
+    for (int i = 0; may_fail && i < part_count(fold); i++)
+      text_add(&failed, "%s!%c_is_finite(%s)", failed.length ? " || " : "", fold->vector ? 'v' : 's',
+               fold->block[i]);
+  }
+  if (!failed.length) return;
+  open_scope(emitter);
+  FOR_EACH (fold, loop->folds) {
+    assign_state(loop, fold, fold->block, fold->block_start, false);
+  }
+  emit_steps(loop, false, (Nodes){0});
+  const char *again = close_scope(emitter);
+  emit_block(emitter, format_string(emitter->context, "if (RARELY(%s))", text_string(&failed)), again);
+}

@@ -1,0 +1,35 @@
+// The loop that reducers over one range share. Terms are taken in blocks, each with a state of its own that is
+// then merged into the total.
+#pragma once
+
+#include "backend/emit/emitter.h"
+#include "schedule/fold.h"
+#include "schedule/quick_term.h"
+
+typedef struct {
+  Node *reducer, *term;
+  QuickTerm quick;
+  FoldState start, block_start;
+  bool vector, wide;               // a wide total is a float64 for terms of float32
+  const char *block[2], *total[2]; // the variables of the two states
+} Fold;
+
+typedef struct {
+  Emitter *emitter;
+  LIST(Fold) folds;
+  Node *index;
+  bool has_lanes, has_group, is_single; // whether vector lanes, or GPU threads, share the terms
+  const char *first, *count;            // of the block
+  Nodes staged;                         // what a block of GPU threads reads from shared memory
+} Loop;
+
+static inline int part_count(const Fold *fold) { return fold->start.parts[1] ? 2 : 1; }
+// Vectors of integers are slow, so within a block an `arg*` notes its step as a real, or -1.
+static inline bool counts_steps(const Fold *fold) {
+  return fold->vector && op_gives_position(fold->reducer->op);
+}
+
+FoldState bind_state(Loop *loop, const Fold *fold, const char *const *names);
+void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state, bool declares);
+// Declares the block's states and takes its terms into them.
+void emit_block_of_terms(Loop *loop);
