@@ -44,3 +44,32 @@ def assert_close(got, want, tolerance=1e-9, scale=None):
 def pair_distances(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return np.sqrt(((a[:, None] - b[None]) ** 2).sum(-1))
+
+
+def hard_points(rng, kind, n, k):
+    x = rng.normal(size=(n, k))
+    centres = np.random.default_rng(1).normal(size=(4, k))
+    return {
+        "plain": x,
+        "offset": x + 1e4,
+        "clusters": 1e-3 * x + 100 * centres[rng.integers(0, 4, n)],
+        "near duplicates": centres[rng.integers(0, 4, n)] * (1 + 1e-6 * x),
+        "tiny": 1e-15 * x,
+        "huge": 1e15 * x,
+        "mixed scales": x * 10.0 ** rng.integers(-8, 8, (n, 1)),
+        "uneven columns": x * np.logspace(-6, 3, k),
+        "outliers": x * np.where(rng.random((n, 1)) < 0.01, 1e9, 1),
+    }[kind].astype("float32")
+
+
+HARD = [
+    "plain",
+    "offset",
+    "clusters",
+    "near duplicates",
+    "tiny",
+    "huge",
+    "mixed scales",
+    "uneven columns",
+    "outliers",
+]

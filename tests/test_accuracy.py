@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import ricci
 from scipy import special
-from support import DISTANCES, assert_close, pair_distances
+from support import DISTANCES, HARD, assert_close, hard_points, pair_distances
 
 SPECIAL = [
     0.0,
@@ -37,35 +37,6 @@ FUNCTIONS = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x.astype(np.longdouble))),
     "softplus": lambda x: np.logaddexp(x, 0),
 }
-
-
-def hard_points(rng, kind, n, k):
-    x = rng.normal(size=(n, k))
-    centres = np.random.default_rng(1).normal(size=(4, k))
-    return {
-        "plain": x,
-        "offset": x + 1e4,
-        "clusters": 1e-3 * x + 100 * centres[rng.integers(0, 4, n)],
-        "near duplicates": centres[rng.integers(0, 4, n)] * (1 + 1e-6 * x),
-        "tiny": 1e-15 * x,
-        "huge": 1e15 * x,
-        "mixed scales": x * 10.0 ** rng.integers(-8, 8, (n, 1)),
-        "uneven columns": x * np.logspace(-6, 3, k),
-        "outliers": x * np.where(rng.random((n, 1)) < 0.01, 1e9, 1),
-    }[kind].astype("float32")
-
-
-HARD = [
-    "plain",
-    "offset",
-    "clusters",
-    "near duplicates",
-    "tiny",
-    "huge",
-    "mixed scales",
-    "uneven columns",
-    "outliers",
-]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

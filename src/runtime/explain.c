@@ -11,20 +11,37 @@ typedef struct {
 
 static void describe_indices(Text *text, Nodes indices) {
   FOR_EACH (index, indices) {
-    text_add(text, "%s%s < %" PRId64, index == indices.items ? "" : ", ", (*index)->name,
-             (*index)->high->value.integer);
+    text_add(text, "%s%s", index == indices.items ? "" : ", ", (*index)->name);
+    if ((*index)->high->known) text_add(text, " < %" PRId64, (*index)->high->value.integer);
   }
 }
 
-static void describe_schedule(Text *text, const Kernel *kernel) {
-  const PairTile *pair = &kernel->pair;
-  if (kernel->kind == KERNEL_PAIR) {
-    if (pair->bilinear)
-      text_add(text, "pair tile on tensor cores over ");
-    else
-      text_add(text, "pair tile of %d x %d over ", pair->tile_rows, pair->tile_columns);
-    describe_indices(text, (Nodes){(Node *[]){pair->row, pair->column}, 2, 2});
-    text_add(text, ", reducing %s", pair->depth->name);
+static void describe_tile(Text *text, const PairTile *pair, bool is_gpu) {
+  if (pair->bilinear && is_gpu)
+    text_add(text, "pair tile on tensor cores over ");
+  else
+    text_add(text, "%spair tile of %d x %d over ", pair->bilinear ? "bilinear " : "", pair->tile_rows, pair->tile_columns);
+  describe_indices(text, (Nodes){(Node *[]){pair->row, pair->column}, 2, 2});
+  text_add(text, ", reducing %s", pair->depth->name);
+}
+
+static void describe_sweep(Text *text, const Kernel *kernel) {
+  static const char *const names[] = {[KERNEL_TWO_SIDED] = "two-sided sweep",
+                                      [KERNEL_TENSOR_CENTRE] = "centres for a sweep",
+                                      [KERNEL_TENSOR_PACK] = "packing for a sweep",
+                                      [KERNEL_TENSOR_REDUCE] = "sweep on tensor cores"};
+  const Sweep *sweep = &kernel->sweep;
+  text_add(text, "%s over ", names[kernel->kind]);
+  describe_indices(text, (Nodes){(Node *[]){sweep->row, sweep->column, sweep->lanes.column}, 2 + (sweep->wide.count > 0), 3});
+  if (kernel->pair.reducer) text_add(text, ", with an inner reducer over %s", kernel->pair.depth->name);
+}
+
+static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
+  if (kernel->sweep.row) {
+    describe_sweep(text, kernel);
+  } else if (kernel->pair.reducer) {
+    text_add(text, "%s", kernel->kind == KERNEL_SELECT ? "selection from a " : "");
+    describe_tile(text, &kernel->pair, is_gpu);
   } else if (kernel->rows_at_once > 1) {
     text_add(text, "pair reduce, %d rows at once", kernel->rows_at_once);
   } else {
@@ -44,8 +61,10 @@ static void describe_launch(Text *text, const Launch *launch) {
     if (names_find(&targets, store->tensor->name) < 0) PUSH(text->context, targets, store->tensor->name);
   }
   text_add(text, "  %s -> %s: ", launch->name, names_join(text->context, &targets));
-  describe_schedule(text, launch->kernel);
-  text_add(text, "; %" PRId64 " %s%s\n", launch->tasks, launch->block_size ? "block" : "task",
+  describe_schedule(text, launch->kernel, launch->block_size > 0);
+  text_add(text, "; ");
+  if (launch->rounds > 1) text_add(text, "%d rounds of ", launch->rounds);
+  text_add(text, "%" PRId64 " %s%s\n", launch->tasks, launch->block_size ? "block" : "task",
            launch->tasks == 1 ? "" : "s");
 }
 

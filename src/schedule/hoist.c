@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/linear.h"
+#include "schedule/pair_match.h"
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 #include "transform/lower.h"
@@ -38,7 +39,7 @@ typedef struct {
   double *row_bytes; // for each loop, what the oversize results that depend on it take for one of its values
 } Site;
 
-static void place_statement(Hoister *hoister, Statement statement, Tensor *labels);
+static void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);
 
 static void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
   Schedule *schedule = hoister->scheduler->schedule;
@@ -129,7 +130,7 @@ static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
-  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels);
+  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels, (Statements){0});
   return stored;
 }
 
@@ -209,7 +210,7 @@ static Statement hoist_from(Site *site, const Statement *statement) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
   FOR_EACH (reducer, reducers) {
-    if (!statement->accumulates && has_pair_shape(site->hoister->scheduler, site->loops, *reducer))
+    if (!statement->accumulates && has_pair_shape(graph, site->loops, *reducer))
       site->kept = *reducer;
   }
   bool is_ordering = statement->tensor->rank > statement->subscripts.count;
@@ -273,19 +274,36 @@ static int choose_loop_to_cut(Hoister *hoister, const Statement *statement, doub
   return chosen;
 }
 
+static void place_sweeps(Hoister *hoister, Statement *statement, Statements following) {
+  for (;;) {
+    Kernels kernels = schedule_tensor_sweep(hoister->scheduler, statement, following);
+    if (!kernels.count) kernels = schedule_two_sided(hoister->scheduler, statement, following);
+    if (!kernels.count) return;
+    end_slabs(hoister);
+    FOR_EACH (kernel, kernels) {
+      add_kernel(hoister, *kernel, false);
+    }
+  }
+}
+
 // With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
-static void place_statement(Hoister *hoister, Statement statement, Tensor *labels) {
+static void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following) {
   bool in_slab = varies_by_slab(hoister, statement.value);
   if (!in_slab && hoister->slabs.is_filling) {
     // What is the same for all slabs comes before them, in slabs of its own if need be.
     OpenSlabs interrupted = hoister->slabs;
     hoister->slabs = (OpenSlabs){0};
-    place_statement(hoister, statement, labels);
+    place_statement(hoister, statement, labels, following);
     end_slabs(hoister);
     hoister->slabs = interrupted;
     return;
   }
   if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
+  if (!in_slab && !labels) place_sweeps(hoister, &statement, following);
+  if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
+    add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
+    return;
+  }
   double row_bytes = 0;
   int chosen = in_slab ? -1 : choose_loop_to_cut(hoister, &statement, &row_bytes);
   if (chosen >= 0) {
@@ -301,8 +319,9 @@ static void place_statement(Hoister *hoister, Statement statement, Tensor *label
 
 void hoist_into_stages(Scheduler *scheduler, Statements statements) {
   Hoister hoister = {.scheduler = scheduler, .graph = scheduler->graph};
-  FOR_EACH (statement, statements) {
-    place_statement(&hoister, *statement, NULL);
+  for (int i = 0; i < statements.count; i++) {
+    Statements following = {statements.items + i + 1, statements.count - i - 1, 0};
+    place_statement(&hoister, statements.items[i], NULL, following);
   }
   end_slabs(&hoister);
 }

@@ -46,14 +46,6 @@ static Node *expand(Rewriter *rewriter, Node *original) {
                     : node;
 }
 
-static bool can_fault(Context *context, Node *value) {
-  Nodes nodes = nodes_under(context, value);
-  FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return true;
-  }
-  return false;
-}
-
 static bool should_inline(Inliner *inliner, const Statement *statement) {
   Scheduler *scheduler = inliner->scheduler;
   Tensor *tensor = statement->tensor;
@@ -67,7 +59,7 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
     return true;
   }
   // A bad subscript is an error even in an element that nothing reads.
-  return pays && !can_fault(scheduler->context, statement->value);
+  return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
 }
 
 static Node *unrolled(Rewriter *rewriter, Node *original) {

@@ -1,5 +1,6 @@
 // From statements to kernels, and from several kernels to one.
 #include "ir/linear.h"
+#include "schedule/pair_match.h"
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
@@ -86,7 +87,7 @@ static bool can_join(Scheduler *scheduler, const Kernel *a, const Kernel *b) {
       first = first ? first : *reducer;
       bool same_range = (*reducer)->args[ARG_LOW] == first->args[ARG_LOW] &&
                         (*reducer)->args[ARG_HIGH] == first->args[ARG_HIGH];
-      if (!same_range || has_pair_shape(scheduler, kernel->indices, *reducer)) return false;
+      if (!same_range || has_pair_shape(scheduler->graph, kernel->indices, *reducer)) return false;
     }
   }
   return nodes <= MAX_KERNEL_NODES;
@@ -101,6 +102,7 @@ static bool overlap(const Tensors *a, const Tensors *b) {
 
 // An earlier kernel that reads some of the same, with nothing from there on that `kernel` waits for.
 static Kernel *find_host(Scheduler *scheduler, const Kernels *earlier, const Kernel *kernel) {
+  if (kernel->kind != KERNEL_MAP) return NULL;
   Tensors read = {0}, written = {0};
   kernel_tensors(scheduler->graph, kernel, &read, &written);
   for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - FUSION_REACH; i--) {

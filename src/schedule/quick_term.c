@@ -176,8 +176,8 @@ static QuickTerm quicken(Quickener *q, Node *term, bool has_factor) {
   return (QuickTerm){multiply_out(q->graph, product), factor, q->checks_operands};
 }
 
-QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, bool has_factor) {
-  return quicken(&(Quickener){graph, {&index, 1, 1}, false, real == DTYPE_F32, false, {0}}, term, has_factor);
+QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, Dtype real, bool has_factor) {
+  return quicken(&(Quickener){graph, indices, false, real == DTYPE_F32, false, {0}}, term, has_factor);
 }
 
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real) {

@@ -14,8 +14,8 @@ typedef struct {
   bool checks_operands; // the form holds only for plain operands
 } QuickTerm;
 
-// For a loop over `index`. With `has_factor`, what does not depend on it moves out of the sum.
-QuickTerm quick_loop_term(Graph *graph, Node *term, Node *index, Dtype real, bool has_factor);
+// For loops over `indices`. With `has_factor`, what does not depend on them moves out of the sum.
+QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, Dtype real, bool has_factor);
 // For a pair tile, whose term is made of the variables `operands`.
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
 

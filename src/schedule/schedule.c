@@ -50,7 +50,9 @@ static Statements widen_accumulators(Scheduler *scheduler, Statements statements
 static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_kernels(scheduler, stage->kernels), scheduled = {0};
   FOR_EACH (kernel, fused) {
-    if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_pair(scheduler, *kernel, &scheduled))
+    if (kernel->sweep.row)
+      PUSH(scheduler->context, scheduled, *kernel);
+    else if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_pair(scheduler, *kernel, &scheduled))
       schedule_map(scheduler, *kernel, &scheduled);
   }
   stage->kernels = scheduled;

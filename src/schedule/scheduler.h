@@ -3,9 +3,6 @@
 
 #include "schedule/schedule.h"
 
-// Reducers, and indices around them, with at most this many values are written out.
-enum { MAX_UNROLLED = 16 };
-
 typedef struct {
   Context *context;
   Graph *graph;
@@ -30,8 +27,22 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
-// Whether a reducer inside loops over `indices` has the shape of a pair tile.
-bool has_pair_shape(Scheduler *scheduler, Nodes indices, Node *reducer);
+// These take reducers out of a statement, and of those that follow it, into sweeps. They give no kernels if they
+// decline.
+Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following);
+Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statements following);
+// Whether the keys of an ordering will come straight from a pair tile, and so need no storage.
+bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
+
+// The register tile and the largest block of a CPU, and the scratch memory that a block takes.
+void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
+size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
+static inline bool has_tensor_cores(const Scheduler *scheduler) {
+  return scheduler->target->architecture == 90 && scheduler->schedule->real == DTYPE_F32;
+}
+
+// The reducer from the results of its parts. `store_part` gives the read of one reducer over a part.
+Node *join_parts(Graph *graph, Op op, Node *part, Node *(*store_part)(Op, void *), void *state);
 // Divides the terms of the kernel's reducers among a new first index. Returns the kernel that joins the parts.
 Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64_t multiple);
 // The most parts that `split_reducers` has room for; 1 if it cannot split the kernel.

@@ -3,10 +3,11 @@
 #include <math.h>
 
 #include "ir/linear.h"
+#include "schedule/pair_match.h"
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 128 };
+enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 128, LEAST_TASKS = 16 };
 
 // How many reads for each key would be out of order, with lanes over `lane`.
 static int scattered_reads(Graph *graph, const Kernel *kernel, const Node *lane) {
@@ -32,13 +33,40 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel) {
       over_keys && (!over_rows || scattered_reads(graph, kernel, index) < scattered_reads(graph, kernel, row));
 }
 
+// The rows of the tile are the keys, so that its lanes are rows of the selection, each with a heap of its own.
+static bool match_keys(const Scheduler *scheduler, Node *key, Node *index, Nodes rows, PairTile *pair) {
+  Graph *graph = scheduler->graph;
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, key));
+  Node *row = rows.count ? rows.items[rows.count - 1] : NULL;
+  if (scheduler->target->is_gpu || key->type != TYPE_REAL || reducers.count != 1 || !row || !has_known_range(row) ||
+      !is_constant(row->low, 0) || !is_constant(index->low, 0) || depends_on(index->high, row) ||
+      known_size(row) <= MAX_UNROLLED || !is_tiled_reducer(reducers.items[0]) ||
+      !match_pair(graph, reducers.items[0], index, row, pair) || pair->longest <= MAX_UNROLLED)
+    return false;
+  size_cpu_tile(scheduler, pair);
+  return (double)cpu_tile_bytes(scheduler, pair) <= scheduler->room / 2;
+}
+
+bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering) {
+  Node *index, *key = open_reducer(scheduler->graph, ordering->value, &index);
+  return has_known_range(index) && match_keys(scheduler, key, index, ordering->indices, &(PairTile){0});
+}
+
+static bool take_pair_tile(const Scheduler *scheduler, Kernel *kernel) {
+  PairTile pair;
+  bool fits = match_keys(scheduler, kernel->stores.items[0].value, kernel->selection.index, kernel->indices, &pair);
+  kernel->pair = fits ? pair : (PairTile){0};
+  return fits;
+}
+
 static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   const Node *index = kernel->selection.index;
   if (!has_known_range(index) || kernel->indices.count + 2 > RICCI_MAX_RANK) return 1;
   double rows = indices_size(scheduler->graph, kernel->indices), ranks = (double)rank_count(kernel);
   double wanted = scheduler->target->is_gpu     ? scheduler->target->threads * 2048.0
-                  : known_size(index) > 1 << 16 ? 16
+                  : known_size(index) > 1 << 16 ? LEAST_TASKS
                                                 : 1;
+  if (kernel->pair.reducer) wanted = (double)LEAST_TASKS * kernel->pair.block_columns;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
   // Each part fills its ranks anew, and the second selection sees them all.
   double worthwhile = sqrt((double)known_size(index) / ranks);
@@ -101,8 +129,13 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   choose_lanes(scheduler, &kernel);
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, kernel.selection.index) *
                 (4 + expression_work(graph, kernel.stores.items[0].value));
+  bool has_tile = take_pair_tile(scheduler, &kernel);
   int64_t parts = parts_wanted(scheduler, &kernel);
   Kernel joining = parts > 1 ? split_selection(scheduler, &kernel, parts) : kernel;
+  if (has_tile && take_pair_tile(scheduler, &kernel)) {
+    kernel.scratch_bytes = cpu_tile_bytes(scheduler, &kernel.pair);
+    kernel.indices = nodes_without(graph->context, kernel.indices, kernel.pair.column);
+  }
   PUSH(graph->context, *scheduled, kernel);
   return parts <= 1 || schedule_select(scheduler, joining, scheduled);
 }

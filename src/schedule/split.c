@@ -23,17 +23,31 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
   return larger(1, (int64_t)(room / bytes / indices_size(scheduler->graph, kernel->indices)));
 }
 
-// Stores one reducer over a part, and returns the read of the result.
-static Node *store_partial(Scheduler *scheduler, Kernel *partial, Op op, Node *reducer, Node *index) {
-  Node *value =
-      make_reducer(scheduler->graph, op, index, reducer_body_at(scheduler->graph, reducer, index), NULL);
-  FOR_EACH (store, partial->stores) {
-    if (store->value == value) return load_at(scheduler->graph, store->tensor, partial->indices);
+Node *join_parts(Graph *graph, Op op, Node *part, Node *(*store_part)(Op, void *), void *state) {
+  Node *result = store_part(op, state);
+  if (!op_gives_position(op)) return make_reducer(graph, op, part, result, NULL);
+  Node *best = store_part(op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM, state);
+  return substitute_one(graph, result, part, make_reducer(graph, op, part, best, NULL));
+}
+
+typedef struct {
+  Scheduler *scheduler;
+  Kernel *kernel;
+  Node *index, *term;
+} Partial;
+
+static Node *store_partial(Op op, void *state) {
+  const Partial *partial = state;
+  Graph *graph = partial->scheduler->graph;
+  Kernel *kernel = partial->kernel;
+  Node *value = make_reducer(graph, op, partial->index, partial->term, NULL);
+  FOR_EACH (store, kernel->stores) {
+    if (store->value == value) return load_at(graph, store->tensor, kernel->indices);
   }
-  Tensor *tensor = add_intermediate(scheduler, "parts", value->type, partial->indices);
-  PUSH(scheduler->context, partial->stores,
-       (Statement){.tensor = tensor, .subscripts = partial->indices, .value = value});
-  return load_at(scheduler->graph, tensor, partial->indices);
+  Tensor *tensor = add_intermediate(partial->scheduler, "parts", value->type, kernel->indices);
+  PUSH(graph->context, kernel->stores,
+       (Statement){.tensor = tensor, .subscripts = kernel->indices, .value = value});
+  return load_at(graph, tensor, kernel->indices);
 }
 
 Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64_t multiple) {
@@ -58,16 +72,8 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
   }
   Rewriter joiner = {.graph = graph};
   FOR_EACH (reducer, reducers) {
-    Op op = (*reducer)->op;
-    Node *joined = store_partial(scheduler, &partial, op, *reducer, index);
-    if (op_gives_position(op)) {
-      Node *best =
-          store_partial(scheduler, &partial, op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM, *reducer, index);
-      joined = substitute_one(graph, joined, part, make_reducer(graph, op, part, best, NULL));
-    } else {
-      joined = make_reducer(graph, op, part, joined, NULL);
-    }
-    map_put(graph->context, &joiner.done, *reducer, joined);
+    Partial state = {scheduler, &partial, index, reducer_body_at(graph, *reducer, index)};
+    map_put(graph->context, &joiner.done, *reducer, join_parts(graph, (*reducer)->op, part, store_partial, &state));
   }
   FOR_EACH (store, kernel->stores) {
     Statement joined = *store;

@@ -50,6 +50,32 @@ Nodes outer_reducers(Context *context, Nodes roots) {
   return reducers;
 }
 
+bool can_fault(Context *context, Nodes roots) {
+  Nodes nodes = {0};
+  Map seen = {0};
+  FOR_EACH (root, roots) {
+    collect_nodes(context, *root, &seen, &nodes);
+  }
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return true;
+  }
+  return false;
+}
+
+Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other) {
+  Nodes operands = {0}, pending = nodes_without(context, roots, NULL);
+  Map seen = {0};
+  for (int next = 0; next < pending.count && operands.count < MAX_SHARED_OPERANDS; next++) {
+    Node *node = pending.items[next];
+    if (!depends_on(node, index) || !node->has_load || op_is_reducer(node->op) || !map_visit(context, &seen, node))
+      continue;
+    bool is_operand = node->type == TYPE_REAL && !node->nesting && !depends_on(node, other);
+    if (is_operand) PUSH(context, operands, node);
+    for (int i = 0; !is_operand && i < node->count; i++) PUSH(context, pending, node->args[i]);
+  }
+  return operands;
+}
+
 Nodes exponents_in(Context *context, Nodes roots, const Node *index) {
   Nodes nodes = outer_nodes(context, roots), exponents = {0};
   FOR_EACH (node, nodes) {
@@ -166,6 +192,8 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
     add_tensor(context, &own, store->tensor);
   }
   add_tensor(context, &own, kernel->selection.labels);
+  add_tensor(context, &own, kernel->sweep.centres);
+  add_tensor(context, &own, kernel->sweep.tiles);
   FOR_EACH (tensor, own) {
     add_tensor(context, written, *tensor);
   }
@@ -193,3 +221,5 @@ Nodes nodes_with(Context *context, Nodes nodes, Node *added) {
   PUSH(context, all, added);
   return all;
 }
+
+Nodes just(Context *context, Node *node) { return node ? nodes_with(context, (Nodes){0}, node) : (Nodes){0}; }

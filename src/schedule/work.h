@@ -3,6 +3,9 @@
 
 #include "schedule/schedule.h"
 
+// Reducers, and indices around them, with at most this many values are written out.
+enum { MAX_UNROLLED = 16 };
+
 static inline bool has_known_range(const Node *index) {
   return index->op == OP_INDEX && index->low->known && index->high->known;
 }
@@ -20,6 +23,10 @@ double expression_work(Graph *graph, Node *node);
 Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
+bool can_fault(Context *context, Nodes roots);
+// The largest real parts that read memory and depend on `index` but not on `other`; at most MAX_SHARED_OPERANDS.
+enum { MAX_SHARED_OPERANDS = 8 };
+Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other);
 // The arguments of exponentials that depend on `index`.
 Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 
@@ -43,3 +50,5 @@ bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
 
 Nodes nodes_without(Context *context, Nodes nodes, const Node *removed);
 Nodes nodes_with(Context *context, Nodes nodes, Node *added);
+// The node alone, or nothing if it is NULL.
+Nodes just(Context *context, Node *node);

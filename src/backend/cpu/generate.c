@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "backend/cpu/pair.h"
+#include "backend/cpu/two_sided.h"
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
@@ -84,86 +86,13 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   return format_string(emitter->context, "%s\n%s", heap, instantiate(emitter->context, "select.c", &holes));
 }
 
-static const char *operand_code(Emitter *emitter, int side, int number, int step) {
-  if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
-  if (side == LEFT)
-    return format_string(emitter->context, "v_splat(left[%d * K(LEFT_SIZE) + %d * K(LEFT_STEP)])", number,
-                         step);
-  return format_string(emitter->context, "(*(const vreal *)(right + %d + %d * K(RIGHT_STEP)))",
-                       number * emitter->kernel->pair.tile_columns, step);
-}
-
-// A function with the parameters `scalar_name`, and `lane_name` with its `count`.
-static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, Node *lane,
-                      const char *lane_name) {
-  open_pair_function(emitter);
-  bind_leaf(emitter, scalar, scalar_name, false);
-  bind_lanes(emitter, lane, lane_name, "count");
-}
-
-static void fill_epilogue(Emitter *emitter, Holes *holes) {
-  const Kernel *kernel = emitter->kernel;
-  Rewriter rewriter = {.graph = emitter->graph};
-  map_put(emitter->context, &rewriter.done, kernel->pair.reducer,
-          bind_variable(emitter, "sum", TYPE_REAL, true));
-  Statements stores = {0};
-  FOR_EACH (store, kernel->stores) {
-    PUSH(emitter->context, stores, rewrite_statement(&rewriter, store));
-  }
-  emit_stores(emitter, stores, "");
-  fill(emitter, holes, "epilogue", "%s", close_scope(emitter));
-}
-
-static void fill_prefetch(Emitter *emitter, Holes *holes) {
-  const PairTile *pair = &emitter->kernel->pair;
-  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
-  Nodes nodes = outer_nodes(emitter->context, pair->operands[LEFT].values);
-  FOR_EACH (item, nodes) {
-    Node *read = *item;
-    if (read->op != OP_LOAD || !depends_on(read, pair->row) || !depends_on(read, pair->depth)) continue;
-    Node *offset = element_offset(emitter, read);
-    Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
-    bool is_affine = true;
-    FOR_EACH (part, parts) {
-      is_affine &= (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED);
-    }
-    if (is_affine)
-      emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, read->tensor),
-                emit_value(emitter, offset));
-  }
-  fill(emitter, holes, "left_prefetch", "%s", close_scope(emitter));
-}
-
-static const char *write_pair(Emitter *emitter, Launch *launch) {
-  const PairTile *pair = &emitter->kernel->pair;
-  Holes holes = {0};
-  fill_pair(emitter, &holes, operand_code);
-  fill(emitter, &holes, "panel_rows", "%d", CPU_PANEL_ROWS);
-  fill(emitter, &holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
-  fill(emitter, &holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
-  fill(emitter, &holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
-  fill(emitter, &holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
-  if (pair->operands[LEFT].contiguous_in_depth)
-    open_with(emitter, pair->row, "row", pair->depth, "depth");
-  else
-    open_with(emitter, pair->depth, "depth", pair->row, "row");
-  fill_operands(emitter, &holes, "left_operands", LEFT);
-  open_with(emitter, pair->depth, "depth", pair->column, "column");
-  fill_operands(emitter, &holes, "right_operands", RIGHT);
-  open_with(emitter, pair->row, "row", pair->column, "column");
-  fill_operands(emitter, &holes, "fixed_operands", FIXED);
-  open_with(emitter, pair->row, "row", pair->column, "column");
-  fill_epilogue(emitter, &holes);
-  fill_prefetch(emitter, &holes);
-  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
-  return instantiate(emitter->context, "pair.c", &holes);
-}
-
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
-  KernelKind kind = emitter->kernel->kind;
-  return (kind == KERNEL_PAIR     ? write_pair
-          : kind == KERNEL_SELECT ? write_selection
-                                  : write_map)(emitter, launch);
+  switch (emitter->kernel->kind) {
+  case KERNEL_PAIR: return write_cpu_pair(emitter, launch);
+  case KERNEL_SELECT: return (emitter->kernel->pair.reducer ? write_cpu_pair_selection : write_selection)(emitter, launch);
+  case KERNEL_TWO_SIDED: return write_cpu_two_sided(emitter, launch);
+  default: return write_map(emitter, launch);
+  }
 }
 
 Module generate_cpu_module(const Schedule *schedule) {

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/cuda/pair.h"
+#include "backend/cuda/sweep.h"
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
@@ -34,7 +35,7 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
               kernel->rows_at_once > 1 ? BLOCK_TERMS : 256);
   emit_in_loops(emitter, serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
-  fill(emitter, &holes, "stages_terms", "%d", kernel->stages_terms);
+  fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
   return instantiate(emitter->context, "map.cu", &holes);
 }
@@ -55,10 +56,10 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
 }
 
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
-  KernelKind kind = emitter->kernel->kind;
-  const char *code = (kind == KERNEL_PAIR     ? write_cuda_pair
-                      : kind == KERNEL_SELECT ? write_selection
-                                              : write_map)(emitter, launch);
+  static const KernelWriter writers[] = {[KERNEL_MAP] = write_map, [KERNEL_REDUCE] = write_map,
+    [KERNEL_PAIR] = write_cuda_pair, [KERNEL_SELECT] = write_selection, [KERNEL_TWO_SIDED] = write_cuda_two_sided,
+    [KERNEL_TENSOR_CENTRE] = write_tensor_sweep, [KERNEL_TENSOR_PACK] = write_tensor_sweep, [KERNEL_TENSOR_REDUCE] = write_tensor_sweep};
+  const char *code = writers[emitter->kernel->kind](emitter, launch);
   if (launch->tasks > INT32_MAX)
     fail(emitter->context, RICCI_ERROR_ARGUMENT, "the call has too many elements for one GPU launch");
   return code;

@@ -1,5 +1,6 @@
 #include "backend/cuda/pair.h"
 
+#include "backend/cuda/fours.h"
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
@@ -17,27 +18,6 @@ static const char *operand_code(Emitter *emitter, int side, int number, int step
                        : side == RIGHT ? "right"
                                        : "fixed",
                        step * count + number);
-}
-
-static bool moves_in_fours(Emitter *emitter, Node *read, const Node *along) {
-  if (read->op != OP_LOAD || read->tensor->dtype != emitter->schedule->real) return false;
-  for (int axis = 0; axis < read->count; axis++)
-    if (read->args[axis]->op == OP_CHECKED && depends_on(read->args[axis], along)) return false;
-  return step_along(emitter->graph, read, along) == 1;
-}
-
-static const char *address_code(Emitter *emitter, Node *read) {
-  const char *offset = emit_value(emitter, element_offset(emitter, read));
-  return format_string(emitter->context, "%s + %s", tensor_field(emitter, read->tensor), offset);
-}
-
-// A rewriter that moves on to element n of a four along the index.
-static Rewriter at_element(Emitter *emitter, Node *along, int n) {
-  Rewriter rewriter = {.graph = emitter->graph};
-  const char *position =
-      format_string(emitter->context, "(%s + min(%d, count - 1))", emit_value(emitter, along), n);
-  if (n) map_put(emitter->context, &rewriter.done, along, bind_variable(emitter, position, TYPE_INT, false));
-  return rewriter;
 }
 
 static void fill_side(Emitter *emitter, Holes *holes, int side) {

@@ -48,6 +48,8 @@ typedef struct {
   int name_count;
 } Emitter;
 
+static inline bool has_vectors(const Emitter *emitter) { return !emitter->schedule->target.is_gpu; }
+
 // emitter.c
 // A scope inside the current one, or the first of a function.
 void open_scope(Emitter *emitter);

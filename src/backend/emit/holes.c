@@ -1,10 +1,9 @@
 #include "backend/emit/holes.h"
 
 #include "schedule/fold.h"
-#include "schedule/quick_term.h"
+#include "schedule/pair_match.h"
 #include "schedule/work.h"
 
-static bool has_vectors(const Emitter *emitter) { return !emitter->schedule->target.is_gpu; }
 
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
   const Selection *selection = &emitter->kernel->selection;
@@ -60,10 +59,6 @@ static void fill_step(Emitter *emitter, Holes *holes, const char *name, Op op, N
   fill(emitter, holes, name, "%s", close_scope(emitter));
 }
 
-static Nodes just(Emitter *emitter, Node *node) {
-  return node ? nodes_with(emitter->context, (Nodes){0}, node) : (Nodes){0};
-}
-
 // Many CPUs add and multiply in separate units. A term that multiplies nothing is added as a product with 1.
 static Node *balanced(Emitter *emitter, Node *term, Op join) {
   Nodes nodes = nodes_under(emitter->context, term);
@@ -79,26 +74,21 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   Graph *graph = emitter->graph;
   const PairTile *pair = &emitter->kernel->pair;
   Op op = pair->reducer->op, join = op == OP_SUM ? OP_ADD : op == OP_MINIMUM ? OP_MIN : OP_MAX;
-  Nodes variables = {0};
-  for (int side = 0; side < SIDES; side++) {
-    FOR_EACH (variable, pair->operands[side].variables) {
-      PUSH(emitter->context, variables, *variable);
-    }
-  }
+  Nodes variables = operand_variables(emitter->context, pair);
   QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables, emitter->schedule->real)
                                  : (QuickTerm){pair->term, NULL, false};
   fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
   fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);
-  fill(emitter, holes, "operand_limit", "(real)%s", format_real(emitter->context, OPERAND_LIMIT));
+  
   fill(emitter, holes, "start", "%s", emit_value(emitter, fold_start(graph, op, TYPE_REAL, false).parts[0]));
   fill(emitter, holes, "join", "%s", op == OP_SUM ? "JOIN_SUM" : op == OP_MINIMUM ? "JOIN_MIN" : "JOIN_MAX");
   open_pair_function(emitter);
-  fill_step(emitter, holes, "step", join, just(emitter, term_at_step(emitter, pair->term, operand, 0)));
+  fill_step(emitter, holes, "step", join, just(emitter->context, term_at_step(emitter, pair->term, operand, 0)));
   open_pair_function(emitter);
   fill_step(emitter, holes, "quick_step", join,
-            just(emitter, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
+            just(emitter->context, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));
   open_pair_function(emitter);
-  fill_step(emitter, holes, "quick_scale", OP_MUL, just(emitter, quick.factor));
+  fill_step(emitter, holes, "quick_scale", OP_MUL, just(emitter->context, quick.factor));
   open_pair_function(emitter);
   Node *first = term_at_step(emitter, quick.term, operand, 0);
   Nodes both =
@@ -119,22 +109,25 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill(emitter, holes, "tile_columns", "%d", pair->tile_columns);
   fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS);
   fill(emitter, holes, "total_type", "%s", pair->longest > MAX_NARROW_TERMS ? "double" : "real");
-  fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
-  fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
   fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
   open_scope(emitter);
   emit_unravel(emitter, batch, "batch_number", "whole");
   for (int i = 0; i < batch.count; i++)
     emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
+  fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
+  fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
   fill(emitter, holes, "low", "%s", emit_value(emitter, pair->depth->low));
   fill(emitter, holes, "high", "%s", emit_value(emitter, pair->depth->high));
   fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
   fill_terms(emitter, holes, operand);
 }
 
-void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side) {
-  Nodes values = emitter->kernel->pair.operands[side].values;
+void emit_into(Emitter *emitter, const char *array, Nodes values, bool vector) {
   for (int i = 0; i < values.count; i++)
-    emit_line(emitter, "values[%d] = %s;", i, emit_as(emitter, values.items[i], has_vectors(emitter)));
+    emit_line(emitter, "%s[%d] = %s;", array, i, emit_as(emitter, values.items[i], vector));
+}
+
+void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side) {
+  emit_into(emitter, "values", emitter->kernel->pair.operands[side].values, has_vectors(emitter));
   fill(emitter, holes, name, "%s", close_scope(emitter));
 }

@@ -3,9 +3,6 @@
 
 #include "backend/emit/skeleton.h"
 
-// Up to this many terms, the sums of blocks are few enough to be added in float32.
-enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
-
 // What concerns one row of a selection, whose indices are bound.
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector);
 // What concerns one key, whose index is bound too.
@@ -20,5 +17,7 @@ void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name
 typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
 // The sizes, the batch, the reduction and its terms.
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand);
+// Assigns the values to `array[...]`, as vectors if that is asked for.
+void emit_into(Emitter *emitter, const char *array, Nodes values, bool vector);
 // Assigns the operands of one side to `values[...]`, and closes the scope.
 void fill_operands(Emitter *emitter, Holes *holes, const char *name, int side);

@@ -4,7 +4,7 @@
 #include "schedule/work.h"
 
 // A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first cache.
-enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8, MAX_STAGED = 8 };
+enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8 };
 
 // What the first pass over a batch leaves for the second.
 typedef struct {
@@ -53,24 +53,11 @@ static void open_step(Loop *loop, const char *step, const char *lane_count) {
   }
 }
 
-static void find_staged(Context *context, Node *node, const Node *index, const Node *row, Map *seen,
-                        Nodes *staged) {
-  if (!depends_on(node, index) || !node->has_load || node->nesting || !map_visit(context, seen, node)) return;
-  if (node->type == TYPE_REAL && !depends_on(node, row)) {
-    if (staged->count < MAX_STAGED) PUSH(context, *staged, node);
-    return;
-  }
-  for (int i = 0; i < node->count; i++) find_staged(context, node->args[i], index, row, seen, staged);
-}
-
 // Each thread of a block prepares one term for all of them. A read of global memory would cost five operations.
 static void stage_terms(Loop *loop) {
   Emitter *emitter = loop->emitter;
-  Nodes rows = emitter->kernel->indices, terms = quick_terms(loop), staged = {0};
-  Map seen = {0};
-  FOR_EACH (term, terms) {
-    find_staged(emitter->context, *term, loop->index, rows.items[rows.count - 1], &seen, &staged);
-  }
+  Nodes rows = emitter->kernel->indices;
+  Nodes staged = shared_operands(emitter->context, quick_terms(loop), loop->index, rows.items[rows.count - 1]);
   if (!staged.count) return;
   open_step(loop, "threadIdx.x", NULL);
   for (int i = 0; i < staged.count; i++)

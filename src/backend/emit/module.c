@@ -6,8 +6,8 @@ Module write_module(const Schedule *schedule, const char *prelude, KernelWriter 
   Module module = {0};
   Text source = {.context = context};
   Names written = {0};
-  text_add(&source, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n%s", 8 * dtype_size(schedule->real),
-           BLOCK_TERMS, prelude);
+  text_add(&source, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n#define OPERAND_LIMIT (real)%s\n%s",
+           8 * dtype_size(schedule->real), BLOCK_TERMS, format_real(context, OPERAND_LIMIT), prelude);
   FOR_EACH (stage, schedule->stages) {
     FOR_EACH (kernel, stage->kernels) {
       Emitter emitter = {.context = context,
@@ -15,7 +15,7 @@ Module write_module(const Schedule *schedule, const char *prelude, KernelWriter 
                          .schedule = schedule,
                          .kernel = kernel,
                          .declarations = {.context = context}};
-      Launch launch = {.kernel = kernel};
+      Launch launch = {.kernel = kernel, .rounds = 1};
       const char *code = write_kernel(&emitter, &launch);
       if (emitter.arguments.count > MAX_ARGUMENTS)
         fail(context, RICCI_ERROR_FORMULA,

@@ -10,6 +10,7 @@ typedef struct {
   const char *name;
   Arguments arguments;
   int64_t tasks;    // on a GPU, blocks
+  int rounds;       // on a CPU, how often the tasks run, each time under the next numbers
   int block_size;   // GPU threads
   int shared_bytes; // of dynamic shared memory
   void *entry;      // set when the module is loaded

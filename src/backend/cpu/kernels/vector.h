@@ -185,6 +185,44 @@ FUNCTION vreal v_quick_sign(vreal x) {
 #endif
 }
 
+FUNCTION real v_total(vreal x) {
+  UNROLLED for (int apart = LANES / 2; apart > 0; apart /= 2) x += exchange(x, apart);
+  return x[0];
+}
+
+// Lane l of the result is lane `position` of x followed by y. The position must be known to the compiler.
+#if defined(__clang__)
+#define SHUFFLED(x, y, position) LANEWISE(vreal, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
+#else
+#define SHUFFLED(x, y, position)                                                                               \
+  ({                                                                                                           \
+    vbool positions_ = {0};                                                                                    \
+    UNROLLED for (int l = 0; l < LANES; l++) positions_[l] = (position);                                       \
+    __builtin_shuffle(x, y, positions_);                                                                       \
+  })
+#endif
+
+// Of LANES vectors that lie `step` apart, by swapping ever smaller squares.
+FUNCTION void v_transpose(vreal *lines, int step) {
+  UNROLLED for (int power = 3; power >= 0; power--) UNROLLED for (int n = 0; n < LANES; n++) {
+    const int size = 1 << power;
+    if (size >= LANES || (n & size)) continue;
+    const vreal x = lines[n * step], y = lines[(n + size) * step];
+    lines[n * step] = SHUFFLED(x, y, l & size ? LANES + l - size : l);
+    lines[(n + size) * step] = SHUFFLED(x, y, l & size ? LANES + l : l + size);
+  }
+}
+
+// Stores operands `step` reals apart. If it `checks`, it gives the lanes in which a quick term cannot take them.
+FUNCTION vbool put_operands(real *place, int step, const vreal *values, int count, int checks) {
+  vbool unfit = {0};
+  UNROLLED for (int n = 0; n < count; n++) {
+    *(vreal *)(place + n * step) = checks ? values[n] + 0 : values[n];
+    if (checks) unfit |= ~v_le(v_abs(values[n]), v_splat(OPERAND_LIMIT));
+  }
+  return unfit;
+}
+
 // Whether an operation overflowed or underflowed since the last call. Only x86 reports it here.
 #if defined(__x86_64__)
 #define REPORTS_RANGE_ERRORS 1

@@ -6,8 +6,8 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
   const bool stores = thread / $group < ($counter)$units && member == 0;
   if ($group == 1 && !stores) return;
   const $counter unit = thread / $group < ($counter)$units ? thread / $group : ($counter)$units - 1;
-#if $stages_terms
-  __shared__ Four staged[2][BLOCK_TERMS];
+#if $staged_fours
+  __shared__ Four staged[$staged_fours][BLOCK_TERMS];
 #endif
   $element;
 }

@@ -6,7 +6,7 @@ typedef real Tile[TILE_ROWS][TILE_COLUMNS];
 
 FUNCTION bool is_unfit(real operand) {
   return $checks_operands &&
-         (!(s_abs(operand) <= $operand_limit) || (operand != 0 && s_abs(operand) < LEAST_PLAIN_OPERAND));
+         (!(s_abs(operand) <= OPERAND_LIMIT) || (operand != 0 && s_abs(operand) < LEAST_PLAIN_OPERAND));
 }
 
 // A thread's rows or columns come in runs of four, 64 apart.

@@ -41,10 +41,7 @@ struct RightHooks {
 
 #if $has_tensor_cores
 // Their sums are not exact, so the root need not be rounded exactly either.
-FUNCTION float s_sqrt(float x) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
+FUNCTION float s_sqrt(float x) { return approximate_root(x); }
 #endif
 
 FUNCTION void fixed_at(const Arguments &a, const whole *batch, whole row, whole column, real *values) {

@@ -44,3 +44,78 @@ FUNCTION void await_products(float (&sums)[64]) {
 
 // Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
 FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }
+
+// The same for a 64 x 64 result, with the left matrix in registers: 8 terms of TF32, or 16 of a 16-bit type.
+struct LeftMatrix {
+  unsigned words[4];
+};
+#define HALF_OF_THE_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
+#define PRODUCT_FROM_REGISTERS(name, kind, ending)                                                             \
+  FUNCTION void name(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {                \
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %37, 0;"                                                \
+                 "wgmma.mma_async.sync.aligned.m64n64" kind " "                                                \
+                 "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "      \
+                 "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "                          \
+                 "{%32, %33, %34, %35}, %36, adds, 1, 1" ending "; }"                                          \
+                 : HALF_OF_THE_SUMS                                                                            \
+                 : "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right), \
+                   "r"((int)adds));                                                                            \
+  }
+PRODUCT_FROM_REGISTERS(add_tf32_product, "k8.f32.tf32.tf32", "")
+PRODUCT_FROM_REGISTERS(add_half_product, "k16.f32.f16.f16", ", 0")
+PRODUCT_FROM_REGISTERS(add_bfloat_product, "k16.f32.bf16.bf16", ", 0")
+
+FUNCTION void begin_products(float (&sums)[32]) {
+  asm volatile("wgmma.fence.sync.aligned;" : HALF_OF_THE_SUMS::"memory");
+}
+FUNCTION void await_products(float (&sums)[32]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : HALF_OF_THE_SUMS::"memory");
+}
+// Keeps the compiler from making a left matrix between products, which would then run one by one.
+template <int COUNT> FUNCTION void settle(unsigned (&words)[COUNT]) {
+  UNROLLED for (int n = 0; n < COUNT; n++) asm volatile("" : "+r"(words[n]));
+}
+
+FUNCTION unsigned as_halves(float low, float high) {
+  unsigned both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+FUNCTION unsigned as_bfloats(float low, float high) {
+  unsigned both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
+FUNCTION float approximate_root(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FUNCTION float approximate_reciprocal(float x) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// A copy from global to shared memory runs in the background. Its arrival flips the parity of a barrier.
+FUNCTION unsigned shared_address(const void *place) { return (unsigned)__cvta_generic_to_shared(place); }
+FUNCTION void prepare_arrival(unsigned long long *arrival) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(arrival)) : "memory");
+  publish_to_tensor_cores();
+}
+FUNCTION void start_copy(void *to, const void *from, unsigned bytes, unsigned long long *arrival) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
+               "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(to)),
+               "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(shared_address(arrival))
+               : "memory");
+}
+FUNCTION void await_arrival(unsigned long long *arrival, unsigned parity) {
+  unsigned arrived;
+  do {
+    asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2; selp.b32 %0, 1, 0, done; }"
+                 : "=r"(arrived)
+                 : "r"(shared_address(arrival)), "r"(parity)
+                 : "memory");
+  } while (!arrived);
+  __syncwarp();
+}

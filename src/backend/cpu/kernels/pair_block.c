@@ -1,0 +1,237 @@
+// One block of a pair tile. For each run of terms it packs the right operands of all its columns, then the left
+// ones of a panel of rows at a time, and sweeps a register tile over them. The kernel defines `finish`.
+enum {
+  K(VECTORS) = $tile_columns / LANES,
+  K(DEPTH_ROOM) = BLOCK_TERMS + 16, // not a power of two, so that rows fall into different cache sets
+  K(LEFT_SIZE) = $panel_rows * K(DEPTH_ROOM),
+  K(ROW_STEP) = $left_along_depth ? K(DEPTH_ROOM) : 1,
+  K(LEFT_STEP) = $left_along_depth ? 1 : $panel_rows,
+  K(RIGHT_STEP) = $right_count * $tile_columns,
+  K(LINE) = 64 / sizeof(real),
+  K(PANEL_LINES) = $panel_rows * BLOCK_TERMS / K(LINE),
+  K(SHARES_DIVISION) = $shares_division && REPORTS_RANGE_ERRORS
+};
+typedef vreal K(Tile)[$tile_rows][K(VECTORS)];
+typedef vreal K(Fixed)[$tile_rows][K(VECTORS)][$fixed_count + 1];
+
+FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count,
+                         vreal *values) {
+  $left_operands;
+}
+FUNCTION void K(prefetch_at)(const K(Arguments) a, const whole *batch, whole row, whole depth) {
+  $left_prefetch;
+}
+FUNCTION void K(right_at)(const K(Arguments) a, const whole *batch, whole column, whole depth, int count,
+                          vreal *values) {
+  $right_operands;
+}
+FUNCTION void K(fixed_at)(const K(Arguments) a, const whole *batch, whole row, whole column, int count,
+                          vreal *values) {
+  $fixed_operands;
+}
+FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column, int count,
+                        vreal sum);
+
+#define STEP_PARAMETERS                                                                                        \
+  const K(Arguments) a, const whole *batch, const real *left, const real *right, const vreal *fixed,           \
+      vreal one, vreal sum
+FUNCTION vreal K(step)(STEP_PARAMETERS) { $step; }
+FUNCTION vreal K(quick_step)(STEP_PARAMETERS) { $quick_step; }
+FUNCTION vreal K(double_step)(STEP_PARAMETERS) { $double_step; }
+FUNCTION vreal K(quick_scale)(const K(Arguments) a, const whole *batch, vreal sum) { $quick_scale; }
+
+FUNCTION vbool K(put)(real *place, int step, const vreal *values, int count) {
+  return put_operands(place, step, values, count, $checks_operands);
+}
+
+// Both packing functions repeat the last row or column to fill their tiles, and tell whether any operand is
+// unfit.
+COLD_FUNCTION int K(pack_left)(const K(Arguments) * arguments, const whole *batch, whole row, int rows,
+                               whole depth, int depths, real *panel) {
+  const K(Arguments) a = *arguments;
+  const int padded = (rows + $tile_rows - 1) / $tile_rows * $tile_rows;
+  vreal values[$left_count];
+  vbool unfit = {0};
+  for (int line = 0; line < ($left_along_depth ? padded : depths); line++) {
+    for (int along = 0; along < ($left_along_depth ? depths : padded); along += LANES) {
+      const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line,
+                real_row = r < rows ? r : rows - 1;
+      K(left_at)(a, batch, row + real_row, depth + k,
+                 (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
+      unfit |= K(put)(panel + r * K(ROW_STEP) + k * K(LEFT_STEP), K(LEFT_SIZE), values, $left_count);
+    }
+  }
+  return v_any(unfit);
+}
+
+COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *batch, whole column, int columns,
+                                whole depth, int depths, real *panel) {
+  const K(Arguments) a = *arguments;
+  vreal values[LANES][$right_count];
+  vbool unfit = {0};
+  for (int c = 0; c < (columns + $tile_columns - 1) / $tile_columns * $tile_columns; c += LANES) {
+    const int real_column = c < columns ? c : columns - 1, count = (int)s_min_int(LANES, columns - real_column);
+    real *tile = panel + c / $tile_columns * BLOCK_TERMS * K(RIGHT_STEP) + c % $tile_columns;
+    for (int k = 0; !$right_along_depth && k < depths; k++) {
+      K(right_at)(a, batch, column + real_column, depth + k, count, values[0]);
+      unfit |= K(put)(tile + k * K(RIGHT_STEP), $tile_columns, values[0], $right_count);
+    }
+    for (int k = 0; $right_along_depth && k < depths; k += LANES) {
+      for (int l = 0; l < LANES; l++)
+        K(right_at)(a, batch, column + real_column + LANE(count), depth + k, (int)s_min_int(LANES, depths - k),
+                    values[l]);
+      for (int n = 0; n < $right_count; n++) v_transpose(&values[0][n], $right_count);
+      for (int l = 0; l < LANES; l++)
+        unfit |= K(put)(tile + (k + l) * K(RIGHT_STEP), $tile_columns, values[l], $right_count);
+    }
+  }
+  return v_any(unfit);
+}
+
+// Asks for cache lines `first` to `last` of what the left operands of a panel read. It only forms addresses.
+FUNCTION void K(prefetch_left)(const K(Arguments) a, const whole *batch, whole row, whole depth, int first,
+                               int last) {
+  for (int n = first; n < last && n < K(PANEL_LINES); n++) {
+    const int run = ($left_along_depth ? BLOCK_TERMS : $panel_rows) / K(LINE), across = n / run,
+              along = n % run * K(LINE);
+    K(prefetch_at)(a, batch, row + ($left_along_depth ? across : along),
+                   depth + ($left_along_depth ? along : across));
+  }
+}
+
+#define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
+#define TAKE(step)                                                                                             \
+  sums[r][v] = K(step)(a, batch, left + r * K(ROW_STEP), right + v * LANES, fixed[r][v], one, sums[r][v])
+
+// Returns whether the sums can be trusted.
+COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, const real *left,
+                                   const real *right, K(Fixed) fixed, int depths, K(Tile) result) {
+  const K(Arguments) a = *arguments;
+  vreal one = v_splat(1);
+  OPAQUE(one);
+  K(Tile) sums;
+  EACH_IN_TILE sums[r][v] = v_splat($start);
+  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP))
+    EACH_IN_TILE TAKE(double_step);
+  _Pragma("GCC unroll $unrolled_terms") for (; depths > 0;
+                                             depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+      EACH_IN_TILE TAKE(quick_step);
+  vreal poison = {0};
+  EACH_IN_TILE {
+    result[r][v] = K(quick_scale)(a, batch, sums[r][v]);
+    if ($is_quick) poison += result[r][v] * 0;
+  }
+  return v_is_finite(poison);
+}
+
+COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) * arguments, const whole *batch, const real *left,
+                                       const real *right, K(Fixed) fixed, int depths, K(Tile) sums) {
+  const K(Arguments) a = *arguments;
+  const vreal one = v_splat(1);
+  EACH_IN_TILE sums[r][v] = v_splat($start);
+  for (; depths > 0; depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+    for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++) TAKE(step);
+}
+
+// One tile over one run of terms; `rows` and `columns` are what is left of the block from its corner.
+FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
+                       whole row, int rows, whole column, int columns, int depths, int unfit, K(Tile) sums) {
+  K(Fixed) fixed;
+  if ($fixed_count && rows >= $tile_rows && columns >= $tile_columns) {
+    vbool found = {0};
+    EACH_IN_TILE {
+      K(fixed_at)(*arguments, batch, row + r, column + v * LANES, LANES, fixed[r][v]);
+      found |= K(put)((real *)fixed[r][v], LANES, fixed[r][v], $fixed_count);
+    }
+    unfit |= v_any(found);
+  }
+  for (int r = 0; $fixed_count && (rows < $tile_rows || columns < $tile_columns) && r < $tile_rows; r++) {
+    for (int v = 0; v < K(VECTORS); v++) {
+      const int c = (int)s_min_int(v * LANES, columns - 1);
+      K(fixed_at)(*arguments, batch, row + s_min_int(r, rows - 1), column + c,
+                  (int)s_min_int(LANES, columns - c), fixed[r][v]);
+      unfit |= v_any(K(put)((real *)fixed[r][v], LANES, fixed[r][v], $fixed_count));
+    }
+  }
+  if (K(SHARES_DIVISION)) had_range_error();
+  const int trusted = !unfit && K(sweep_quickly)(arguments, batch, left, right, fixed, depths, sums);
+  if ($is_quick && RARELY(!trusted || (K(SHARES_DIVISION) && had_range_error())))
+    K(sweep_as_written)(arguments, batch, left, right, fixed, depths, sums);
+}
+
+$squares
+
+FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
+  typedef VECTOR_OF(*totals) Totals;
+  Totals total = __builtin_convertvector(sum, Totals);
+  if (!is_first) total = $is_sum ? UNALIGNED(totals) + total : LANEWISE(Totals, $join(totals[l], sum[l]));
+  __builtin_memcpy(totals, &total, sizeof total);
+  return __builtin_convertvector(total, vreal);
+}
+
+FUNCTION void K(finish_tile)(const K(Arguments) a, const whole *batch, void *sink, whole row, int rows,
+                             whole column, int columns, K(Tile) sums) {
+  for (int r = 0; r < $tile_rows && r < rows; r++) {
+    if (columns >= $tile_columns)
+      UNROLLED for (int v = 0; v < K(VECTORS); v++)
+          K(finish)(a, batch, sink, row + r, column + v * LANES, LANES, sums[r][v]);
+    else
+      for (int c = 0; c < columns; c += LANES)
+        K(finish)(a, batch, sink, row + r, column + c, (int)s_min_int(LANES, columns - c), sums[r][c / LANES]);
+  }
+}
+
+// The block has at most the planned size. Its sums run from `low` to `high`.
+FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, whole top, int rows, whole side,
+                            int columns, whole low, whole high, char *scratch, void *sink) {
+  const K(Arguments) a = *arguments;
+  const whole right_size = $right_count * $block_columns * BLOCK_TERMS;
+  real *left = (real *)scratch, *right = left + $left_count * K(LEFT_SIZE), *rest = right + right_size;
+  $total_type *totals = ($total_type *)(rest + $is_squares * (K(LEFT_SIZE) + right_size));
+  const int lines_for_each_sweep =
+      1 + K(PANEL_LINES) * $tile_rows / $panel_rows / ((columns + $tile_columns - 1) / $tile_columns);
+#if $is_squares
+  K(Squares) squares = {.left = rest, .right = rest + K(LEFT_SIZE)};
+#endif
+
+  for (whole depth = low; depth < high; depth += BLOCK_TERMS) {
+    const int depths = (int)s_min_int(BLOCK_TERMS, high - depth);
+    const int right_unfit = K(pack_right)(arguments, batch, side, columns, depth, depths, right);
+#if $is_squares
+    K(centre_right)(&squares, right, columns, depths);
+#endif
+    int unfit = 0, asked = 0;
+    for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
+      const int in_panel = r0 % $panel_rows, next_panel = r0 - in_panel + $panel_rows;
+      if (in_panel == 0) {
+        const int panel_rows = (int)s_min_int($panel_rows, rows - r0);
+        unfit = right_unfit | K(pack_left)(arguments, batch, top + r0, panel_rows, depth, depths, left);
+        asked = 0;
+#if $is_squares
+        K(centre_left)(&squares, left, panel_rows, depths);
+#endif
+      }
+      for (int c0 = 0; c0 < columns; c0 += $tile_columns) {
+        if ($streams_left) {
+          K(prefetch_left)(a, batch, top + (next_panel < rows ? next_panel : 0),
+                           depth + (next_panel < rows ? 0 : BLOCK_TERMS), asked, asked + lines_for_each_sweep);
+          asked += lines_for_each_sweep;
+        }
+        K(Tile) sums;
+#if $is_squares
+        if (!K(sweep_products)(&squares, in_panel, c0, depths, sums))
+#endif
+          K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count, top + r0,
+                   rows - r0, side + c0, columns - c0, depths, unfit, sums);
+        if ($has_blocks)
+          EACH_IN_TILE sums[r][v] =
+              K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES, sums[r][v], depth == low);
+        if (depth + depths == high)
+          K(finish_tile)(a, batch, sink, top + r0, rows - r0, side + c0, columns - c0, sums);
+      }
+    }
+  }
+}
+#undef STEP_PARAMETERS
+#undef EACH_IN_TILE
+#undef TAKE

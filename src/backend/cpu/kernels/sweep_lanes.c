@@ -1,0 +1,116 @@
+// The wide members of a two-sided sweep, with vectors along their lanes. A few rows keep their operands and sums in
+// registers, while the columns of the block pass by with theirs.
+enum { K(BY_COLUMN) = $wide_count - $wide_by_row, K(LINES) = BLOCK_TERMS + 2 };
+
+typedef struct {
+  vreal operands[$fixed_count], sums[$wide_by_row];
+} K(Row);
+typedef struct {
+  vreal operands[$right_count], sums[K(BY_COLUMN)];
+} K(Column);
+typedef struct {
+  K(Row) rows[K(ACROSS)][K(LINES)];
+  K(Column) columns[K(ACROSS)][K(LINES)];
+} K(Lanes);
+
+#define LANE_PARAMETERS                                                                                        \
+  const K(Arguments) a, const real *weights, const vreal *right, const vreal *fixed, vreal *row_sums,          \
+      vreal *column_sums
+FUNCTION void K(quick_lane_step)(LANE_PARAMETERS) { $quick_step; }
+FUNCTION void K(lane_step)(LANE_PARAMETERS) { $step; }
+FUNCTION void K(row_lanes)(const K(Arguments) a, whole line, whole lane, int count, vreal *values) {
+  $fixed_operands;
+}
+FUNCTION void K(column_lanes)(const K(Arguments) a, whole line, whole lane, int count, vreal *values) {
+  $right_operands;
+}
+FUNCTION void K(wide_members)(const K(Arguments) a, real *factors, K(Total) * *sums) { $wide_members; }
+
+#define EACH_VECTOR for (int v = 0, count; count = (int)s_min_int(LANES, lanes - v * LANES), count > 0; v++)
+
+// Returns whether a quick term cannot take one of the operands.
+COLD_FUNCTION int K(pack_lanes)(const K(Arguments) * arguments, const K(Block) block, whole first, int lanes,
+                                K(Lanes) * packed) {
+  const K(Arguments) a = *arguments;
+  vreal values[$fixed_count + $right_count + 1];
+  vbool unfit = {0};
+  for (int r = 0; r < block.rows; r++) EACH_VECTOR {
+      K(row_lanes)(a, block.top + r, first + v * LANES, count, values);
+      unfit |= put_operands((real *)packed->rows[v][r].operands, LANES, values, $fixed_count, $checks_operands);
+    }
+  for (int c = 0; c < block.columns; c++) EACH_VECTOR {
+      K(column_lanes)(a, block.side + c, first + v * LANES, count, values);
+      unfit |= put_operands((real *)packed->columns[v][c].operands, LANES, values, $right_count, $checks_operands);
+    }
+  return v_any(unfit);
+}
+
+FUNCTION void K(pass_columns)(const K(Arguments) a, const real *weights, K(Row) * rows, K(Column) * columns,
+                              int count, const int height, const int quick) {
+  vreal fixed[$tile_rows][$fixed_count + 1], row_sums[$tile_rows][$wide_by_row + 1];
+  UNROLLED for (int r = 0; r < height; r++) {
+    UNROLLED for (int n = 0; n < $fixed_count; n++) fixed[r][n] = rows[r].operands[n];
+    UNROLLED for (int n = 0; n < $wide_by_row; n++) row_sums[r][n] = v_splat(0);
+  }
+  _Pragma("GCC unroll 2") for (int c = 0; c < count; c++) {
+    vreal column_sums[K(BY_COLUMN) + 1];
+    UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) column_sums[n] = columns[c].sums[n];
+    UNROLLED for (int r = 0; r < height; r++) {
+      const real *own = weights + r * K(PITCH) + c;
+      if (quick) K(quick_lane_step)(a, own, columns[c].operands, fixed[r], row_sums[r], column_sums);
+      if (!quick) K(lane_step)(a, own, columns[c].operands, fixed[r], row_sums[r], column_sums);
+    }
+    UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) columns[c].sums[n] = column_sums[n];
+  }
+  UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int n = 0; n < $wide_by_row; n++) rows[r].sums[n] =
+      row_sums[r][n];
+}
+
+// One vector of lanes. Returns whether its sums, which it scales by the factors of quick terms, are finite.
+COLD_FUNCTION int K(sweep_vector)(const K(Arguments) * arguments, const K(Block) block, const real *weights,
+                                  K(Row) * rows, K(Column) * columns, const real *factors) {
+  const K(Arguments) a = *arguments;
+  for (int c = 0; c < block.columns; c++)
+    UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) columns[c].sums[n] = v_splat(0);
+  int r = 0;
+  for (; factors && r + $tile_rows <= block.rows; r += $tile_rows)
+    K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, $tile_rows, 1);
+  for (; factors && r < block.rows; r++)
+    K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, 1, 1);
+  for (; r < block.rows; r++) K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, 1, 0);
+  vbool finite = v_splat_bool(1);
+  UNROLLED for (int n = 0; n < $wide_count; n++) {
+    const real factor = factors ? factors[n] : 1;
+    for (int line = 0; line < (n < $wide_by_row ? block.rows : block.columns); line++) {
+      vreal *sum = n < $wide_by_row ? &rows[line].sums[n] : &columns[line].sums[n - $wide_by_row];
+      finite &= v_lt(v_abs(*sum *= factor), v_splat(INFINITE));
+    }
+  }
+  return !v_any(~finite);
+}
+
+COLD_FUNCTION void K(sweep_lanes)(const K(Arguments) * arguments, const K(Block) block, const real *weights,
+                                  int has_unfit_weight, K(Lanes) * packed) {
+  const K(Arguments) a = *arguments;
+  real factors[$wide_count];
+  K(Total) * totals[$wide_count];
+  K(wide_members)(a, factors, totals);
+  for (whole first = 0; first < $lanes; first += BLOCK_TERMS) {
+    const int lanes = (int)s_min_int(BLOCK_TERMS, $lanes - first);
+    const int unfit = has_unfit_weight | K(pack_lanes)(arguments, block, first, lanes, packed);
+    EACH_VECTOR {
+      if (RARELY(unfit || !K(sweep_vector)(arguments, block, weights, packed->rows[v], packed->columns[v], factors)))
+        K(sweep_vector)(arguments, block, weights, packed->rows[v], packed->columns[v], 0);
+    }
+    UNROLLED for (int n = 0; n < $wide_count; n++) {
+      const int by_row = n < $wide_by_row;
+      K(Total) *sums = totals[n] + (by_row ? block.row_place : block.column_place) * $lanes + first;
+      for (int line = 0; line < (by_row ? block.rows : block.columns); line++, sums += $lanes) EACH_VECTOR {
+          const vreal sum = by_row ? packed->rows[v][line].sums[n] : packed->columns[v][line].sums[n - $wide_by_row];
+          K(add_to_sums)(sums + v * LANES, sum, count);
+        }
+    }
+  }
+}
+#undef LANE_PARAMETERS
+#undef EACH_VECTOR

@@ -1,0 +1,102 @@
+#include "backend/cpu/pair.h"
+
+#include <math.h>
+
+#include "backend/emit/holes.h"
+#include "schedule/work.h"
+
+static const char *operand_code(Emitter *emitter, int side, int number, int step) {
+  if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
+  if (side == LEFT)
+    return format_string(emitter->context, "v_splat(left[%d * K(LEFT_SIZE) + %d * K(LEFT_STEP)])", number,
+                         step);
+  return format_string(emitter->context, "(*(const vreal *)(right + %d + %d * K(RIGHT_STEP)))",
+                       number * emitter->kernel->pair.tile_columns, step);
+}
+
+// A function with the parameters `scalar_name`, and `lane_name` with its `count`.
+static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, Node *lane,
+                      const char *lane_name) {
+  open_pair_function(emitter);
+  bind_leaf(emitter, scalar, scalar_name, false);
+  bind_lanes(emitter, lane, lane_name, "count");
+}
+
+void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node *column) {
+  Nodes nodes = outer_nodes(emitter->context, values);
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    if (read->op != OP_LOAD || !depends_on(read, row) || !depends_on(read, column)) continue;
+    Node *offset = element_offset(emitter, read);
+    Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
+    bool is_affine = true;
+    FOR_EACH (part, parts) {
+      is_affine &= (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED);
+    }
+    if (is_affine)
+      emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, read->tensor),
+                emit_value(emitter, offset));
+  }
+}
+
+const char *write_pair_block(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  bool is_squares = pair->bilinear == BILINEAR_SQUARES;
+  fill_pair(emitter, holes, operand_code);
+  fill(emitter, holes, "panel_rows", "%d", CPU_PANEL_ROWS);
+  fill(emitter, holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
+  fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
+  fill(emitter, holes, "is_squares", "%d", is_squares);
+  fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
+  fill(emitter, holes, "streams_left", "%d", pair->longest > BLOCK_TERMS || emitter->kernel->kind == KERNEL_SELECT);
+  fill(emitter, holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
+  fill(emitter, holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
+  for (int side = LEFT; side <= RIGHT; side++) {
+    Node *line = side == LEFT ? pair->row : pair->column;
+    const char *name = side == LEFT ? "row" : "column";
+    if (pair->operands[side].contiguous_in_depth)
+      open_with(emitter, line, name, pair->depth, "depth");
+    else
+      open_with(emitter, pair->depth, "depth", line, name);
+    fill_operands(emitter, holes, side == LEFT ? "left_operands" : "right_operands", side);
+  }
+  open_with(emitter, pair->row, "row", pair->column, "column");
+  fill_operands(emitter, holes, "fixed_operands", FIXED);
+  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
+  emit_prefetches(emitter, pair->operands[LEFT].values, pair->row, pair->depth);
+  fill(emitter, holes, "left_prefetch", "%s", close_scope(emitter));
+  fill(emitter, holes, "squares", "%s", is_squares ? instantiate(emitter->context, "squares.c", holes) : "");
+  return instantiate(emitter->context, "pair_block.c", holes);
+}
+
+static void open_finish(Emitter *emitter) {
+  const PairTile *pair = &emitter->kernel->pair;
+  open_with(emitter, pair->row, "row", pair->column, "column");
+  give_name(emitter, pair->reducer, "sum");
+}
+
+const char *write_cpu_pair(Emitter *emitter, Launch *launch) {
+  Holes holes = {0};
+  const char *block = write_pair_block(emitter, &holes);
+  open_finish(emitter);
+  emit_stores(emitter, emitter->kernel->stores, "");
+  fill(emitter, &holes, "epilogue", "%s", close_scope(emitter));
+  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
+  return format_string(emitter->context, "%s\n%s", block, instantiate(emitter->context, "pair.c", &holes));
+}
+
+const char *write_cpu_pair_selection(Emitter *emitter, Launch *launch) {
+  const PairTile *pair = &emitter->kernel->pair;
+  Holes holes = {0};
+  const char *block = write_pair_block(emitter, &holes);
+  open_finish(emitter);
+  fill_selection_key(emitter, &holes, true);
+  fill(emitter, &holes, "term", "%s", close_scope(emitter));
+  open_finish(emitter);
+  fill_selection_row(emitter, &holes, true);
+  fill(emitter, &holes, "row", "%s", close_scope(emitter));
+  launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices)) *
+                  divide_up(known_size(pair->column), pair->block_columns);
+  return format_string(emitter->context, "%s\n%s\n%s", block, instantiate(emitter->context, "heap.h", &holes),
+                       instantiate(emitter->context, "pair_select.c", &holes));
+}

@@ -1,0 +1,109 @@
+// A kernel: its loops, its stores, and what its schedule has chosen.
+#pragma once
+
+#include "ir/layout.h"
+#include "schedule/quick_term.h"
+
+// Terms are added in float32 in blocks of this many, which bounds the error of a sum.
+enum { BLOCK_TERMS = 128 };
+// Up to this many terms, the sums of blocks are few enough to be added in float32.
+enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
+
+typedef enum {
+  KERNEL_MAP,       // one element at a time, or one for each lane; reducers are loops
+  KERNEL_REDUCE,    // the lanes share the terms of each reducer
+  KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
+  KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
+  KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
+  // A sweep on tensor cores takes three kernels.
+  KERNEL_TENSOR_CENTRE,
+  KERNEL_TENSOR_PACK,
+  KERNEL_TENSOR_REDUCE
+} KernelKind;
+
+// Values that a pair kernel prepares, each for many terms.
+typedef struct {
+  Nodes values, variables;
+  bool contiguous_in_depth;
+} Operands;
+enum { LEFT, RIGHT, FIXED, SIDES };
+// The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
+enum { CPU_PANEL_ROWS = 48 };
+// The most terms that a GPU brings into shared memory at a time.
+enum { PAIR_STAGE_TERMS = 16 };
+
+// A term that is left * right, or (left - right)^2.
+typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES } Bilinear;
+// A shorter sum does not repay the preparation of a bilinear form.
+enum { LEAST_BILINEAR_DEPTH = 24 };
+
+typedef struct {
+  Node *row, *column, *depth; // the two tiled indices, and that of the reducer
+  Node *reducer;
+  Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
+  Node *term;               // in terms of the operands' variables
+  Bilinear bilinear;
+  bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
+  int tile_rows, tile_columns;   // in registers
+  int block_rows, block_columns; // of one task
+  int64_t longest;               // the most terms of one sum
+} PairTile;
+
+// Each value of the index offers a key, which is the value of the kernel's one store. The target of that store
+// and `labels` have one more axis, for the rank.
+typedef struct {
+  Node *index, *label; // equal keys are ordered by label
+  Tensor *labels;
+} Selection;
+// The label of a rank that no key reached.
+#define NO_LABEL INT64_MAX
+
+// One reducer of a sweep. It has a result for each row or for each column, and a wide one also for each lane.
+typedef struct {
+  Op op;
+  Node *term; // of a wide member, in terms of the variables of the lanes' operands
+  QuickTerm quick;
+  bool by_column;
+  Node *place; // a read of its results
+} Member;
+typedef LIST(Member) Members;
+
+// A sweep on tensor cores takes this many columns, and lanes, at a time.
+enum { TENSOR_TILE = 64 };
+
+// One pass over all pairs of a row and a column, for several reducers. A reducer inside their terms is the pair
+// tile of the kernel.
+typedef struct {
+  Node *row, *column;
+  Members plain, wide; // those by row come first
+  // What the wide members read. Its columns are the lanes and its depth the sweep's column, so its left operands
+  // are weights of a pair.
+  PairTile lanes;
+  Nodes quick_weights;
+  Nodes row_operands, column_operands; // parts of the quick terms
+  int64_t task_rows, task_columns;
+
+  // Only on tensor cores.
+  Node *part;          // counts runs of `task_columns`
+  int difference_sign; // the wide term is weight * (fixed - right) times this; or weight * right, for 0
+  Tensor *centres, *tiles;
+} Sweep;
+
+typedef struct {
+  KernelKind kind;
+  Nodes indices;     // with known ranges from 0; for a pair kernel, those of the batch
+  Nodes serial;      // further loops, whose ranges may depend on the others
+  Statements stores; // their own indices are not used; a sweep's only tell what it reads and writes
+  bool has_lanes;    // over the last index, unless they are over the keys of a selection
+  bool lanes_over_keys;
+  bool collides;     // several elements may add into one place
+  int group;         // GPU threads that share a reducer
+  int rows_at_once;  // how many values of the last index each element covers
+  bool stages_terms; // each block of GPU threads is whole, and its rows meet the same terms
+  PairTile pair;
+  Selection selection;
+  Sweep sweep;
+  double work;          // estimated, in simple operations
+  size_t scratch_bytes; // for each CPU thread
+} Kernel;
+typedef LIST(Kernel) Kernels;

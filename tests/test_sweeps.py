@@ -1,0 +1,131 @@
+"""Schedules that pass over all pairs once for several reducers, against NumPy in float64."""
+
+import numpy as np
+import pytest
+import ricci
+from scipy import special
+from support import HARD, assert_close, hard_points
+
+SQUARES = "sum[k]((a[i,k] - b[j,k])^2)"
+KERNEL_SUM = f"y[i] = sum[j](exp(-{SQUARES} / s) * w[j])"
+ATTENTION = "y[i,c] = sum[j](exp(sum[k](a[i,k] * b[j,k]) / s) * v[j,c])"
+
+
+def check_kernel_sum(backend, a, b, s, w, g):
+    apart = a[:, None].astype(float) - b
+    exponents = (apart**2).sum(2) / float(s)
+    kernel = np.exp(-exponents)
+    # An exponential multiplies the error of its argument, and underflows.
+    size = kernel * np.maximum(1, exponents / 8) + 1e-32
+    slopes = (-2 / float(s) * g[:, None] * w)[:, :, None] * apart
+    formula = backend.formula(KERNEL_SUM)
+    results = [formula(a, b, s, w), *formula.vjp("a", "b", "w")(a, b, s, w, g)]
+    expected = [("ij,j->i", w), ("ij,ijk->ik", slopes), ("ij,ijk->jk", -slopes), ("ij,i->j", g)]
+    tolerance = 1e-5 if a.dtype == "float32" else 1e-13
+    for got, (axes, factor) in zip(results, expected, strict=True):
+        assert_close(got, np.einsum(axes, kernel, factor), tolerance, np.einsum(axes, size, abs(factor)) + 1e-30)
+
+
+def test_the_shapes_below_reach_the_sweeps(rng):
+    a, b, w = (np.ones(shape, "float32") for shape in ((530, 40), (520, 40), 520))
+    gradient, given = ricci.formula(KERNEL_SUM).vjp("a", "b", "w"), (1.0, w, np.ones(530, "float32"))
+    assert "two-sided sweep over i < 530, j < 520, k < 40, with an inner" in gradient.explain(a, b, *given)
+    nearest = ricci.formula(f"near[i,r] = argsmallest[j]({SQUARES}, r) where r < 5")
+    assert "selection from a bilinear pair tile" in nearest.explain(a, b)
+    try:
+        hopper = gradient.options(cuda_architecture=90)
+        assert hopper.explain(a, b, *given).count("sweep on tensor cores over") == 2
+        assert "two-sided sweep over" in hopper.explain(a[:, :3], b[:, :3], *given)
+    except ricci.DeviceError as error:
+        if "need NVRTC" not in str(error):
+            raise
+        pytest.skip("NVRTC is not installed")
+
+
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("k", [3, 40])
+def test_kernel_sums_on_hard_data(compiled, rng, kind, k):
+    a, b = hard_points(rng, kind, 530, k), hard_points(rng, kind, 520, k)
+    b[:20] = a[:20]
+    w, g = rng.normal(size=520).astype("float32"), rng.normal(size=530).astype("float32")
+    squares = ((a[:50, None].astype(float) - b) ** 2).sum(2)
+    for share in (0.5, 0.02):
+        check_kernel_sum(compiled, a, b, np.float32(np.quantile(squares[squares > 0], share)), w, g)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(512, 512, 33), (513, 639, 35), (257, 8300, 25), (8300, 257, 27), (383, 641, 127), (513, 8225, 3), (8300, 543, 3)],
+    ids=str,
+)
+def test_sizes_around_blocks_groups_and_tiles(compiled, rng, shape):
+    n, m, k = shape
+    a, b, w, g = (rng.normal(size=size).astype("float32") for size in ((n, k), (m, k), m, n))
+    check_kernel_sum(compiled, a, b, np.float32(k), w, g)
+
+
+@pytest.mark.parametrize("k", [2, 33])
+def test_float64_in_column_major_order(compiled, rng, k):
+    a, b, w, g = (np.asfortranarray(rng.normal(size=size)) for size in ((530, k), (520, k), 520, 530))
+    check_kernel_sum(compiled, a, b, np.float64(k), w, g)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_differences_under_weights_of_either_order(compiled, rng, order):
+    a, b, g = (rng.normal(size=size).astype("float32", order) for size in ((390, 150), (450, 150), (390, 450)))
+    terms = 2 * g[:, :, None] * (a[:, None].astype(float) - b)
+    grad_a, grad_b = compiled.formula(f"d[i,j] = {SQUARES}").vjp("a", "b")(a, b, g)
+    assert_close(grad_a, terms.sum(1), 1e-5, abs(terms).sum(1))
+    assert_close(grad_b, -terms.sum(0), 1e-5, abs(terms).sum(0))
+
+
+@pytest.mark.parametrize("kind", ["plain", "clusters"])
+def test_other_reducers_over_an_inner_sum(compiled, rng, kind):
+    a, b = hard_points(rng, kind, 300, 50), hard_points(rng, kind, 1000, 50)
+    b[700:720] = b[:20] = a[:20]
+    squares = ((a[:, None].astype(float) - b) ** 2).sum(2)
+    text = f"e[i] = logsumexp[j](-{SQUARES}); m[i] = min[j]({SQUARES}); p[i] = argmin[j]({SQUARES})"
+    e, m, p = compiled(text, a=a, b=b)
+    assert_close(e, special.logsumexp(-squares, 1), 1e-5, squares.min(1) + 1)
+    assert_close(m, squares.min(1), 1e-5)
+    assert_close(squares[np.arange(300), p], squares.min(1), 2e-5)
+    assert np.array_equal(p[:20], np.arange(20))
+
+
+@pytest.mark.parametrize("spread", [0, 8])
+def test_attention(compiled, rng, spread):
+    scales = np.logspace(-spread, spread, 48)
+    a, b = (rng.normal(size=(n, 48)).astype("float32") * np.float32(scales**p) for n, p in ((300, 1), (700, -1)))
+    a[5], v = 0, rng.normal(size=(700, 70)).astype("float32")
+    weights = np.exp(a.astype(float) @ b.T.astype(float) / 7)
+    assert_close(compiled(ATTENTION, a=a, b=b, s=7.0, v=v), weights @ v, 1e-5, weights @ abs(v))
+
+
+@pytest.mark.parametrize("strange", [np.nan, np.inf, 1e-42, 1e30])
+@pytest.mark.parametrize("k", [3, 24])
+def test_strange_values_stay_in_their_own_results(compiled, rng, k, strange):
+    a, b, w, g = (rng.normal(size=size).astype("float32") for size in ((520, k), (515, k), 515, 520))
+    a[3, 1], g[3] = strange, 0
+    apart = np.delete(a, 3, 0)[:, None].astype(float) - b
+    slopes = (-2 / k * np.delete(g, 3)[:, None] * np.exp(-(apart**2).sum(2) / k) * w)[:, :, None] * apart
+    grad_a, grad_b = compiled.formula(KERNEL_SUM).vjp("a", "b")(a, b, float(k), w, g)
+    assert np.all(grad_a[3] == 0)
+    assert_close(np.delete(grad_a, 3, 0), slopes.sum(1), 1e-5, abs(slopes).sum(1))
+    assert_close(grad_b, -slopes.sum(0), 1e-5, abs(slopes).sum(0))
+
+
+def test_a_logsumexp_whose_terms_rise_steeply(compiled, rng):
+    x, z = rng.random(600).astype("float32"), np.sort(rng.random(1000)).astype("float32")
+    w = np.where(np.arange(1000) < 200, -np.inf, 0).astype("float32")
+    x[7] = np.nan
+    want = special.logsumexp(w - 1e4 * (x[:, None].astype(float) - z) ** 2, 1)
+    got = compiled("y[i] = logsumexp[j](w[j] - 1e4 * (x[i] - z[j])^2)", w=w, x=x, z=z)
+    assert_close(got, want, 1e-6, abs(want) + 1)
+
+
+@pytest.mark.parametrize("kind", ["plain", "offset", "clusters"])
+def test_nearest_neighbours_from_a_pair_tile(compiled, rng, kind):
+    a, b = hard_points(rng, kind, 277, 130), hard_points(rng, kind, 3100, 130)
+    squares = np.stack([((row.astype(float) - b) ** 2).sum(1) for row in a])
+    near = compiled(f"near[i,r] = argsmallest[j]({SQUARES}, r) where r < 5", a=a, b=b)
+    assert_close(np.take_along_axis(squares, near, 1), np.sort(squares, 1)[:, :5], 2e-5)
