@@ -13,5 +13,24 @@ PyObject *raise_error(const ricci_error *error);
 PyObject *take_text(ricci_status status, char *text, const ricci_error *error);
 const ricci_formula *formula_in(PyObject *capsule);
 
+typedef struct {
+  DLTensor tensor;
+  int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK];
+  int is_number;
+} Layout;
+
+typedef union {
+  int64_t integer;
+  double real;
+} Number;
+
+// From (device type, device number, type code, bits, shape, strides, is a number).
+bool read_layout(PyObject *description, Layout *layout);
+// The caller holds the object for as long as the address is used.
+void *address_of(PyObject *object);
+// Gives the tensor its data, which for a number is kept in `number`.
+void place_tensor(const Layout *layout, PyObject *place, DLTensor *tensor, Number *number);
+PyObject *as_tuple(const int64_t *values, int count);
+
 extern PyMethodDef formula_methods[], plan_methods[];
 extern PyType_Spec memory_spec;

@@ -6,21 +6,10 @@ static const char capsule_name[] = "ricci.plan";
 enum { TENSORS_ON_STACK = 16 };
 
 typedef struct {
-  DLTensor tensor;
-  int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK];
-  int is_number;
-} Layout;
-
-typedef struct {
   ricci_plan *plan;
   int input_count, count;
   Layout layouts[];
 } Plan;
-
-typedef union {
-  int64_t integer;
-  double real;
-} Number;
 
 typedef struct {
   DLTensor *tensors, few_tensors[TENSORS_ON_STACK];
@@ -32,37 +21,6 @@ static void destroy_plan(Plan *plan) {
   PyMem_Free(plan);
 }
 static void destroy(PyObject *capsule) { destroy_plan(PyCapsule_GetPointer(capsule, capsule_name)); }
-
-// From (device type, device number, type code, bits, shape, strides, is a number).
-static bool read_layout(PyObject *description, Layout *layout) {
-  DLTensor *tensor = &layout->tensor;
-  PyObject *shape, *strides;
-  int device_type;
-  if (!PyArg_ParseTuple(description, "iibbO!O!p", &device_type, &tensor->device.device_id, &tensor->dtype.code,
-                        &tensor->dtype.bits, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
-                        &layout->is_number))
-    return false;
-  tensor->device.device_type = (DLDeviceType)device_type;
-  tensor->dtype.lanes = 1;
-  tensor->ndim = (int)PyTuple_Size(shape);
-  tensor->shape = layout->shape;
-  tensor->strides = layout->strides;
-  for (int axis = 0; axis < tensor->ndim && axis < RICCI_MAX_RANK && !PyErr_Occurred(); axis++) {
-    layout->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
-    layout->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(strides, axis));
-  }
-  return !PyErr_Occurred();
-}
-
-// The caller holds the object for as long as the address is used.
-static void *address_of(PyObject *object) {
-  if (PyLong_CheckExact(object)) return PyLong_AsVoidPtr(object);
-  Py_buffer view;
-  if (PyObject_GetBuffer(object, &view, PyBUF_STRIDES)) return NULL;
-  void *address = view.buf;
-  PyBuffer_Release(&view);
-  return address;
-}
 
 static void end_call(Call *call) {
   if (call->tensors != call->few_tensors) PyMem_Free(call->tensors);
@@ -79,24 +37,10 @@ static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
     DLTensor *tensor = &call->tensors[i];
     *tensor = plan->layouts[i].tensor;
     PyObject *place = i < plan->input_count || i < PyList_Size(places) ? PyList_GetItem(places, i) : NULL;
-    if (!place) continue;
-    tensor->data = plan->layouts[i].is_number ? &call->numbers[i] : address_of(place);
-    if (plan->layouts[i].is_number && tensor->dtype.code == kDLFloat)
-      call->numbers[i].real = PyFloat_AsDouble(place);
-    if (plan->layouts[i].is_number && tensor->dtype.code != kDLFloat)
-      call->numbers[i].integer = PyLong_AsLongLong(place);
+    if (place) place_tensor(&plan->layouts[i], place, tensor, &call->numbers[i]);
   }
   if (PyErr_Occurred()) end_call(call);
   return !PyErr_Occurred();
-}
-
-static PyObject *as_tuple(const int64_t *values, int count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (int i = 0; tuple && i < count; i++) {
-    PyObject *value = PyLong_FromLongLong(values[i]);
-    if (!value || PyTuple_SetItem(tuple, i, value)) Py_CLEAR(tuple);
-  }
-  return tuple;
 }
 
 // (capsule, [(type code, bits, shape)], device type, device number, workspace bytes, needs a wait, warning)
