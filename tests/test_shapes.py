@@ -165,7 +165,7 @@ def test_nearest_neighbours_with_ties(compiled, rng, shape, limit):
 def test_batches_and_other_reducers_in_a_pair_tile(compiled, rng):
     a, b = rng.normal(size=(3, 40, 150)), rng.normal(size=(3, 150, 33))
     text = "p[s,i,j] = sum[k](a[s,i,k] * b[s,k,j]); q[j,s,i] = max[k](a[s,i,k] + b[s,k,j]) + a[s,i,0]"
-    assert compiled.formula(text).explain(a, b).count("pair tile") == 2
+    assert compiled.formula(text).explain(a, b).count("pair tile of") == 2
     p, q = compiled(text, a=a, b=b)
     assert_close(p, a @ b, 1e-13, abs(a) @ abs(b))
     assert_close(q, ((a[:, :, :, None] + b[:, None]).max(2) + a[:, :, :1]).transpose(2, 0, 1), 1e-15)

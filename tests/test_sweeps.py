@@ -64,6 +64,18 @@ def test_sizes_around_blocks_groups_and_tiles(compiled, rng, shape):
     check_kernel_sum(compiled, a, b, np.float32(k), w, g)
 
 
+@pytest.mark.parametrize("k", [40, 128])
+def test_a_long_sweep_keeps_all_digits_of_its_terms(gpu, rng, k):
+    """A part has many tiles only if there are many rows. Random errors grow as the root of the summed squares."""
+    a, b, w, g = (rng.normal(size=size).astype("float32") for size in ((16_890, k), (2250, k), 2250, 16_890))
+    formula, rows = ricci.formula(KERNEL_SUM).options(device=gpu), np.r_[0:20, -20:0]
+    apart = a[rows, None].astype(float) - b
+    terms = np.exp(-(apart**2).sum(2) / (k / 2)) * w
+    slopes = (-4 / k * g[rows, None] * terms)[:, :, None] * apart
+    assert_close(formula(a, b, k / 2, w)[rows], terms.sum(1), 1e-5, np.linalg.norm(terms, axis=1))
+    assert_close(formula.vjp("a")(a, b, k / 2, w, g)[rows], slopes.sum(1), 1e-5, np.linalg.norm(slopes, axis=1))
+
+
 @pytest.mark.parametrize("k", [2, 33])
 def test_float64_in_column_major_order(compiled, rng, k):
     a, b, w, g = (np.asfortranarray(rng.normal(size=size)) for size in ((530, k), (520, k), 520, 530))

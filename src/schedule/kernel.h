@@ -4,6 +4,8 @@
 #include "ir/layout.h"
 #include "schedule/quick_term.h"
 
+#include <stdlib.h>
+#define TUNE(name, value) (getenv(name) ? atoi(getenv(name)) : (value))
 // Terms are added in float32 in blocks of this many, which bounds the error of a sum.
 enum { BLOCK_TERMS = 128 };
 // Up to this many terms, the sums of blocks are few enough to be added in float32.
@@ -86,6 +88,7 @@ typedef struct {
   // Only on tensor cores.
   Node *part;          // counts runs of `task_columns`
   int difference_sign; // the wide term is weight * (fixed - right) times this; or weight * right, for 0
+  Node *weight_factor; // of the quick weight, for each row; may be NULL
   Tensor *centres, *tiles;
 } Sweep;
 

@@ -29,15 +29,24 @@ static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *
   return fits ? bilinear_form(pair) : NOT_BILINEAR;
 }
 
+static bool divides(Context *context, Node *term) {
+  Nodes nodes = nodes_under(context, term);
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_DIV) return true;
+  }
+  return false;
+}
+
 // Returns how many parts the reduction should be split into.
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
   int words = dtype_size(scheduler->schedule->real) / 4;
   int held = (1 + pair->operands[FIXED].values.count) * words; // registers for each element of the tile
-  int elements = operands * words > 4 || held > 2 ? 16
+  int elements = operands * words > 4 || held > 2 || divides(scheduler->context, pair->term) ? 16
                  : held == 1 && operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30
                      ? 64
                      : 32;
+  elements = TUNE("ELEMENTS", elements);
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
   pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
   for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {

@@ -130,9 +130,11 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, kernel.selection.index) *
                 (4 + expression_work(graph, kernel.stores.items[0].value));
   bool has_tile = take_pair_tile(scheduler, &kernel);
+  PairTile whole = kernel.pair;
   int64_t parts = parts_wanted(scheduler, &kernel);
   Kernel joining = parts > 1 ? split_selection(scheduler, &kernel, parts) : kernel;
   if (has_tile && take_pair_tile(scheduler, &kernel)) {
+    kernel.pair.block_rows = whole.block_rows;
     kernel.scratch_bytes = cpu_tile_bytes(scheduler, &kernel.pair);
     kernel.indices = nodes_without(graph->context, kernel.indices, kernel.pair.column);
   }

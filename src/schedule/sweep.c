@@ -99,7 +99,8 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
   Sweep *sweep = &kernel->sweep;
   Dtype real = scheduler->schedule->real;
-  Nodes indices = nodes_with(context, just(context, sweep->row), sweep->column), terms = {0};
+  bool has_one_side = kernel->kind != KERNEL_TWO_SIDED;
+  Nodes indices = nodes_with(context, just(context, has_one_side ? NULL : sweep->row), sweep->column), terms = {0};
   FOR_EACH (member, sweep->plain) {
     bool is_quick = member->op == OP_SUM || member->op == OP_LOGSUMEXP;
     member->quick = is_quick ? quick_loop_term(graph, member->term, indices, real, member->op == OP_SUM)
@@ -107,10 +108,10 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
     PUSH(context, terms, member->quick.term);
   }
   FOR_EACH (weight, sweep->lanes.operands[LEFT].values) {
-    PUSH(context, sweep->quick_weights, quick_loop_term(graph, *weight, indices, real, false).term);
-  }
-  FOR_EACH (weight, sweep->quick_weights) {
-    PUSH(context, terms, *weight);
+    QuickTerm quick = quick_loop_term(graph, *weight, indices, real, has_one_side);
+    sweep->weight_factor = quick.factor;
+    PUSH(context, sweep->quick_weights, quick.term);
+    PUSH(context, terms, quick.term);
   }
   Nodes variables = operand_variables(context, &sweep->lanes);
   FOR_EACH (member, sweep->wide) {
@@ -119,7 +120,7 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column);
   sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row);
   FOR_EACH (store, kernel->stores) {
-    kernel->work += indices_size(graph, indices) * expression_work(graph, store->value);
+    kernel->work += index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);
   }
 }
 

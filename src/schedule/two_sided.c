@@ -163,7 +163,7 @@ static void size_for_cpu(const Scheduler *scheduler, Group *group) {
     kernel->pair.block_rows = (int)round_up(BLOCK_TERMS, CPU_PANEL_ROWS);
     kernel->pair.block_columns = BLOCK_TERMS;
   }
-  kernel->rows_at_once = scheduler->target->vector_registers / 4;
+  kernel->rows_at_once = TUNE("TR", scheduler->target->vector_registers / 4);
   kernel->sweep.task_rows = group_size(kernel->sweep.row);
   kernel->sweep.task_columns = group_size(kernel->sweep.column);
   kernel->scratch_bytes = cpu_scratch_bytes(scheduler, group);
@@ -179,7 +179,7 @@ static void size_for_gpu(const Scheduler *scheduler, Kernel *kernel) {
   kernel->rows_at_once = 8;
   while (kernel->rows_at_once > 1 && kernel->rows_at_once * registers > GPU_ROW_REGISTERS) kernel->rows_at_once /= 2;
   sweep->task_rows = 32 * (int64_t)kernel->rows_at_once;
-  int64_t parts = divide_up((int64_t)scheduler->target->threads * WARPS_FOR_EACH_MULTIPROCESSOR,
+  int64_t parts = divide_up((int64_t)scheduler->target->threads * TUNE("WARPS", WARPS_FOR_EACH_MULTIPROCESSOR),
                             divide_up(known_size(sweep->row), sweep->task_rows));
   sweep->task_columns = smaller(round_up(divide_up(known_size(sweep->column), parts), 32), MAX_NARROW_TERMS / 2);
 }

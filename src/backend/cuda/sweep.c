@@ -46,13 +46,13 @@ static void fill_four(Emitter *emitter, Holes *holes, const char *name, Nodes va
 
 static void fill_term(Emitter *emitter, Holes *holes, const char *name, const PairTile *pair, Node *term) {
   static const char *const names[] = {[LEFT] = "left", [RIGHT] = "right", [FIXED] = "fixed"};
-  open_scope(emitter);
+  open_sweep_function(emitter);
   for (int side = 0; side < SIDES; side++) {
     FOR_EACH (variable, pair->operands[side].variables) {
       bind_leaf(emitter, *variable, names[side], false);
     }
   }
-  emit_line(emitter, "return %s;", emit_value(emitter, term));
+  emit_line(emitter, "return %s;", term ? emit_value(emitter, term) : "1");
   fill(emitter, holes, name, "%s", close_scope(emitter));
 }
 
@@ -88,29 +88,42 @@ static Nodes early_reads(Emitter *emitter) {
   return reads;
 }
 
-static void add_reduction(Emitter *emitter, Holes *holes, Text *code, Nodes reads) {
+static void fill_reduction(Emitter *emitter, Holes *holes, Nodes reads) {
   const Sweep *sweep = &emitter->kernel->sweep;
   const PairTile *inner = &emitter->kernel->pair;
+  const Member *wide = sweep->wide.count ? sweep->wide.items : NULL;
   fill(emitter, holes, "task_rows", "%d", (int)sweep->task_rows);
-  add_file(code, "tensor_block.cu", holes);
-  if (inner->reducer) {
-    fill_term(emitter, holes, "inner_step", inner, inner->term);
-    add_file(code, "tensor_inner.cu", holes);
-  }
-  FOR_EACH (member, sweep->wide) {
-    fill_term(emitter, holes, "lane_step", &sweep->lanes, member->term);
-    open_sweep_function(emitter);
+  fill(emitter, holes, "takes_turns", "%d", wide && inner->reducer && TUNE("TURNS", 1));
+  fill_term(emitter, holes, "inner_step", inner, inner->term);
+  fill_term(emitter, holes, "lane_step", &sweep->lanes, wide ? wide->term : NULL);
+  fill_term(emitter, holes, "weight_factor", &sweep->lanes, sweep->weight_factor);
+  open_sweep_function(emitter);
+  if (wide) {
     bind_leaf(emitter, sweep->part, "part", false);
     bind_leaf(emitter, sweep->lanes.column, "position", false);
-    emit_line(emitter, "store_four(%s, count, sums);", address_code(emitter, member->place));
-    fill(emitter, holes, "store_lanes", "%s", close_scope(emitter));
-    add_file(code, "tensor_lanes.cu", holes);
+    emit_line(emitter, "store_four(%s, count, sums);", address_code(emitter, wide->place));
   }
+  fill(emitter, holes, "store_lanes", "%s", close_scope(emitter));
   open_line(emitter, sweep->row, sweep->column);
   for (int i = 0; i < reads.count; i++)
     emit_line(emitter, "fours[%d] = %s;", i, four_code(emitter, reads.items[i], sweep->column));
   fill(emitter, holes, "read_pairs", "%s", close_scope(emitter));
   fill_state(emitter, holes);
+}
+
+// What the direct sweep keeps in shared memory.
+static int unpacked_bytes(const Kernel *kernel) {
+  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + TENSOR_TILE + 1);
+  return (int)sizeof(float) * ((int)inner + kernel->sweep.wide.count * TENSOR_TILE * (TENSOR_TILE + 4));
+}
+
+static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
+  add_file(code, "tensor_block.cu", holes);
+  add_file(code, "tensor_state.cu", holes);
+  add_file(code, "tensor_direct.cu", holes);
+  add_file(code, "tensor_pipeline.cu", holes);
+  if (emitter->kernel->pair.reducer) add_file(code, "tensor_inner.cu", holes);
+  if (emitter->kernel->sweep.wide.count) add_file(code, "tensor_lanes.cu", holes);
   add_file(code, "tensor_reduce.cu", holes);
 }
 
@@ -137,13 +150,15 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
     launch->shared_bytes = tile_bytes;
     add_file(&code, "tensor_pack.cu", &holes);
   } else {
-    int stages = (int)smaller(MAX_STAGES, (MAX_SHARED_BYTES - PIPELINE_BYTES) / tile_bytes);
+    int64_t other_bytes = PIPELINE_BYTES + round_up(kernel->pair.longest, 16) * sweep->task_rows * (int)sizeof(float);
+    int stages = (int)smaller(MAX_STAGES, (MAX_SHARED_BYTES - other_bytes) / tile_bytes);
     launch->block_size = 2 * (int)sweep->task_rows;
     launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) * known_size(sweep->part);
-    launch->shared_bytes = stages * tile_bytes + PIPELINE_BYTES;
+    launch->shared_bytes = (int)larger((int64_t)stages * tile_bytes + other_bytes, unpacked_bytes(kernel));
     fill(emitter, &holes, "stages", "%d", stages);
     fill(emitter, &holes, "shared_bytes", "%d", launch->shared_bytes);
-    add_reduction(emitter, &holes, &code, reads);
+    fill_reduction(emitter, &holes, reads);
+    add_reduction(emitter, &holes, &code);
   }
   return text_string(&code);
 }

@@ -185,7 +185,7 @@ static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
 
 static void emit_batches(Loop *loop, Nodes held, const char *step) {
   Emitter *emitter = loop->emitter;
-  int size = emitter->schedule->target.is_gpu ? GPU_BATCH_TERMS : CPU_BATCH_TERMS;
+  int size = emitter->schedule->target.is_gpu ? TUNE("BATCH", GPU_BATCH_TERMS) : CPU_BATCH_TERMS;
   Batch batch = {.held = held, .step = step, .within = fresh_name(emitter, "u")};
   open_scope(emitter);
   emit_first_pass(loop, &batch, size);

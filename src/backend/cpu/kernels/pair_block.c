@@ -1,4 +1,4 @@
-// One block of a pair tile. For each run of terms it packs the right operands of all its columns, then the left
+// One block of the result. For each run of terms it packs the right operands of all its columns, then the left
 // ones of a panel of rows at a time, and sweeps a register tile over them. The kernel defines `finish`.
 enum {
   K(VECTORS) = $tile_columns / LANES,

@@ -45,25 +45,33 @@ FUNCTION void await_products(float (&sums)[64]) {
 // Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
 FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }
 
-// The same for a 64 x 64 result, with the left matrix in registers: 8 terms of TF32, or 16 of a 16-bit type.
+// The same for a 64 x 64 result, and 8 terms of TF32 or 16 of a 16-bit type. Unless it `adds`, it overwrites.
+#define HALF_OF_THE_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
+#define SMALL_PRODUCT(kind, rest)                                                                              \
+  "{ .reg .pred adds; setp.ne.b32 adds, %32, 0; wgmma.mma_async.sync.aligned.m64n64" kind " "                  \
+  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "                     \
+  "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " rest "; }"
+FUNCTION void add_half_product(float (&sums)[32], unsigned long long left, unsigned long long right, bool adds) {
+  asm volatile(SMALL_PRODUCT("k16.f32.f16.f16", "%33, %34, adds, 1, 1, 0, 0")
+               : HALF_OF_THE_SUMS
+               : "r"((int)adds), "l"(left), "l"(right));
+}
+
+// These take the left matrix from registers.
 struct LeftMatrix {
   unsigned words[4];
 };
-#define HALF_OF_THE_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
-#define PRODUCT_FROM_REGISTERS(name, kind, ending)                                                             \
-  FUNCTION void name(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {                \
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %37, 0;"                                                \
-                 "wgmma.mma_async.sync.aligned.m64n64" kind " "                                                \
-                 "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "      \
-                 "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "                          \
-                 "{%32, %33, %34, %35}, %36, adds, 1, 1" ending "; }"                                          \
-                 : HALF_OF_THE_SUMS                                                                            \
-                 : "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right), \
-                   "r"((int)adds));                                                                            \
-  }
-PRODUCT_FROM_REGISTERS(add_tf32_product, "k8.f32.tf32.tf32", "")
-PRODUCT_FROM_REGISTERS(add_half_product, "k16.f32.f16.f16", ", 0")
-PRODUCT_FROM_REGISTERS(add_bfloat_product, "k16.f32.bf16.bf16", ", 0")
+#define LEFT_WORDS "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3])
+FUNCTION void add_tf32_product(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {
+  asm volatile(SMALL_PRODUCT("k8.f32.tf32.tf32", "{%33, %34, %35, %36}, %37, adds, 1, 1")
+               : HALF_OF_THE_SUMS
+               : "r"((int)adds), LEFT_WORDS, "l"(right));
+}
+FUNCTION void add_bfloat_product(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {
+  asm volatile(SMALL_PRODUCT("k16.f32.bf16.bf16", "{%33, %34, %35, %36}, %37, adds, 1, 1, 0")
+               : HALF_OF_THE_SUMS
+               : "r"((int)adds), LEFT_WORDS, "l"(right));
+}
 
 FUNCTION void begin_products(float (&sums)[32]) {
   asm volatile("wgmma.fence.sync.aligned;" : HALF_OF_THE_SUMS::"memory");
@@ -101,6 +109,9 @@ FUNCTION unsigned shared_address(const void *place) { return (unsigned)__cvta_ge
 FUNCTION void prepare_arrival(unsigned long long *arrival) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(arrival)) : "memory");
   publish_to_tensor_cores();
+}
+FUNCTION void retire_arrival(unsigned long long *arrival) {
+  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(arrival)) : "memory");
 }
 FUNCTION void start_copy(void *to, const void *from, unsigned bytes, unsigned long long *arrival) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
