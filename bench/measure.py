@@ -97,6 +97,12 @@ def median_time(call: Call, device: str, budget: float) -> float:
     return statistics.median(time_once(call, device, repeats) for _ in range(count))
 
 
+def times_in_turns(calls: list[Call], device: str) -> list[float]:
+    """For calls so short that the machine's drift between two measurements outweighs their difference."""
+    turns = [[time_once(call, device, 20) for call in calls] for _ in range(201)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
 def measure(peer: Peer, case: Case, inputs: Inputs, cotangent: Any, budget: float) -> Result:
     expected = expected_results(case, inputs, cotangent)
     sparse = None

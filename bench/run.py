@@ -16,9 +16,12 @@ os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 
 import ricci
 import torch
-from measure import Result, make_inputs, measure
+from measure import Result, make_inputs, measure, times_in_turns
 from peers import Call, Inputs, peers_of, with_autograd
 from rows import MIB, ROWS, Case, plain_case, variations
+
+
+BRIEF_SECONDS = 6e-5
 
 
 def formula_of(case: Case, inputs: Inputs) -> ricci.Formula:
@@ -79,6 +82,13 @@ def run_row(case: Case, options: argparse.Namespace) -> dict[str, Any]:
     if options.only == "peers":
         return record
     ours = measure(with_ricci, case, inputs, cotangent, options.seconds)
+    if ours.seconds < BRIEF_SECONDS and record["peers"]:
+        peers = [peers_of(case)[name] for name in record["peers"]]
+        calls = [peer(case, inputs, cotangent) for peer in (with_ricci, *peers)]
+        ours.seconds, *others = times_in_turns(calls, case.device)
+        for name, seconds in zip(record["peers"], others, strict=True):
+            record["peers"][name]["seconds"] = seconds
+            print(f"  {name + ', in turns':30}{seconds * 1e3:11.4f} ms")
     record |= {"ricci": asdict(ours), "workspace": workspace_bytes(case, inputs, cotangent)}
     allowed = f" of {case.row.workspace // MIB}" if case.row.workspace else ""
     show("Ricci", ours, f"  workspace {record['workspace'] / MIB:.1f}{allowed} MiB")

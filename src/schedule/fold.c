@@ -31,27 +31,26 @@ static FoldState choose(Graph *graph, Node *condition, FoldState a, FoldState b)
                       make_ifelse(graph, condition, a.parts[1], b.parts[1])}};
 }
 
-static Node *decay(Graph *graph, Node *gap, bool is_single) {
-  return is_single ? make_unary(graph, OP_EXP2, BINARY(gap, MUL, make_real(graph, -M_LOG2E)))
-                   : make_unary(graph, OP_EXP, make_unary(graph, OP_NEG, gap));
+static Node *decay(Graph *graph, Node *gap) {
+  return make_unary(graph, OP_EXP2, BINARY(gap, MUL, make_real(graph, -M_LOG2E)));
 }
 
-FoldState fold_raise_peak(Graph *graph, FoldState state, Node *peak, bool is_single) {
-  return (FoldState){{peak, BINARY(state.parts[1], MUL, decay(graph, BINARY(peak, SUB, state.parts[0]), is_single))}};
+FoldState fold_raise_peak(Graph *graph, FoldState state, Node *peak) {
+  return (FoldState){{peak, BINARY(state.parts[1], MUL, decay(graph, BINARY(peak, SUB, state.parts[0])))}};
 }
 
-FoldState fold_below_peak(Graph *graph, FoldState state, Node *term, bool is_single) {
+FoldState fold_below_peak(Graph *graph, FoldState state, Node *term) {
   Node *peak = state.parts[0];
-  return (FoldState){{peak, BINARY(state.parts[1], ADD, decay(graph, BINARY(peak, SUB, term), is_single))}};
+  return (FoldState){{peak, BINARY(state.parts[1], ADD, decay(graph, BINARY(peak, SUB, term)))}};
 }
 
-FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position, bool is_single) {
+FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position) {
   Node *held = state.parts[0];
   if (op_gives_position(op))
     return choose(graph, beats(graph, op, term, held), (FoldState){{term, position}}, state);
   if (op != OP_LOGSUMEXP) return (FoldState){{make_binary(graph, pairwise(op), held, term)}};
   Node *gap = make_unary(graph, OP_ABS, BINARY(term, SUB, held)), *sum = state.parts[1];
-  Node *ratio = decay(graph, gap, is_single);
+  Node *ratio = decay(graph, gap);
   Node *rises = BINARY(term, GT, held);
   return (FoldState){{BINARY(held, MAX, term),
                       make_ifelse(graph, rises, BINARY(BINARY(sum, MUL, ratio), ADD, make_real(graph, 1)),

@@ -12,10 +12,10 @@ typedef struct {
 // `type` is that of the terms.
 FoldState fold_start(Graph *graph, Op op, Type type, bool is_single);
 // Terms come by rising position.
-FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position, bool is_single);
+FoldState fold_step(Graph *graph, Op op, FoldState state, Node *term, Node *position);
 // A logsumexp in two steps: its peak rises to that of several terms, which are then added.
-FoldState fold_raise_peak(Graph *graph, FoldState state, Node *peak, bool is_single);
-FoldState fold_below_peak(Graph *graph, FoldState state, Node *term, bool is_single);
+FoldState fold_raise_peak(Graph *graph, FoldState state, Node *peak);
+FoldState fold_below_peak(Graph *graph, FoldState state, Node *term);
 FoldState fold_merge(Graph *graph, Op op, FoldState a, FoldState b);
 Node *fold_result(Graph *graph, Op op, FoldState state, Node *low, Node *high);
 // A term that changes nothing; NULL if taking a term twice changes nothing.

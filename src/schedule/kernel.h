@@ -31,6 +31,8 @@ typedef struct {
 enum { LEFT, RIGHT, FIXED, SIDES };
 // The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
 enum { CPU_PANEL_ROWS = 48 };
+// The most that one row of a CPU's block takes.
+enum { CPU_BLOCK_ROW_BYTES = 1024 };
 // The most terms that a GPU brings into shared memory at a time.
 enum { PAIR_STAGE_TERMS = 16 };
 
@@ -103,6 +105,7 @@ typedef struct {
   int group;         // GPU threads that share a reducer
   int rows_at_once;  // how many values of the last index each element covers
   bool stages_terms; // each block of GPU threads is whole, and its rows meet the same terms
+  bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   PairTile pair;
   Selection selection;
   Sweep sweep;

@@ -14,7 +14,7 @@ enum {
   LEAST_ROWS_TO_GROUP = 64
 };
 
-enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 16, STREAMED_ELEMENTS = 1 << 13 };
+enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
 typedef struct {
@@ -219,6 +219,7 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) *
                 indices_size(graph, kernel.serial);
   kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
+  kernel.streams_columns = !scheduler->target->is_gpu && parts_for_streaming(scheduler, &kernel, &survey) > 1;
   int64_t parts = smaller(parts_wanted(scheduler, &kernel, &survey), most_parts(scheduler, &kernel));
   Kernel joining =
       parts > 1 ? split_reducers(scheduler, &kernel, parts, kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8) : kernel;

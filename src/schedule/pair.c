@@ -74,11 +74,13 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   pair->tile_rows = work <= 2 && pair->term->op == OP_MUL && !pair->operands[FIXED].values.count ? 6
                     : work <= 30                                                                 ? 4
                                                                                                  : 2;
-  bool one_block = pair->longest <= BLOCK_TERMS;
-  pair->block_columns = (int)smaller(round_up(columns, pair->tile_columns),
-                                     (one_block ? 1024 : 512) / dtype_size(scheduler->schedule->real));
+  pair->block_columns =
+      (int)smaller(round_up(columns, pair->tile_columns), CPU_BLOCK_ROW_BYTES / dtype_size(scheduler->schedule->real));
   pair->block_rows =
-      (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(one_block ? 32 : 6) * CPU_PANEL_ROWS);
+      (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(pair->longest <= BLOCK_TERMS ? 32 : 16) * CPU_PANEL_ROWS);
+  while (pair->longest > BLOCK_TERMS && pair->block_rows > CPU_PANEL_ROWS &&
+         (double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 4)
+    pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
 }
 
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
@@ -93,7 +95,7 @@ size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
 static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   size_cpu_tile(scheduler, pair);
   double elements = indices_size(scheduler->graph, kernel->indices);
-  int64_t parts = elements <= 128 * 128 ? smaller(16, (int64_t)depth / 1024) : 1;
+  int64_t parts = elements <= 256 * 256 ? smaller(16, (int64_t)depth / 1024) : 1;
   while (pair->block_rows > CPU_PANEL_ROWS &&
          tile_count(kernel, pair, scheduler->graph) * larger(1, parts) < 8 * (int64_t)scheduler->target->threads)
     pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);

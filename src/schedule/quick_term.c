@@ -11,7 +11,7 @@ enum { MAX_FACTORS = 16 };
 typedef struct {
   Graph *graph;
   Nodes varying;
-  bool has_operands, is_single;
+  bool has_operands;
   bool checks_operands;
   Map done;
 } Quickener;
@@ -125,10 +125,10 @@ static Product quotient_of(Quickener *q, Node *node, bool may_regroup) {
 
 // Within an exponent, an infinity that only the quick form has would go unnoticed; so only scales are moved.
 static Node *exponential_of(Quickener *q, Node *exponent) {
-  Quickener inner = {q->graph, q->varying, false, q->is_single, false, {0}};
+  Quickener inner = {q->graph, q->varying, false, false, {0}};
   Product product = product_of(&inner, exponent, false);
-  if (q->is_single) product.fixed = times(q->graph, make_real(q->graph, M_LOG2E), product.fixed);
-  return make_unary(q->graph, q->is_single ? OP_EXP2 : OP_EXP, multiply_out(q->graph, product));
+  product.fixed = times(q->graph, make_real(q->graph, M_LOG2E), product.fixed);
+  return make_unary(q->graph, OP_EXP2, multiply_out(q->graph, product));
 }
 
 // Only the products that differentiation made may be regrouped: the user's own keep their order.
@@ -176,12 +176,12 @@ static QuickTerm quicken(Quickener *q, Node *term, bool has_factor) {
   return (QuickTerm){multiply_out(q->graph, product), factor, q->checks_operands};
 }
 
-QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, Dtype real, bool has_factor) {
-  return quicken(&(Quickener){graph, indices, false, real == DTYPE_F32, false, {0}}, term, has_factor);
+QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, bool has_factor) {
+  return quicken(&(Quickener){graph, indices, false, false, {0}}, term, has_factor);
 }
 
-QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real) {
-  return quicken(&(Quickener){graph, operands, true, real == DTYPE_F32, false, {0}}, term, true);
+QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands) {
+  return quicken(&(Quickener){graph, operands, true, false, {0}}, term, true);
 }
 
 static Node *only_reciprocal(Context *context, Node *term) {

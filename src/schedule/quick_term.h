@@ -15,9 +15,9 @@ typedef struct {
 } QuickTerm;
 
 // For loops over `indices`. With `has_factor`, what does not depend on them moves out of the sum.
-QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, Dtype real, bool has_factor);
+QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, bool has_factor);
 // For a pair tile, whose term is made of the variables `operands`.
-QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands, Dtype real);
+QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands);
 
 // What to add for two instances of a quick term, with one division between them; nothing if it has not exactly
 // one. With `sees_range_errors`, it is right unless an operation overflows or underflows. Without, it is a

@@ -98,24 +98,23 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   Context *context = scheduler->context;
   Graph *graph = scheduler->graph;
   Sweep *sweep = &kernel->sweep;
-  Dtype real = scheduler->schedule->real;
   bool has_one_side = kernel->kind != KERNEL_TWO_SIDED;
   Nodes indices = nodes_with(context, just(context, has_one_side ? NULL : sweep->row), sweep->column), terms = {0};
   FOR_EACH (member, sweep->plain) {
     bool is_quick = member->op == OP_SUM || member->op == OP_LOGSUMEXP;
-    member->quick = is_quick ? quick_loop_term(graph, member->term, indices, real, member->op == OP_SUM)
+    member->quick = is_quick ? quick_loop_term(graph, member->term, indices, member->op == OP_SUM)
                              : (QuickTerm){member->term, NULL, false};
     PUSH(context, terms, member->quick.term);
   }
   FOR_EACH (weight, sweep->lanes.operands[LEFT].values) {
-    QuickTerm quick = quick_loop_term(graph, *weight, indices, real, has_one_side);
+    QuickTerm quick = quick_loop_term(graph, *weight, indices, has_one_side);
     sweep->weight_factor = quick.factor;
     PUSH(context, sweep->quick_weights, quick.term);
     PUSH(context, terms, quick.term);
   }
   Nodes variables = operand_variables(context, &sweep->lanes);
   FOR_EACH (member, sweep->wide) {
-    member->quick = quick_pair_term(graph, member->term, variables, real);
+    member->quick = quick_pair_term(graph, member->term, variables);
   }
   sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column);
   sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row);

@@ -163,7 +163,7 @@ static void size_for_cpu(const Scheduler *scheduler, Group *group) {
     kernel->pair.block_rows = (int)round_up(BLOCK_TERMS, CPU_PANEL_ROWS);
     kernel->pair.block_columns = BLOCK_TERMS;
   }
-  kernel->rows_at_once = TUNE("TR", scheduler->target->vector_registers / 4);
+  kernel->rows_at_once = scheduler->target->vector_registers / 4;
   kernel->sweep.task_rows = group_size(kernel->sweep.row);
   kernel->sweep.task_columns = group_size(kernel->sweep.column);
   kernel->scratch_bytes = cpu_scratch_bytes(scheduler, group);

@@ -59,6 +59,13 @@ def _allocator(type_name: str, shape: tuple[int, ...], torch_device: Any) -> Cal
         return partial(torch.empty_like, model.expand(shape), memory_format=torch.contiguous_format)
 
 
+def _stream_finder(gpu: Any) -> Callable[[], int]:
+    torch = sys.modules["torch"]
+    # The public call builds a stream object, which takes longer than a small kernel.
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return partial(raw_stream, gpu.index) if raw_stream else lambda: torch.cuda.current_stream(gpu).cuda_stream
+
+
 class Plan:
     def __init__(self, formula: object, options: Options, values: Sequence[Any], places: list[Any]) -> None:
         """`values` are the inputs, then the outputs if the caller gives them."""
@@ -86,6 +93,7 @@ class Plan:
         self.has_scalars = any(not layout[4] for layout in layouts)
         self.requires_grad = any(tensor.requires_grad for tensor in tensors)
         self._gpu: Any = torch_device if home[0] == CUDA else None
+        self._find_stream = _stream_finder(self._gpu) if self._gpu is not None else None
         self._gives_tensors = torch_device is not None
         self._allocators = [
             _allocator(TYPE_NAMES[code, bits], shape, torch_device) for code, bits, shape in outputs
@@ -99,23 +107,21 @@ class Plan:
                 for allocate in self._allocators:
                     results.append(result := allocate())
                     places.append(result.data_ptr() if self._gives_tensors else result)
-            if self._gpu is None:
+            if self._find_stream is None:
                 _native.run(self.handle, places, None, 0, False)
+            elif not self.workspace_size:
+                _native.run(self.handle, places, 0, self._find_stream(), False)
             else:
-                self._run_on_gpu(places)
+                self._run_with_workspace(places, self._find_stream())
         except RuntimeError as error:
             if type(error).__name__ != "OutOfMemoryError":
                 raise
             raise OutOfMemoryError(str(error)) from None
         return results
 
-    def _run_on_gpu(self, places: list[Any]) -> None:
-        torch, gpu = sys.modules["torch"], self._gpu
-        workspace = (
-            torch.empty(self.workspace_size, dtype=torch.uint8, device=gpu) if self.workspace_size else None
-        )
-        # The public call builds a stream object, which takes longer than a small kernel.
-        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        stream = raw_stream(gpu.index) if raw_stream else torch.cuda.current_stream(gpu).cuda_stream
+    def _run_with_workspace(self, places: list[Any], stream: int) -> None:
+        """Every plan that can find a subscript out of bounds has one."""
+        torch = sys.modules["torch"]
+        workspace = torch.empty(self.workspace_size, dtype=torch.uint8, device=self._gpu)
         waits = self._needs_wait and not torch.cuda.is_current_stream_capturing()
-        _native.run(self.handle, places, 0 if workspace is None else workspace.data_ptr(), stream, waits)
+        _native.run(self.handle, places, workspace.data_ptr(), stream, waits)

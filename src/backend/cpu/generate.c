@@ -8,7 +8,7 @@
 #include "schedule/work.h"
 
 // A task should outweigh handing it out, and a light element is worth a second copy for whole vectors.
-enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16, MAX_LIGHT_NODES = 400 };
+enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16, MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
 
 static int lane_count(const Emitter *emitter) {
   return target_lanes(&emitter->schedule->target, emitter->schedule->real);
@@ -81,7 +81,9 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "uniform", "%s", close_scope(emitter));
   fill(emitter, &holes, "row_step", "%d", row_step);
   fill(emitter, &holes, "key_step", "%d", kernel->lanes_over_keys ? lane_count(emitter) : 1);
-  fill(emitter, &holes, "is_real", "%d", kernel->stores.items[0].value->type == TYPE_REAL);
+  Node *key = kernel->stores.items[0].value;
+  fill(emitter, &holes, "is_real", "%d", key->type == TYPE_REAL);
+  fill(emitter, &holes, "skips_runs", "%d", key->type == TYPE_REAL && expression_work(emitter->graph, key) <= MAX_LIGHT_KEY_WORK);
   const char *heap = instantiate(emitter->context, "heap.h", &holes);
   return format_string(emitter->context, "%s\n%s", heap, instantiate(emitter->context, "select.c", &holes));
 }

@@ -43,6 +43,7 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
   bool is_squares = pair->bilinear == BILINEAR_SQUARES;
   fill_pair(emitter, holes, operand_code);
+  fill(emitter, holes, "block_vectors", "%d", CPU_BLOCK_ROW_BYTES / emitter->schedule->target.vector_bytes);
   fill(emitter, holes, "panel_rows", "%d", CPU_PANEL_ROWS);
   fill(emitter, holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
   fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);

@@ -36,6 +36,11 @@ static void fill_lanes(Emitter *emitter, Holes *holes) {
     fill(emitter, holes, side == RIGHT ? "right_operands" : "fixed_operands", "%s", close_scope(emitter));
     fill(emitter, holes, side == RIGHT ? "right_count" : "fixed_count", "%d", lanes->operands[side].values.count);
   }
+  open_pair_function_at(emitter, sweep->row, "row", sweep->column, "column");
+  bind_leaf(emitter, lanes->column, "lane", false);
+  emit_prefetches(emitter, lanes->operands[FIXED].values, sweep->row, lanes->column);
+  emit_prefetches(emitter, lanes->operands[RIGHT].values, sweep->column, lanes->column);
+  fill(emitter, holes, "prefetch_lanes", "%s", close_scope(emitter));
   fill(emitter, holes, "lanes", "%s", emit_value(emitter, lanes->column->high));
   fill(emitter, holes, "wide_count", "%d", sweep->wide.count);
   fill(emitter, holes, "wide_by_row", "%d", members_by_row(sweep->wide));

@@ -40,7 +40,7 @@ static void emit_step(Emitter *emitter, const Member *member) {
   const char *value = format_string(emitter->context, "values[%d]", (int)(member - emitter->kernel->sweep.plain.items));
   Node *term = bind_variable(emitter, value, TYPE_REAL, false), *column = bind_variable(emitter, "column", TYPE_INT, false);
   assign_fields(emitter, member, "state.",
-                fold_step(emitter->graph, member->op, bind_fields(emitter, member, "state"), term, column, true));
+                fold_step(emitter->graph, member->op, bind_fields(emitter, member, "state"), term, column));
 }
 
 static void emit_merge(Emitter *emitter, const Member *member) {

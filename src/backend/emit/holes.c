@@ -75,7 +75,7 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   const PairTile *pair = &emitter->kernel->pair;
   Op op = pair->reducer->op, join = op == OP_SUM ? OP_ADD : op == OP_MINIMUM ? OP_MIN : OP_MAX;
   Nodes variables = operand_variables(emitter->context, pair);
-  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables, emitter->schedule->real)
+  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables)
                                  : (QuickTerm){pair->term, NULL, false};
   fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
   fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);

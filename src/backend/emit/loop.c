@@ -84,7 +84,7 @@ static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step
   Node *mark = counts_steps(fold)
                    ? bind_variable(emitter, format_string(emitter->context, "(real)%s", step), TYPE_REAL, false)
                    : loop->index;
-  assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark, loop->is_single),
+  assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark),
                false);
 }
 
@@ -163,7 +163,7 @@ static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
     if (!batch->peaks.items[i]) continue;
     Node *peak = bind_variable(emitter, batch->peaks.items[i], TYPE_REAL, fold->vector);
     assign_state(loop, fold, fold->block,
-                 fold_raise_peak(emitter->graph, bind_state(loop, fold, fold->block), peak, loop->is_single), false);
+                 fold_raise_peak(emitter->graph, bind_state(loop, fold, fold->block), peak), false);
   }
   open_pass(loop, batch);
   for (int i = 0; i < batch->held.count; i++)
@@ -173,8 +173,7 @@ static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
     const Fold *fold = &loop->folds.items[i];
     if (batch->peaks.items[i])
       assign_state(loop, fold, fold->block,
-                   fold_below_peak(emitter->graph, bind_state(loop, fold, fold->block), fold->quick.term,
-                                   loop->is_single),
+                   fold_below_peak(emitter->graph, bind_state(loop, fold, fold->block), fold->quick.term),
                    false);
     else
       take_term(loop, fold, fold->quick.term,
@@ -206,7 +205,7 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
-    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "BATCH_LOOP" : "HOT_LOOP";
+    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "_Pragma(\"unroll 16\")" : "HOT_LOOP";
     emit_block(emitter,
                format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
                              loop->has_group ? emitter->kernel->group : 1),

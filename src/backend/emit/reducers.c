@@ -52,7 +52,7 @@ static Node *position_of_step(Loop *loop, Node *step) {
 static void merge_into_total(Loop *loop, const Fold *fold, const char *const *other) {
   Emitter *emitter = loop->emitter;
   if (fold->wide) {
-    emit_line(emitter, "%s += %c_widen(%s);", fold->total[0], fold->vector ? 'v' : 's', other[0]);
+    emit_line(emitter, "%s = %c_add_wide(%s, %s);", fold->total[0], fold->vector ? 'v' : 's', fold->total[0], other[0]);
     return;
   }
   FoldState total = bind_state(loop, fold, fold->total), added = bind_state(loop, fold, other);
@@ -108,7 +108,7 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
   fold.block_start = fold.start = fold_start(emitter->graph, op, term->type, loop->is_single);
   if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
   if ((op == OP_SUM || op == OP_LOGSUMEXP) && !term->nesting)
-    fold.quick = quick_loop_term(emitter->graph, term, just(emitter->context, loop->index), emitter->schedule->real, op == OP_SUM);
+    fold.quick = quick_loop_term(emitter->graph, term, just(emitter->context, loop->index), op == OP_SUM);
   for (int i = 0; i < part_count(&fold); i++) {
     fold.block[i] = fresh_name(emitter, "part");
     fold.total[i] = fresh_name(emitter, "total");

@@ -69,20 +69,22 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *bat
   const K(Arguments) a = *arguments;
   vreal values[LANES][$right_count];
   vbool unfit = {0};
-  for (int c = 0; c < (columns + $tile_columns - 1) / $tile_columns * $tile_columns; c += LANES) {
-    const int real_column = c < columns ? c : columns - 1, count = (int)s_min_int(LANES, columns - real_column);
-    real *tile = panel + c / $tile_columns * BLOCK_TERMS * K(RIGHT_STEP) + c % $tile_columns;
-    for (int k = 0; !$right_along_depth && k < depths; k++) {
-      K(right_at)(a, batch, column + real_column, depth + k, count, values[0]);
-      unfit |= K(put)(tile + k * K(RIGHT_STEP), $tile_columns, values[0], $right_count);
-    }
-    for (int k = 0; $right_along_depth && k < depths; k += LANES) {
-      for (int l = 0; l < LANES; l++)
-        K(right_at)(a, batch, column + real_column + LANE(count), depth + k, (int)s_min_int(LANES, depths - k),
-                    values[l]);
-      for (int n = 0; n < $right_count; n++) v_transpose(&values[0][n], $right_count);
-      for (int l = 0; l < LANES; l++)
-        unfit |= K(put)(tile + (k + l) * K(RIGHT_STEP), $tile_columns, values[l], $right_count);
+  const int padded = (columns + $tile_columns - 1) / $tile_columns * $tile_columns;
+  // Memory is read in order: a term of all columns at a time, or a square that is then transposed.
+  for (int line = 0; line < ($right_along_depth ? padded : depths); line += $right_along_depth ? LANES : 1) {
+    for (int along = 0; along < ($right_along_depth ? depths : padded); along += LANES) {
+      const int c = $right_along_depth ? line : along, k = $right_along_depth ? along : line;
+      const int first = c < columns ? c : columns - 1, count = (int)s_min_int(LANES, columns - first);
+      real *place = panel + (c / $tile_columns * BLOCK_TERMS + k) * K(RIGHT_STEP) + c % $tile_columns;
+      if ($right_along_depth) {
+        for (int l = 0; l < LANES; l++)
+          K(right_at)(a, batch, column + first + LANE(count), depth + k, (int)s_min_int(LANES, depths - k), values[l]);
+        for (int n = 0; n < $right_count; n++) v_transpose(&values[0][n], $right_count);
+      } else {
+        K(right_at)(a, batch, column + first, depth + k, count, values[0]);
+      }
+      for (int l = 0; l < ($right_along_depth ? LANES : 1); l++)
+        unfit |= K(put)(place + l * K(RIGHT_STEP), $tile_columns, values[l], $right_count);
     }
   }
   return v_any(unfit);
@@ -162,11 +164,10 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const
 $squares
 
 FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
-  typedef VECTOR_OF(*totals) Totals;
-  Totals total = __builtin_convertvector(sum, Totals);
-  if (!is_first) total = $is_sum ? UNALIGNED(totals) + total : LANEWISE(Totals, $join(totals[l], sum[l]));
-  __builtin_memcpy(totals, &total, sizeof total);
-  return __builtin_convertvector(total, vreal);
+  if ($is_sum) return v_add_to(totals, sizeof *totals, sum, is_first);
+  if (!is_first) sum = LANEWISE(vreal, $join(totals[l], sum[l]));
+  for (int l = 0; l < LANES; l++) totals[l] = sum[l];
+  return sum;
 }
 
 FUNCTION void K(finish_tile)(const K(Arguments) a, const whole *batch, void *sink, whole row, int rows,

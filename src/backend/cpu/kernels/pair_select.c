@@ -1,7 +1,7 @@
 // A task takes the heaps of one block of the tile's columns past all the keys, which are its rows.
 typedef struct {
   whole side;
-  vreal worst[1024 / VECTOR_BYTES]; // of the keys that are kept
+  vreal worst[$block_vectors]; // of the keys that are kept
 } K(Sink);
 
 FUNCTION vint K(find_heaps)(const K(Arguments) a, const whole *batch, whole column, int count) {

@@ -1,6 +1,7 @@
 // The lanes hold rows, or keys of one row. Most keys are turned away by one comparison with the worst that is
 // kept.
 void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
+  enum { RUN = 4 }; // keys that are turned away together
   const K(Arguments) a = *arguments;
   $uniform;
   const whole units_in_row = ($width + $row_step - 1) / $row_step;
@@ -13,7 +14,22 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
     real kept[LANES];
     vreal worst = v_splat(NOT_A_NUMBER);
     for (int l = 0; l < LANES; l++) kept[l] = NOT_A_NUMBER;
-    for (whole position = $low; position < $high; position += $key_step) {
+    for (whole position = $low, closely_until = $low; position < $high; position += $key_step) {
+#if $skips_runs
+      for (; position >= closely_until && position + RUN * $key_step < $high; position += RUN * $key_step) {
+        const whole first = position;
+        vbool all_worse = v_splat_bool(1);
+        UNROLLED for (int n = 0; n < RUN; n++) {
+          const whole position = first + n * $key_step;
+          const int keys = $key_step;
+          $term;
+          all_worse &= v_gt($key, worst);
+        }
+        if (!RARELY(v_any(~all_worse))) continue;
+        closely_until = position + RUN * $key_step;
+        break;
+      }
+#endif
       const int keys = (int)s_min_int($key_step, $high - position);
       $term;
       const vbool may_enter = $is_real ? ~v_gt(__builtin_convertvector($key, vreal), worst) : v_splat_bool(1);

@@ -5,7 +5,7 @@ typedef struct {
   int credit;         // falls with each tile that is lost; at 0, the rest of the panel is not tried
   real centre[BLOCK_TERMS] __attribute__((aligned(VECTOR_BYTES)));
   real left_norms[$panel_rows] __attribute__((aligned(VECTOR_BYTES)));
-  vreal right_norms[1024 / VECTOR_BYTES];
+  vreal right_norms[$block_vectors];
 } K(Squares);
 
 COLD_FUNCTION void K(centre_right)(K(Squares) * squares, const real *right, int columns, int depths) {

@@ -36,13 +36,10 @@ FUNCTION void K(prefetch)(const K(Arguments) a, whole row, whole column) { $pref
 FUNCTION void K(plain_members)(const K(Arguments) a, real *factors, K(Total) * *sums) { $plain_members; }
 
 FUNCTION void K(add_to_sums)(K(Total) * sums, vreal values, int count) {
-  typedef VECTOR_OF(*sums) Totals;
-  if (RARELY(count < LANES)) {
+  if (RARELY(count < LANES))
     for (int l = 0; l < count; l++) sums[l] += values[l];
-    return;
-  }
-  const Totals totals = UNALIGNED(sums) + __builtin_convertvector(values, Totals);
-  __builtin_memcpy(sums, &totals, sizeof totals);
+  else
+    v_add_to(sums, sizeof *sums, values, 0);
 }
 
 #define EACH_VECTOR for (int v = 0, count; count = (int)s_min_int(LANES, columns - v * LANES), count > 0; v++)

@@ -3,7 +3,6 @@
 typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
 typedef bits vbool __attribute__((vector_size(VECTOR_BYTES)));
 typedef whole vint __attribute__((vector_size(8 * LANES)));
-typedef double vwide __attribute__((vector_size(8 * LANES)));
 
 #define SIGN_BIT ((bits)(1ULL << (REAL_BITS - 1)))
 #define VECTOR_OF(Element) __typeof__(Element) __attribute__((vector_size(sizeof(Element) * LANES)))
@@ -40,8 +39,42 @@ FUNCTION vbool v_splat_bool(int x) { return (bits)-x + (vbool){0}; }
 FUNCTION vreal v_select(vbool mask, vreal x, vreal y) {
   return (vreal)(((vbool)x & mask) | ((vbool)y & ~mask));
 }
-FUNCTION vwide v_widen(vreal x) { return __builtin_convertvector(x, vwide); }
-FUNCTION vreal v_narrow(vwide x) { return __builtin_convertvector(x, vreal); }
+
+// Sums in float64 go a register at a time: compilers pass wider vectors through memory.
+typedef double vdouble __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+typedef real vreal_share __attribute__((vector_size(VECTOR_BYTES * REAL_BITS / 64)));
+typedef struct {
+  vdouble shares[64 / REAL_BITS];
+} vwide;
+typedef union {
+  vreal all;
+  vreal_share shares[64 / REAL_BITS];
+} vreal_shares;
+
+FUNCTION vwide v_add_wide(vwide total, vreal x) {
+  const vreal_shares added = {x};
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) total.shares[i] += __builtin_convertvector(added.shares[i], vdouble);
+  return total;
+}
+FUNCTION vreal v_narrow(vwide x) {
+  vreal_shares narrow;
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) narrow.shares[i] = __builtin_convertvector(x.shares[i], vreal_share);
+  return narrow.all;
+}
+
+// Adds to LANES sums in memory, which are reals or float64, or starts them. Returns them as reals.
+FUNCTION vreal v_add_to(void *sums, int size, vreal x, int starts) {
+  if (size == sizeof(real)) {
+    if (!starts) x += UNALIGNED((real *)sums);
+    __builtin_memcpy(sums, &x, sizeof x);
+    return x;
+  }
+  vwide total = {0};
+  UNROLLED for (int i = 0; !starts && i < 64 / REAL_BITS; i++) total.shares[i] = ((vdouble *)sums)[i];
+  total = v_add_wide(total, x);
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++)((vdouble *)sums)[i] = total.shares[i];
+  return v_narrow(total);
+}
 
 FUNCTION vint v_select_int(vbool mask, vint x, vint y) {
   const vint wide = __builtin_convertvector(mask, vint);
@@ -101,6 +134,9 @@ COMPARISON(ne, !=)
   (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
    : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
                                           : __builtin_convertvector(UNALIGNED(address), Type))
+// A processor follows only a few runs of reads by itself.
+#define v_load_ahead(Type, address, step, count) \
+  (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
 #define v_load_shifted(Type, row, stride, count, first, extent)                                                \
   (RARELY((first) < 0 || (first) + LANES > (extent))                                                           \
        ? LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride)))                 \

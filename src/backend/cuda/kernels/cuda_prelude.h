@@ -15,7 +15,7 @@ typedef double real;
 #define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
 #define UNROLLED _Pragma("unroll")
 #define HOT_LOOP _Pragma("unroll 8")
-#define BATCH_LOOP _Pragma("unroll 16")
+#define BATCH_LOOP _Pragma("unroll 32")
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
@@ -45,6 +45,7 @@ FUNCTION float s_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+FUNCTION double s_exp2(double x) { return exp2(x); }
 FUNCTION double s_reciprocal(double x) { return 1 / x; }
 
 // Operands that are 0 or at least this large differ by nothing, or by a number that is not tiny.

@@ -43,7 +43,7 @@ FUNCTION real s_floor_div(real x, real y) { return s_floor(x / y); }
 FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + s_log1p(s_exp(-s_abs(x))); }
 FUNCTION real s_select(int condition, real x, real y) { return condition ? x : y; }
 FUNCTION int s_is_finite(real x) { return s_abs(x) < INFINITE; }
-FUNCTION double s_widen(real x) { return x; }
+FUNCTION double s_add_wide(double total, real x) { return total + x; }
 FUNCTION real s_narrow(double x) { return (real)x; }
 
 FUNCTION real s_sigmoid(real x) {
