@@ -26,7 +26,8 @@ typedef enum {
   RICCI_ERROR_BOUNDS = 3,   /* a subscript is outside its axis */
   RICCI_ERROR_MEMORY = 4,
   RICCI_ERROR_DEVICE = 5, /* no such device, or its compiler or driver failed */
-  RICCI_ERROR_FILE = 6
+  RICCI_ERROR_FILE = 6,
+  RICCI_ERROR_CALLBACK = 7 /* a function of the caller failed */
 } ricci_status;
 
 /* Owned by the caller and written only on failure. Every function accepts NULL in its place. */
@@ -86,6 +87,12 @@ typedef enum {
 RICCI_API ricci_status ricci_formula_derive(const ricci_formula *formula, ricci_derivative kind,
                                             const char *const *names, int name_count,
                                             ricci_formula **derivative, ricci_error *error);
+
+/* All outputs of `formula` and then, from the same pass, the gradient of the scalar output `of` by each named
+ * input. With one output, `of` may be NULL. Blocks of parameters as the last outputs give a flat gradient. */
+RICCI_API ricci_status ricci_formula_value_and_grad(const ricci_formula *formula, const char *of,
+                                                    const char *const *names, int name_count,
+                                                    ricci_formula **both, ricci_error *error);
 
 /* ---- The library of formulas ---- */
 

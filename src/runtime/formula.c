@@ -11,7 +11,7 @@
 #include "transform/derive.h"
 
 typedef struct {
-  const char *text;
+  const char *text, *objective;
   const ricci_formula_options *options;
   const ricci_formula *source;
   ricci_derivative kind;
@@ -53,6 +53,13 @@ static void derive(Context *context, void *argument) {
                                     names_of(context, request->names, request->name_count));
 }
 
+static void derive_with_outputs(Context *context, void *argument) {
+  Request *request = argument;
+  if (!request->source) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
+  request->program = derive_with_value(context, request->source->program, request->objective,
+                                       names_of(context, request->names, request->name_count));
+}
+
 static ricci_status create(void (*job)(Context *, void *), Request request, ricci_formula **result,
                            ricci_error *error) {
   ricci_formula *formula = calloc(1, sizeof *formula);
@@ -73,6 +80,14 @@ ricci_status ricci_formula_derive(const ricci_formula *formula, ricci_derivative
                                   int name_count, ricci_formula **derivative, ricci_error *error) {
   return create(derive, (Request){.source = formula, .kind = kind, .names = names, .name_count = name_count},
                 derivative, error);
+}
+
+ricci_status ricci_formula_value_and_grad(const ricci_formula *formula, const char *of,
+                                          const char *const *names, int name_count, ricci_formula **both,
+                                          ricci_error *error) {
+  return create(derive_with_outputs,
+                (Request){.source = formula, .objective = of, .names = names, .name_count = name_count}, both,
+                error);
 }
 
 void ricci_formula_destroy(ricci_formula *formula) {

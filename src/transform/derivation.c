@@ -73,6 +73,11 @@ void add_input_like(Derivation *derivation, Tensor *tensor, Tensor *model) {
   }
 }
 
+Statement define_apart(Program *program, const char *name, Nodes indices, Node *value) {
+  Statement statement = make_definition(program, program_unused_name(program, name), indices, value);
+  return rewrite_statement(&(Rewriter){.graph = program->graph}, &statement);
+}
+
 void add_statement(Derivation *derivation, Statement statement) {
   statement_settle_tensor(&statement);
   PUSH(derivation->graph->context, derivation->program->statements, statement);

@@ -10,6 +10,8 @@ typedef struct {
   Map active_tensors, activity;
 } Derivation;
 
+// Finds the named inputs, and the tensors that change with them.
+Derivation begin_derivation(Program *program, Names names);
 // Whether the node changes smoothly with the variables.
 bool is_active(Derivation *derivation, Node *node);
 // The value of a statement, as a read of its tensor where that holds it.
@@ -20,6 +22,9 @@ Nodes indices_over(Derivation *derivation, Tensor *tensor);
 Tensor *add_partner(Derivation *derivation, const char *prefix, Tensor *model);
 // Makes a tensor an input, whose shape must be that of `model`.
 void add_input_like(Derivation *derivation, Tensor *tensor, Tensor *model);
+// Defines a new tensor. The statement gets indices of its own, as later passes expect, and the caller places
+// it.
+Statement define_apart(Program *program, const char *name, Nodes indices, Node *value);
 void add_statement(Derivation *derivation, Statement statement);
 
 // Each appends statements, and returns the outputs of the derivative.

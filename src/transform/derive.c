@@ -35,6 +35,20 @@ static Tensors find_variables(Program *program, Names names) {
   return variables;
 }
 
+Derivation begin_derivation(Program *program, Names names) {
+  Context *context = program->graph->context;
+  Derivation derivation = {
+      .program = program, .graph = program->graph, .variables = find_variables(program, names)};
+  FOR_EACH (variable, derivation.variables) {
+    map_visit(context, &derivation.active_tensors, *variable);
+  }
+  FOR_EACH (statement, program->statements) {
+    if (is_active(&derivation, statement->value))
+      map_visit(context, &derivation.active_tensors, statement->tensor);
+  }
+  return derivation;
+}
+
 static void check_outputs(const Program *program, ricci_derivative kind) {
   Context *context = program->graph->context;
   bool any_real = false;
@@ -72,23 +86,53 @@ static void take_as_inputs(Derivation *derivation, Tensors results) {
   }
 }
 
-Program *derive_program(Context *context, const Program *source, ricci_derivative kind, Names names) {
-  Program *program = program_copy(context, source, make_real_if_named, &names);
-  Derivation derivation = {
-      .program = program, .graph = program->graph, .variables = find_variables(program, names)};
-  check_outputs(program, kind);
-  FOR_EACH (variable, derivation.variables) {
-    map_visit(context, &derivation.active_tensors, *variable);
-  }
-  FOR_EACH (statement, program->statements) {
-    if (is_active(&derivation, statement->value))
-      map_visit(context, &derivation.active_tensors, statement->tensor);
-  }
-  Tensors results = program->outputs;
-  program_set_outputs(program, kind == RICCI_JVP ? derive_forward(&derivation)
-                                                 : derive_reverse(&derivation, kind == RICCI_GRAD));
-  if (kind == RICCI_BACKWARD) take_as_inputs(&derivation, results);
+static Program *finish(Program *program) {
   program_prune(program);
   verify_program(program);
   return program;
+}
+
+Program *derive_from_saved(Context *context, const Program *source, ricci_derivative kind, Names names,
+                           Names saved) {
+  Program *program = program_copy(context, source, make_real_if_named, &names);
+  Derivation derivation = begin_derivation(program, names);
+  check_outputs(program, kind);
+  Tensors given = kind == RICCI_BACKWARD ? program->outputs : (Tensors){0};
+  FOR_EACH (name, saved) {
+    PUSH(context, given, program_find(program, *name));
+  }
+  program_set_outputs(program, kind == RICCI_JVP ? derive_forward(&derivation)
+                                                 : derive_reverse(&derivation, kind == RICCI_GRAD));
+  if (given.count) take_as_inputs(&derivation, given);
+  return finish(program);
+}
+
+Program *derive_program(Context *context, const Program *source, ricci_derivative kind, Names names) {
+  return derive_from_saved(context, source, kind, names, (Names){0});
+}
+
+static Tensor *find_objective(const Program *program, const char *name) {
+  Context *context = program->graph->context;
+  Names outputs = {0};
+  FOR_EACH (output, program->outputs) {
+    if (name ? same_string((*output)->name, name) : program->outputs.count == 1) return *output;
+    PUSH(context, outputs, (*output)->name);
+  }
+  fail(context, RICCI_ERROR_ARGUMENT, "name the output to take the gradient of: one of %s.%s",
+       names_join(context, &outputs), name ? suggestion(context, name, &outputs) : "");
+}
+
+Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
+  Program *program = program_copy(context, source, make_real_if_named, &names);
+  Derivation derivation = begin_derivation(program, names);
+  Tensors outputs = program->outputs, chosen = {0};
+  PUSH(context, chosen, find_objective(program, objective));
+  program_set_outputs(program, chosen);
+  check_outputs(program, RICCI_GRAD);
+  Tensors gradients = derive_reverse(&derivation, true);
+  FOR_EACH (gradient, gradients) {
+    PUSH(context, outputs, *gradient);
+  }
+  program_set_outputs(program, outputs);
+  return finish(program);
 }

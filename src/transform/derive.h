@@ -4,3 +4,8 @@
 #include "ir/program.h"
 
 Program *derive_program(Context *context, const Program *source, ricci_derivative kind, Names names);
+// Each of the `saved` tensors that the derivative reads becomes a further input, and is not computed again.
+Program *derive_from_saved(Context *context, const Program *source, ricci_derivative kind, Names names,
+                           Names saved);
+// The outputs of `source`, then the gradients of one of them, which need not be named if it is the only one.
+Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names);

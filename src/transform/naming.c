@@ -1,0 +1,61 @@
+#include "transform/naming.h"
+
+#include "ir/layout.h"
+#include "transform/derivation.h"
+
+enum { LEAST_COSTLY_FUNCTION = 8 };
+
+typedef struct {
+  Derivation derivation;
+  bool with_functions;
+  double most_elements;
+  Node *root;
+  Statements statements;
+} Namer;
+
+// 0 if it is not known.
+static double known_length(const Node *low, const Node *high) {
+  return low->known && high->known ? number_real(high->value) - number_real(low->value) : 0;
+}
+
+static bool is_costly(const Namer *namer, const Node *node) {
+  if (op_is_reducer(node->op)) return known_length(node->args[ARG_LOW], node->args[ARG_HIGH]) > SHORT_RANGE;
+  return namer->with_functions && operations[node->op].form == FORM_FUNCTION &&
+         operations[node->op].cost >= LEAST_COSTLY_FUNCTION;
+}
+
+static bool fits_a_tensor(const Namer *namer, const Node *node) {
+  double elements = 1;
+  FOR_EACH (index, node->free) {
+    if (!is_constant((*index)->low, 0) || known_length((*index)->low, (*index)->high) <= 0) return false;
+    elements *= known_length((*index)->low, (*index)->high);
+  }
+  return node->free.count <= RICCI_MAX_RANK && elements <= namer->most_elements;
+}
+
+static Node *named(Rewriter *rewriter, Node *original) {
+  Namer *namer = rewriter->state;
+  Program *program = namer->derivation.program;
+  // The reads in a branch, or in a range that may be empty, need not be in bounds outside it.
+  bool is_guarded =
+      original->op == OP_IFELSE ||
+      (op_is_reducer(original->op) && known_length(original->args[ARG_LOW], original->args[ARG_HIGH]) <= 0);
+  if (is_guarded || !is_active(&namer->derivation, original)) return original;
+  Node *node = rewrite_arguments(rewriter, original);
+  if (original == namer->root || !is_costly(namer, node) || !fits_a_tensor(namer, node)) return node;
+  Statement definition = define_apart(program, "term", node->free, node);
+  tensor_lay_out(definition.tensor, DTYPE_F64);
+  PUSH(program->graph->context, namer->statements, definition);
+  return load_at(program->graph, definition.tensor, node->free);
+}
+
+void name_costly_terms(Program *program, Names variables, bool with_functions, double most_elements) {
+  Namer namer = {begin_derivation(program, variables), with_functions, most_elements, NULL, {0}};
+  FOR_EACH (statement, program->statements) {
+    namer.root = statement->value;
+    if (!statement->accumulates && tensor_elements(statement->tensor) > 0)
+      statement->value = rewrite_with(program->graph, statement->value, named, &namer);
+    PUSH(program->graph->context, namer.statements, *statement);
+  }
+  program->statements = namer.statements;
+}
