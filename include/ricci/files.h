@@ -18,6 +18,20 @@ typedef struct ricci_array ricci_array;
  * real numbers are converted to that width; 0 leaves them as they are. */
 RICCI_API ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array,
                                         ricci_error *error);
+
+typedef struct {
+  size_t size;
+  int64_t skip;               /* lines to pass over at the top */
+  const char *const *columns; /* names for the columns, in order; default: those of the header line */
+  int column_count;
+  int real_bits; /* as above */
+} ricci_table_options;
+
+/* Reads the named columns of a table, each into a vector. The other columns may hold anything. */
+RICCI_API ricci_status ricci_columns_read(const char *path, const char *const *names, int count,
+                                          const ricci_table_options *options, ricci_array **arrays,
+                                          ricci_error *error);
+
 /* A row-major array with the type and shape of `model`, whose elements are not set. */
 RICCI_API ricci_status ricci_array_create(const DLTensor *model, ricci_array **array, ricci_error *error);
 RICCI_API void ricci_array_destroy(ricci_array *array);

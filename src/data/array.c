@@ -30,6 +30,16 @@ int64_t element_place(const DLTensor *tensor, int64_t number) {
   return place;
 }
 
+bool lies_in_order(const DLTensor *tensor, bool column_major) {
+  uint64_t stride = 1;
+  for (int i = 0; i < tensor->ndim; i++) {
+    int axis = column_major ? i : tensor->ndim - 1 - i;
+    if (tensor->shape[axis] > 1 && dltensor_stride(tensor, axis) != (int64_t)stride) return false;
+    stride *= (uint64_t)tensor->shape[axis];
+  }
+  return true;
+}
+
 void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank,
                   bool column_major) {
   double bytes = dtype_size(dtype);
@@ -115,7 +125,7 @@ typedef struct {
 static void write_content(Context *context, FILE *file, const void *content) {
   const Writing *writing = content;
   if (has_ending(writing->path, ".npz"))
-    write_npz(context, file, writing->tensors, writing->names, writing->count);
+    write_npz(context, file, writing->tensors, writing->names, writing->count, "");
   else if (has_ending(writing->path, ".npy"))
     stream_npy(context, writing->tensors, write_to_file, file);
   else

@@ -24,6 +24,8 @@ Dtype dtype_of(Context *context, const DLTensor *tensor);
 int64_t element_count(const DLTensor *tensor);
 // Where the element that is `number` in row-major order lies.
 int64_t element_place(const DLTensor *tensor, int64_t number);
+// Whether the elements follow each other without gaps in that order.
+bool lies_in_order(const DLTensor *tensor, bool column_major);
 
 bool is_npy(Bytes file);
 void read_npy(Reading *reading, Bytes file);
@@ -32,10 +34,20 @@ void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, c
                 void *state);
 static inline void write_to_file(void *file, const void *bytes, size_t size) { fwrite(bytes, 1, size, file); }
 
+typedef struct {
+  Bytes file;
+  Names names;
+  LIST(size_t) entries; // where the directory describes each member
+  const char *comment;
+} Archive;
+
 bool is_npz(Bytes file);
+Archive open_npz(const Reading *reading, Bytes file);
+Bytes npz_member(const Reading *reading, const Archive *archive, int position);
 // The .npy file for `name`, which may be NULL if there is only one.
 Bytes find_in_npz(Reading *reading, Bytes file, const char *name);
-void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count);
+void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count,
+               const char *comment);
 
 void read_table(Reading *reading, Bytes file);
 void write_table(Context *context, FILE *file, const DLTensor *tensor, char separator);

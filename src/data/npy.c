@@ -117,11 +117,12 @@ void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, c
                 void *state) {
   Dtype dtype = dtype_of(context, tensor);
   Text header = {.context = context};
-  text_add(&header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", IS_BIG_ENDIAN ? '>' : '<',
+  bool column_major = lies_in_order(tensor, true) && !lies_in_order(tensor, false);
+  text_add(&header, "{'descr': '%c%c%d', 'fortran_order': %s, 'shape': (", IS_BIG_ENDIAN ? '>' : '<',
            dtype <= DTYPE_F64    ? 'f'
            : dtype == DTYPE_BOOL ? 'b'
                                  : 'i',
-           dtype_size(dtype));
+           dtype_size(dtype), column_major ? "True" : "False");
   for (int axis = 0; axis < tensor->ndim; axis++) text_add(&header, "%" PRId64 ", ", tensor->shape[axis]);
   text_add(&header, "), }");
   int64_t used = MAGIC_BYTES + 4 + (int64_t)header.length + 1;
@@ -131,6 +132,7 @@ void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, c
   sink(state, header.bytes, header.length);
   int last = tensor->ndim - 1, size = dtype_size(dtype);
   int64_t run = last >= 0 && dltensor_stride(tensor, last) == 1 ? tensor->shape[last] : 1;
+  if (column_major) run = element_count(tensor);
   for (int64_t number = 0; number < element_count(tensor); number += run)
     sink(state, (const char *)dltensor_data(tensor) + element_place(tensor, number) * size,
          (size_t)(run * size));

@@ -45,7 +45,9 @@ static void add_to_checksum(void *state, const void *bytes, size_t size) {
   member->size += size;
 }
 
-static Bytes member_bytes(const Reading *reading, Bytes file, size_t entry) {
+Bytes npz_member(const Reading *reading, const Archive *archive, int position) {
+  Bytes file = archive->file;
+  size_t entry = archive->entries.items[position];
   size_t size = field(reading, file, entry + 24, 4), local = field(reading, file, entry + 42, 4);
   if (field(reading, file, entry + 10, 2) != 0 || size == UINT32_MAX || local == UINT32_MAX)
     fail(reading->context, RICCI_ERROR_FILE,
@@ -62,24 +64,36 @@ static Bytes member_bytes(const Reading *reading, Bytes file, size_t entry) {
   return (Bytes){file.data + start, size};
 }
 
-Bytes find_in_npz(Reading *reading, Bytes file, const char *name) {
+Archive open_npz(const Reading *reading, Bytes file) {
   Context *context = reading->context;
   size_t end = file.size - DIRECTORY_END_BYTES;
   while (field(reading, file, end, 4) != DIRECTORY_END) end--;
   size_t count = field(reading, file, end + 10, 2), entry = field(reading, file, end + 16, 4);
-  Names names = {0};
-  for (size_t i = 0; i < count && field(reading, file, entry, 4) == DIRECTORY_ENTRY; i++) {
+  Archive archive = {.file = file};
+  archive.comment = format_string(context, "%.*s", (int)field(reading, file, end + 20, 2),
+                                  file.data + end + DIRECTORY_END_BYTES);
+  for (size_t i = 0; i < count; i++) {
+    if (field(reading, file, entry, 4) != DIRECTORY_ENTRY)
+      fail(context, RICCI_ERROR_FILE, "cannot read '%s': its directory is damaged", reading->path);
     size_t length = field(reading, file, entry + 28, 2), next = entry + DIRECTORY_ENTRY_BYTES + length;
     field(reading, file, next, 0);
     const char *stored = file.data + entry + DIRECTORY_ENTRY_BYTES;
     if (length >= 4 && memcmp(stored + length - 4, ".npy", 4) == 0) length -= 4;
-    PUSH(context, names, format_string(context, "%.*s", (int)length, stored));
-    if (name ? same_string(name, names.items[names.count - 1]) : count == 1)
-      return member_bytes(reading, file, entry);
+    PUSH(context, archive.names, format_string(context, "%.*s", (int)length, stored));
+    PUSH(context, archive.entries, entry);
     entry = next + field(reading, file, entry + 30, 2) + field(reading, file, entry + 32, 2);
   }
+  return archive;
+}
+
+Bytes find_in_npz(Reading *reading, Bytes file, const char *name) {
+  Context *context = reading->context;
+  Archive archive = open_npz(reading, file);
+  int position = name ? names_find(&archive.names, name) : archive.names.count == 1 ? 0 : -1;
+  if (position >= 0) return npz_member(reading, &archive, position);
   fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s",
-       reading->path, names_join(context, &names), name ? suggestion(context, name, &names) : "");
+       reading->path, names_join(context, &archive.names),
+       name ? suggestion(context, name, &archive.names) : "");
 }
 
 static void put(FILE *file, uint64_t value, int size) {
@@ -101,7 +115,8 @@ static void put_description(FILE *file, const Member *member, const char *name) 
   for (int i = 0; i < COUNT_OF(fields); i++) put(file, fields[i][0], (int)fields[i][1]);
 }
 
-void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count) {
+void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count,
+               const char *comment) {
   Member *members = NEW(context, Member, count + 1);
   const char **file_names = NEW(context, const char *, count + 1);
   uint64_t offset = 0, directory_bytes = 0;
@@ -111,7 +126,7 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     stream_npy(context, &tensors[i], add_to_checksum, &members[i]);
     members[i].offset = offset;
     offset += LOCAL_HEADER_BYTES + strlen(file_names[i]) + members[i].size;
-    if (offset >= UINT32_MAX || count >= UINT16_MAX)
+    if (offset >= UINT32_MAX || count >= UINT16_MAX || strlen(comment) > UINT16_MAX)
       fail(context, RICCI_ERROR_FILE, "an .npz archive is limited to 4 GiB: write each output as .npy");
     put(file, LOCAL_HEADER, 4);
     put_description(file, &members[i], file_names[i]);
@@ -128,8 +143,8 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     fputs(file_names[i], file);
     directory_bytes += DIRECTORY_ENTRY_BYTES + strlen(file_names[i]);
   }
-  const uint64_t ending[][2] = {
-      {DIRECTORY_END, 4}, {0, 4}, {(uint64_t)count, 2}, {(uint64_t)count, 2}, {directory_bytes, 4},
-      {offset, 4},        {0, 2}};
+  const uint64_t ending[][2] = {{DIRECTORY_END, 4},   {0, 4},      {(uint64_t)count, 2}, {(uint64_t)count, 2},
+                                {directory_bytes, 4}, {offset, 4}, {strlen(comment), 2}};
   for (int i = 0; i < COUNT_OF(ending); i++) put(file, ending[i][0], (int)ending[i][1]);
+  fputs(comment, file);
 }
