@@ -31,7 +31,7 @@ endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/kernels/[^/]*$")
-file(GLOB skeletons CONFIGURE_DEPENDS src/backend/*/kernels/*)
+file(GLOB skeletons CONFIGURE_DEPENDS src/backend/*/kernels/* src/solve/kernels/*)
 file(GLOB formulas CONFIGURE_DEPENDS formulas/*.ricci)
 
 add_library(ricci_objects OBJECT ${sources})
@@ -40,6 +40,10 @@ embed(embedded_formulas NAME_WE ${formulas})
 target_include_directories(ricci_objects PUBLIC include PRIVATE src)
 target_compile_definitions(ricci_objects PUBLIC _GNU_SOURCE PRIVATE RICCI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ricci_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+# The solver's loops are marked for vector code. This needs no OpenMP library, and NaN keeps its meaning.
+file(GLOB solver_sources CONFIGURE_DEPENDS src/solve/*.c)
+set_source_files_properties(${solver_sources} PROPERTIES
+                            COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(ricci_cli ${cli_sources})

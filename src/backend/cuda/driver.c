@@ -98,7 +98,7 @@ ricci_status cuda_describe(int device, GpuDescription *description, ricci_error 
   return check(result, "describe the GPU", error);
 }
 
-static ricci_status enter(int device, ricci_error *error) {
+ricci_status cuda_enter(int device, ricci_error *error) {
   void *context = device >= 0 && device < MAX_GPUS ? driver.contexts[device] : NULL;
   if (!context) {
     int handle = 0;
@@ -110,40 +110,47 @@ static ricci_status enter(int device, ricci_error *error) {
   return check(driver.cuCtxPushCurrent_v2(context), "use the GPU", error);
 }
 
+void cuda_leave(void) { driver.cuCtxPopCurrent_v2(&(void *){NULL}); }
+
 static ricci_status leave(int result, const char *action, ricci_error *error) {
-  driver.cuCtxPopCurrent_v2(&(void *){NULL});
+  cuda_leave();
   return check(result, action, error);
 }
 
 ricci_status cuda_allocate(int device, size_t bytes, void **memory, ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   return status ? status : leave(driver.cuMemAlloc_v2(memory, bytes ? bytes : 1), "allocate memory", error);
 }
 
 void cuda_free(int device, void *memory) {
-  if (!enter(device, NULL)) leave(driver.cuMemFree_v2(memory), "free memory", NULL);
+  if (!cuda_enter(device, NULL)) leave(driver.cuMemFree_v2(memory), "free memory", NULL);
 }
 
 ricci_status cuda_clear(int device, void *memory, size_t bytes, void *stream, ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   return status ? status : leave(driver.cuMemsetD8Async(memory, 0, bytes, stream), "clear memory", error);
 }
 
 ricci_status cuda_copy(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   if (status) return status;
   int result = bytes ? driver.cuMemcpyAsync(to, from, bytes, stream) : 0;
   return leave(result ? result : driver.cuStreamSynchronize(stream), "finish its work", error);
 }
 
+ricci_status cuda_move(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error) {
+  ricci_status status = cuda_enter(device, error);
+  return status ? status : leave(driver.cuMemcpyAsync(to, from, bytes, stream), "copy memory", error);
+}
+
 ricci_status cuda_load(int device, const void *binary, void **module, ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   return status ? status : leave(driver.cuModuleLoadData(module, binary), "load the kernels", error);
 }
 
 ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function,
                                 ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   if (status) return status;
   int result = driver.cuModuleGetFunction(function, module, name);
   if (!result && shared_bytes)
@@ -153,7 +160,7 @@ ricci_status cuda_find_function(int device, void *module, const char *name, int 
 
 ricci_status cuda_launch(int device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes,
                          void *arguments, void *stream, ricci_error *error) {
-  ricci_status status = enter(device, error);
+  ricci_status status = cuda_enter(device, error);
   if (status) return status;
   return leave(
       driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &arguments, NULL),

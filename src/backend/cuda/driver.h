@@ -17,11 +17,18 @@ ricci_status cuda_describe(int device, GpuDescription *description, ricci_error 
 // The newest major version of CUDA that the driver runs; 0 if there is no driver.
 int cuda_driver_generation(void);
 
+// For calls to other libraries, which work in the current context. A `cuda_enter` that succeeds needs its
+// leave.
+ricci_status cuda_enter(int device, ricci_error *error);
+void cuda_leave(void);
+
 ricci_status cuda_allocate(int device, size_t bytes, void **memory, ricci_error *error);
 void cuda_free(int device, void *memory);
 ricci_status cuda_clear(int device, void *memory, size_t bytes, void *stream, ricci_error *error);
 // Either side may be CPU memory. It waits for the stream, also if there are no bytes.
 ricci_status cuda_copy(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error);
+// Within the GPU, without waiting.
+ricci_status cuda_move(int device, void *to, const void *from, size_t bytes, void *stream, ricci_error *error);
 
 ricci_status cuda_load(int device, const void *binary, void **module, ricci_error *error);
 ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function,

@@ -1,0 +1,285 @@
+// Levenberg-Marquardt. The damping is the inverse of the trust region's radius, in a scale for each
+// unknown that follows its column of the Jacobian.
+//
+// A short or useless step proves nothing, since damping alone makes one. Convergence is therefore judged on a
+// step without damping, or else once steps of every length have failed.
+#include <string.h>
+
+#include "solve/progress.h"
+#include "solve/search.h"
+
+static const double FIRST_DAMPING = 1e-4, MOST_DAMPING = 1e200;
+// The quality of a step is its gain as a share of the prediction. Above the least it is taken. Below a poor one
+// it is shortened. A correction is worth a solve below a good one, and an evaluation below a fine one.
+static const double LEAST_QUALITY = 1e-4, POOR_QUALITY = 0.25, GOOD_QUALITY = 0.75, FINE_QUALITY = 0.9;
+// A step whose correction is a larger share of it has left the region in which the model holds.
+static const double MOST_CORRECTION = 0.75;
+// Cancellation within a model makes its rounding larger than can be told from outside.
+static const double NOISE_MARGIN = 64;
+
+typedef struct {
+  ricci_model *model;
+  ricci_params *params;
+  const DLTensor *inputs;
+  const ricci_fit_options *options;
+
+  Search *search;
+  ricci_fit_summary summary;
+  Progress progress;
+  bool has_stopped;
+  double damping, growth;
+  double cost_at_restart;
+} Fit;
+
+static void stop(Fit *fit, ricci_stop reason) {
+  bool has_converged = reason <= RICCI_STOP_ROUNDING;
+  if (has_converged && reason != RICCI_STOP_ZERO_COST && is_no_minimum(fit->search))
+    reason = RICCI_STOP_NOT_A_MINIMUM;
+  fit->summary.stop = reason;
+  fit->summary.converged = reason <= RICCI_STOP_ROUNDING;
+  fit->has_stopped = true;
+}
+
+static void update_summary(Fit *fit) {
+  const Search *search = fit->search;
+  fit->summary.cost = search->point.cost;
+  fit->summary.solver = search->system->kind;
+  fit->summary.evaluations = search->evaluations;
+  fit->summary.linear_iterations = search->system->iterations;
+  fit->summary.workspace_bytes = search->machine->memory.bytes + search->system->memory.bytes;
+}
+
+static bool may_go_on(Fit *fit) {
+  const ricci_fit_options *options = &fit->search->options;
+  if (fit->has_stopped) return false;
+  update_summary(fit);
+  show_progress(&fit->progress, &fit->summary);
+  if (options->is_interrupted && options->is_interrupted(options->state))
+    stop(fit, RICCI_STOP_INTERRUPTED);
+  else if (fit->summary.iterations >= options->max_iterations)
+    stop(fit, RICCI_STOP_MAX_ITERATIONS);
+  return !fit->has_stopped;
+}
+
+static bool stops_at_cost(Fit *fit) {
+  double cost = fit->search->point.cost;
+  if (cost <= fit->search->options.target_cost)
+    stop(fit, cost == 0 ? RICCI_STOP_ZERO_COST : RICCI_STOP_TARGET_COST);
+  return fit->has_stopped;
+}
+
+static void swap_points(Point *a, Point *b) {
+  Point kept = *a;
+  *a = *b;
+  *b = kept;
+}
+
+static void tell_callback(Fit *fit, bool is_last) {
+  const ricci_fit_options *options = &fit->search->options;
+  if (!options->callback) return;
+  update_summary(fit);
+  store_point(fit->model, fit->search->point.unknowns, fit->params);
+  if (options->callback(options->state, &fit->summary) && !is_last && !fit->has_stopped)
+    stop(fit, RICCI_STOP_CALLBACK);
+}
+
+// A step to where a derivative is not finite is taken back.
+static bool move_to_trial(Fit *fit) {
+  Search *search = fit->search;
+  swap_points(&search->point, &search->trial);
+  if (stops_at_cost(fit) || linearize_point(search, false)) {
+    tell_callback(fit, false);
+    return true;
+  }
+  swap_points(&search->point, &search->trial);
+  linearize_point(search, false);
+  return false;
+}
+
+static bool has_small_gain(const Search *search, Step step) {
+  return step.gain <= search->options.cost_tolerance * search->point.cost;
+}
+
+static bool is_within_tolerance(const Search *search, Step step) {
+  return has_small_gain(search, step) || (step.is_short && step.is_solved);
+}
+
+static bool is_negligible(const Search *search, Step step) {
+  return is_within_tolerance(search, step) || step.gain <= search->noise;
+}
+
+// The Gauss-Newton step, with only the damping that a singular matrix needs.
+static Step propose_full_step(Search *search) {
+  enum { ATTEMPTS = 3 };
+  double damping = search->system->solver->least_damping;
+  Step step = propose_step(search, damping, search->squares, true);
+  for (int attempt = 1; attempt < ATTEMPTS && !isfinite(step.gain); attempt++)
+    step = propose_step(search, damping *= 100, search->squares, true);
+  return step;
+}
+
+// The cost can no longer tell a better point from a worse, but the gradient can. So full steps go on for as
+// long as they shrink.
+static void polish(Fit *fit, Step step) {
+  Search *search = fit->search;
+  for (double last_length = INFINITY;; step = propose_full_step(search)) {
+    bool is_last = is_within_tolerance(search, step);
+    ricci_stop reason = !is_last                       ? RICCI_STOP_ROUNDING
+                        : has_small_gain(search, step) ? RICCI_STOP_SMALL_GAIN
+                                                       : RICCI_STOP_SMALL_STEP;
+    bool moves = step.length > 0 && step.length < last_length &&
+                 fit->summary.iterations < search->options.max_iterations;
+    if (moves) {
+      fit->summary.iterations++;
+      evaluate_point(search, &search->trial);
+      moves = search->trial.cost <= search->point.cost + NOISE_MARGIN * search->noise;
+    }
+    if (moves && is_last) {
+      swap_points(&search->point, &search->trial);
+      tell_callback(fit, true);
+    } else if (moves) {
+      moves = move_to_trial(fit);
+    }
+    if (!fit->has_stopped && (is_last || !moves)) stop(fit, reason);
+    if (fit->has_stopped) return;
+    last_length = step.length;
+  }
+}
+
+static double quality_of_trial(const Search *search, Step step) {
+  return (search->point.cost - search->trial.cost) / step.predicted;
+}
+
+static bool try_corrected(Search *search) {
+  evaluate_point(search, &search->corrected);
+  bool is_better = search->corrected.cost < search->trial.cost;
+  if (is_better) swap_points(&search->trial, &search->corrected);
+  return is_better;
+}
+
+// An iterative solver that stops early damps the step by itself, so that a little more damping would bring the
+// same step again, at the price of many evaluations. Shorter steps along the curve cost one each.
+static void shorten_step(Fit *fit, Step step, Bend bend) {
+  Search *search = fit->search;
+  enum { MOST_HALVINGS = 3 };
+  fit->damping = fmax(fit->damping, step.length / bend.step / 10);
+  for (int halvings = 1; halvings <= MOST_HALVINGS; halvings++) {
+    place_on_curve(search, ldexp(1, -halvings));
+    if (!try_corrected(search) && search->trial.cost < search->point.cost) return;
+  }
+}
+
+// Gives the quality, after any correction. With QR a correction costs so little that it also vets good steps.
+static double try_step(Fit *fit, Step step) {
+  Search *search = fit->search;
+  if (!(step.predicted > 0)) return 0;
+  evaluate_point(search, &search->trial);
+  double quality = quality_of_trial(search, step);
+  bool is_cheap = search->system->kind == RICCI_SOLVER_QR;
+  if (!isfinite(quality) || search->options.without_acceleration || step.predicted <= search->noise ||
+      (quality >= GOOD_QUALITY && !is_cheap))
+    return quality;
+  Bend bend = correct_step(search);
+  bool holds = bend.correction <= MOST_CORRECTION * MOST_CORRECTION * bend.step;
+  if (!holds && is_cheap) return 0;
+  if (holds && quality < FINE_QUALITY) try_corrected(search);
+  if (search->system->solver->is_iterative && quality_of_trial(search, step) < POOR_QUALITY)
+    shorten_step(fit, step, bend);
+  return quality_of_trial(search, step);
+}
+
+// Nielsen's rule, but quicker to trust a model that is nearly exact.
+static void adapt_damping(Fit *fit, double quality) {
+  enum { MOST_GROWTH = 16 };
+  bool is_taken = quality > LEAST_QUALITY;
+  double excess = 2 * quality - 1, least = fabs(quality - 1) < 0.02 ? 0.1 : 1.0 / 3;
+  fit->damping *= is_taken ? fmax(least, 1 - excess * excess * excess) : fit->growth;
+  fit->damping = fmax(fit->damping, fit->search->system->solver->least_damping);
+  fit->growth = is_taken ? 2 : fmin(2 * fit->growth, MOST_GROWTH);
+}
+
+// Damping that has come to hide a step worth taking starts again from nothing, in the present scales.
+static bool restart(Fit *fit) {
+  Search *search = fit->search;
+  double cost = search->point.cost;
+  if (fit->cost_at_restart - cost <= fmax(search->noise, search->options.cost_tolerance * cost)) return false;
+  Step full = propose_full_step(search);
+  if (is_negligible(search, full)) polish(fit, full);
+  fit->cost_at_restart = cost;
+  fit->damping = search->system->solver->least_damping;
+  fit->growth = 4;
+  return true;
+}
+
+static void iterate(Fit *fit) {
+  Search *search = fit->search;
+  bool has_restarted = fit->cost_at_restart == search->point.cost;
+  Step step = propose_step(search, fit->damping, has_restarted ? search->squares : usual_scales(search), false);
+  if (!step.is_solved && search->system->fallback) {
+    switch_to_fallback(search->system);
+    if (!linearize_point(search, false)) fail_on_derivative(search);
+    return;
+  }
+  bool is_small = is_negligible(search, step) || (step.length == 0 && isfinite(step.gain));
+  if (is_small && restart(fit)) return;
+  fit->summary.iterations++;
+  double quality = try_step(fit, step);
+  bool is_taken = quality > LEAST_QUALITY && move_to_trial(fit);
+  adapt_damping(fit, is_taken ? quality : 0);
+  if (is_taken) return;
+  if (step.gain <= search->noise || (step.length == 0 && isfinite(step.gain)) || fit->damping > MOST_DAMPING) {
+    Step full = propose_full_step(search);
+    if (is_negligible(search, full))
+      polish(fit, full);
+    else
+      stop(fit, is_level(search) ? RICCI_STOP_ROUNDING : RICCI_STOP_NO_DESCENT);
+  }
+}
+
+static void descend(Context *context, void *argument) {
+  (void)context;
+  Fit *fit = argument;
+  if (!stops_at_cost(fit) && !linearize_point(fit->search, false)) fail_on_derivative(fit->search);
+  while (may_go_on(fit)) iterate(fit);
+}
+
+static void run(Context *context, void *argument) {
+  Fit *fit = argument;
+  Search *search = fit->search = begin_search(fit->model, fit->params, fit->inputs, fit->options);
+  ricci_fit_options *options = &search->options;
+  if (!options->max_iterations) options->max_iterations = 2000;
+  if (options->step_tolerance == 0) options->step_tolerance = 1e-10;
+  if (options->cost_tolerance == 0)
+    options->cost_tolerance = search->system->kind == RICCI_SOLVER_QR ? 1e-16 : 1e-10;
+  fit->summary = (ricci_fit_summary){.size = sizeof fit->summary,
+                                     .first_cost = search->point.cost,
+                                     .dof = search->rows - (search->columns - search->fixed)};
+  fit->damping = FIRST_DAMPING;
+  fit->growth = 2;
+  fit->cost_at_restart = INFINITY;
+  fit->progress = begin_progress(options->progress);
+  // The best point is kept even if the model fails on the way.
+  ricci_status status = context_try(context, descend, fit, context->error);
+  end_progress(&fit->progress);
+  update_summary(fit);
+  store_point(fit->model, search->point.unknowns, fit->params);
+  if (options->residuals) store_vector(fit->model, options->residuals, search->point.residuals, search->rows);
+  wait_for(search->machine);
+  require_ok(context, status);
+}
+
+ricci_status ricci_fit(ricci_model *model, ricci_params *params, const DLTensor *inputs,
+                       const ricci_fit_options *options, ricci_fit_summary *summary, ricci_error *error) {
+  if (!model) return report(error, RICCI_ERROR_ARGUMENT, "the model is NULL");
+  if (summary && summary->size < sizeof summary->size)
+    return report(error, RICCI_ERROR_ARGUMENT,
+                  "the summary does not state its size: set .size = sizeof summary");
+  Fit fit = {.model = model, .params = params, .inputs = inputs, .options = options};
+  ricci_status status = context_try(&model->context, run, &fit, error);
+  end_system(model);
+  if (summary) {
+    fit.summary.size = summary->size;
+    memcpy(summary, &fit.summary, summary->size < sizeof *summary ? summary->size : sizeof *summary);
+  }
+  return status;
+}

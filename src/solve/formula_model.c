@@ -1,0 +1,189 @@
+#include "solve/formula_model.h"
+
+#include <string.h>
+
+#include "ir/bind.h"
+#include "runtime/devices.h"
+#include "runtime/formula.h"
+#include "runtime/plan.h"
+
+static void destroy_plan(void *plan) { ricci_plan_destroy(plan); }
+
+Call make_call(ricci_model *model, Program *program, const DLTensor *extra, const DLTensor *outputs) {
+  Context *context = &model->context;
+  int shared = model->formula->program->inputs.count;
+  Call call = {.inputs = NEW(context, DLTensor, program->inputs.count), .output_count = program->outputs.count};
+  for (int i = 0; i < program->inputs.count; i++)
+    call.inputs[i] = i < shared ? model->formula->inputs[i] : extra[i - shared];
+  require_ok(context, ricci_plan_create(&(ricci_formula){.program = program}, call.inputs, outputs,
+                                        &model->options, &call.plan, context->error));
+  context_own(context, destroy_plan, call.plan);
+  call.outputs = NEW(context, DLTensor, call.output_count);
+  memcpy(call.outputs, outputs ? outputs : ricci_plan_outputs(call.plan),
+         sizeof(DLTensor) * (size_t)call.output_count);
+  call.workspace =
+      ON_DEVICE(&model->machine, &model->machine.memory, char, ricci_plan_workspace_size(call.plan));
+  return call;
+}
+
+int64_t place_outputs(Call *call, void *memory) {
+  int64_t count = 0;
+  for (DLTensor *output = call->outputs; output < call->outputs + call->output_count; output++) {
+    output->data = memory ? (char *)memory + count * (output->dtype.bits / 8) : NULL;
+    count += element_count(output);
+  }
+  return count;
+}
+
+void run_call(ricci_model *model, const Call *call) {
+  memcpy(call->inputs, model->formula->inputs,
+         sizeof(DLTensor) * (size_t)model->formula->program->inputs.count);
+  require_ok(&model->context, ricci_plan_run(call->plan, call->inputs, call->outputs, call->workspace,
+                                             model->machine.stream, model->context.error));
+}
+
+Program *fresh_program(ricci_model *model) {
+  return bind_program(&model->context, model->formula->program, model->formula->inputs, NULL).program;
+}
+
+DLTensor block_in(const ricci_model *model, int input, char *flat) {
+  const ParamsBlock *block = &model->layout->blocks.items[model->formula->blocks[input]];
+  DLTensor tensor = block->tensor;
+  tensor.data = flat ? flat + block->offset * dtype_size(model->real) : NULL;
+  tensor.dtype = dtype_to_dlpack(model->real);
+  tensor.device = model->machine.device;
+  return tensor;
+}
+
+double evaluation_work(const ricci_model *model) {
+  const Schedule *schedule = model->formula ? model->formula->residuals.plan->schedule : NULL;
+  double work = 0;
+  for (int i = 0; schedule && i < schedule->stages.count; i++) {
+    const Stage *stage = &schedule->stages.items[i];
+    FOR_EACH (kernel, stage->kernels) {
+      work += kernel->work * (stage->start ? (double)divide_up(stage->extent, stage->slab) : 1);
+    }
+  }
+  return work;
+}
+
+static bool needs_mirror(const ricci_model *model, const DLTensor *given) {
+  return model->machine.is_gpu && given->ndim > 0 && plain_device(given->device).device_type == kDLCPU;
+}
+
+// The inputs as the plans see them, but for the addresses of those that have yet to be copied.
+static void offer_inputs(ricci_model *model, const DLTensor *given, DLTensor *offered, int count) {
+  for (int i = 0; i < count; i++) {
+    offered[i] = model->formula->blocks[i] >= 0 ? block_in(model, i, model->point) : given[i];
+    if (needs_mirror(model, &offered[i])) offered[i].device = model->machine.device;
+  }
+}
+
+static bool lacks_inputs(const FormulaModel *formula, const DLTensor *inputs, int count) {
+  bool needed = false;
+  for (int i = 0; i < count; i++) needed |= formula->blocks[i] < 0;
+  return needed && !inputs;
+}
+
+static bool accepts(ricci_model *model, const DLTensor *inputs) {
+  FormulaModel *formula = model->formula;
+  int count = formula->program->inputs.count;
+  if (lacks_inputs(formula, inputs, count)) return false;
+  offer_inputs(model, inputs, formula->offered, count);
+  return ricci_plan_accepts(formula->residuals.plan, formula->offered, NULL);
+}
+
+static void take_inputs(ricci_model *model, const DLTensor *inputs) {
+  FormulaModel *formula = model->formula;
+  Machine *machine = &model->machine;
+  offer_inputs(model, inputs, formula->inputs, formula->program->inputs.count);
+  formula->has_places &= !formula->partials.places_read_data;
+  for (int i = 0; i < formula->program->inputs.count; i++) {
+    if (formula->blocks[i] >= 0 || !needs_mirror(model, &inputs[i])) continue;
+    Span span = tensor_span(formula->program->inputs.items[i]);
+    size_t bytes = (size_t)(span.high - span.low);
+    if (bytes && !inputs[i].data)
+      fail(&model->context, RICCI_ERROR_ARGUMENT, "'%s' has no data", formula->program->inputs.items[i]->name);
+    if (!formula->mirrors[i]) formula->mirrors[i] = ON_DEVICE(machine, &machine->memory, char, bytes);
+    copy_memory(machine, machine->device, formula->mirrors[i], HOST,
+                (char *)dltensor_data(&inputs[i]) + span.low, bytes);
+    formula->inputs[i].data = formula->mirrors[i];
+    formula->inputs[i].byte_offset = (uint64_t)-span.low;
+  }
+}
+
+// The derived programs read what this one reads, so it alone has to report a subscript out of bounds.
+static void evaluate(ricci_model *model) {
+  const Call *call = &model->formula->residuals;
+  run_call(model, call);
+  if (ricci_plan_needs_wait(call->plan))
+    require_ok(&model->context,
+               ricci_plan_wait(call->plan, call->workspace, model->machine.stream, model->context.error));
+}
+
+static void forward(ricci_model *model) { run_call(model, &model->formula->forward); }
+static void reverse(ricci_model *model) { run_call(model, &model->formula->reverse); }
+
+typedef struct {
+  ricci_model **model;
+  const ricci_formula *formula;
+  const ricci_params *params;
+  const DLTensor *inputs;
+  const ricci_plan_options *options;
+} Request;
+
+static void match_blocks(ricci_model *model, const Program *source) {
+  FormulaModel *formula = model->formula;
+  for (int i = 0; i < model->layout->blocks.count; i++) model->first_unknown[i] = -1;
+  for (int i = 0; i < source->inputs.count; i++) {
+    int block = formula->blocks[i] = ricci_params_find(model->layout, source->inputs.items[i]->name);
+    if (block < 0 || ricci_params_is_frozen(model->layout, block) ||
+        source->inputs.items[i]->rank == RANK_UNKNOWN)
+      continue;
+    model->first_unknown[block] = 0;
+    PUSH(&model->context, formula->variables, ricci_params_name(model->layout, block));
+  }
+}
+
+static void create(Context *context, void *argument) {
+  static const Evaluator evaluator = {accepts, take_inputs, evaluate, prepare_formula_products,
+                                      forward, reverse};
+  const Request *request = argument;
+  ricci_model *model = *request->model;
+  if (!request->formula) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
+  const Program *source = request->formula->program;
+  int count = source->inputs.count;
+  open_model(model, request->params, request->options);
+  model->evaluator = &evaluator;
+  model->base = source->base;
+  FormulaModel *formula = model->formula = NEW(context, FormulaModel, 1);
+  *formula = (FormulaModel){.blocks = NEW(context, int, count),
+                            .inputs = NEW(context, DLTensor, count),
+                            .offered = NEW(context, DLTensor, count),
+                            .mirrors = NEW(context, char *, count)};
+  match_blocks(model, source);
+  if (lacks_inputs(formula, request->inputs, count)) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
+  model->real = model->layout->dtype;
+  offer_inputs(model, request->inputs, formula->inputs, count);
+  BoundProgram bound = bind_program(context, source, formula->inputs, NULL);
+  FOR_EACH (output, bound.program->outputs) {
+    if ((*output)->type != TYPE_REAL)
+      fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is an integer, and so cannot be a residual",
+           (*output)->name);
+    model->residuals += (int64_t)tensor_elements(*output);
+  }
+  formula->program = bound.program;
+  model->real = bound.real;
+  lay_out_model(model);
+  offer_inputs(model, request->inputs, formula->inputs, count);
+  formula->residuals = make_call(model, formula->program, NULL, NULL);
+  place_outputs(&formula->residuals, model->values);
+  model->outputs = ricci_plan_outputs(formula->residuals.plan);
+  model->warning = ricci_plan_warning(formula->residuals.plan);
+}
+
+ricci_status ricci_model_create(const ricci_formula *formula, const ricci_params *params,
+                                const DLTensor *inputs, const ricci_plan_options *options, ricci_model **model,
+                                ricci_error *error) {
+  return create_model(create, &(Request){model, formula, params, inputs, options}, model, error);
+}

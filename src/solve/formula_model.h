@@ -1,0 +1,42 @@
+// Residuals from a formula, and the programs that are derived from it as a solver asks for them.
+#pragma once
+
+#include "solve/model.h"
+#include "transform/partials.h"
+
+// A plan with its tensors. Its first inputs are those of the formula.
+typedef struct {
+  ricci_plan *plan;
+  DLTensor *inputs, *outputs;
+  int output_count;
+  void *workspace;
+} Call;
+
+typedef struct FormulaModel {
+  Program *program; // bound
+  Names variables;
+  int *blocks;      // for each input, the block that supplies it, or -1
+  DLTensor *inputs; // on the device
+  DLTensor *offered;
+  char **mirrors; // for each input that is copied to a GPU
+  Call residuals, saving, forward, reverse, values, places;
+
+  bool is_read, has_partials, has_places;
+  Partials partials;
+  int64_t entry_count, place_count;
+  int64_t *place_memory;
+} FormulaModel;
+
+// `extra` follows the inputs of the formula. Outputs are row-major unless given, and get their memory later.
+Call make_call(ricci_model *model, Program *program, const DLTensor *extra, const DLTensor *outputs);
+// Puts the outputs one after the other, and returns the number of their elements.
+int64_t place_outputs(Call *call, void *memory);
+void run_call(ricci_model *model, const Call *call);
+// A bound copy of the formula, for a transform to change.
+Program *fresh_program(ricci_model *model);
+// An input that is a block of `flat`.
+DLTensor block_in(const ricci_model *model, int input, char *flat);
+// About the number of operations of one evaluation.
+double evaluation_work(const ricci_model *model);
+
+void prepare_formula_products(ricci_model *model);

@@ -1,0 +1,9 @@
+// The damped system of the QR solver: R, with the roots of the damping below it.
+
+TEAM_ROUTINE(stack_column, double *stacked; const double *factor, *damping; int64_t rows, columns) {
+  double *column = a.stacked + 2 * a.columns * i;
+  FOR_FEW_LANES (row, 0, 2 * a.columns)
+    column[row] = row <= i && row < a.rows ? a.factor[i * a.rows + row]
+                  : row == a.columns + i   ? sqrt(a.damping[i])
+                                           : 0;
+}

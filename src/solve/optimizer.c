@@ -1,0 +1,158 @@
+// SGD and Adam over the flat vector.
+#include <stdlib.h>
+
+#include "data/params.h"
+#include "runtime/options.h"
+#include "solve/machine.h"
+
+#include "solve/kernels/optimizer_routines.h"
+
+struct ricci_optimizer {
+  Context context;
+  Machine machine;
+  ricci_params *layout;
+  ricci_optimizer_options options;
+  double betas[2];
+  char *moments[2];
+  double *clipping; // the factor for the gradient, and its squares so far
+  int64_t *steps;   // for each block, since one that was frozen has taken fewer
+};
+
+typedef struct {
+  ricci_optimizer *optimizer;
+  const ricci_params *params, *gradient;
+  const ricci_optimizer_options *options;
+  double rate;
+} Request;
+
+static void require_range(Context *context, const char *name, double value, double limit) {
+  if (!(value >= 0 && value < limit))
+    fail(context, RICCI_ERROR_ARGUMENT, "%s must be at least 0 and %s, not %g", name,
+         limit == 1 ? "below 1" : "finite", value);
+}
+
+static void create(Context *context, void *argument) {
+  const Request *request = argument;
+  ricci_optimizer *optimizer = request->optimizer;
+  ricci_optimizer_options *options = &optimizer->options;
+  Machine *machine = &optimizer->machine;
+  take_options(context, options, sizeof *options, request->options);
+  if (!request->params) fail(context, RICCI_ERROR_ARGUMENT, "the parameters are NULL");
+  if ((unsigned)options->method > RICCI_ADAM) fail(context, RICCI_ERROR_ARGUMENT, "there is no such method");
+  for (int i = 0; i < 2; i++) {
+    optimizer->betas[i] = options->betas ? options->betas[i] : i ? 0.999 : 0.9;
+    require_range(context, "each beta", optimizer->betas[i], 1);
+  }
+  require_range(context, "momentum", options->momentum, 1);
+  require_range(context, "epsilon", options->epsilon, INFINITY);
+  require_range(context, "clip_norm", options->clip_norm, INFINITY);
+  require_range(context, "clip_value", options->clip_value, INFINITY);
+  const ricci_params *layout = optimizer->layout = copy_layout(context, request->params);
+  optimizer->steps = NEW(context, int64_t, layout->blocks.count);
+  open_machine(machine, context, layout->flat.device, options->threads);
+  size_t bytes = (size_t)(layout->size * dtype_size(layout->dtype));
+  for (int i = 0; i < (options->method == RICCI_ADAM ? 2 : options->momentum > 0); i++) {
+    optimizer->moments[i] = ON_DEVICE(machine, &machine->memory, char, bytes);
+    clear_memory(machine, optimizer->moments[i], bytes);
+  }
+  optimizer->clipping = pool_upload(machine, &machine->memory, (double[]){1, 0}, 2 * sizeof(double));
+}
+
+ricci_status ricci_optimizer_create(const ricci_params *params, const ricci_optimizer_options *options,
+                                    ricci_optimizer **optimizer, ricci_error *error) {
+  *optimizer = calloc(1, sizeof **optimizer);
+  if (!*optimizer) return report(error, RICCI_ERROR_MEMORY, "out of memory");
+  Request request = {.optimizer = *optimizer, .params = params, .options = options};
+  ricci_status status = context_try(&(*optimizer)->context, create, &request, error);
+  if (status) {
+    ricci_optimizer_destroy(*optimizer);
+    *optimizer = NULL;
+  }
+  return status;
+}
+
+void ricci_optimizer_destroy(ricci_optimizer *optimizer) {
+  if (optimizer) context_release(&optimizer->context);
+  free(optimizer);
+}
+
+// Blocks that follow each other, are not frozen and have taken as many steps.
+typedef struct {
+  int first, end;
+  int64_t byte_offset, size;
+} Run;
+
+static bool next_run(const Request *request, Run *run) {
+  const ricci_params *params = request->params;
+  const int64_t *steps = request->optimizer->steps;
+  for (run->first = run->end; ricci_params_is_frozen(params, run->first);) run->first++;
+  for (run->end = run->first; run->end < params->blocks.count; run->end++)
+    if (ricci_params_is_frozen(params, run->end) || steps[run->end] != steps[run->first]) break;
+  run->byte_offset = ricci_params_offset(params, run->first) * dtype_size(params->dtype);
+  run->size = ricci_params_offset(params, run->end) - ricci_params_offset(params, run->first);
+  return run->first < params->blocks.count;
+}
+
+static void measure_gradient(const Request *request) {
+  ricci_optimizer *optimizer = request->optimizer;
+  Machine *machine = &optimizer->machine;
+  bool is_first = true;
+  for (Run run = {0}; next_run(request, &run); is_first = false) {
+    const void *gradient = (char *)request->gradient->flat.data + run.byte_offset;
+    if (request->params->dtype == DTYPE_F32)
+      RUN_SUMMING(machine, single_squares, run.size, SLOT_OTHER, gradient);
+    else
+      RUN_SUMMING(machine, double_squares, run.size, SLOT_OTHER, gradient);
+    RUN(machine, shorten_gradient, 1, optimizer->clipping, optimizer->clipping + 1, machine->sums + SLOT_OTHER,
+        optimizer->options.clip_norm, is_first);
+  }
+}
+
+static void update_run(const Request *request, Run run) {
+  static Routine *const routines[][2] = {{&single_descent_routine, &double_descent_routine},
+                                         {&single_momentum_routine, &double_momentum_routine},
+                                         {&single_adam_routine, &double_adam_routine}};
+  ricci_optimizer *optimizer = request->optimizer;
+  const ricci_optimizer_options *options = &optimizer->options;
+  char **moments = optimizer->moments;
+  Update update = {.values = (char *)request->params->flat.data + run.byte_offset,
+                   .first = moments[0] ? moments[0] + run.byte_offset : NULL,
+                   .second = moments[1] ? moments[1] + run.byte_offset : NULL,
+                   .gradient = (char *)request->gradient->flat.data + run.byte_offset,
+                   .factor = optimizer->clipping,
+                   .limit = options->clip_value > 0 ? options->clip_value : INFINITY,
+                   .rate = request->rate,
+                   .first_decay = options->momentum};
+  if (options->method == RICCI_ADAM) {
+    double step = (double)optimizer->steps[run.first] + 1;
+    update.rate /= 1 - pow(optimizer->betas[0], step);
+    update.first_decay = optimizer->betas[0];
+    update.second_decay = optimizer->betas[1];
+    update.second_correction = 1 / (1 - pow(optimizer->betas[1], step));
+    update.epsilon = options->epsilon > 0 ? options->epsilon : 1e-8;
+  }
+  // All six take the same arguments.
+  single_adam_arguments arguments = {{.count = run.size}, update};
+  run_routine(&optimizer->machine, routines[!!moments[0] + !!moments[1]][request->params->dtype == DTYPE_F64],
+              4, &arguments.head);
+  for (int block = run.first; block < run.end; block++) optimizer->steps[block]++;
+}
+
+static void step(Context *context, void *argument) {
+  const Request *request = argument;
+  const ricci_optimizer *optimizer = request->optimizer;
+  if (!request->params || !same_layout(optimizer->layout, request->params))
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "the optimiser was made for parameters of another layout, type or device");
+  if (!request->gradient || !same_layout(optimizer->layout, request->gradient))
+    fail(context, RICCI_ERROR_ARGUMENT, "the gradient differs from the parameters in layout, type or device");
+  require_range(context, "the learning rate", request->rate, INFINITY);
+  if (optimizer->options.clip_norm > 0) measure_gradient(request);
+  for (Run run = {0}; next_run(request, &run);) update_run(request, run);
+}
+
+ricci_status ricci_optimizer_step(ricci_optimizer *optimizer, ricci_params *params,
+                                  const ricci_params *gradient, double rate, void *stream, ricci_error *error) {
+  optimizer->machine.stream = stream;
+  return context_try(&optimizer->context, step, &(Request){optimizer, params, gradient, NULL, rate}, error);
+}

@@ -1,0 +1,178 @@
+// The start of a search, and its points.
+#include "solve/search.h"
+
+#include <float.h>
+
+#include "runtime/options.h"
+
+#include "solve/kernels/point_routines.h"
+
+// The scale of an unknown follows the size of its column, but falls only so fast.
+static const double SCALE_MEMORY = 0.1;
+// That scale alone lets an unknown with a small column run off to where it has no effect, and no slope leads
+// back. So in small models, whose starting values tell their sizes, a change by that size is priced at this
+// many costs or more.
+static const double PRICE_OF_DOUBLING = 20;
+
+static Search *make_search(ricci_model *model) {
+  Machine *machine = &model->machine;
+  Search *search = NEW(&model->context, Search, 1);
+  *search = (Search){.model = model, .machine = machine, .rows = model->residuals, .columns = model->unknowns};
+  double **by_column[] = {&search->point.unknowns, &search->trial.unknowns, &search->corrected.unknowns,
+                          &search->start,          &search->lower,          &search->upper,
+                          &search->gradient,       &search->squares,        &search->largest_squares,
+                          &search->recent_squares, &search->levelled,       &search->held,
+                          &search->damping,        &search->solution,       &search->step,
+                          &search->pinned,         &search->spare};
+  double **by_row[] = {&search->point.residuals, &search->trial.residuals, &search->corrected.residuals,
+                       &search->weights,         &search->weighted,        &search->product};
+  int64_t columns = round_up(search->columns, 8), rows = round_up(search->rows, 8);
+  double *memory =
+      ON_DEVICE(machine, &machine->memory, double, COUNT_OF(by_column) * columns + COUNT_OF(by_row) * rows);
+  for (int i = 0; i < COUNT_OF(by_column); i++, memory += columns) *by_column[i] = memory;
+  for (int i = 0; i < COUNT_OF(by_row); i++, memory += rows) *by_row[i] = memory;
+  search->epsilon = model->is_single ? FLT_EPSILON : DBL_EPSILON;
+  search->has_bounds = true;
+  return search;
+}
+
+static void check_options(Context *context, ricci_fit_options *options) {
+  const struct {
+    const char *name;
+    double value;
+  } amounts[] = {{"loss_scale", options->loss_scale},
+                 {"max_iterations", options->max_iterations},
+                 {"cost_tolerance", options->cost_tolerance},
+                 {"step_tolerance", options->step_tolerance},
+                 {"target_cost", options->target_cost}};
+  for (int i = 0; i < COUNT_OF(amounts); i++)
+    if (!(amounts[i].value >= 0 && isfinite(amounts[i].value)))
+      fail(context, RICCI_ERROR_ARGUMENT, "%s must be positive and finite, not %g", amounts[i].name,
+           amounts[i].value);
+  if (!ricci_loss_name(options->loss)) fail(context, RICCI_ERROR_ARGUMENT, "there is no such loss");
+  if (!ricci_solver_name(options->solver)) fail(context, RICCI_ERROR_ARGUMENT, "there is no such solver");
+  if (options->loss_scale == 0) options->loss_scale = 1;
+}
+
+double *vector_on_host(Search *search, const double *vector, int64_t count) {
+  double *copy = ON_HOST(search->machine, &search->model->scratch, double, count);
+  copy_memory(search->machine, HOST, copy, search->machine->device, vector, sizeof *copy * (size_t)count);
+  return copy;
+}
+
+// The position of the first element that is not finite, or -1.
+static int64_t find_not_finite(Search *search, const double *vector, int64_t count, double *value) {
+  const double *copy = vector_on_host(search, vector, count);
+  for (int64_t i = 0; i < count; i++)
+    if (!isfinite(*value = copy[i])) return i;
+  return -1;
+}
+
+static const char *spelled(double value) { return isnan(value) ? "nan" : value > 0 ? "inf" : "-inf"; }
+
+static _Noreturn void fail_on_start(Search *search) {
+  ricci_model *model = search->model;
+  double value = 0;
+  int64_t at = find_not_finite(search, search->point.residuals, search->rows, &value);
+  if (at < 0)
+    fail(&model->context, RICCI_ERROR_ARGUMENT, "the sum of the squared residuals overflows at the start");
+  fail(&model->context, RICCI_ERROR_ARGUMENT,
+       "the residual %s is %s at the start, and is the first that is not finite: check the data and the "
+       "starting values",
+       residual_name(model, at), spelled(value));
+}
+
+void fail_on_derivative(Search *search) {
+  double value;
+  int64_t at = find_not_finite(search, search->squares, search->columns, &value);
+  if (at < 0) at = larger(0, find_not_finite(search, search->gradient, search->columns, &value));
+  fail(&search->model->context, RICCI_ERROR_ARGUMENT, "the derivative by %s is not finite at these parameters",
+       unknown_name(search->model, at));
+}
+
+Search *begin_search(ricci_model *model, const ricci_params *params, const DLTensor *inputs,
+                     const ricci_fit_options *options) {
+  if (!model->search) model->search = make_search(model);
+  Search *search = model->search;
+  take_options(&model->context, &search->options, sizeof search->options, options);
+  check_options(&model->context, &search->options);
+  begin_call(model, params, inputs, search->options.stream, search->point.unknowns);
+  take_bounds(search);
+  copy_vector(search->machine, search->start, search->point.unknowns, search->columns);
+  clear_memory(search->machine, search->largest_squares, sizeof(double) * (size_t)search->columns);
+  clear_memory(search->machine, search->recent_squares, sizeof(double) * (size_t)search->columns);
+  search->evaluations = 0;
+  evaluate_point(search, &search->point);
+  if (!isfinite(search->point.cost)) fail_on_start(search);
+  System *system = search->system = find_system(model, search->options.solver);
+  system->iterations = 0;
+  system->is_interrupted = search->options.is_interrupted;
+  system->state = search->options.state;
+  return search;
+}
+
+static Loss loss_of(const Search *search) {
+  return (Loss){(int)search->options.loss, search->options.loss_scale};
+}
+
+void evaluate_point(Search *search, Point *point) {
+  ricci_model *model = search->model;
+  Machine *machine = search->machine;
+  set_point(model, point->unknowns);
+  model->evaluator->evaluate(model);
+  if (model->real == DTYPE_F32)
+    RUN_SUMMING(machine, single_residuals, search->rows, SLOT_COST, point->residuals,
+                (const float *)model->values);
+  else
+    RUN_SUMMING(machine, double_residuals, search->rows, SLOT_COST, point->residuals,
+                (const double *)model->values);
+  if (search->options.loss)
+    RUN_SUMMING(machine, robust_cost, search->rows, SLOT_COST, point->residuals, loss_of(search));
+  point->cost = fetch_sums(machine, SLOT_COST).of[0] / 2;
+  search->evaluations++;
+}
+
+// A residual is uncertain by about what the rounding of the unknowns does to it.
+static double cost_noise(const Search *search, double scaled_squares) {
+  double cost = search->point.cost, spread = search->epsilon * sqrt(scaled_squares);
+  return 4 * (search->epsilon * cost + spread * sqrt(2 * cost / (double)search->rows)) + spread * spread;
+}
+
+bool linearize_point(Search *search, bool for_covariance) {
+  Machine *machine = search->machine;
+  System *system = search->system;
+  if (search->options.loss)
+    RUN(machine, weigh_residuals, search->rows, search->weights, search->weighted, search->point.residuals,
+        loss_of(search), for_covariance);
+  system->weights = search->options.loss ? search->weights : NULL;
+  search->target = search->options.loss ? search->weighted : search->point.residuals;
+  set_point(search->model, search->point.unknowns);
+  system->form->linearize(system);
+  system->form->transposed_times(system, search->target, search->gradient, search->squares);
+  system->is_new = true;
+  Scales scales = {search->largest_squares, search->recent_squares, search->start, SCALE_MEMORY,
+                   system->kind == RICCI_SOLVER_QR ? PRICE_OF_DOUBLING * search->point.cost : 0};
+  RUN_SUMMING(machine, survey_unknowns, search->columns, SLOT_POINT, search->held, scales,
+              search->point.unknowns, search->gradient, search->squares, search->lower, search->upper);
+  Sums sums = fetch_sums(machine, SLOT_POINT);
+  search->noise = cost_noise(search, sums.of[0]);
+  search->has_vanished_columns = sums.of[2] > 0;
+  return sums.of[1] == 0;
+}
+
+// In a dense model, or with unknowns to spare, the elements of a block stand in for each other, and one with a
+// small column would be asked for a long step. There no scale falls below the mean of its block.
+const double *usual_scales(Search *search) {
+  const ricci_model *model = search->model;
+  const System *system = search->system;
+  if (system->kind == RICCI_SOLVER_QR || (system->is_sparse && search->rows >= search->columns))
+    return search->recent_squares;
+  for (int i = 0; i < model->layout->blocks.count; i++) {
+    int64_t first = model->first_unknown[i], size = model->layout->blocks.items[i].size;
+    if (first < 0 || !size) continue;
+    RUN_SUMMING(search->machine, add_scales, size, SLOT_OTHER, search->squares + first);
+    RUN(search->machine, level_scales, size, search->levelled + first, search->recent_squares + first,
+        search->machine->sums + SLOT_OTHER);
+  }
+  return search->levelled;
+}

@@ -1,0 +1,77 @@
+// The state of a fit: its point, what is known there, and the steps that are tried from it.
+#pragma once
+
+#include "solve/system.h"
+
+typedef struct {
+  double *unknowns, *residuals;
+  double cost;
+} Point;
+
+typedef struct Search {
+  ricci_model *model;
+  Machine *machine;
+  System *system;
+  ricci_fit_options options;
+  int64_t rows, columns, fixed; // the last counts the unknowns with equal bounds
+  double epsilon;               // of the model's arithmetic
+  int evaluations;
+
+  Point point, trial, corrected;
+  double *start, *lower, *upper;
+  bool has_bounds; // also tells whether `lower` and `upper` hold any from the last call
+
+  // Known once the point is linearized.
+  double *weights, *weighted;
+  const double *target; // the residuals, with their weights
+  double *gradient, *squares, *largest_squares, *recent_squares, *levelled;
+  double *held; // 1 or 0
+  double noise; // how much of the cost may be rounding
+  bool has_vanished_columns;
+
+  // Of the last step.
+  double *damping, *solution, *step, *product, *pinned, *spare;
+  const double *scales, *held_in_step;
+} Search;
+
+// Takes the arguments of a call, and evaluates the residuals at the parameters. They must be finite there.
+Search *begin_search(ricci_model *model, const ricci_params *params, const DLTensor *inputs,
+                     const ricci_fit_options *options);
+// Sets the residuals and the cost.
+void evaluate_point(Search *search, Point *point);
+// False if a derivative is not finite.
+bool linearize_point(Search *search, bool for_covariance);
+// What the damping is in terms of.
+const double *usual_scales(Search *search);
+_Noreturn void fail_on_derivative(Search *search);
+double *vector_on_host(Search *search, const double *vector, int64_t count);
+
+// Sets `lower`, `upper` and `fixed`, and moves fixed unknowns to their values.
+void take_bounds(Search *search);
+
+typedef struct {
+  double gain;      // of the solution, by the linear model; NaN if there is no solution
+  double predicted; // the gain of the step to the trial, within bounds and rounding
+  double length;    // the square of J times that step
+  bool is_short;    // no unknown changes by more than the tolerance
+  bool is_solved;   // an iterative solver did not stop short
+} Step;
+
+// The damping is `factor` times the scales.
+void factor_system(Search *search, double factor, const double *scales, const double *held);
+// Sets the unknowns of the trial.
+Step propose_step(Search *search, double factor, const double *scales, bool is_exact);
+
+// Squares, in the scales of the damping.
+typedef struct {
+  double step, correction;
+} Bend;
+
+// Geodesic acceleration from the residuals at the trial. Sets the unknowns of the corrected point.
+Bend correct_step(Search *search);
+// Sets them anew, to a share of the way along the curve that ends there.
+void place_on_curve(Search *search, double share);
+// Whether no free unknown has a slope to speak of.
+bool is_level(Search *search);
+// Whether moving the unknowns that have no effect here shows a saddle, a peak or a plateau.
+bool is_no_minimum(Search *search);

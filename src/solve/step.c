@@ -1,0 +1,113 @@
+// The steps of a search.
+#include "solve/search.h"
+
+#include "solve/kernels/step_routines.h"
+
+enum { MAX_PINNINGS = 3 };
+
+static Domain domain_of(const Search *search) {
+  return (Domain){search->lower, search->upper, search->model->is_single};
+}
+
+// Products that are not stored read the point of the model, which a trial has moved.
+static void return_to_point(Search *search) {
+  if (!search->system->form->is_stored) set_point(search->model, search->point.unknowns);
+}
+
+void factor_system(Search *search, double factor, const double *scales, const double *held) {
+  System *system = search->system;
+  return_to_point(search);
+  RUN(search->machine, damp_unknowns, search->columns, search->damping, scales, held, factor);
+  search->scales = scales;
+  search->held_in_step = held;
+  system->damping = search->damping;
+  system->scales = scales;
+  system->solver->factor(system);
+  system->is_new = false;
+}
+
+static void place_trial(Search *search, bool keeps_held_steps) {
+  RUN_SUMMING(search->machine, make_trial, search->columns, SLOT_STEP, search->trial.unknowns, search->step,
+              search->point.unknowns, search->solution, search->gradient, search->held_in_step, search->start,
+              domain_of(search), search->options.step_tolerance, search->epsilon * search->epsilon,
+              keeps_held_steps);
+}
+
+// Solves for the residuals in `product`.
+static bool solve_for_product(Search *search, bool is_exact) {
+  System *system = search->system;
+  system->form->transposed_times(system, search->product, search->spare, NULL);
+  return system->solver->solve(system, (Equations){search->product, search->spare, search->solution, is_exact});
+}
+
+// The others were moved as if no bound were in the way, so they are solved for again.
+static void solve_with_pins(Search *search, double factor, bool is_exact) {
+  System *system = search->system;
+  RUN(search->machine, pin_at_bounds, search->columns, search->pinned, search->step, search->held_in_step,
+      search->point.unknowns, search->solution, domain_of(search));
+  system->form->times(system, search->step, search->product);
+  add_multiple(search->machine, search->product, 1, search->target, search->rows);
+  factor_system(search, factor, search->scales, search->pinned);
+  solve_for_product(search, is_exact);
+  place_trial(search, true);
+}
+
+Step propose_step(Search *search, double factor, const double *scales, bool is_exact) {
+  Machine *machine = search->machine;
+  System *system = search->system;
+  factor_system(search, factor, scales, search->held);
+  bool is_solved =
+      system->solver->solve(system, (Equations){search->target, search->gradient, search->solution, is_exact});
+  place_trial(search, false);
+  Sums free_step = search->has_bounds ? fetch_sums(machine, SLOT_STEP) : (Sums){0};
+  for (int pass = 0; search->has_bounds && pass < MAX_PINNINGS && fetch_sums(machine, SLOT_STEP).of[3] > 0;
+       pass++)
+    solve_with_pins(search, factor, is_exact);
+  system->form->times(system, search->step, search->product);
+  dot_product(machine, SLOT_CURVATURE, search->product, search->product, search->rows);
+  Sums sums = fetch_sums(machine, SLOT_STEP);
+  if (!search->has_bounds) free_step = sums;
+  double length = fetch_sums(machine, SLOT_CURVATURE).of[0];
+  return (Step){fabs(free_step.of[0]) / 2, -sums.of[1] - length / 2, length, free_step.of[2] == 0, is_solved};
+}
+
+void place_on_curve(Search *search, double share) {
+  RUN_SUMMING(search->machine, follow_curve, search->columns, SLOT_OTHER, search->corrected.unknowns,
+              search->point.unknowns, search->step, search->solution, search->held_in_step, search->scales,
+              domain_of(search), share);
+}
+
+// The trial itself gives the second derivative along the step, so this takes no further evaluation.
+Bend correct_step(Search *search) {
+  return_to_point(search);
+  RUN(search->machine, find_bend, search->rows, search->product, search->point.residuals,
+      search->trial.residuals, search->system->weights);
+  solve_for_product(search, false);
+  place_on_curve(search, 1);
+  Sums sums = fetch_sums(search->machine, SLOT_OTHER);
+  return (Bend){sums.of[0], sums.of[1]};
+}
+
+bool is_level(Search *search) {
+  RUN_SUMMING(search->machine, count_slopes, search->columns, SLOT_OTHER, search->point.unknowns,
+              search->gradient, search->squares, search->largest_squares, search->held, search->point.cost,
+              search->noise, cbrt(search->epsilon));
+  return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
+}
+
+bool is_no_minimum(Search *search) {
+  enum { DIRECTIONS = 6 };
+  double cost = search->point.cost, margin = fmax(search->noise, sqrt(search->epsilon) * cost);
+  if (!search->has_vanished_columns || cost <= search->noise) return false;
+  bool rises = false;
+  for (int probe = 0; probe < 2 * DIRECTIONS; probe++) {
+    double share = (probe % 2 ? -1 : 1) * (probe < DIRECTIONS ? 0.3 : 0.01);
+    RUN_SUMMING(search->machine, nudge_vanished, search->columns, SLOT_OTHER, search->trial.unknowns,
+                search->point.unknowns, search->squares, search->largest_squares, search->held,
+                domain_of(search), share, (uint64_t)(probe / 2) << 40);
+    evaluate_point(search, &search->trial);
+    if (search->trial.cost < cost - margin) return true;
+    rises |= !(search->trial.cost <= cost + margin);
+  }
+  return !rises && fetch_sums(search->machine, SLOT_OTHER).of[0] > 0;
+}

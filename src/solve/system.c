@@ -1,0 +1,167 @@
+// Choosing the form of the Jacobian and the solver, by what the formula shows and what each would cost.
+#include "solve/system.h"
+
+#include "solve/entries.h"
+#include "solve/schur.h"
+
+enum { KEPT_MIB = 256, MAX_QR_UNKNOWNS = 32, MAX_BUILT_IN_GPU_UNKNOWNS = 256 };
+// A direct solver is taken at once if it costs no more than this many iterations of conjugate gradients.
+enum { EXPECTED_ITERATIONS = 100, MOST_ITERATIONS = 2000 };
+// In operations: QR is taken whatever the structure, and any direct solver whatever an iteration costs.
+static const double SMALL_WORK = 4e6, CHEAP_WORK = 2e8;
+// Below this share of entries, a Jacobian is stored as a sparse one.
+static const double SPARSE_SHARE = 0.25;
+
+static void release_system(void *system) { pool_release(&((System *)system)->memory); }
+
+static System *clear_system(ricci_model *model) {
+  if (!model->system) {
+    System *system = NEW(&model->context, System, 1);
+    context_own(&model->context, release_system, system);
+    model->system = system;
+  }
+  System *system = model->system;
+  pool_release(&system->memory);
+  *system = (System){.model = model,
+                     .machine = &model->machine,
+                     .algebra = {.machine = &model->machine, .pool = &system->memory},
+                     .rows = model->residuals,
+                     .columns = model->unknowns,
+                     .most_iterations = MOST_ITERATIONS};
+  return system;
+}
+
+void end_system(ricci_model *model) {
+  if (model->system && model->system->memory.bytes > (size_t)KEPT_MIB << 20) clear_system(model);
+}
+
+static double room_for_jacobian(const System *system) {
+  size_t limit = system->model->options.workspace_limit;
+  return limit ? (double)limit : machine_memory_bytes(system->machine) / 4;
+}
+
+static double entry_count(const System *system) {
+  return has_entries(system->model) ? (double)system->model->formula->entry_count : 0;
+}
+
+// The libraries count in 32 bits.
+static bool dense_fits(const System *system) {
+  double elements = (double)system->rows * (double)system->columns;
+  double side = (double)smaller(system->rows, system->columns);
+  return elements + side * side < INT32_MAX &&
+         sizeof(double) * (2 * elements + 2 * side * side + entry_count(system)) <= room_for_jacobian(system);
+}
+
+static bool sparse_fits(const System *system) {
+  enum { BYTES_FOR_EACH_ENTRY = 64 };
+  return has_entries(system->model) &&
+         entry_count(system) + (double)(system->rows + system->columns) < INT32_MAX &&
+         BYTES_FOR_EACH_ENTRY * entry_count(system) <= room_for_jacobian(system);
+}
+
+// Large factors without a library cost this many times more.
+static double dense_slowness(System *system, int64_t side) {
+  if (side <= MAX_BUILT_IN_GPU_UNKNOWNS || has_algebra_library(system->machine)) return 1;
+  return system->machine->is_gpu ? INFINITY : 6;
+}
+
+// Notes the direct solver as the fallback, unless it is the better choice from the start.
+static bool direct_pays(System *system, ricci_solver direct, double direct_work, double iteration_work) {
+  double iterations = direct_work / iteration_work;
+  if (direct_work <= CHEAP_WORK || iterations <= EXPECTED_ITERATIONS) return true;
+  if (iterations <= MOST_ITERATIONS) {
+    system->fallback = direct;
+    system->most_iterations = (int64_t)iterations;
+  }
+  return false;
+}
+
+static ricci_solver choose_for_sparse(System *system) {
+  // An operation through an index costs as much as this many in a dense matrix.
+  enum { SPARSE_SLOWNESS = 16 };
+  const Elimination *elimination = plan_elimination(system);
+  double kept = (double)elimination->kept_count;
+  double work =
+      SPARSE_SLOWNESS * elimination->work + kept * kept * kept / 6 * dense_slowness(system, (int64_t)kept);
+  bool fits = kept * kept < INT32_MAX && elimination->panel_size < INT32_MAX &&
+              sizeof(double) * (kept * kept + (double)elimination->panel_size) <= room_for_jacobian(system);
+  return fits && direct_pays(system, RICCI_SOLVER_SCHUR, work, 2 * SPARSE_SLOWNESS * entry_count(system))
+             ? RICCI_SOLVER_SCHUR
+             : RICCI_SOLVER_SPARSE_CG;
+}
+
+static ricci_solver choose(System *system) {
+  double rows = (double)system->rows, columns = (double)system->columns, side = fmin(rows, columns);
+  bool is_sparse = sparse_fits(system) && entry_count(system) < SPARSE_SHARE * rows * columns;
+  if (dense_fits(system) &&
+      ((rows + columns) * columns * columns <= SMALL_WORK || (columns <= MAX_QR_UNKNOWNS && !is_sparse)))
+    return RICCI_SOLVER_QR;
+  if (is_sparse) {
+    use_sparse_jacobian(system);
+    return choose_for_sparse(system);
+  }
+  // Nothing is known of callbacks, but that they read the unknowns and write the residuals.
+  double iteration_work = fmax(evaluation_work(system->model), 100 * (rows + columns));
+  double work = (rows * columns * side / 2 + side * side * side / 6) * dense_slowness(system, (int64_t)side) +
+                (has_entries(system->model) ? 0 : columns * iteration_work / 2);
+  return dense_fits(system) && direct_pays(system, RICCI_SOLVER_CHOLESKY, work, iteration_work)
+             ? RICCI_SOLVER_CHOLESKY
+             : RICCI_SOLVER_MATRIX_FREE;
+}
+
+static void check_choice(System *system, ricci_solver kind) {
+  Context *context = system->machine->context;
+  bool is_sparse = kind == RICCI_SOLVER_SCHUR || kind == RICCI_SOLVER_SPARSE_CG;
+  if (is_sparse && !has_entries(system->model))
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "the solver '%s' needs a formula that shows where its Jacobian has entries, and this model does not",
+         ricci_solver_name(kind));
+  if (is_sparse ? !sparse_fits(system) : kind != RICCI_SOLVER_MATRIX_FREE && !dense_fits(system))
+    fail(context, RICCI_ERROR_MEMORY,
+         "the Jacobian is too large for the solver '%s' within %s: use 'matrix_free'", ricci_solver_name(kind),
+         format_bytes(context, room_for_jacobian(system)));
+}
+
+static void build(System *system, ricci_solver kind) {
+  if (kind == RICCI_SOLVER_QR || kind == RICCI_SOLVER_CHOLESKY)
+    use_dense_jacobian(system);
+  else if (kind == RICCI_SOLVER_MATRIX_FREE)
+    use_products(system);
+  else if (!system->form)
+    use_sparse_jacobian(system);
+  static void (*const solvers[])(System *) = {
+      NULL, use_qr, use_cholesky, use_schur, use_conjugate_gradients, use_conjugate_gradients};
+  solvers[kind](system);
+  system->kind = kind;
+}
+
+System *find_system(ricci_model *model, ricci_solver asked) {
+  System *system = model->system;
+  if (system && system->kind && system->asked == asked && (!system->is_sparse || keeps_its_pattern(system)))
+    return system;
+  system = clear_system(model);
+  if (asked) check_choice(system, asked);
+  build(system, asked ? asked : choose(system));
+  system->asked = asked;
+  return system;
+}
+
+System *find_jacobian(ricci_model *model, bool is_sparse) {
+  System *system = model->system;
+  if (system && system->form && system->form->is_stored && system->is_sparse == is_sparse &&
+      (!is_sparse || keeps_its_pattern(system)))
+    return system;
+  system = clear_system(model);
+  if (is_sparse && entry_count(system) + (double)(system->rows + system->columns) >= INT32_MAX)
+    fail(&model->context, RICCI_ERROR_MEMORY, "a sparse Jacobian has fewer than 2^31 entries");
+  (is_sparse ? use_sparse_jacobian : use_dense_jacobian)(system);
+  return system;
+}
+
+// The next call chooses anew, so that its result does not depend on this one.
+void switch_to_fallback(System *system) {
+  system->kind = RICCI_SOLVER_AUTO;
+  system->asked = system->fallback;
+  system->fallback = RICCI_SOLVER_AUTO;
+  build(system, system->asked);
+}
