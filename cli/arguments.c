@@ -16,8 +16,7 @@ int complain(int status, const char *format, ...) {
   return status;
 }
 
-static int parse_number(const char *option, const char *text, long long least, long long most,
-                        long long *value) {
+int parse_number(const char *option, const char *text, long long least, long long most, long long *value) {
   char *end;
   *value = strtoll(text, &end, 10);
   if (end != text && !*end && *value >= least && *value <= most) return 0;
@@ -87,23 +86,41 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"workspace-limit", required_argument, NULL, 'l'},
                                           {"cuda-architecture", required_argument, NULL, 'a'},
                                           {"deterministic", no_argument, NULL, 'D'},
+                                          {"start", required_argument, NULL, 'F'},
+                                          {"data", required_argument, NULL, 'F'},
+                                          {"skip", required_argument, NULL, 'F'},
+                                          {"columns", required_argument, NULL, 'F'},
+                                          {"bounds", required_argument, NULL, 'F'},
+                                          {"loss", required_argument, NULL, 'F'},
+                                          {"loss-scale", required_argument, NULL, 'F'},
+                                          {"solver", required_argument, NULL, 'F'},
+                                          {"max-iterations", required_argument, NULL, 'F'},
+                                          {"cost-tolerance", required_argument, NULL, 'F'},
+                                          {"step-tolerance", required_argument, NULL, 'F'},
+                                          {"target-cost", required_argument, NULL, 'F'},
+                                          {"json", no_argument, NULL, 'F'},
+                                          {"stderr", no_argument, NULL, 'F'},
+                                          {"absolute-sigma", no_argument, NULL, 'F'},
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
                                           {NULL, 0, NULL, 0}};
   *arguments = (Arguments){.plan = {.size = sizeof arguments->plan}};
   opterr = 0;
-  for (int option; (option = getopt_long(count, words, ":o:h", options, NULL)) != -1;) {
+  for (int option, found = 0; (option = getopt_long(count, words, ":o:h", options, &found)) != -1;) {
     if (option == ':') return complain(EXIT_USAGE, "%s needs a value", words[optind - 1]);
     if (option == '?')
       return optopt ? complain(EXIT_USAGE, "there is no option -%c", optopt)
                     : complain(EXIT_USAGE, "there is no option %s", words[optind - 1]);
-    int status = take_option(option, optarg, arguments);
+    int status = option == 'F' ? take_fit_option(options[found].name, optarg, &arguments->fit)
+                               : take_option(option, optarg, arguments);
     if (status) return status;
   }
   if (arguments->command) return 0;
   if (optind == count)
-    return complain(EXIT_USAGE, "name a command: eval, grad, explain, formulas, devices or cache");
+    return complain(EXIT_USAGE, "name a command: eval, grad, fit, explain, formulas, devices or cache");
   arguments->command = words[optind];
+  if (arguments->fit.last_option && strcmp(arguments->command, "fit") != 0)
+    return complain(EXIT_USAGE, "--%s belongs to the command fit", arguments->fit.last_option);
   arguments->operands = words + optind + 1;
   arguments->operand_count = count - optind - 1;
   return 0;

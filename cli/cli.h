@@ -2,8 +2,23 @@
 #pragma once
 
 #include <ricci/files.h>
+#include <ricci/fit.h>
 
-enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_NOT_CONVERGED = 3 };
+enum { MAX_NAMES = 1024 };
+
+typedef struct {
+  const char *items[MAX_NAMES];
+  int count;
+} Words;
+
+typedef struct {
+  Words starts, columns, bounds;
+  const char *data, *last_option;
+  long long skip;
+  bool as_json, wants_errors, absolute_sigma;
+  ricci_fit_options options;
+} FitArguments;
 
 typedef struct {
   const char *command;
@@ -13,12 +28,15 @@ typedef struct {
   char *variables, *outputs; // lists with commas
   int base, real_bits;
   ricci_plan_options plan;
+  FitArguments fit;
 } Arguments;
 
 // Prints the message to standard error and returns `status`.
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Returns 0, or the exit status after complaining.
 int parse_arguments(int count, char **words, Arguments *arguments);
+int parse_number(const char *option, const char *text, long long least, long long most, long long *value);
+int take_fit_option(const char *name, char *text, FitArguments *fit);
 
 // The values of the inputs of a formula.
 typedef struct {
@@ -30,12 +48,19 @@ typedef struct {
     double wide;
     float narrow;
   } *scalars;
+  int *order, given; // the positions of those that have a value, as they came
 } Inputs;
 
-int read_inputs(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs);
+int begin_inputs(const ricci_formula *formula, Inputs *inputs);
+// Finds an input that has no value yet, and notes that it is getting one.
+int claim_input(const ricci_formula *formula, Inputs *inputs, const char *name, size_t length, int *position);
+int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand, Inputs *inputs);
+int read_operands(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs);
+int require_all_inputs(const ricci_formula *formula, const Inputs *inputs);
 void free_inputs(Inputs *inputs);
 
 // From the text itself, a file, or the name of a library formula; with any derivative that was asked for.
 int load_formula(const Arguments *arguments, ricci_formula **formula);
 // eval, grad and explain.
 int run_formula(const Arguments *arguments);
+int run_fit(const Arguments *arguments);

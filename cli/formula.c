@@ -6,7 +6,7 @@
 
 #include "cli.h"
 
-enum { MAX_NAMES = 1024, MAX_TEXT_BYTES = 16 << 20 };
+enum { MAX_TEXT_BYTES = 16 << 20 };
 
 // Cuts the list apart in place.
 static int split_names(char *list, const char **names) {

@@ -32,15 +32,22 @@ static int reject_name(const ricci_formula *formula, const char *name, size_t le
   return EXIT_FAILED;
 }
 
-static int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand,
-                        Inputs *inputs) {
+int claim_input(const ricci_formula *formula, Inputs *inputs, const char *name, size_t length, int *position) {
+  *position = find_input(formula, name, length);
+  if (*position < 0) return reject_name(formula, name, length);
+  if (inputs->tensors[*position].dtype.bits)
+    return complain(EXIT_USAGE, "the input '%.*s' is given twice", (int)length, name);
+  inputs->order[inputs->given++] = *position;
+  return 0;
+}
+
+int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand,
+                 Inputs *inputs) {
   size_t length = strcspn(operand, "=");
   if (!operand[length])
     return complain(EXIT_USAGE, "'%s' is not of the form name=file or name=number", operand);
-  int position = find_input(formula, operand, length);
-  if (position < 0) return reject_name(formula, operand, length);
-  if (inputs->tensors[position].dtype.bits)
-    return complain(EXIT_USAGE, "the input '%.*s' is given twice", (int)length, operand);
+  int position, status = claim_input(formula, inputs, operand, length, &position);
+  if (status) return status;
   const char *value = operand + length + 1;
   if (parse_scalar(value, arguments->real_bits, &inputs->scalars[position], &inputs->tensors[position]))
     return 0;
@@ -52,20 +59,34 @@ static int read_operand(const Arguments *arguments, const ricci_formula *formula
   return 0;
 }
 
-int read_inputs(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs) {
-  int count = ricci_formula_input_count(formula), status = 0;
+int begin_inputs(const ricci_formula *formula, Inputs *inputs) {
+  int count = ricci_formula_input_count(formula);
   size_t room = (size_t)count + 1;
-  *inputs = (Inputs){count, calloc(room, sizeof(DLTensor)), calloc(room, sizeof(ricci_array *)),
-                     calloc(room, sizeof(union Scalar))};
-  if (!inputs->tensors || !inputs->arrays || !inputs->scalars) return complain(EXIT_FAILED, "out of memory");
+  *inputs = (Inputs){count,
+                     calloc(room, sizeof(DLTensor)),
+                     calloc(room, sizeof(ricci_array *)),
+                     calloc(room, sizeof(union Scalar)),
+                     calloc(room, sizeof(int)),
+                     0};
+  if (inputs->tensors && inputs->arrays && inputs->scalars && inputs->order) return 0;
+  complain(EXIT_FAILED, "out of memory");
+  return EXIT_FAILED;
+}
+
+int read_operands(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs) {
+  int status = 0;
   for (int i = 1; i < arguments->operand_count && !status; i++)
     status = read_operand(arguments, formula, arguments->operands[i], inputs);
-  for (int i = 0; i < count && !status; i++) {
+  return status;
+}
+
+int require_all_inputs(const ricci_formula *formula, const Inputs *inputs) {
+  for (int i = 0; i < inputs->count; i++) {
     const char *name = ricci_formula_input_name(formula, i);
     if (!inputs->tensors[i].dtype.bits)
-      status = complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);
+      return complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);
   }
-  return status;
+  return 0;
 }
 
 void free_inputs(Inputs *inputs) {
@@ -73,4 +94,5 @@ void free_inputs(Inputs *inputs) {
   free(inputs->tensors);
   free(inputs->arrays);
   free(inputs->scalars);
+  free(inputs->order);
 }

@@ -7,6 +7,7 @@ static const char help[] =
     "Ricci compiles formulas in index notation to fused CPU and GPU kernels.\n\n"
     "  ricci eval FORMULA name=VALUE... [-o FILE]\n"
     "  ricci grad FORMULA --wrt A,B [name=VALUE...] [-o FILE]   with no values, prints the derivative\n"
+    "  ricci fit FORMULA --start name=VALUE,... [--data TABLE] [name=VALUE...] [-o FILE.npz]\n"
     "  ricci explain FORMULA name=VALUE... [--wrt A,B]          kernels, workspace and generated source\n"
     "  ricci formulas [NAME]                                    lists the library, or prints one formula\n"
     "  ricci devices\n"
@@ -24,8 +25,19 @@ static const char help[] =
     "  --backend reference        the slow interpreter that defines the notation\n"
     "  --cuda-architecture N      explains the plan for a GPU such as 90, without one\n"
     "  --version\n\n"
+    "fit minimises half the sum of the squares of the outputs:\n"
+    "  --start b=1,A=A.npy        the unknowns and their starting values, or an .npz of them\n"
+    "  --data TABLE               gives the other vectors, by the names in its header line\n"
+    "  --skip N --columns Y,X     lines to pass over, and names for the columns\n"
+    "  --bounds b=0:1,A=0:        equal bounds fix an unknown\n"
+    "  --loss huber|soft_l1|cauchy, --loss-scale S\n"
+    "  --solver qr|cholesky|schur|sparse_cg|matrix_free\n"
+    "  --max-iterations N, --cost-tolerance T, --step-tolerance T, --target-cost C\n"
+    "  --stderr                   standard errors also for more than 1000 unknowns, or with -o\n"
+    "  --absolute-sigma           does not scale them by the residuals\n"
+    "  --json\n\n"
     "Example: ricci eval 'd[i,j] = sqrt(sum[k]((a[i,k]-b[j,k])^2))' a=a.csv b=b.npy -o d.npy\n"
-    "Exit status: 0 done, 1 bad input or failure, 2 usage.";
+    "Exit status: 0 done, 1 bad input or failure, 2 usage, 3 a fit that did not converge.";
 
 static int print_description(ricci_status (*describe)(char **, ricci_error *)) {
   char *text;
@@ -65,6 +77,7 @@ static int dispatch(const Arguments *arguments) {
   const char *command = arguments->command;
   if (!strcmp(command, "eval") || !strcmp(command, "grad") || !strcmp(command, "explain"))
     return run_formula(arguments);
+  if (!strcmp(command, "fit")) return run_fit(arguments);
   if (!strcmp(command, "formulas")) return list_formulas(arguments);
   if (!strcmp(command, "devices")) return print_description(ricci_devices_describe);
   if (!strcmp(command, "cache")) return manage_cache(arguments);
@@ -77,7 +90,7 @@ int main(int count, char **words) {
   Arguments arguments;
   int status = parse_arguments(count, words, &arguments);
   if (!status) status = dispatch(&arguments);
-  if (!status && fflush(stdout) != 0)
+  if ((!status || status == EXIT_NOT_CONVERGED) && (fflush(stdout) != 0 || ferror(stdout)))
     status = complain(EXIT_FAILED, "cannot write the result: %s", strerror(errno));
   return status;
 }

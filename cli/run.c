@@ -74,7 +74,9 @@ int run_formula(const Arguments *arguments) {
   if (!status && is_grad && arguments->operand_count == 1 && !arguments->output) {
     status = print_formula(formula);
   } else if (!status) {
-    status = read_inputs(arguments, formula, &inputs);
+    status = begin_inputs(formula, &inputs);
+    if (!status) status = read_operands(arguments, formula, &inputs);
+    if (!status) status = require_all_inputs(formula, &inputs);
     if (!status) status = plan_and_run(arguments, formula, &inputs);
   }
   free_inputs(&inputs);

@@ -1,10 +1,15 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import ricci
-from support import Backend
+from support import PROGRAM, Backend
+
+# The NIST models serve tests and benchmarks alike.
+sys.path.append(str(Path(__file__).parents[1] / "bench"))
 
 HAS_GPU = len(ricci.devices()) > 1
 CUDA = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")])
@@ -42,3 +47,17 @@ def data_folder():
     if not folder or not Path(folder, "digits").is_dir():
         pytest.skip("RICCI_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0, **environment):
+        done = subprocess.run(
+            [PROGRAM, *map(str, words)], capture_output=True, text=True, env=os.environ | environment
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run

@@ -1,10 +1,17 @@
 """What the tests share."""
 
+import os
+import shutil
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import ricci
 
+PROGRAM = os.environ.get("RICCI_CLI") or shutil.which(
+    "ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+)
 DISTANCES = "d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
 
 

@@ -1,10 +1,6 @@
 """The command line, its files and the kernel cache. RICCI_CLI names another build of it."""
 
 import io
-import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +9,8 @@ import ricci
 import torch
 from support import DISTANCES, assert_close, pair_distances
 
-PROGRAM = os.environ.get("RICCI_CLI") or shutil.which(
-    "ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-)
 COPY = "y[i,j] = x[i,j]"
 TABLE = [[1.5, -2], [3000, 4]]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0, **environment):
-        done = subprocess.run(
-            [PROGRAM, *map(str, words)], capture_output=True, text=True, env=os.environ | environment
-        )
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
 
 
 def numbers(done):

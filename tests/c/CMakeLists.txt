@@ -2,6 +2,10 @@ add_executable(test_api test_api.c)
 target_link_libraries(test_api PRIVATE ricci::ricci m Threads::Threads)
 add_test(NAME api COMMAND test_api)
 
+add_executable(test_fit test_fit.c)
+target_link_libraries(test_fit PRIVATE ricci::ricci m)
+add_test(NAME fit COMMAND test_fit)
+
 add_executable(example_distances ${PROJECT_SOURCE_DIR}/examples/distances.c)
 target_link_libraries(example_distances PRIVATE ricci::ricci)
 add_test(NAME example COMMAND example_distances)

@@ -8,16 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define CHECK(condition)                                                                                       \
-  do {                                                                                                         \
-    if (condition) break;                                                                                      \
-    fprintf(stderr, "line %d: %s is false; the last error was '%s'\n", __LINE__, #condition, error.message);   \
-    exit(1);                                                                                                   \
-  } while (0)
+#include "check.h"
 
 enum { ROWS = 300, COLUMNS = 40, THREADS = 8 };
-static _Thread_local ricci_error error;
-static const DLDevice cpu = {kDLCPU, 0};
 static double points[ROWS][COLUMNS];
 static int64_t points_shape[] = {ROWS, COLUMNS};
 

@@ -56,6 +56,22 @@ static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *arguments) {
   return wrap(status, derivative, &error);
 }
 
+// (formula, the output or None, names)
+static PyObject *derive_with_value(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *capsule, *variables;
+  const char *of;
+  if (!PyArg_ParseTuple(arguments, "OzO!", &capsule, &of, &PyTuple_Type, &variables) || !formula_in(capsule))
+    return NULL;
+  const char **names = strings_in(variables);
+  if (!names) return NULL;
+  ricci_formula *both;
+  ricci_error error;
+  ricci_status status =
+      ricci_formula_value_and_grad(formula_in(capsule), of, names, (int)PyTuple_Size(variables), &both, &error);
+  PyMem_Free(names);
+  return wrap(status, both, &error);
+}
+
 static PyObject *print(PyObject *Py_UNUSED(module), PyObject *capsule) {
   if (!formula_in(capsule)) return NULL;
   char *text = NULL;
@@ -85,7 +101,10 @@ static PyObject *list_outputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
   return list;
 }
 
-PyMethodDef formula_methods[] = {
-    {"parse", parse, METH_VARARGS, NULL},         {"derive", derive, METH_VARARGS, NULL},
-    {"formula_text", print, METH_O, NULL},        {"list_inputs", list_inputs, METH_O, NULL},
-    {"list_outputs", list_outputs, METH_O, NULL}, {NULL, NULL, 0, NULL}};
+PyMethodDef formula_methods[] = {{"parse", parse, METH_VARARGS, NULL},
+                                 {"derive", derive, METH_VARARGS, NULL},
+                                 {"formula_text", print, METH_O, NULL},
+                                 {"list_inputs", list_inputs, METH_O, NULL},
+                                 {"list_outputs", list_outputs, METH_O, NULL},
+                                 {"derive_with_value", derive_with_value, METH_VARARGS, NULL},
+                                 {NULL, NULL, 0, NULL}};

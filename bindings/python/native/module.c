@@ -44,6 +44,8 @@ PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition), *memory = module ? PyType_FromSpec(&memory_spec) : NULL;
   if (!memory || PyModule_AddObjectRef(module, "Memory", memory) ||
       PyModule_AddFunctions(module, formula_methods) || PyModule_AddFunctions(module, plan_methods) ||
+      PyModule_AddFunctions(module, params_methods) || PyModule_AddFunctions(module, model_methods) ||
+      PyModule_AddFunctions(module, fit_methods) ||
       PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);

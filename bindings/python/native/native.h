@@ -5,7 +5,7 @@
 #include <Python.h>
 #include <string.h>
 
-#include "ricci/ricci.h"
+#include "ricci/params.h"
 
 // Sets the exception that fits the error, and returns NULL.
 PyObject *raise_error(const ricci_error *error);
@@ -28,9 +28,13 @@ typedef union {
 bool read_layout(PyObject *description, Layout *layout);
 // The caller holds the object for as long as the address is used.
 void *address_of(PyObject *object);
+// The same as a converter for PyArg_ParseTuple; None gives NULL.
+int as_address(PyObject *place, void *address);
 // Gives the tensor its data, which for a number is kept in `number`.
 void place_tensor(const Layout *layout, PyObject *place, DLTensor *tensor, Number *number);
 PyObject *as_tuple(const int64_t *values, int count);
+// A handle on the memory that is described, which the caller destroys; NULL with an exception.
+ricci_params *params_from(PyObject *description);
 
-extern PyMethodDef formula_methods[], plan_methods[];
+extern PyMethodDef formula_methods[], plan_methods[], params_methods[], model_methods[], fit_methods[];
 extern PyType_Spec memory_spec;

@@ -44,3 +44,8 @@ void place_tensor(const Layout *layout, PyObject *place, DLTensor *tensor, Numbe
   if (layout->is_number && tensor->dtype.code == kDLFloat) number->real = PyFloat_AsDouble(place);
   if (layout->is_number && tensor->dtype.code != kDLFloat) number->integer = PyLong_AsLongLong(place);
 }
+
+int as_address(PyObject *place, void *address) {
+  *(void **)address = place == Py_None ? NULL : address_of(place);
+  return !PyErr_Occurred();
+}

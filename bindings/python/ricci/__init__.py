@@ -11,20 +11,31 @@ from ricci._errors import (
     FormulaError,
     OutOfMemoryError,
 )
+from ricci._fit import FitResult, Progress, fit
 from ricci._formula import Formula, formula
+from ricci._model import Residuals
+from ricci._optimizers import SGD, Adam
+from ricci._params import Params
 
 __version__ = _native.version
 __all__ = [
+    "SGD",
+    "Adam",
     "ArgumentError",
     "BoundsError",
     "DeviceError",
     "Error",
     "FileError",
+    "FitResult",
     "Formula",
     "FormulaError",
     "OutOfMemoryError",
+    "Params",
+    "Progress",
+    "Residuals",
     "cdist",
     "devices",
+    "fit",
     "formula",
     "knn",
     "library",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ricci._arrays import is_tensor, prepare
-from ricci._errors import ArgumentError
-from ricci._formula import Formula, _reject_unknown, formula
+from ricci._errors import ArgumentError, reject_unknown
+from ricci._formula import Formula, formula
 
 # For each metric, the arguments that SciPy gives it. All but `w` have a default.
 METRICS: dict[str, tuple[str, ...]] = {
@@ -46,7 +46,7 @@ def _inverse_covariance(a: Any, b: Any) -> Any:
 
 def _resolve(a: Any, b: Any, metric: str, given: dict[str, Any], ending: str) -> tuple[Formula, dict[str, Any]]:
     metric = ALIASES.get(str(metric).lower(), str(metric).lower())
-    _reject_unknown("metric", [metric], list(METRICS))
+    reject_unknown("metric", [metric], list(METRICS))
     given = {name: value for name, value in given.items() if value is not None}
     if unknown := [name for name in given if name not in METRICS[metric]]:
         raise ArgumentError(f"the metric '{metric}' takes no argument '{unknown[0]}'")

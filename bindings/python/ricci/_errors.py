@@ -1,5 +1,8 @@
 """The exceptions. Each also derives from the built-in that fits."""
 
+import difflib
+from collections.abc import Iterable, Sequence
+
 
 class Error(Exception):
     """The base of all that Ricci raises."""
@@ -30,5 +33,15 @@ class FileError(Error, OSError):
 
 
 def from_status(status: int, message: str) -> Error:
-    kinds = (FormulaError, ArgumentError, BoundsError, OutOfMemoryError, DeviceError, FileError)
+    kinds = (FormulaError, ArgumentError, BoundsError, OutOfMemoryError, DeviceError, FileError, Error)
     return kinds[status - 1](message)
+
+
+def reject_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1) or [
+                k for k in known if k.lower() == str(name).lower()
+            ]
+            hint = f" Did you mean '{close[0]}'?" if close else ""
+            raise ArgumentError(f"there is no {kind} '{name}'; the {kind}s are {', '.join(known)}.{hint}")

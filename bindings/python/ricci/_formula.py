@@ -1,6 +1,5 @@
 """Formulas: calls, derivatives and options."""
 
-import difflib
 import sys
 from collections import namedtuple
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,9 @@ import numpy as np
 
 from ricci import _native
 from ricci._arrays import gather, is_tensor, prepare
-from ricci._errors import ArgumentError, FormulaError
+from ricci._errors import ArgumentError, FormulaError, reject_unknown
+from ricci._model import Model, using_model
+from ricci._params import Params
 from ricci._plan import Options, Plan
 
 VJP, JVP, GRAD, BACKWARD = range(4)
@@ -29,7 +30,8 @@ class Formula:
         self._has_derivative = tuple(bool(has) for _, has in outputs)
         self._named: Any = namedtuple("Outputs", self.outputs, rename=True) if len(outputs) > 1 else None
         self._plans: dict[tuple[Any, ...], list[Plan]] = {}
-        self._derivatives: dict[tuple[int, tuple[str, ...]], Formula] = {}
+        self._derivatives: dict[tuple[int | str | None, tuple[str, ...]], Formula] = {}
+        self._models: list[Model] = []
 
     def __str__(self) -> str:
         return _native.formula_text(self._handle)
@@ -43,7 +45,7 @@ class Formula:
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """One output as an array, or several as a named tuple. `out=` names existing memory for them."""
         out = named.pop("out", None) if named and "out" not in self.inputs else None
-        if named or len(values) != len(self.inputs):
+        if named or len(values) != len(self.inputs) or (values and type(values[0]) is Params):
             values = self._in_order(values, named)
         gathered = gather(values) if out is None else None
         for plan in self._plans.get(gathered[0], ()) if gathered else ():
@@ -74,9 +76,40 @@ class Formula:
         """Like `vjp`, but it also takes those outputs as inputs that it would otherwise compute again."""
         return self._derive(BACKWARD, names)
 
+    def value_and_grad(self, params: Params, /, *values: Any, **named: Any) -> tuple[Any, Params]:
+        """The outputs, and from the same pass the gradient of one in the layout of `params`.
+
+        Among several outputs, `of=` names that one. `out=` names existing parameters for the gradient.
+        Blocks that are frozen, or that the formula does not read, get 0.
+        """
+        of, out = (named.pop(key, None) if key not in self.inputs else None for key in ("of", "out"))
+        inputs = [_detached(value) for value in self._in_order((_require_params(params), *values), named)]
+        names = tuple(name for name in params if name in self.inputs and name not in params.frozen)
+        if (of, names) not in self._derivatives:
+            handle = _native.derive_with_value(self._handle, of, names)
+            self._derivatives[of, names] = Formula(handle, self.base, self._options)
+        both = self._derivatives[of, names]
+        results = [allocate() for allocate in both._plan_for(inputs)[0]._allocators[: len(self.outputs)]]
+        gradient = params._room_for_gradient(out, names)
+        # Data of another type makes the call compute in that.
+        written = gradient._in_type_of(results[self.outputs.index(of) if of else 0])
+        both._run_into(inputs, [*results, *map(written.__getitem__, names)])
+        if written is not gradient:
+            gradient.flat = written.flat
+        return self._named(*results) if self._named else results[0], gradient
+
+    def jacobian(self, params: Params, /, *values: Any, **named: Any) -> Any:
+        """The elements of all outputs, each in row-major order, by those of `params.flat`.
+
+        With `sparse=True` it is in compressed rows: SciPy's for NumPy parameters, and PyTorch's for tensors.
+        """
+        sparse = named.pop("sparse", False) if "sparse" not in self.inputs else False
+        with using_model(self, params, self._data_beside(params, values, named)) as call:
+            return call.sparse_jacobian() if sparse else call.dense_jacobian()
+
     def options(self, **changes: Any) -> "Formula":
         """A copy with other device, threads, deterministic, workspace_limit, backend or cuda_architecture."""
-        _reject_unknown("option", changes, [field.name for field in fields(Options)])
+        reject_unknown("option", changes, [field.name for field in fields(Options)])
         return Formula(self._handle, self.base, replace(self._options, **changes))
 
     def explain(self, /, *values: Any, **named: Any) -> str:
@@ -105,11 +138,30 @@ class Formula:
             self._derivatives[kind, names] = Formula(handle, self.base, self._options)
         return self._derivatives[kind, names]
 
+    def _data_beside(self, params: Params, values: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        """For each input its value, or None if it is a block of the parameters."""
+        others = [name for name in self.inputs if name not in _require_params(params)]
+        if len(values) > len(others):
+            raise ArgumentError(
+                f"{len(values)} values were given, but the other inputs are {', '.join(others)}"
+            )
+        given = dict(zip(others, values, strict=False))
+        reject_unknown("input", named, self.inputs)
+        if twice := [name for name in named if name in params or name in given]:
+            raise ArgumentError(f"the input '{twice[0]}' is given twice")
+        given.update(named)
+        if missing := [repr(name) for name in others if given.get(name) is None]:
+            raise ArgumentError(f"no value was given for {', '.join(missing)}")
+        return list(map(given.get, self.inputs))
+
     def _in_order(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        if values and type(values[0]) is Params:
+            data = zip(self.inputs, self._data_beside(values[0], values[1:], named), strict=True)
+            return tuple(values[0][name] if value is None else value for name, value in data)
         rest = self.inputs[len(values) :]
         if len(values) + len(named) == len(self.inputs) and all(map(named.__contains__, rest)):
             return (*values, *map(named.__getitem__, rest))
-        _reject_unknown("input", named, self.inputs)
+        reject_unknown("input", named, self.inputs)
         if len(values) > len(self.inputs):
             raise ArgumentError(f"{len(values)} values were given, but the inputs are {', '.join(self.inputs)}")
         if twice := [name for name in named if name not in rest]:
@@ -153,6 +205,16 @@ class Formula:
         return plan.run(places, results)
 
 
+def _require_params(params: Any) -> Params:
+    if type(params) is not Params:
+        raise ArgumentError(f"the parameters must be a ricci.Params, not {type(params).__name__}")
+    return params
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if is_tensor(value) else value
+
+
 def _is_used_in_place(name: str, result: Any) -> bool:
     ready = prepare(name, result)
     return ready is result or (isinstance(ready, np.ndarray) and np.may_share_memory(ready, result))
@@ -167,14 +229,6 @@ def _needs_gradient(values: Iterable[Any]) -> bool:
 
 def _reject_opaque() -> Any:
     raise ArgumentError("a tensor has no memory of its own, as inside torch.vmap or torch.func")
-
-
-def _reject_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, 1) or [k for k in known if k.lower() == name.lower()]
-            hint = f" Did you mean '{close[0]}'?" if close else ""
-            raise ArgumentError(f"there is no {kind} '{name}'; the {kind}s are {', '.join(known)}.{hint}")
 
 
 def _restore(text: str, base: int, options: Options) -> Formula:

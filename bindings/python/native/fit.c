@@ -1,0 +1,108 @@
+// Fits and covariances.
+#include "model.h"
+
+#include <time.h>
+
+// Taking the GIL can take milliseconds while other threads run.
+static const double SECONDS_BETWEEN_POLLS = 0.05;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+// The exception of a signal handler stays set until the call ends.
+static bool is_interrupted(void *state) {
+  Model *model = state;
+  if (model->is_interrupted || now() - model->last_poll < SECONDS_BETWEEN_POLLS) return model->is_interrupted;
+  PyEval_RestoreThread(model->thread);
+  model->is_interrupted = PyErr_Occurred() || PyErr_CheckSignals();
+  model->thread = PyEval_SaveThread();
+  model->last_poll = now();
+  return model->is_interrupted;
+}
+
+static bool report_step(void *state, const ricci_fit_summary *summary) {
+  Model *model = state;
+  PyEval_RestoreThread(model->thread);
+  PyObject *answer = PyErr_Occurred()
+                         ? NULL
+                         : PyObject_CallFunction(model->callback, "id", summary->iterations, summary->cost);
+  bool stops = !answer || PyObject_IsTrue(answer);
+  Py_XDECREF(answer);
+  model->thread = PyEval_SaveThread();
+  return stops;
+}
+
+// From (lower, upper, loss, loss_scale, solver, max_iterations, cost_tolerance, step_tolerance, target_cost,
+// without_acceleration, stream).
+static int read_options(PyObject *settings, void *result) {
+  ricci_fit_options *options = result;
+  int loss, solver, without_acceleration;
+  *options = (ricci_fit_options){.size = sizeof *options, .is_interrupted = is_interrupted};
+  if (!PyArg_ParseTuple(settings, "O&O&idiidddpO&", as_address, &options->lower, as_address, &options->upper,
+                        &loss, &options->loss_scale, &solver, &options->max_iterations,
+                        &options->cost_tolerance, &options->step_tolerance, &options->target_cost,
+                        &without_acceleration, as_address, &options->stream))
+    return false;
+  options->loss = (ricci_loss)loss;
+  options->solver = (ricci_solver)solver;
+  options->without_acceleration = without_acceleration;
+  return true;
+}
+
+// (call, options, place of the residuals, callback or None, whether to show progress)
+static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *call, *callback;
+  ricci_fit_options options;
+  void *residuals;
+  int shows_progress;
+  if (!PyArg_ParseTuple(arguments, "OO&O&Op", &call, read_options, &options, as_address, &residuals, &callback,
+                        &shows_progress))
+    return NULL;
+  ricci_params *params;
+  Model *model = options.state = begin_model_call(call, &params);
+  if (!model) return NULL;
+  model->callback = callback;
+  model->last_poll = now();
+  options.callback = callback == Py_None ? NULL : report_step;
+  options.residuals = residuals;
+  options.progress = shows_progress ? stderr : NULL;
+  ricci_fit_summary summary = {.size = sizeof summary};
+  ricci_error error;
+  ricci_status status = ricci_fit(model->model, params, model->inputs, &options, &summary, &error);
+  if (!end_model_call(model, params, status, &error)) {
+    // Ctrl-C may also strike inside a callback. Once the search has begun, the best point is in the parameters.
+    if (!summary.evaluations || !PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) return NULL;
+    PyErr_Clear();
+    summary.stop = RICCI_STOP_INTERRUPTED;
+    summary.converged = false;
+  }
+  return Py_BuildValue("ddNssiiLLn", summary.cost, summary.first_cost, PyBool_FromLong(summary.converged),
+                       ricci_stop_reason(summary.stop), ricci_solver_name(summary.solver), summary.iterations,
+                       summary.evaluations, (long long)summary.linear_iterations, (long long)summary.dof,
+                       (Py_ssize_t)summary.workspace_bytes);
+}
+
+// (call, options, absolute_sigma, first, count, standard errors or None, covariance or None)
+static PyObject *covariance(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *call;
+  ricci_fit_options options;
+  int absolute_sigma;
+  long long first, count;
+  void *standard_errors, *matrix;
+  if (!PyArg_ParseTuple(arguments, "OO&pLLO&O&", &call, read_options, &options, &absolute_sigma, &first, &count,
+                        as_address, &standard_errors, as_address, &matrix))
+    return NULL;
+  ricci_params *params;
+  Model *model = options.state = begin_model_call(call, &params);
+  if (!model) return NULL;
+  ricci_error error;
+  ricci_status status = ricci_fit_covariance(model->model, params, model->inputs, &options, absolute_sigma,
+                                             first, count, standard_errors, matrix, &error);
+  return end_model_call(model, params, status, &error) ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef fit_methods[] = {
+    {"fit", fit, METH_VARARGS, NULL}, {"covariance", covariance, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};

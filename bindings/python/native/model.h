@@ -1,0 +1,25 @@
+// Models, as capsules that keep the layout of each input. Their calls run without the GIL.
+#pragma once
+
+#include "native.h"
+#include "ricci/fit.h"
+
+typedef struct {
+  ricci_model *model;
+  int count;
+  DLTensor *inputs;
+  Number *numbers;
+
+  // Of the call that is running.
+  PyThreadState *thread;
+  PyObject *functions; // (value, jvp, vjp), which take addresses
+  PyObject *callback;
+  double last_poll;
+  bool is_interrupted;
+  Layout layouts[];
+} Model;
+
+// `call` is (model, description of the parameters, a place for each input, functions or None). NULL on failure.
+Model *begin_model_call(PyObject *call, ricci_params **params);
+// False if an exception is set, from a callback or from the status.
+bool end_model_call(Model *model, ricci_params *params, ricci_status status, const ricci_error *error);

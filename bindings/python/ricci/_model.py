@@ -1,0 +1,181 @@
+"""Residual models: a formula made ready for some parameters and data, or the user's functions."""
+
+import importlib
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ricci import _native
+from ricci._arrays import gather, is_tensor, layout_of, prepare
+from ricci._errors import ArgumentError
+from ricci._params import Params, assign, empty_beside, place_of, type_name
+from ricci._plan import Options
+
+if TYPE_CHECKING:
+    from ricci._formula import Formula
+
+KEPT_MODELS = 4
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """A model that is no formula. `p` and `v` are Params of one layout, and `u` is shaped like the value.
+
+    `value(p)` gives the residuals, `jvp(p, v)` gives J v, and `vjp(p, u)` gives J' u as Params, as a mapping
+    of blocks or as a flat vector.
+    """
+
+    value: Callable[[Params], Any]
+    jvp: Callable[[Params, Params], Any]
+    vjp: Callable[[Params, Any], Any]
+
+
+@dataclass(eq=False)
+class Model:
+    handle: object
+    shapes: list[tuple[int, ...]]
+    signature: tuple[Any, ...]
+
+    @property
+    def residual_count(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+
+class Call:
+    """A model with its arguments. No other thread has the model until the call is left."""
+
+    def __init__(self, model: Model, params: Params, native: tuple[Any, ...], kept: list[Model], owners: Any):
+        self.model, self.params, self.native = model, params, native
+        self._kept, self._owners = kept, owners
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._kept.append(self.model)
+        del self._kept[:-KEPT_MODELS]
+
+    def dense_jacobian(self) -> Any:
+        flat = self.params.flat
+        transposed = empty_beside(flat, (len(flat), self.model.residual_count), "float64")
+        _native.dense_jacobian(self.native, place_of(transposed), self.params._stream())
+        return transposed.T.to(flat.dtype) if is_tensor(flat) else transposed.T.astype(flat.dtype, copy=False)
+
+    def sparse_jacobian(self) -> Any:
+        flat = self.params.flat
+        values, columns, starts = _native.sparse_jacobian(self.native, self.params._stream())
+        parts = [np.frombuffer(values).astype(type_name(flat))]
+        parts += [np.frombuffer(indices, np.int32).copy() for indices in (columns, starts)]
+        shape = (self.model.residual_count, len(flat))
+        if is_tensor(flat):
+            torch = sys.modules["torch"]
+            return torch.sparse_csr_tensor(*map(torch.from_numpy, parts[::-1]), shape).to(flat.device)
+        return importlib.import_module("scipy.sparse").csr_matrix(tuple(parts), shape)
+
+
+def _settings(options: Options, home: tuple[int, int]) -> tuple[Any, ...]:
+    limit = 0 if options.workspace_limit is None else min(max(int(options.workspace_limit), 1), 2**62)
+    threads = min(options.threads or 0, 2**20)
+    return options.chosen_device(home), options.backend == "reference", threads, options.deterministic, limit
+
+
+def _take_model(kept: list[Model], signature: tuple[Any, ...], arguments: tuple[Any, ...]) -> Model | None:
+    for model in kept[::-1]:
+        if model.signature != signature:
+            continue
+        try:
+            kept.remove(model)
+        except ValueError:  # another thread was quicker
+            continue
+        # Shapes may depend on the value of a scalar, which the signature does not hold.
+        if _native.model_accepts((model.handle, *arguments)):
+            return model
+        kept.insert(0, model)
+    return None
+
+
+def using_model(formula: "Formula", params: Params, data: list[Any], options: Options | None = None) -> Call:
+    """`data` has a value for each input of the formula, or None where a block supplies it."""
+    given = [value for value in data if value is not None]
+    gathered = gather(given)
+    if gathered is None:
+        named = zip(formula.inputs, data, strict=True)
+        given = [prepare(name, value) for name, value in named if value is not None]
+        gathered = gather(given)
+    if gathered is None:
+        raise ArgumentError("a tensor has no memory of its own, as inside torch.vmap or torch.func")
+    found = iter(gathered[1])
+    places = [None if value is None else next(found) for value in data]
+    description, options = params._description(), options or formula._options
+    signature, arguments = (description[:-1], gathered[0], options), (description, places, None)
+    model = _take_model(formula._models, signature, arguments)
+    if model is None:
+        described = map(layout_of, given)
+        layouts = [None if value is None else next(described) for value in data]
+        settings = _settings(options, params._home())
+        handle, shapes, warning = _native.make_model(formula._handle, description, layouts, places, settings)
+        if warning:
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        model = Model(handle, shapes, signature)
+    return Call(model, params, (model.handle, *arguments), formula._models, given)
+
+
+def _memory_at(address: int, count: int, model: Any) -> Any:
+    """The library's memory as a vector of the kind, type and device of `model`."""
+    if is_tensor(model) and model.is_cuda:
+        described = {
+            "shape": (count,),
+            "typestr": f"<f{model.itemsize}",
+            "data": (address, False),
+            "version": 2,
+        }
+        holder = SimpleNamespace(__cuda_array_interface__=described)
+        return sys.modules["torch"].as_tensor(holder, device=model.device)
+    array = np.frombuffer(_native.view_memory(address, count * model.itemsize), type_name(model))
+    return sys.modules["torch"].from_numpy(array) if is_tensor(model) else array
+
+
+def using_functions(residuals: Residuals, params: Params, options: Options) -> Call:
+    flat, size = params.flat, len(params.flat)
+    shape = tuple(np.shape(prepare("the value", residuals.value(params.copy()))))
+    count = math.prod(shape)
+
+    # The functions get copies, which they may keep.
+    def blocks_at(address: int) -> Params:
+        return params._over(_memory_at(address, size, flat)).copy()
+
+    def give(name: str, address: int, wanted: int, result: Any) -> None:
+        result = prepare(name, result)
+        if math.prod(np.shape(result)) != wanted:
+            raise ArgumentError(
+                f"{name} gave the shape {tuple(np.shape(result))}, but {wanted} elements are needed"
+            )
+        assign(_memory_at(address, wanted, flat).reshape(np.shape(result)), result)
+
+    def value(point: int, _: int, result: int) -> None:
+        give("value", result, count, residuals.value(blocks_at(point)))
+
+    def jvp(point: int, tangent: int, result: int) -> None:
+        give("jvp", result, count, residuals.jvp(blocks_at(point), blocks_at(tangent)))
+
+    def vjp(point: int, cotangent: int, result: int) -> None:
+        seed = empty_beside(flat, shape)
+        assign(seed, _memory_at(cotangent, count, flat).reshape(shape))
+        gradient = residuals.vjp(blocks_at(point), seed)
+        if not hasattr(gradient, "keys"):
+            return give("vjp", result, size, gradient)
+        target = params._over(_memory_at(result, size, flat))
+        for name in params:
+            if name not in params.frozen and name not in gradient:
+                raise ArgumentError(f"vjp gave nothing for the block '{name}'")
+            target[name] = 0.0 if name in params.frozen else gradient[name]
+
+    description = params._description()
+    handle, _, _ = _native.make_model(count, description, [], [], _settings(options, params._home()))
+    return Call(Model(handle, [shape], ()), params, (handle, description, [], (value, jvp, vjp)), [], None)

@@ -1,0 +1,63 @@
+// The options of `fit`.
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+// Cuts the list apart in place. An empty item stays, since a column need not have a name.
+static int add_words(Words *words, char *list) {
+  for (char *item; (item = strsep(&list, ","));) {
+    if (words->count == MAX_NAMES) return complain(EXIT_USAGE, "a list has more than %d items", MAX_NAMES);
+    words->items[words->count++] = item + strspn(item, " ");
+  }
+  return 0;
+}
+
+// The library takes 0 for the default, so a stated 0 becomes the least number.
+static int parse_amount(const char *option, const char *text, bool may_be_zero, double *value) {
+  char *end;
+  *value = strtod(text, &end);
+  if (end == text || *end || !isfinite(*value) || *value < 0 || (*value == 0 && !may_be_zero))
+    return complain(EXIT_USAGE, "--%s takes a positive number, not '%s'", option, text);
+  *value = fmax(*value, DBL_MIN);
+  return 0;
+}
+
+static int parse_loss(const char *text, ricci_loss *loss) {
+  for (*loss = RICCI_LOSS_LINEAR; ricci_loss_name(*loss); ++*loss)
+    if (strcmp(text, ricci_loss_name(*loss)) == 0) return 0;
+  return complain(EXIT_USAGE, "--loss takes linear, huber, soft_l1 or cauchy, not '%s'", text);
+}
+
+static int parse_solver(const char *text, ricci_solver *solver) {
+  for (*solver = RICCI_SOLVER_AUTO; ricci_solver_name(*solver); ++*solver)
+    if (strcmp(text, ricci_solver_name(*solver)) == 0) return 0;
+  return complain(EXIT_USAGE, "--solver takes auto, qr, cholesky, schur, sparse_cg or matrix_free, not '%s'",
+                  text);
+}
+
+int take_fit_option(const char *name, char *text, FitArguments *fit) {
+  ricci_fit_options *options = &fit->options;
+  fit->last_option = name;
+  if (!strcmp(name, "start")) return add_words(&fit->starts, text);
+  if (!strcmp(name, "columns")) return add_words(&fit->columns, text);
+  if (!strcmp(name, "bounds")) return add_words(&fit->bounds, text);
+  if (!strcmp(name, "loss")) return parse_loss(text, &options->loss);
+  if (!strcmp(name, "solver")) return parse_solver(text, &options->solver);
+  if (!strcmp(name, "loss-scale")) return parse_amount(name, text, false, &options->loss_scale);
+  if (!strcmp(name, "cost-tolerance")) return parse_amount(name, text, true, &options->cost_tolerance);
+  if (!strcmp(name, "step-tolerance")) return parse_amount(name, text, true, &options->step_tolerance);
+  if (!strcmp(name, "target-cost")) return parse_amount(name, text, true, &options->target_cost);
+  if (!strcmp(name, "skip")) return parse_number("--skip", text, 0, INT32_MAX, &fit->skip);
+  if (!strcmp(name, "data")) fit->data = text;
+  fit->as_json |= !strcmp(name, "json");
+  fit->wants_errors |= !strcmp(name, "stderr");
+  fit->absolute_sigma |= !strcmp(name, "absolute-sigma");
+  if (strcmp(name, "max-iterations") != 0) return 0;
+  long long count;
+  int status = parse_number("--max-iterations", text, 1, INT32_MAX, &count);
+  options->max_iterations = (int)count;
+  return status;
+}

@@ -1,0 +1,133 @@
+// The starting values, data and bounds of a fit.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fit.h"
+
+static int read_saved_start(Problem *problem, const char *path, ricci_params **saved) {
+  ricci_error error;
+  if (*saved) return complain(EXIT_USAGE, "--start takes one archive, and '%s' is a second", path);
+  if (ricci_params_load(path, NULL, saved, &error)) return complain(EXIT_FAILED, "%s", error.message);
+  for (int i = 0; i < ricci_params_count(*saved); i++) {
+    const char *name = ricci_params_name(*saved, i);
+    int position;
+    int status = claim_input(problem->formula, &problem->inputs, name, strlen(name), &position);
+    if (status) return status;
+    problem->inputs.tensors[position] = *ricci_params_block(*saved, i);
+  }
+  return 0;
+}
+
+// The blocks are the inputs that have been given so far.
+static int make_params(Problem *problem, const ricci_params *saved) {
+  const Inputs *inputs = &problem->inputs;
+  const char *names[MAX_NAMES];
+  DLTensor *blocks = calloc((size_t)inputs->given + 1, sizeof *blocks);
+  ricci_error error = {RICCI_ERROR_MEMORY, "there are too many blocks"};
+  ricci_params_options options = {.size = sizeof options,
+                                  .real_bits = problem->arguments->real_bits,
+                                  .column_major = saved && ricci_params_is_column_major(saved)};
+  for (int i = 0; blocks && i < inputs->given && i < MAX_NAMES; i++) {
+    names[i] = ricci_formula_input_name(problem->formula, inputs->order[i]);
+    blocks[i] = inputs->tensors[inputs->order[i]];
+  }
+  if (blocks && inputs->given <= MAX_NAMES)
+    ricci_params_create(names, blocks, inputs->given, &options, &problem->params, &error);
+  free(blocks);
+  if (!problem->params) return complain(EXIT_FAILED, "%s", error.message);
+  for (int i = 0; saved && i < inputs->given; i++)
+    ricci_params_freeze(
+        problem->params, i,
+        ricci_params_is_frozen(saved, ricci_params_find(saved, ricci_params_name(problem->params, i))));
+  return 0;
+}
+
+static int read_start(Problem *problem) {
+  const FitArguments *fit = &problem->arguments->fit;
+  ricci_params *saved = NULL;
+  int status = 0;
+  for (int i = 0; i < fit->starts.count && !status; i++) {
+    const char *item = fit->starts.items[i];
+    status = !strchr(item, '=') && strstr(item, ".npz")
+                 ? read_saved_start(problem, item, &saved)
+                 : read_operand(problem->arguments, problem->formula, item, &problem->inputs);
+  }
+  if (!status) status = make_params(problem, saved);
+  ricci_params_destroy(saved);
+  return status;
+}
+
+// The vectors that nothing else has given come from the table.
+static int read_data(Problem *problem) {
+  const FitArguments *fit = &problem->arguments->fit;
+  Inputs *inputs = &problem->inputs;
+  const char *names[MAX_NAMES];
+  int positions[MAX_NAMES], count = 0;
+  for (int i = 0; i < inputs->count; i++) {
+    const char *name = ricci_formula_input_name(problem->formula, i);
+    if (inputs->tensors[i].dtype.bits) continue;
+    if (ricci_formula_input_rank(problem->formula, i) == 0)
+      return complain(EXIT_FAILED, "no value was given for '%s': add --start %s=NUMBER to fit it, or %s=NUMBER",
+                      name, name, name);
+    if (!fit->data || abs(ricci_formula_input_rank(problem->formula, i)) != 1 || count == MAX_NAMES) continue;
+    names[count] = name;
+    positions[count++] = i;
+  }
+  if (fit->data && !count)
+    return complain(EXIT_FAILED, "the formula has no vector left to take from '%s'", fit->data);
+  ricci_table_options options = {sizeof options, fit->skip, fit->columns.items, fit->columns.count,
+                                 problem->arguments->real_bits};
+  ricci_array *arrays[MAX_NAMES];
+  ricci_error error;
+  if (count && ricci_columns_read(fit->data, names, count, &options, arrays, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
+  for (int i = 0; i < count; i++)
+    inputs->tensors[positions[i]] = *ricci_array_tensor(inputs->arrays[positions[i]] = arrays[i]);
+  return 0;
+}
+
+// An empty side leaves the limit as it is.
+static bool parse_limit(const char *text, char ending, double *limit) {
+  char *end = (char *)text;
+  if (*text != ending) *limit = strtod(text, &end);
+  return *end == ending;
+}
+
+static int read_bound(Problem *problem, char *item, int64_t size) {
+  char *range = strchr(item, '='), *colon = range ? strchr(range, ':') : NULL;
+  double limits[] = {-INFINITY, INFINITY};
+  if (!colon || !parse_limit(range + 1, ':', &limits[0]) || !parse_limit(colon + 1, 0, &limits[1]))
+    return complain(EXIT_USAGE, "--bounds takes name=LOW:HIGH, where either number may be left out, not '%s'",
+                    item);
+  *range = 0;
+  int block = ricci_params_find(problem->params, item);
+  if (block < 0) return complain(EXIT_FAILED, "--bounds names '%s', which --start does not", item);
+  for (int64_t i = ricci_params_offset(problem->params, block);
+       i < ricci_params_offset(problem->params, block + 1); i++) {
+    problem->bounds[i] = limits[0];
+    problem->bounds[size + i] = limits[1];
+  }
+  return 0;
+}
+
+static int read_bounds(Problem *problem) {
+  const Words *items = &problem->arguments->fit.bounds;
+  int64_t size = ricci_params_flat(problem->params)->shape[0];
+  if (!items->count) return 0;
+  problem->bounds = calloc(2 * (size_t)size + 1, sizeof(double));
+  if (!problem->bounds) return complain(EXIT_FAILED, "out of memory");
+  for (int64_t i = 0; i < 2 * size; i++) problem->bounds[i] = i < size ? -INFINITY : INFINITY;
+  int status = 0;
+  for (int i = 0; i < items->count && !status; i++) status = read_bound(problem, (char *)items->items[i], size);
+  return status;
+}
+
+int read_problem(Problem *problem) {
+  int status = begin_inputs(problem->formula, &problem->inputs);
+  if (!status) status = read_start(problem);
+  if (!status) status = read_operands(problem->arguments, problem->formula, &problem->inputs);
+  if (!status) status = read_data(problem);
+  if (!status) status = require_all_inputs(problem->formula, &problem->inputs);
+  return status ? status : read_bounds(problem);
+}

@@ -1,0 +1,139 @@
+// Parameters, optimisers and fits through the public headers.
+#include <math.h>
+#include <ricci/fit.h>
+#include <string.h>
+
+#include "check.h"
+
+static const DLDataType float64 = {kDLFloat, 64, 1};
+
+static DLTensor tensor_of(double *data, int rank, int64_t *shape) {
+  return (DLTensor){.data = data, .device = cpu, .ndim = rank, .dtype = float64, .shape = shape};
+}
+
+static double *numbers_of(const ricci_params *params) { return ricci_params_flat(params)->data; }
+static bool is_near(double value, double wanted) { return fabs(value - wanted) < 1e-9; }
+
+static ricci_params *two_matrices(bool column_major) {
+  DLTensor block = tensor_of((double[]){1, 3, 2, 4}, 2, (int64_t[]){2, 2});
+  ricci_params_options options = {.size = sizeof options, .column_major = column_major};
+  ricci_params *params;
+  CHECK(!ricci_params_create((const char *[]){"A", "B"}, (DLTensor[]){block, block}, 2, &options, &params,
+                             &error));
+  return params;
+}
+
+static void test_flat_gradient(bool column_major) {
+  ricci_params *params = two_matrices(column_major), *gradient;
+  ricci_formula *loss, *both;
+  ricci_plan *plan;
+  ricci_optimizer *optimizer;
+  double value;
+  CHECK(!ricci_params_like(params, NULL, &gradient, &error));
+  CHECK(!ricci_formula_create("loss = sum[i,j](abs((A[i,j] - A[i,j]*B[i,j] - B[i,i]) / (x[i,j] + 1)))", NULL,
+                              &loss, &error));
+  CHECK(!ricci_formula_value_and_grad(loss, NULL, (const char *[]){"A", "B"}, 2, &both, &error));
+  DLTensor inputs[] = {*ricci_params_block(params, 0), *ricci_params_block(params, 1),
+                       tensor_of((double[]){2, 6, 4, 8}, 2, (int64_t[]){2, 2})};
+  DLTensor outputs[] = {tensor_of(&value, 0, NULL), *ricci_params_block(gradient, 0),
+                        *ricci_params_block(gradient, 1)};
+  CHECK(!ricci_plan_create(both, inputs, outputs, NULL, &plan, &error));
+  CHECK(!ricci_plan_run_from_host(plan, inputs, outputs, &error));
+  CHECK(is_near(value, 194.0 / 45) && is_near(numbers_of(gradient)[4], 17.0 / 21));
+  CHECK(is_near(numbers_of(gradient)[1], column_major ? 0.2 : 2.0 / 7));
+
+  ricci_params_freeze(params, ricci_params_find(params, "A"), true);
+  CHECK(!ricci_optimizer_create(params, NULL, &optimizer, &error));
+  CHECK(!ricci_optimizer_step(optimizer, params, gradient, 21, NULL, &error));
+  const DLTensor *held = ricci_params_hold_block(params, 1);
+  CHECK(numbers_of(params)[3] == 4);
+  ricci_params_destroy(params);
+  CHECK(is_near(*(double *)held->data, 1 - 17));
+  ricci_params_release_block(held);
+  ricci_optimizer_destroy(optimizer);
+  ricci_plan_destroy(plan);
+  ricci_formula_destroy(both);
+  ricci_formula_destroy(loss);
+  ricci_params_destroy(gradient);
+}
+
+static ricci_params *rosenbrock_start(void) {
+  DLTensor blocks[] = {tensor_of(&(double){-1.2}, 0, NULL), tensor_of(&(double){1}, 0, NULL)};
+  ricci_params *params;
+  CHECK(!ricci_params_create((const char *[]){"x", "y"}, blocks, 2, NULL, &params, &error));
+  return params;
+}
+
+static void test_formula_fit(ricci_solver solver) {
+  ricci_params *params = rosenbrock_start(), *loaded, *other = two_matrices(false);
+  ricci_formula *formula;
+  ricci_model *model;
+  CHECK(!ricci_formula_create("p = 10 * (y - x^2); q = 1 - x", NULL, &formula, NULL));
+  CHECK(!ricci_model_create(formula, params, NULL, NULL, &model, &error));
+  ricci_formula_destroy(formula);
+  double residuals[2], covariance[4], jacobian[4];
+  ricci_fit_options options = {
+      .size = sizeof options, .upper = (double[]){0.5, INFINITY}, .solver = solver, .residuals = residuals};
+  ricci_fit_summary summary = {.size = sizeof summary};
+  CHECK(!ricci_fit(model, params, NULL, &options, &summary, &error) && summary.converged &&
+        summary.solver == solver);
+  CHECK(numbers_of(params)[0] == 0.5 && is_near(numbers_of(params)[1], 0.25) && residuals[1] == 0.5);
+  CHECK(!ricci_fit_covariance(model, params, NULL, &options, true, 0, 2, NULL, covariance, &error));
+  CHECK(is_near(covariance[0], 1) && is_near(covariance[1], 1) && is_near(covariance[3], 1.01));
+  CHECK(!ricci_model_jacobian(model, params, NULL, jacobian, NULL, &error));
+  CHECK(jacobian[0] == -10 && jacobian[1] == -1 && jacobian[2] == 10 && jacobian[3] == 0);
+  CHECK(ricci_fit(model, other, NULL, NULL, NULL, &error) == RICCI_ERROR_ARGUMENT &&
+        strstr(error.message, "differ"));
+  CHECK(!ricci_params_save(params, "fitted.npz", NULL, &error) &&
+        !ricci_params_load("fitted.npz", NULL, &loaded, &error));
+  CHECK(ricci_model_accepts(model, loaded, NULL) && numbers_of(loaded)[0] == 0.5);
+  remove("fitted.npz");
+  ricci_model_destroy(model);
+  ricci_params_destroy(loaded);
+  ricci_params_destroy(other);
+  ricci_params_destroy(params);
+}
+
+static int value(void *calls_left, const void *point, void *residuals, void *stream) {
+  const double *p = point;
+  memcpy(residuals, (double[]){10 * (p[1] - p[0] * p[0]), 1 - p[0]}, 2 * sizeof(double));
+  return stream || --*(int *)calls_left < 0;
+}
+
+static int jvp(void *state, const void *point, const void *tangent, void *product, void *stream) {
+  const double *p = point, *v = tangent;
+  memcpy(product, (double[]){10 * v[1] - 20 * p[0] * v[0], -v[0]}, 2 * sizeof(double));
+  return stream || !state;
+}
+
+static int vjp(void *state, const void *point, const void *cotangent, void *gradient, void *stream) {
+  const double *p = point, *u = cotangent;
+  memcpy(gradient, (double[]){-20 * p[0] * u[0] - u[1], 10 * u[0]}, 2 * sizeof(double));
+  return stream || !state;
+}
+
+static void test_callbacks(ricci_solver solver) {
+  ricci_params *params = rosenbrock_start();
+  int calls_left = 10;
+  ricci_callbacks callbacks = {sizeof callbacks, 2, &calls_left, value, jvp, vjp};
+  ricci_model *model;
+  ricci_fit_options options = {.size = sizeof options, .solver = solver};
+  ricci_fit_summary summary = {.size = sizeof summary};
+  CHECK(!ricci_model_create_from_callbacks(&callbacks, params, NULL, &model, &error));
+  CHECK(ricci_fit(model, params, NULL, &options, &summary, &error) == RICCI_ERROR_CALLBACK);
+  CHECK(!summary.converged && summary.cost < summary.first_cost && numbers_of(params)[0] != -1.2);
+  calls_left = 10000;
+  CHECK(!ricci_fit(model, params, NULL, &options, &summary, &error) && summary.converged);
+  CHECK(is_near(numbers_of(params)[0], 1) && is_near(numbers_of(params)[1], 1));
+  ricci_model_destroy(model);
+  ricci_params_destroy(params);
+}
+
+int main(void) {
+  test_flat_gradient(false);
+  test_flat_gradient(true);
+  for (ricci_solver solver = RICCI_SOLVER_QR; ricci_solver_name(solver); solver++) test_formula_fit(solver);
+  test_callbacks(RICCI_SOLVER_AUTO);
+  test_callbacks(RICCI_SOLVER_MATRIX_FREE);
+  return 0;
+}
