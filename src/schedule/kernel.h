@@ -4,8 +4,6 @@
 #include "ir/layout.h"
 #include "schedule/quick_term.h"
 
-#include <stdlib.h>
-#define TUNE(name, value) (getenv(name) ? atoi(getenv(name)) : (value))
 // Terms are added in float32 in blocks of this many, which bounds the error of a sum.
 enum { BLOCK_TERMS = 128 };
 // Up to this many terms, the sums of blocks are few enough to be added in float32.

@@ -154,7 +154,6 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
   int stores = kernel->stores.count, rows = stores > 1 ? 1 : 2;
   bool holds_terms = reducers.items[0]->op == OP_LOGSUMEXP;
   if (scheduler->target->is_gpu) rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
-  rows = TUNE("RAO", rows);
   bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
   return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
 }
@@ -202,7 +201,7 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, co
     return larger((int64_t)for_threads, parts_for_streaming(scheduler, kernel, survey));
   }
   double wanted =
-      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? TUNE("WAVES", 2) : 1);
+      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? 2 : 1);
   double terms_for_each_thread = survey->length / kernel->group;
   return terms_for_each_thread <= 64
              ? 1

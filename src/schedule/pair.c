@@ -41,12 +41,9 @@ static bool divides(Context *context, Node *term) {
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
   int words = dtype_size(scheduler->schedule->real) / 4;
-  int held = (1 + pair->operands[FIXED].values.count) * words; // registers for each element of the tile
-  int elements = operands * words > 4 || held > 2 || divides(scheduler->context, pair->term) ? 16
-                 : held == 1 && operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30
-                     ? 64
-                     : 32;
-  elements = TUNE("ELEMENTS", elements);
+  bool is_heavy = operands * words > 4 || pair->operands[FIXED].values.count || divides(scheduler->context, pair->term);
+  bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
+  int elements = is_heavy ? 16 : is_light ? 64 : 32;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
   pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
   for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {

@@ -19,7 +19,7 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
     bytes += reducer->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 16;
   }
   if (!low->known || !high->known) return 1;
-  double room = fmin(scheduler->room / 4, TUNE("PMIB", PARTIAL_RESULTS_MIB) << 20);
+  double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20);
   return larger(1, (int64_t)(room / bytes / indices_size(scheduler->graph, kernel->indices)));
 }
 

@@ -80,7 +80,7 @@ static bool size_sweep(const Scheduler *scheduler, Kernel *kernel, int plain_cou
   Graph *graph = scheduler->graph;
   Sweep *sweep = &kernel->sweep;
   int64_t columns = known_size(sweep->column);
-  sweep->task_rows = sweep->lanes.column || kernel->pair.longest > 64 || plain_count > 2 ? 128 : TUNE("ROWS", 256);
+  sweep->task_rows = sweep->lanes.column || kernel->pair.longest > 64 || plain_count > 2 ? 128 : 256;
   sweep->task_columns = round_up(divide_up(columns, choose_parts(scheduler, sweep)), TENSOR_TILE);
   int64_t parts = divide_up(columns, sweep->task_columns);
   sweep->part = make_index(graph, "part", make_int(graph, 0), make_parameter(graph, parts));

@@ -179,7 +179,7 @@ static void size_for_gpu(const Scheduler *scheduler, Kernel *kernel) {
   kernel->rows_at_once = 8;
   while (kernel->rows_at_once > 1 && kernel->rows_at_once * registers > GPU_ROW_REGISTERS) kernel->rows_at_once /= 2;
   sweep->task_rows = 32 * (int64_t)kernel->rows_at_once;
-  int64_t parts = divide_up((int64_t)scheduler->target->threads * TUNE("WARPS", WARPS_FOR_EACH_MULTIPROCESSOR),
+  int64_t parts = divide_up((int64_t)scheduler->target->threads * WARPS_FOR_EACH_MULTIPROCESSOR,
                             divide_up(known_size(sweep->row), sweep->task_rows));
   sweep->task_columns = smaller(round_up(divide_up(known_size(sweep->column), parts), 32), MAX_NARROW_TERMS / 2);
 }

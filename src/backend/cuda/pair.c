@@ -80,7 +80,7 @@ static int stage_depth(const PairTile *pair, Dtype real) {
               (pair->operands[LEFT].values.count * (pair->block_rows + 4) +
                pair->operands[RIGHT].values.count * (pair->block_columns + 4));
   int depth =
-      pair->tile_rows * pair->tile_columns * dtype_size(real) >= TUNE("HALF", 256) ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
+      pair->tile_rows * pair->tile_columns * dtype_size(real) >= 256 ? PAIR_STAGE_TERMS / 2 : PAIR_STAGE_TERMS;
   while (depth * bytes > STATIC_SHARED_BYTES) depth /= 2;
   return depth;
 }
@@ -103,7 +103,7 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   fill_pair(emitter, &holes, operand_code);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 &&
-         unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) > TUNE("UNROLL", MAX_UNROLLED_WORK))
+         unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) > MAX_UNROLLED_WORK)
     unrolled /= 2;
   fill(emitter, &holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, &holes, "stage_depth", "%d", depth);

@@ -93,7 +93,6 @@ static void fill_reduction(Emitter *emitter, Holes *holes, Nodes reads) {
   const PairTile *inner = &emitter->kernel->pair;
   const Member *wide = sweep->wide.count ? sweep->wide.items : NULL;
   fill(emitter, holes, "task_rows", "%d", (int)sweep->task_rows);
-  fill(emitter, holes, "takes_turns", "%d", wide && inner->reducer && TUNE("TURNS", 1));
   fill_term(emitter, holes, "inner_step", inner, inner->term);
   fill_term(emitter, holes, "lane_step", &sweep->lanes, wide ? wide->term : NULL);
   fill_term(emitter, holes, "weight_factor", &sweep->lanes, sweep->weight_factor);

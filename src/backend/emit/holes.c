@@ -93,7 +93,7 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   Node *first = term_at_step(emitter, quick.term, operand, 0);
   Nodes both =
       share_division(graph, first, term_at_step(emitter, quick.term, operand, 1), has_vectors(emitter));
-  fill(emitter, holes, "shares_division", "%d", both.count > 0 && TUNE("SHARE", 1));
+  fill(emitter, holes, "shares_division", "%d", both.count > 0);
   fill_step(emitter, holes, "double_step", join, both);
 }
 

@@ -184,7 +184,7 @@ static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
 
 static void emit_batches(Loop *loop, Nodes held, const char *step) {
   Emitter *emitter = loop->emitter;
-  int size = emitter->schedule->target.is_gpu ? TUNE("BATCH", GPU_BATCH_TERMS) : CPU_BATCH_TERMS;
+  int size = emitter->schedule->target.is_gpu ? GPU_BATCH_TERMS : CPU_BATCH_TERMS;
   Batch batch = {.held = held, .step = step, .within = fresh_name(emitter, "u")};
   open_scope(emitter);
   emit_first_pass(loop, &batch, size);
@@ -205,7 +205,7 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
-    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "_Pragma(\"unroll 16\")" : "HOT_LOOP";
+    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "BATCH_LOOP" : "HOT_LOOP";
     emit_block(emitter,
                format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
                              loop->has_group ? emitter->kernel->group : 1),

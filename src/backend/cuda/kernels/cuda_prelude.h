@@ -15,7 +15,7 @@ typedef double real;
 #define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
 #define UNROLLED _Pragma("unroll")
 #define HOT_LOOP _Pragma("unroll 8")
-#define BATCH_LOOP _Pragma("unroll 32")
+#define BATCH_LOOP _Pragma("unroll 16")
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)

@@ -42,15 +42,6 @@ struct Rows {
   }
 };
 
-// The two halves of a block take turns at the weights, so that one of them keeps the tensor cores busy.
-constexpr bool TAKES_TURNS = $takes_turns;
-FUNCTION void await_turn() {
-  if (TAKES_TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + threadIdx.x / 128) : "memory");
-}
-FUNCTION void pass_turn() {
-  if (TAKES_TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(2 - threadIdx.x / 128) : "memory");
-}
-
 struct Shared {
 #if $has_inner
   SplitRows rows;
@@ -73,7 +64,6 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
   double room[32 + 1];
   Lanes lanes(room);
 #endif
-  if (threadIdx.x >= 128) pass_turn();
   COLD_LOOP for (int number = 0; number < pipeline.tile_limit; number++) {
     const whole first = block.low + (whole)number * TILE;
     rows.read(a, block, first);
@@ -81,7 +71,6 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
     Fragment fragment;
 #if $has_inner
     inner.multiply(shared.rows, tile, fragment);
-    await_turn();
     if (RARELY(!inner.conclude(a, block, tile, number, fragment))) {
       trusted = false;
       pipeline.abandon(number);
@@ -93,13 +82,10 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
       rows.take<false>(a, block, tile, first, fragment);
 #if $has_lanes
     __syncwarp();
-    const SplitWeights weights = lanes.split(fragment);
-    pass_turn();
-    lanes.add_products(tile, number, weights);
+    lanes.add_products(tile, number, lanes.split(fragment));
 #endif
     pipeline.leave(number);
   }
-  if (threadIdx.x < 128) await_turn();
   trusted &= finish_states<true>(a, block, rows.states);
 #if $has_lanes
   trusted &= lanes.finish(a, block);
