@@ -13,7 +13,7 @@ enum { TRIALS = 20, REPEATS = 50000, LANES = 8, ROUNDS = 12 };
 #define BOTH ADD MUL
 // A multiply-add counts as a multiplication, and a minimum as an addition.
 #define QUOTIENTS BOTH BOTH BOTH BOTH BOTH ADD DIV
-#define QUOTIENT_SLOPES BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL DIV
+#define QUOTIENT_SLOPES BOTH BOTH BOTH BOTH DIV
 #define GAUSSIAN BOTH BOTH BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL BIT
 
 static double now(void) {
@@ -46,15 +46,16 @@ int main(int count, char **words) {
   double milliseconds = 1e3 / (count > 1 ? strtod(words[1], NULL) : 1),
          terms = 4096.0 * 4096 * 128 * milliseconds;
   double squares = TIME(BOTH), sizes = TIME(BOTH BIT), quotients = TIME(QUOTIENTS) / 2,
-         slopes = TIME(QUOTIENT_SLOPES) / 2;
-  double gaussian = TIME(GAUSSIAN), slope = TIME(GAUSSIAN MUL MUL MUL), pairs = 1e8 * milliseconds;
+         slopes = TIME(QUOTIENT_SLOPES);
+  double gaussian = TIME(GAUSSIAN), slope = TIME(GAUSSIAN MUL MUL MUL MUL MUL MUL MUL MUL),
+         pairs = 1e8 * milliseconds;
   printf("P1 %.0f ms\nP2 %.0f ms\n", terms * squares, 3 * terms * squares);
-  printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * sizes, 3 * terms * sizes);
+  printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * sizes, terms * (sizes + TIME(BOTH MUL BIT)));
   printf("P3 chi-square %.0f ms, or %.0f ms with a division for each term\n", terms * quotients,
          terms * TIME(DIV));
-  printf("P4 chi-square %.0f ms\n", terms * (quotients + 2 * slopes));
-  printf("K1 %.0f ms\nK2 %.0f ms\n", pairs * gaussian, pairs * (gaussian + 2 * slope));
-  printf("K4 value %.0f ms\nK4 gradients %.0f ms\n", pairs * 64 * squares, 5 * pairs * 64 * squares);
+  printf("P4 chi-square %.0f ms\n", terms * (quotients + slopes));
+  printf("K1 %.0f ms\nK2 %.0f ms\n", pairs * gaussian, pairs * (gaussian + slope));
+  printf("K4 value %.0f ms\nK4 gradients %.0f ms\n", pairs * 64 * squares, 4 * pairs * 64 * squares);
   printf("N1 %.0f ms\nN2 %.0f ms\n", 2 * pairs * TIME(BOTH BOTH BOTH ADD), 2 * pairs * 128 * squares);
   return 0;
 }

@@ -20,7 +20,6 @@ from measure import Result, make_inputs, measure, times_in_turns
 from peers import Call, Inputs, peers_of, with_autograd
 from rows import MIB, ROWS, Case, plain_case, variations
 
-
 BRIEF_SECONDS = 6e-5
 
 

@@ -51,8 +51,12 @@ def test_values_and_gradients(compiled, seed):
     if has_one_cloud:
         text, m = text.replace("b[", "a["), n
     shapes = {"a": (n, k), "b": (m, k), "u": k, "v": n, "w": m, "g": (n, m)}
-    inputs = {name: (rng.random(shape) + 0.1).astype("float32", pick.choice("CF")) for name, shape in shapes.items()}
-    x = SimpleNamespace(s=float(k), **{name: torch.tensor(value).double().requires_grad_() for name, value in inputs.items()})
+    inputs = {
+        name: (rng.random(shape) + 0.1).astype("float32", pick.choice("CF")) for name, shape in shapes.items()
+    }
+    x = SimpleNamespace(
+        s=float(k), **{name: torch.tensor(value).double().requires_grad_() for name, value in inputs.items()}
+    )
     x.b = x.a if has_one_cloud else x.b
     wanted = RESULTS[result](KERNELS[kernel](TERMS[term](x.a[:, None], x.b, x).sum(2), x), x)
 
@@ -60,7 +64,9 @@ def test_values_and_gradients(compiled, seed):
     variables = [name for name in formula.inputs if name in "abw"]
     seeds = [torch.tensor(rng.normal(size=output.shape)).float() for output in wanted]
     wanted += torch.autograd.grad(wanted, [getattr(x, name) for name in variables], seeds)
-    inputs |= {"s": x.s} | {f"grad_{name}": seed.numpy() for name, seed in zip(formula.outputs, seeds, strict=True)}
+    inputs |= {"s": x.s} | {
+        f"grad_{name}": seed.numpy() for name, seed in zip(formula.outputs, seeds, strict=True)
+    }
     results = results_by_name(formula, inputs) | results_by_name(formula.vjp(*variables), inputs)
     for got, want in zip(results.values(), wanted, strict=True):
         assert_close(got, want.detach(), 3e-5, float(want.detach().abs().max()))

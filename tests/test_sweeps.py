@@ -23,7 +23,9 @@ def check_kernel_sum(backend, a, b, s, w, g):
     expected = [("ij,j->i", w), ("ij,ijk->ik", slopes), ("ij,ijk->jk", -slopes), ("ij,i->j", g)]
     tolerance = 1e-5 if a.dtype == "float32" else 1e-13
     for got, (axes, factor) in zip(results, expected, strict=True):
-        assert_close(got, np.einsum(axes, kernel, factor), tolerance, np.einsum(axes, size, abs(factor)) + 1e-30)
+        assert_close(
+            got, np.einsum(axes, kernel, factor), tolerance, np.einsum(axes, size, abs(factor)) + 1e-30
+        )
 
 
 def test_the_shapes_below_reach_the_sweeps(rng):
@@ -36,6 +38,7 @@ def test_the_shapes_below_reach_the_sweeps(rng):
         hopper = gradient.options(cuda_architecture=90)
         assert hopper.explain(a, b, *given).count("sweep on tensor cores over") == 2
         assert "two-sided sweep over" in hopper.explain(a[:, :3], b[:, :3], *given)
+        assert "two-sided" not in hopper.options(deterministic=True).explain(a[:, :3], b[:, :3], *given)
     except ricci.DeviceError as error:
         if "need NVRTC" not in str(error):
             raise
@@ -55,7 +58,15 @@ def test_kernel_sums_on_hard_data(compiled, rng, kind, k):
 
 @pytest.mark.parametrize(
     "shape",
-    [(512, 512, 33), (513, 639, 35), (257, 8300, 25), (8300, 257, 27), (383, 641, 127), (513, 8225, 3), (8300, 543, 3)],
+    [
+        (512, 512, 33),
+        (513, 639, 35),
+        (257, 8300, 25),
+        (8300, 257, 27),
+        (383, 641, 127),
+        (513, 8225, 3),
+        (8300, 543, 3),
+    ],
     ids=str,
 )
 def test_sizes_around_blocks_groups_and_tiles(compiled, rng, shape):
@@ -66,7 +77,7 @@ def test_sizes_around_blocks_groups_and_tiles(compiled, rng, shape):
 
 @pytest.mark.parametrize("k", [40, 128])
 def test_a_long_sweep_keeps_all_digits_of_its_terms(gpu, rng, k):
-    """A part has many tiles only if there are many rows. Random errors grow as the root of the summed squares."""
+    """Many rows make long parts. Random errors grow as the root of the summed squares."""
     a, b, w, g = (rng.normal(size=size).astype("float32") for size in ((16_890, k), (2250, k), 2250, 16_890))
     formula, rows = ricci.formula(KERNEL_SUM).options(device=gpu), np.r_[0:20, -20:0]
     apart = a[rows, None].astype(float) - b
@@ -107,7 +118,9 @@ def test_other_reducers_over_an_inner_sum(compiled, rng, kind):
 @pytest.mark.parametrize("spread", [0, 8])
 def test_attention(compiled, rng, spread):
     scales = np.logspace(-spread, spread, 48)
-    a, b = (rng.normal(size=(n, 48)).astype("float32") * np.float32(scales**p) for n, p in ((300, 1), (700, -1)))
+    a, b = (
+        rng.normal(size=(n, 48)).astype("float32") * np.float32(scales**p) for n, p in ((300, 1), (700, -1))
+    )
     a[5], v = 0, rng.normal(size=(700, 70)).astype("float32")
     weights = np.exp(a.astype(float) @ b.T.astype(float) / 7)
     assert_close(compiled(ATTENTION, a=a, b=b, s=7.0, v=v), weights @ v, 1e-5, weights @ abs(v))

@@ -20,7 +20,8 @@ static void describe_tile(Text *text, const PairTile *pair, bool is_gpu) {
   if (pair->bilinear && is_gpu)
     text_add(text, "pair tile on tensor cores over ");
   else
-    text_add(text, "%spair tile of %d x %d over ", pair->bilinear ? "bilinear " : "", pair->tile_rows, pair->tile_columns);
+    text_add(text, "%spair tile of %d x %d over ", pair->bilinear ? "bilinear " : "", pair->tile_rows,
+             pair->tile_columns);
   describe_indices(text, (Nodes){(Node *[]){pair->row, pair->column}, 2, 2});
   text_add(text, ", reducing %s", pair->depth->name);
 }
@@ -32,7 +33,8 @@ static void describe_sweep(Text *text, const Kernel *kernel) {
                                       [KERNEL_TENSOR_REDUCE] = "sweep on tensor cores"};
   const Sweep *sweep = &kernel->sweep;
   text_add(text, "%s over ", names[kernel->kind]);
-  describe_indices(text, (Nodes){(Node *[]){sweep->row, sweep->column, sweep->lanes.column}, 2 + (sweep->wide.count > 0), 3});
+  describe_indices(text, (Nodes){(Node *[]){sweep->row, sweep->column, sweep->lanes.column},
+                                 2 + (sweep->wide.count > 0), 3});
   if (kernel->pair.reducer) text_add(text, ", with an inner reducer over %s", kernel->pair.depth->name);
 }
 

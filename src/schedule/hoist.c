@@ -130,7 +130,8 @@ static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
-  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels, (Statements){0});
+  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels,
+                  (Statements){0});
   return stored;
 }
 
@@ -210,8 +211,7 @@ static Statement hoist_from(Site *site, const Statement *statement) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
   FOR_EACH (reducer, reducers) {
-    if (!statement->accumulates && has_pair_shape(graph, site->loops, *reducer))
-      site->kept = *reducer;
+    if (!statement->accumulates && has_pair_shape(graph, site->loops, *reducer)) site->kept = *reducer;
   }
   bool is_ordering = statement->tensor->rank > statement->subscripts.count;
   result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);

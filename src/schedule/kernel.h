@@ -78,8 +78,8 @@ enum { TENSOR_TILE = 64 };
 typedef struct {
   Node *row, *column;
   Members plain, wide; // those by row come first
-  // What the wide members read. Its columns are the lanes and its depth the sweep's column, so its left operands
-  // are weights of a pair.
+  // What the wide members read. Its columns are the lanes and its depth the sweep's column, so its left
+  // operands are weights of a pair.
   PairTile lanes;
   Nodes quick_weights;
   Nodes row_operands, column_operands; // parts of the quick terms
@@ -99,10 +99,10 @@ typedef struct {
   Statements stores; // their own indices are not used; a sweep's only tell what it reads and writes
   bool has_lanes;    // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
-  bool collides;     // several elements may add into one place
-  int group;         // GPU threads that share a reducer
-  int rows_at_once;  // how many values of the last index each element covers
-  bool stages_terms; // each block of GPU threads is whole, and its rows meet the same terms
+  bool collides;        // several elements may add into one place
+  int group;            // GPU threads that share a reducer
+  int rows_at_once;     // how many values of the last index each element covers
+  bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   PairTile pair;
   Selection selection;

@@ -153,7 +153,8 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
   }
   int stores = kernel->stores.count, rows = stores > 1 ? 1 : 2;
   bool holds_terms = reducers.items[0]->op == OP_LOGSUMEXP;
-  if (scheduler->target->is_gpu) rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
+  if (scheduler->target->is_gpu)
+    rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
   bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
   return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
 }
@@ -163,7 +164,8 @@ static void group_rows(const Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
   Node **last = &kernel->indices.items[kernel->indices.count - 1], *rows = *last;
   kernel->stages_terms = scheduler->target->is_gpu && !kernel->serial.count;
-  int64_t share = round_up(divide_up(known_size(rows), kernel->rows_at_once), kernel->stages_terms ? BLOCK_TERMS : 1);
+  int64_t share =
+      round_up(divide_up(known_size(rows), kernel->rows_at_once), kernel->stages_terms ? BLOCK_TERMS : 1);
   Node *index = make_index(graph, rows->name, rows->low, make_parameter(graph, share));
   Statements stores = {0};
   for (int64_t row = 0; row < kernel->rows_at_once; row++) {
@@ -220,8 +222,9 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
   kernel.streams_columns = !scheduler->target->is_gpu && parts_for_streaming(scheduler, &kernel, &survey) > 1;
   int64_t parts = smaller(parts_wanted(scheduler, &kernel, &survey), most_parts(scheduler, &kernel));
-  Kernel joining =
-      parts > 1 ? split_reducers(scheduler, &kernel, parts, kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8) : kernel;
+  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts,
+                                              kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
+                             : kernel;
   if (kernel.rows_at_once > 1) group_rows(scheduler, &kernel);
   PUSH(graph->context, *scheduled, kernel);
   if (parts > 1) schedule_map(scheduler, joining, scheduled);

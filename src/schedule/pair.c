@@ -41,7 +41,8 @@ static bool divides(Context *context, Node *term) {
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
   int words = dtype_size(scheduler->schedule->real) / 4;
-  bool is_heavy = operands * words > 4 || pair->operands[FIXED].values.count || divides(scheduler->context, pair->term);
+  bool is_heavy =
+      operands * words > 4 || pair->operands[FIXED].values.count || divides(scheduler->context, pair->term);
   bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
   int elements = is_heavy ? 16 : is_light ? 64 : 32;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
@@ -71,10 +72,10 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   pair->tile_rows = work <= 2 && pair->term->op == OP_MUL && !pair->operands[FIXED].values.count ? 6
                     : work <= 30                                                                 ? 4
                                                                                                  : 2;
-  pair->block_columns =
-      (int)smaller(round_up(columns, pair->tile_columns), CPU_BLOCK_ROW_BYTES / dtype_size(scheduler->schedule->real));
-  pair->block_rows =
-      (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(pair->longest <= BLOCK_TERMS ? 32 : 16) * CPU_PANEL_ROWS);
+  pair->block_columns = (int)smaller(round_up(columns, pair->tile_columns),
+                                     CPU_BLOCK_ROW_BYTES / dtype_size(scheduler->schedule->real));
+  pair->block_rows = (int)smaller(round_up(rows, CPU_PANEL_ROWS),
+                                  (int64_t)(pair->longest <= BLOCK_TERMS ? 32 : 16) * CPU_PANEL_ROWS);
   while (pair->longest > BLOCK_TERMS && pair->block_rows > CPU_PANEL_ROWS &&
          (double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 4)
     pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
@@ -93,8 +94,8 @@ static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   size_cpu_tile(scheduler, pair);
   double elements = indices_size(scheduler->graph, kernel->indices);
   int64_t parts = elements <= 256 * 256 ? smaller(16, (int64_t)depth / 1024) : 1;
-  while (pair->block_rows > CPU_PANEL_ROWS &&
-         tile_count(kernel, pair, scheduler->graph) * larger(1, parts) < 8 * (int64_t)scheduler->target->threads)
+  while (pair->block_rows > CPU_PANEL_ROWS && tile_count(kernel, pair, scheduler->graph) * larger(1, parts) <
+                                                  8 * (int64_t)scheduler->target->threads)
     pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
   return parts;
 }
@@ -113,13 +114,13 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return false;
   double depth = index_size(graph, pair.depth);
   int64_t parts = (scheduler->target->is_gpu ? size_for_gpu : size_for_cpu)(scheduler, &kernel, &pair, depth);
-  if (!scheduler->target->is_gpu)
-    kernel.scratch_bytes = cpu_tile_bytes(scheduler, &pair);
+  if (!scheduler->target->is_gpu) kernel.scratch_bytes = cpu_tile_bytes(scheduler, &pair);
   if ((double)kernel.scratch_bytes > scheduler->room / 2) return false;
   parts = smaller(parts, most_parts(scheduler, &kernel));
   kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair.term));
   Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, PAIR_STAGE_TERMS) : kernel;
-  match_pair(graph, parts > 1 ? kernel.stores.items[0].value : pair.reducer, pair.row, pair.column, &kernel.pair);
+  match_pair(graph, parts > 1 ? kernel.stores.items[0].value : pair.reducer, pair.row, pair.column,
+             &kernel.pair);
   kernel.pair.has_whole_stages = known_size(pair.depth) % PAIR_STAGE_TERMS == 0;
   kernel.pair.bilinear = pair.bilinear;
   kernel.pair.tile_rows = pair.tile_rows;

@@ -27,8 +27,8 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
-// These take reducers out of a statement, and of those that follow it, into sweeps. They give no kernels if they
-// decline.
+// These take reducers out of a statement, and of those that follow it, into sweeps. They give no kernels if
+// they decline.
 Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following);
 Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statements following);
 // Whether the keys of an ordering will come straight from a pair tile, and so need no storage.

@@ -38,9 +38,9 @@ static bool match_keys(const Scheduler *scheduler, Node *key, Node *index, Nodes
   Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, just(graph->context, key));
   Node *row = rows.count ? rows.items[rows.count - 1] : NULL;
-  if (scheduler->target->is_gpu || key->type != TYPE_REAL || reducers.count != 1 || !row || !has_known_range(row) ||
-      !is_constant(row->low, 0) || !is_constant(index->low, 0) || depends_on(index->high, row) ||
-      known_size(row) <= MAX_UNROLLED || !is_tiled_reducer(reducers.items[0]) ||
+  if (scheduler->target->is_gpu || key->type != TYPE_REAL || reducers.count != 1 || !row ||
+      !has_known_range(row) || !is_constant(row->low, 0) || !is_constant(index->low, 0) ||
+      depends_on(index->high, row) || known_size(row) <= MAX_UNROLLED || !is_tiled_reducer(reducers.items[0]) ||
       !match_pair(graph, reducers.items[0], index, row, pair) || pair->longest <= MAX_UNROLLED)
     return false;
   size_cpu_tile(scheduler, pair);
@@ -54,7 +54,8 @@ bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering) {
 
 static bool take_pair_tile(const Scheduler *scheduler, Kernel *kernel) {
   PairTile pair;
-  bool fits = match_keys(scheduler, kernel->stores.items[0].value, kernel->selection.index, kernel->indices, &pair);
+  bool fits =
+      match_keys(scheduler, kernel->stores.items[0].value, kernel->selection.index, kernel->indices, &pair);
   kernel->pair = fits ? pair : (PairTile){0};
   return fits;
 }

@@ -73,7 +73,8 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
   Rewriter joiner = {.graph = graph};
   FOR_EACH (reducer, reducers) {
     Partial state = {scheduler, &partial, index, reducer_body_at(graph, *reducer, index)};
-    map_put(graph->context, &joiner.done, *reducer, join_parts(graph, (*reducer)->op, part, store_partial, &state));
+    map_put(graph->context, &joiner.done, *reducer,
+            join_parts(graph, (*reducer)->op, part, store_partial, &state));
   }
   FOR_EACH (store, kernel->stores) {
     Statement joined = *store;

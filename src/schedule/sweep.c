@@ -15,7 +15,8 @@ static bool reads_any(Context *context, Node *reducer, const Tensors *tensors) {
   return false;
 }
 
-static void add_candidates(Context *context, Statement *statement, const Tensors *unwritten, Candidates *found) {
+static void add_candidates(Context *context, Statement *statement, const Tensors *unwritten,
+                           Candidates *found) {
   if (statement->accumulates) return;
   Nodes reducers = outer_reducers(context, just(context, statement->value));
   FOR_EACH (item, reducers) {
@@ -29,7 +30,8 @@ static void add_candidates(Context *context, Statement *statement, const Tensors
     if (!fits || reads_any(context, reducer, unwritten) || can_fault(context, just(context, reducer))) continue;
     for (int i = 0; i < free.count; i++)
       if (known_size(free.items[i]) >= LEAST_SWEPT_SIDE)
-        PUSH(context, *found, (Candidate){statement, reducer, free.items[i], free.count > 1 ? free.items[!i] : NULL});
+        PUSH(context, *found,
+             (Candidate){statement, reducer, free.items[i], free.count > 1 ? free.items[!i] : NULL});
   }
 }
 
@@ -45,7 +47,9 @@ Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statement
   return found;
 }
 
-bool is_wide(const Candidate *candidate) { return candidate->lane && known_size(candidate->lane) > MAX_UNROLLED; }
+bool is_wide(const Candidate *candidate) {
+  return candidate->lane && known_size(candidate->lane) > MAX_UNROLLED;
+}
 
 Kernel begin_sweep(Graph *graph, KernelKind kind, const Candidate *candidate) {
   const Node *own = candidate->own, *reducer = candidate->reducer;
@@ -81,8 +85,8 @@ bool take_inner_tile(Graph *graph, Kernel *kernel, Nodes terms) {
   Node *inner = reducers.items[0];
   if (kernel->pair.reducer) return inner == kernel->pair.reducer;
   return inner->free.count == 2 && is_tiled_reducer(inner) && depends_on(inner, sweep->row) &&
-         depends_on(inner, sweep->column) && match_pair(graph, inner, sweep->row, sweep->column, &kernel->pair) &&
-         kernel->pair.longest > 0;
+         depends_on(inner, sweep->column) &&
+         match_pair(graph, inner, sweep->row, sweep->column, &kernel->pair) && kernel->pair.longest > 0;
 }
 
 void add_member(Scheduler *scheduler, Kernel *kernel, Member member, bool wide) {
@@ -99,7 +103,8 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
   Sweep *sweep = &kernel->sweep;
   bool has_one_side = kernel->kind != KERNEL_TWO_SIDED;
-  Nodes indices = nodes_with(context, just(context, has_one_side ? NULL : sweep->row), sweep->column), terms = {0};
+  Nodes indices = nodes_with(context, just(context, has_one_side ? NULL : sweep->row), sweep->column),
+        terms = {0};
   FOR_EACH (member, sweep->plain) {
     bool is_quick = member->op == OP_SUM || member->op == OP_LOGSUMEXP;
     member->quick = is_quick ? quick_loop_term(graph, member->term, indices, member->op == OP_SUM)
@@ -119,7 +124,8 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column);
   sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row);
   FOR_EACH (store, kernel->stores) {
-    kernel->work += index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);
+    kernel->work +=
+        index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);
   }
 }
 

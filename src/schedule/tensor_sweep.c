@@ -1,6 +1,6 @@
 // Reducers over the columns, on tensor cores and with no pair stored. The cores take a bilinear sum inside the
-// terms, as in a kernel sum in many dimensions, and a wide sum of weights times columns or times differences, as
-// in attention or the gradient of a distance.
+// terms, as in a kernel sum in many dimensions, and a wide sum of weights times columns or times differences,
+// as in attention or the gradient of a distance.
 #include <math.h>
 
 #include "schedule/pair_match.h"
@@ -29,7 +29,8 @@ static bool match_wide_term(Graph *graph, Sweep *sweep, Node *term) {
 }
 
 // Later candidates must have the inner tile of the first.
-static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate, bool is_first, int *plain_count) {
+static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate, bool is_first,
+                       int *plain_count) {
   Kernel trial = *kernel;
   Sweep *sweep = &trial.sweep;
   bool wide = is_wide(candidate);
@@ -41,9 +42,10 @@ static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
       (wide && !match_wide_term(graph, sweep, terms.items[0])))
     return false;
   if (is_nested) trial.pair.bilinear = bilinear_form(&trial.pair);
-  bool pays = is_nested ? trial.pair.bilinear && trial.pair.longest <= MAX_INNER_TERMS &&
-                              (is_first || kernel->pair.reducer)
-                        : is_first && sweep->difference_sign && known_size(candidate->lane) >= LEAST_BILINEAR_DEPTH;
+  bool pays =
+      is_nested
+          ? trial.pair.bilinear && trial.pair.longest <= MAX_INNER_TERMS && (is_first || kernel->pair.reducer)
+          : is_first && sweep->difference_sign && known_size(candidate->lane) >= LEAST_BILINEAR_DEPTH;
   if (!pays) return false;
   *kernel = trial;
   *plain_count += added;
@@ -54,7 +56,8 @@ static int64_t lane_chunks(const Sweep *sweep) {
   return sweep->lanes.column ? divide_up(known_size(sweep->lanes.column), TENSOR_TILE) : 1;
 }
 
-// In reals, for each column: two halves and a length for the inner sum, operands, two parts and a sign for the lanes.
+// In reals, for each column: two halves and a length for the inner sum, operands, two parts and a sign for the
+// lanes.
 static int64_t column_size(const Kernel *kernel, int operands) {
   const Sweep *sweep = &kernel->sweep;
   return (kernel->pair.reducer ? round_up(kernel->pair.longest, 16) + 1 : 0) + operands +
@@ -64,10 +67,12 @@ static int64_t column_size(const Kernel *kernel, int operands) {
 // One block fills a multiprocessor, so the columns are divided until the last wave of blocks is nearly full.
 static int64_t choose_parts(const Scheduler *scheduler, const Sweep *sweep) {
   int64_t blocks = divide_up(known_size(sweep->row), sweep->task_rows) * lane_chunks(sweep),
-          tiles = divide_up(known_size(sweep->column), TENSOR_TILE), slots = scheduler->target->threads, best = 1;
+          tiles = divide_up(known_size(sweep->column), TENSOR_TILE), slots = scheduler->target->threads,
+          best = 1;
   double least = INFINITY;
   for (int64_t parts = 1; parts <= slots && parts * blocks <= larger(blocks, 8 * slots); parts++) {
-    double time = (double)divide_up(parts * blocks, slots) * (double)(divide_up(tiles, parts) + LEAST_PART_TILES);
+    double time =
+        (double)divide_up(parts * blocks, slots) * (double)(divide_up(tiles, parts) + LEAST_PART_TILES);
     if (time >= 0.9 * least) continue;
     least = time;
     best = parts;
@@ -104,7 +109,8 @@ static Node *store_part(Op op, void *state) {
   Sweep *sweep = &taking->kernel->sweep;
   Nodes axes = nodes_with(graph->context, just(graph->context, sweep->part), candidate->own);
   if (candidate->lane) PUSH(graph->context, axes, candidate->lane);
-  Tensor *results = add_intermediate(taking->scheduler, "parts", op_gives_position(op) ? TYPE_INT : TYPE_REAL, axes);
+  Tensor *results =
+      add_intermediate(taking->scheduler, "parts", op_gives_position(op) ? TYPE_INT : TYPE_REAL, axes);
   Nodes terms = terms_in_sweep(graph, sweep, candidate, false);
   for (int i = 0; i < terms.count; i++) {
     Node *place[] = {sweep->part, sweep->row, is_wide(candidate) ? sweep->lanes.column : make_int(graph, i)};
@@ -143,11 +149,13 @@ static Kernels take_all(Scheduler *scheduler, Kernel kernel, Candidates taken) {
     *weight = rewrite_with(scheduler->graph, *weight, with_reciprocals, sweep);
   }
   sweep->centres = add_buffer(scheduler, "centres", 1, MAX_INNER_TERMS + lane_chunks(sweep) * TENSOR_TILE);
-  sweep->tiles = add_buffer(scheduler, "tiles", divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
-                            TENSOR_TILE * column_size(&kernel, sweep->column_operands.count));
+  sweep->tiles =
+      add_buffer(scheduler, "tiles", divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
+                 TENSOR_TILE * column_size(&kernel, sweep->column_operands.count));
   Kernels kernels = {0};
   bool has_centres = kernel.pair.bilinear == BILINEAR_SQUARES || sweep->difference_sign;
-  for (int kind = has_centres ? KERNEL_TENSOR_CENTRE : KERNEL_TENSOR_PACK; kind <= KERNEL_TENSOR_REDUCE; kind++) {
+  for (int kind = has_centres ? KERNEL_TENSOR_CENTRE : KERNEL_TENSOR_PACK; kind <= KERNEL_TENSOR_REDUCE;
+       kind++) {
     kernel.kind = (KernelKind)kind;
     PUSH(scheduler->context, kernels, kernel);
   }

@@ -38,7 +38,8 @@ static int pair_reads(Graph *graph, const Sweep *sweep, Nodes terms, int *along_
   int count = 0;
   FOR_EACH (node, nodes) {
     if ((*node)->op != OP_LOAD || !is_of_pair(sweep, *node)) continue;
-    *along_columns += (step_along(graph, *node, sweep->column) == 1) - (step_along(graph, *node, sweep->row) == 1);
+    *along_columns +=
+        (step_along(graph, *node, sweep->column) == 1) - (step_along(graph, *node, sweep->row) == 1);
     count++;
   }
   return count;
@@ -94,7 +95,8 @@ static bool gather_group(Scheduler *scheduler, Group *group, const Candidate *fi
       work[side] = shared_work(graph->context, group, terms_in_sweep(graph, &probe, candidate, side));
     }
     bool by_column = work[1] > work[0];
-    if (work[by_column] && !is_taken(&group->taken, candidate) && try_to_add(scheduler, group, candidate, by_column))
+    if (work[by_column] && !is_taken(&group->taken, candidate) &&
+        try_to_add(scheduler, group, candidate, by_column))
       has_both |= by_column != group->by_column.items[0];
   }
   return has_both;
@@ -117,10 +119,11 @@ static Dtype total_dtype(const Scheduler *scheduler, const Sweep *sweep) {
 }
 
 // The axes of a candidate's sums: a short lane, the copies, its own index, a wide lane.
-static Nodes axes_of_sums(const Scheduler *scheduler, const Sweep *sweep, const Candidate *candidate, bool by_column) {
+static Nodes axes_of_sums(const Scheduler *scheduler, const Sweep *sweep, const Candidate *candidate,
+                          bool by_column) {
   Graph *graph = scheduler->graph;
-  int64_t copies =
-      by_column ? copies_of(scheduler, sweep->column, sweep->row) : copies_of(scheduler, sweep->row, sweep->column);
+  int64_t copies = by_column ? copies_of(scheduler, sweep->column, sweep->row)
+                             : copies_of(scheduler, sweep->row, sweep->column);
   Nodes axes = just(graph->context, is_wide(candidate) ? NULL : candidate->lane);
   PUSH(graph->context, axes, make_index(graph, "copy", make_int(graph, 0), make_parameter(graph, copies)));
   PUSH(graph->context, axes, candidate->own);
@@ -175,19 +178,21 @@ static void size_for_gpu(const Scheduler *scheduler, Kernel *kernel) {
   FOR_EACH (member, sweep->plain) {
     registers += member->by_column ? 0 : 2;
   }
-  registers *= dtype_size(scheduler->schedule->real) / 4;
   kernel->rows_at_once = 8;
-  while (kernel->rows_at_once > 1 && kernel->rows_at_once * registers > GPU_ROW_REGISTERS) kernel->rows_at_once /= 2;
+  while (kernel->rows_at_once > 1 && kernel->rows_at_once * registers > GPU_ROW_REGISTERS)
+    kernel->rows_at_once /= 2;
   sweep->task_rows = 32 * (int64_t)kernel->rows_at_once;
   int64_t parts = divide_up((int64_t)scheduler->target->threads * WARPS_FOR_EACH_MULTIPROCESSOR,
                             divide_up(known_size(sweep->row), sweep->task_rows));
-  sweep->task_columns = smaller(round_up(divide_up(known_size(sweep->column), parts), 32), MAX_NARROW_TERMS / 2);
+  sweep->task_columns =
+      smaller(round_up(divide_up(known_size(sweep->column), parts), 32), MAX_NARROW_TERMS / 2);
 }
 
 static bool has_room(const Scheduler *scheduler, const Group *group) {
   double bytes = (double)group->kernel.scratch_bytes;
   for (int i = 0; i < group->taken.count; i++) {
-    Nodes axes = axes_of_sums(scheduler, &group->kernel.sweep, &group->taken.items[i], group->by_column.items[i]);
+    Nodes axes =
+        axes_of_sums(scheduler, &group->kernel.sweep, &group->taken.items[i], group->by_column.items[i]);
     bytes += indices_size(scheduler->graph, axes) * dtype_size(total_dtype(scheduler, &group->kernel.sweep));
   }
   return bytes <= scheduler->room / 2;
@@ -196,8 +201,8 @@ static bool has_room(const Scheduler *scheduler, const Group *group) {
 Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statements following) {
   Kernels kernels = {0};
   const Target *target = scheduler->target;
-  // A GPU adds the sums of columns atomically.
-  if (target->is_gpu && target->deterministic) return kernels;
+  // A GPU adds atomically. In float64, for float32 results, their order hardly ever shows.
+  if (target->is_gpu && (target->deterministic || scheduler->schedule->real != DTYPE_F32)) return kernels;
   Candidates candidates = find_candidates(scheduler, statement, following);
   FOR_EACH (first, candidates) {
     Group group;
@@ -207,7 +212,8 @@ Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statement
     for (int side = 0; side < 2; side++)
       for (int i = 0; i < group.taken.count; i++)
         if (group.by_column.items[i] == side)
-          PUSH(scheduler->context, kernels, take_candidate(scheduler, &group.kernel, &group.taken.items[i], side));
+          PUSH(scheduler->context, kernels,
+               take_candidate(scheduler, &group.kernel, &group.taken.items[i], side));
     prepare_terms(scheduler, &group.kernel);
     if (target->is_gpu) size_for_gpu(scheduler, &group.kernel);
     PUSH(scheduler->context, kernels, group.kernel);

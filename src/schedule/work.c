@@ -67,7 +67,8 @@ Nodes shared_operands(Context *context, Nodes roots, const Node *index, const No
   Map seen = {0};
   for (int next = 0; next < pending.count && operands.count < MAX_SHARED_OPERANDS; next++) {
     Node *node = pending.items[next];
-    if (!depends_on(node, index) || !node->has_load || op_is_reducer(node->op) || !map_visit(context, &seen, node))
+    if (!depends_on(node, index) || !node->has_load || op_is_reducer(node->op) ||
+        !map_visit(context, &seen, node))
       continue;
     bool is_operand = node->type == TYPE_REAL && !node->nesting && !depends_on(node, other);
     if (is_operand) PUSH(context, operands, node);

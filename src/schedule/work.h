@@ -24,7 +24,8 @@ Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
 bool can_fault(Context *context, Nodes roots);
-// The largest real parts that read memory and depend on `index` but not on `other`; at most MAX_SHARED_OPERANDS.
+// The largest real parts that read memory and depend on `index` but not on `other`; at most
+// MAX_SHARED_OPERANDS.
 enum { MAX_SHARED_OPERANDS = 8 };
 Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other);
 // The arguments of exponentials that depend on `index`.

@@ -1,6 +1,6 @@
 // Plans, as capsules that keep the layout of each tensor. A run then needs only where the data is: an address,
 // an object with the buffer protocol or, for a number, the number.
-#include "native.h"
+#include "exchange.h"
 
 static const char capsule_name[] = "ricci.plan";
 enum { TENSORS_ON_STACK = 16 };
@@ -43,7 +43,7 @@ static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
   return !PyErr_Occurred();
 }
 
-// (capsule, [(type code, bits, shape)], device type, device number, workspace bytes, needs a wait, warning)
+// (capsule, [(type code, bits, shape)], device, workspace bytes, needs a wait, warning)
 static PyObject *describe(Plan *plan, DLDevice home) {
   PyObject *outputs = PyList_New(plan->count - plan->input_count);
   for (int i = plan->input_count; outputs && i < plan->count; i++) {
@@ -63,7 +63,7 @@ static PyObject *describe(Plan *plan, DLDevice home) {
     return NULL;
   }
   DLDevice device = ricci_plan_device(plan->plan);
-  return Py_BuildValue("NNiinNz", capsule, outputs, (int)device.device_type, device.device_id,
+  return Py_BuildValue("NN(ii)nNz", capsule, outputs, (int)device.device_type, device.device_id,
                        (Py_ssize_t)ricci_plan_workspace_size(plan->plan),
                        PyBool_FromLong(ricci_plan_needs_wait(plan->plan)), ricci_plan_warning(plan->plan));
 }
@@ -152,8 +152,10 @@ static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
   return take_text(status, text, &error);
 }
 
-PyMethodDef plan_methods[] = {{"make_plan", make_plan, METH_VARARGS, NULL},
-                              {"accepts", (PyCFunction)(void (*)(void))accepts, METH_FASTCALL, NULL},
-                              {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
-                              {"explain", explain, METH_O, NULL},
-                              {NULL, NULL, 0, NULL}};
+PyMethodDef plan_methods[] = {
+    {"make_plan", make_plan, METH_VARARGS, NULL},
+    {"accepts", (PyCFunction)(void (*)(void))accepts, METH_FASTCALL, NULL},
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"gather_tensors", (PyCFunction)(void (*)(void))gather_tensors, METH_FASTCALL, NULL},
+    {"explain", explain, METH_O, NULL},
+    {NULL, NULL, 0, NULL}};

@@ -23,17 +23,18 @@ LARGE_BYTES = 1 << 18
 Layout = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...], bool]
 
 
-_tensor_types: set[type] = set()
+# For each type of tensor that has been seen, DLPack's table of C functions if that describes it.
+_tensor_types: dict[type, object] = {}
 
 
 def is_tensor(value: object) -> bool:
     if type(value) in _tensor_types:
         return True
     torch = sys.modules.get("torch")
-    found = torch is not None and isinstance(value, torch.Tensor)
-    if found:
-        _tensor_types.add(type(value))
-    return found
+    if torch is not None and isinstance(value, torch.Tensor):
+        is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+        _tensor_types[type(value)] = getattr(value, "__dlpack_c_exchange_api__", None) if is_plain else None
+    return type(value) in _tensor_types
 
 
 def _unsupported(name: str, type_name: str) -> ArgumentError:
@@ -82,6 +83,9 @@ def prepare(name: str, value: Any) -> Any:
 
 def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
     """The signature and the places; None if a value is not plainly ready, and needs `prepare`."""
+    exchange = _tensor_types.get(type(values[0])) if values else None
+    if exchange and (gathered := _native.gather_tensors(type(values[0]), exchange, values)):
+        return gathered
     signature: list[Any] = []
     places = []
     for value in values:

@@ -60,6 +60,8 @@ def _allocator(type_name: str, shape: tuple[int, ...], torch_device: Any) -> Cal
 
 
 def _stream_finder(gpu: Any) -> Callable[[], int]:
+    if gpu is None:
+        return int
     torch = sys.modules["torch"]
     # The public call builds a stream object, which takes longer than a small kernel.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -74,7 +76,7 @@ class Plan:
         torch_device = next((t.device for t in tensors if t.is_cuda), tensors[0].device if tensors else None)
         home = next((layout[:2] for layout in layouts if layout[0] == CUDA), (CPU, 0))
         limit = 0 if options.workspace_limit is None else min(max(int(options.workspace_limit), 1), 2**62)
-        self.handle, outputs, _, _, self.workspace_size, self._needs_wait, warning = _native.make_plan(
+        self.handle, outputs, device, self.workspace_size, self._needs_wait, warning = _native.make_plan(
             formula,
             layouts,
             places,
@@ -93,7 +95,8 @@ class Plan:
         self.has_scalars = any(not layout[4] for layout in layouts)
         self.requires_grad = any(tensor.requires_grad for tensor in tensors)
         self._gpu: Any = torch_device if home[0] == CUDA else None
-        self._find_stream = _stream_finder(self._gpu) if self._gpu is not None else None
+        self._find_stream = _stream_finder(self._gpu)
+        self._runs_as_it_is = device == home and not self.workspace_size
         self._gives_tensors = torch_device is not None
         self._allocators = [
             _allocator(TYPE_NAMES[code, bits], shape, torch_device) for code, bits, shape in outputs
@@ -107,10 +110,10 @@ class Plan:
                 for allocate in self._allocators:
                     results.append(result := allocate())
                     places.append(result.data_ptr() if self._gives_tensors else result)
-            if self._find_stream is None:
-                _native.run(self.handle, places, None, 0, False)
-            elif not self.workspace_size:
+            if self._runs_as_it_is:
                 _native.run(self.handle, places, 0, self._find_stream(), False)
+            elif self._gpu is None:
+                _native.run(self.handle, places, None, 0, False)
             else:
                 self._run_with_workspace(places, self._find_stream())
         except RuntimeError as error:

@@ -58,7 +58,8 @@ static void *find_kernel(Context *context, int device, void *loaded, const Launc
 static void run_task(void *argument, int64_t task, int worker) {
   const Job *job = argument;
   const LaunchSite *site = job->site;
-  job->entry(job->arguments, job->first_task + task, site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
+  job->entry(job->arguments, job->first_task + task,
+             site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
 }
 
 static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
@@ -66,7 +67,8 @@ static ricci_status launch_kernel(const Launch *launch, void *arguments, const L
   (void)error;
   enum { LEAST_SHARED_WORK = 1 << 18 };
   Job job = {(void (*)(void *, int64_t, char *))launch->entry, arguments, site, 0};
-  for (int round = 0; round < launch->rounds; round++, job.first_task += launch->tasks) parallel_for(launch->kernel->work < LEAST_SHARED_WORK ? 1 : site->threads, launch->tasks, run_task, &job);
+  for (int round = 0; round < launch->rounds; round++, job.first_task += launch->tasks)
+    parallel_for(launch->kernel->work < LEAST_SHARED_WORK ? 1 : site->threads, launch->tasks, run_task, &job);
   return RICCI_OK;
 }
 

@@ -83,7 +83,8 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "key_step", "%d", kernel->lanes_over_keys ? lane_count(emitter) : 1);
   Node *key = kernel->stores.items[0].value;
   fill(emitter, &holes, "is_real", "%d", key->type == TYPE_REAL);
-  fill(emitter, &holes, "skips_runs", "%d", key->type == TYPE_REAL && expression_work(emitter->graph, key) <= MAX_LIGHT_KEY_WORK);
+  fill(emitter, &holes, "skips_runs", "%d",
+       key->type == TYPE_REAL && expression_work(emitter->graph, key) <= MAX_LIGHT_KEY_WORK);
   const char *heap = instantiate(emitter->context, "heap.h", &holes);
   return format_string(emitter->context, "%s\n%s", heap, instantiate(emitter->context, "select.c", &holes));
 }
@@ -91,7 +92,8 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
   switch (emitter->kernel->kind) {
   case KERNEL_PAIR: return write_cpu_pair(emitter, launch);
-  case KERNEL_SELECT: return (emitter->kernel->pair.reducer ? write_cpu_pair_selection : write_selection)(emitter, launch);
+  case KERNEL_SELECT:
+    return (emitter->kernel->pair.reducer ? write_cpu_pair_selection : write_selection)(emitter, launch);
   case KERNEL_TWO_SIDED: return write_cpu_two_sided(emitter, launch);
   default: return write_map(emitter, launch);
   }

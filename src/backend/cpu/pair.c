@@ -49,7 +49,8 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
   fill(emitter, holes, "is_squares", "%d", is_squares);
   fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
-  fill(emitter, holes, "streams_left", "%d", pair->longest > BLOCK_TERMS || emitter->kernel->kind == KERNEL_SELECT);
+  fill(emitter, holes, "streams_left", "%d",
+       pair->longest > BLOCK_TERMS || emitter->kernel->kind == KERNEL_SELECT);
   fill(emitter, holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
   fill(emitter, holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
   for (int side = LEFT; side <= RIGHT; side++) {

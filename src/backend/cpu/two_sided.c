@@ -34,7 +34,8 @@ static void fill_lanes(Emitter *emitter, Holes *holes) {
     bind_lanes(emitter, lanes->column, "lane", "count");
     emit_into(emitter, "values", lanes->operands[side].values, true);
     fill(emitter, holes, side == RIGHT ? "right_operands" : "fixed_operands", "%s", close_scope(emitter));
-    fill(emitter, holes, side == RIGHT ? "right_count" : "fixed_count", "%d", lanes->operands[side].values.count);
+    fill(emitter, holes, side == RIGHT ? "right_count" : "fixed_count", "%d",
+         lanes->operands[side].values.count);
   }
   open_pair_function_at(emitter, sweep->row, "row", sweep->column, "column");
   bind_leaf(emitter, lanes->column, "lane", false);
@@ -77,9 +78,11 @@ const char *write_cpu_two_sided(Emitter *emitter, Launch *launch) {
   Text code = {.context = context};
   if (kernel->pair.reducer) text_add(&code, "%s\n", write_pair_block(emitter, &(Holes){0}));
   fill(emitter, &holes, "low", "%s", kernel->pair.reducer ? emit_value(emitter, kernel->pair.depth->low) : "0");
-  fill(emitter, &holes, "high", "%s", kernel->pair.reducer ? emit_value(emitter, kernel->pair.depth->high) : "0");
+  fill(emitter, &holes, "high", "%s",
+       kernel->pair.reducer ? emit_value(emitter, kernel->pair.depth->high) : "0");
   fill(emitter, &holes, "task_rows", "%s", emit_parameter(emitter, sweep->task_rows));
-  fill(emitter, &holes, "total_type", "%s", kernel->stores.items[0].tensor->dtype == DTYPE_F64 ? "double" : "float");
+  fill(emitter, &holes, "total_type", "%s",
+       kernel->stores.items[0].tensor->dtype == DTYPE_F64 ? "double" : "float");
   fill(emitter, &holes, "has_lanes", "%d", sweep->wide.count > 0);
   fill_pairs(emitter, &holes);
   text_add(&code, "%s\n", instantiate(context, "sweep_pairs.c", &holes));

@@ -1,4 +1,5 @@
-// Reads, values and stores that go four at a time along an index. The generated function has the parameter `count`.
+// Reads, values and stores that go four at a time along an index. The generated function has the parameter
+// `count`.
 #pragma once
 
 #include "backend/emit/emitter.h"

@@ -56,9 +56,14 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
 }
 
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
-  static const KernelWriter writers[] = {[KERNEL_MAP] = write_map, [KERNEL_REDUCE] = write_map,
-    [KERNEL_PAIR] = write_cuda_pair, [KERNEL_SELECT] = write_selection, [KERNEL_TWO_SIDED] = write_cuda_two_sided,
-    [KERNEL_TENSOR_CENTRE] = write_tensor_sweep, [KERNEL_TENSOR_PACK] = write_tensor_sweep, [KERNEL_TENSOR_REDUCE] = write_tensor_sweep};
+  static const KernelWriter writers[] = {[KERNEL_MAP] = write_map,
+                                         [KERNEL_REDUCE] = write_map,
+                                         [KERNEL_PAIR] = write_cuda_pair,
+                                         [KERNEL_SELECT] = write_selection,
+                                         [KERNEL_TWO_SIDED] = write_cuda_two_sided,
+                                         [KERNEL_TENSOR_CENTRE] = write_tensor_sweep,
+                                         [KERNEL_TENSOR_PACK] = write_tensor_sweep,
+                                         [KERNEL_TENSOR_REDUCE] = write_tensor_sweep};
   const char *code = writers[emitter->kernel->kind](emitter, launch);
   if (launch->tasks > INT32_MAX)
     fail(emitter->context, RICCI_ERROR_ARGUMENT, "the call has too many elements for one GPU launch");

@@ -103,7 +103,8 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   fill_pair(emitter, &holes, operand_code);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 &&
-         unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) > MAX_UNROLLED_WORK)
+         unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
+             MAX_UNROLLED_WORK)
     unrolled /= 2;
   fill(emitter, &holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, &holes, "stage_depth", "%d", depth);

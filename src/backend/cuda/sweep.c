@@ -141,18 +141,20 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
   add_file(&code, "tensor_tiles.cu", &holes);
   launch->block_size = 256;
   if (kernel->kind == KERNEL_TENSOR_CENTRE) {
-    launch->tasks =
-        (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) + (sweep->difference_sign ? lanes : 0);
+    launch->tasks = (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) +
+                    (sweep->difference_sign ? lanes : 0);
     add_file(&code, "tensor_centre.cu", &holes);
   } else if (kernel->kind == KERNEL_TENSOR_PACK) {
     launch->tasks = sweep->tiles->shape[0];
     launch->shared_bytes = tile_bytes;
     add_file(&code, "tensor_pack.cu", &holes);
   } else {
-    int64_t other_bytes = PIPELINE_BYTES + round_up(kernel->pair.longest, 16) * sweep->task_rows * (int)sizeof(float);
+    int64_t other_bytes =
+        PIPELINE_BYTES + round_up(kernel->pair.longest, 16) * sweep->task_rows * (int)sizeof(float);
     int stages = (int)smaller(MAX_STAGES, (MAX_SHARED_BYTES - other_bytes) / tile_bytes);
     launch->block_size = 2 * (int)sweep->task_rows;
-    launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) * known_size(sweep->part);
+    launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) *
+                    known_size(sweep->part);
     launch->shared_bytes = (int)larger((int64_t)stages * tile_bytes + other_bytes, unpacked_bytes(kernel));
     fill(emitter, &holes, "stages", "%d", stages);
     fill(emitter, &holes, "shared_bytes", "%d", launch->shared_bytes);

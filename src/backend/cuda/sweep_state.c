@@ -13,8 +13,9 @@ static const char *field(Emitter *emitter, const Member *member, int part) {
 static FoldState bind_fields(Emitter *emitter, const Member *member, const char *state) {
   FoldState fields = start_of(emitter, member);
   for (int i = 0; i < COUNT_OF(fields.parts) && fields.parts[i]; i++)
-    fields.parts[i] = bind_variable(emitter, format_string(emitter->context, "%s.%s", state, field(emitter, member, i)),
-                                    fields.parts[i]->type, false);
+    fields.parts[i] =
+        bind_variable(emitter, format_string(emitter->context, "%s.%s", state, field(emitter, member, i)),
+                      fields.parts[i]->type, false);
   return fields;
 }
 
@@ -37,8 +38,10 @@ static void emit_start(Emitter *emitter, const Member *member) {
 }
 
 static void emit_step(Emitter *emitter, const Member *member) {
-  const char *value = format_string(emitter->context, "values[%d]", (int)(member - emitter->kernel->sweep.plain.items));
-  Node *term = bind_variable(emitter, value, TYPE_REAL, false), *column = bind_variable(emitter, "column", TYPE_INT, false);
+  const char *value =
+      format_string(emitter->context, "values[%d]", (int)(member - emitter->kernel->sweep.plain.items));
+  Node *term = bind_variable(emitter, value, TYPE_REAL, false),
+       *column = bind_variable(emitter, "column", TYPE_INT, false);
   assign_fields(emitter, member, "state.",
                 fold_step(emitter->graph, member->op, bind_fields(emitter, member, "state"), term, column));
 }
@@ -55,15 +58,19 @@ static void emit_merge(Emitter *emitter, const Member *member) {
 
 static void emit_conclusion(Emitter *emitter, const Member *member) {
   const char *first = field(emitter, member, 0);
-  if (member->quick.factor) emit_line(emitter, "state.%s *= %s;", first, emit_value(emitter, member->quick.factor));
-  if (member->quick.term != member->term) emit_line(emitter, "if (!s_is_finite((real)state.%s)) return false;", first);
+  if (member->quick.factor)
+    emit_line(emitter, "state.%s *= %s;", first, emit_value(emitter, member->quick.factor));
+  if (member->quick.term != member->term)
+    emit_line(emitter, "if (!s_is_finite((real)state.%s)) return false;", first);
 }
 
 static void emit_store(Emitter *emitter, const Member *member) {
-  Node *low = bind_variable(emitter, "low", TYPE_INT, false), *high = bind_variable(emitter, "high", TYPE_INT, false);
-  Statement store = {.tensor = member->place->tensor,
-                     .subscripts = {member->place->args, member->place->count, 0},
-                     .value = fold_result(emitter->graph, member->op, bind_fields(emitter, member, "state"), low, high)};
+  Node *low = bind_variable(emitter, "low", TYPE_INT, false),
+       *high = bind_variable(emitter, "high", TYPE_INT, false);
+  Statement store = {
+      .tensor = member->place->tensor,
+      .subscripts = {member->place->args, member->place->count, 0},
+      .value = fold_result(emitter->graph, member->op, bind_fields(emitter, member, "state"), low, high)};
   emit_stores(emitter, (Statements){&store, 1, 1}, "");
 }
 

@@ -104,7 +104,8 @@ const char *read_code(Emitter *emitter, Node *read) {
   int64_t step = lane ? step_along(graph, read, lane) : IRREGULAR_STEP;
   bool streams = emitter->kernel->streams_columns && emitter->scope->in_reducer && step == 1;
   if (step != IRREGULAR_STEP && guarded < 0)
-    code = format_string(emitter->context, "%s(%s, %s)", streams ? "v_load_ahead" : "v_load", type, strided_place(emitter, read, lane));
+    code = format_string(emitter->context, "%s(%s, %s)", streams ? "v_load_ahead" : "v_load", type,
+                         strided_place(emitter, read, lane));
   else if (step != IRREGULAR_STEP && varying == 1 && step == read->tensor->strides[guarded])
     code = shifted_read(emitter, read, lane, guarded);
   if (code) return code;

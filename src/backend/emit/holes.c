@@ -4,7 +4,6 @@
 #include "schedule/pair_match.h"
 #include "schedule/work.h"
 
-
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
   const Selection *selection = &emitter->kernel->selection;
   const Statement *store = &emitter->kernel->stores.items[0];
@@ -75,15 +74,16 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   const PairTile *pair = &emitter->kernel->pair;
   Op op = pair->reducer->op, join = op == OP_SUM ? OP_ADD : op == OP_MINIMUM ? OP_MIN : OP_MAX;
   Nodes variables = operand_variables(emitter->context, pair);
-  QuickTerm quick = op == OP_SUM ? quick_pair_term(graph, pair->term, variables)
-                                 : (QuickTerm){pair->term, NULL, false};
+  QuickTerm quick =
+      op == OP_SUM ? quick_pair_term(graph, pair->term, variables) : (QuickTerm){pair->term, NULL, false};
   fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
   fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);
-  
+
   fill(emitter, holes, "start", "%s", emit_value(emitter, fold_start(graph, op, TYPE_REAL, false).parts[0]));
   fill(emitter, holes, "join", "%s", op == OP_SUM ? "JOIN_SUM" : op == OP_MINIMUM ? "JOIN_MIN" : "JOIN_MAX");
   open_pair_function(emitter);
-  fill_step(emitter, holes, "step", join, just(emitter->context, term_at_step(emitter, pair->term, operand, 0)));
+  fill_step(emitter, holes, "step", join,
+            just(emitter->context, term_at_step(emitter, pair->term, operand, 0)));
   open_pair_function(emitter);
   fill_step(emitter, holes, "quick_step", join,
             just(emitter->context, balanced(emitter, term_at_step(emitter, quick.term, operand, 0), join)));

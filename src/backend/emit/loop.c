@@ -3,13 +3,14 @@
 
 #include "schedule/work.h"
 
-// A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first cache.
+// A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first
+// cache.
 enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8 };
 
 // What the first pass over a batch leaves for the second.
 typedef struct {
   Nodes held;
-  Names arrays, peaks; // for each held value; for each fold, or NULL if it is no logsumexp
+  const char *arrays[MAX_HELD];
   const char *step, *within;
 } Batch;
 
@@ -20,8 +21,7 @@ FoldState bind_state(Loop *loop, const Fold *fold, const char *const *names) {
   return state;
 }
 
-void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state,
-                         bool declares) {
+void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state, bool declares) {
   const char *values[2] = {"", ""};
   for (int i = 0; i < COUNT_OF(values) && state.parts[i]; i++)
     values[i] = emit_as(loop->emitter, state.parts[i], fold->vector);
@@ -49,7 +49,8 @@ static void open_step(Loop *loop, const char *step, const char *lane_count) {
     bind_leaf(emitter, loop->index, position, false);
   for (int i = 0; i < loop->staged.count; i++) {
     if (i % 4 == 0) emit_line(emitter, "const Four four%d = staged[%d][%s];", i / 4, i / 4, step);
-    give_name(emitter, loop->staged.items[i], format_string(emitter->context, "four%d.values[%d]", i / 4, i % 4));
+    give_name(emitter, loop->staged.items[i],
+              format_string(emitter->context, "four%d.values[%d]", i / 4, i % 4));
   }
 }
 
@@ -84,8 +85,7 @@ static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step
   Node *mark = counts_steps(fold)
                    ? bind_variable(emitter, format_string(emitter->context, "(real)%s", step), TYPE_REAL, false)
                    : loop->index;
-  assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark),
-               false);
+  assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark), false);
 }
 
 static const char *steps_code(Loop *loop, bool quick, const char *step, const char *lane_count) {
@@ -95,7 +95,8 @@ static const char *steps_code(Loop *loop, bool quick, const char *step, const ch
     PUSH(loop->emitter->context, terms, quick ? fold->quick.term : fold->term);
   }
   await_reducers(loop->emitter, terms);
-  for (int i = 0; i < terms.count; i++) take_term(loop, &loop->folds.items[i], terms.items[i], step, lane_count);
+  for (int i = 0; i < terms.count; i++)
+    take_term(loop, &loop->folds.items[i], terms.items[i], step, lane_count);
   return close_scope(loop->emitter);
 }
 
@@ -106,10 +107,11 @@ static Nodes values_to_hold(const Loop *loop) {
   Nodes held = {0};
   FOR_EACH (fold, loop->folds) {
     Node *term = fold->quick.term;
-    if (loop->has_lanes || loop->has_group || term->nesting || !depends_on(term, loop->index)) return (Nodes){0};
+    if (loop->has_lanes || loop->has_group || term->nesting || !depends_on(term, loop->index))
+      return (Nodes){0};
     Nodes own = fold->reducer->op == OP_LOGSUMEXP ? (Nodes){&term, 1, 1}
-                : fold->vector                    ? exponents_in(emitter->context, (Nodes){&term, 1, 1}, loop->index)
-                                                  : (Nodes){0};
+                : fold->vector ? exponents_in(emitter->context, (Nodes){&term, 1, 1}, loop->index)
+                               : (Nodes){0};
     FOR_EACH (node, own) {
       nodes_add(emitter->context, &held, *node);
     }
@@ -125,53 +127,49 @@ static void open_pass(Loop *loop, const Batch *batch) {
 static void close_pass(Loop *loop, const Batch *batch, int size) {
   const char *body = close_scope(loop->emitter), *name = batch->within;
   emit_block(loop->emitter,
-             format_string(loop->emitter->context, "BATCH_LOOP for (int %s = 0; %s < %d; %s++)", name, name, size,
-                           name),
+             format_string(loop->emitter->context, "BATCH_LOOP for (int %s = 0; %s < %d; %s++)", name, name,
+                           size, name),
              body);
 }
 
 static void emit_first_pass(Loop *loop, Batch *batch, int size) {
   Emitter *emitter = loop->emitter;
-  FOR_EACH (value, batch->held) {
-    const char *name = fresh_name(emitter, "held");
-    emit_line(emitter, "%s %s[%d];", type_name(TYPE_REAL, is_vector(emitter, *value)), name, size);
-    PUSH(emitter->context, batch->arrays, name);
+  for (int i = 0; i < batch->held.count; i++) {
+    batch->arrays[i] = fresh_name(emitter, "held");
+    emit_line(emitter, "%s %s[%d];", type_name(TYPE_REAL, is_vector(emitter, batch->held.items[i])),
+              batch->arrays[i], size);
   }
   FOR_EACH (fold, loop->folds) {
-    const char *name = fold->reducer->op == OP_LOGSUMEXP ? fresh_name(emitter, "peak") : NULL;
-    if (name) emit_line(emitter, "%s %s = %s;", type_name(TYPE_REAL, fold->vector), name, fold->block[0]);
-    PUSH(emitter->context, batch->peaks, name);
+    if (fold->reducer->op != OP_LOGSUMEXP) continue;
+    fold->peak = fresh_name(emitter, "peak");
+    emit_line(emitter, "%s %s = %s;", type_name(TYPE_REAL, fold->vector), fold->peak, fold->block[0]);
   }
   open_pass(loop, batch);
   for (int i = 0; i < batch->held.count; i++)
-    emit_line(emitter, "%s[%s] = %s;", batch->arrays.items[i], batch->within,
+    emit_line(emitter, "%s[%s] = %s;", batch->arrays[i], batch->within,
               emit_value(emitter, batch->held.items[i]));
-  for (int i = 0; i < loop->folds.count; i++) {
-    const Fold *fold = &loop->folds.items[i];
-    const char *peak = batch->peaks.items[i];
-    if (peak)
-      emit_line(emitter, "%s = %c_greater(%s, %s);", peak, fold->vector ? 'v' : 's',
-                emit_as(emitter, fold->quick.term, fold->vector), peak);
+  FOR_EACH (fold, loop->folds) {
+    if (fold->peak)
+      emit_line(emitter, "%s = %c_greater(%s, %s);", fold->peak, fold->vector ? 'v' : 's',
+                emit_as(emitter, fold->quick.term, fold->vector), fold->peak);
   }
   close_pass(loop, batch, size);
 }
 
 static void emit_second_pass(Loop *loop, const Batch *batch, int size) {
   Emitter *emitter = loop->emitter;
-  for (int i = 0; i < loop->folds.count; i++) {
-    const Fold *fold = &loop->folds.items[i];
-    if (!batch->peaks.items[i]) continue;
-    Node *peak = bind_variable(emitter, batch->peaks.items[i], TYPE_REAL, fold->vector);
+  FOR_EACH (fold, loop->folds) {
+    if (!fold->peak) continue;
+    Node *peak = bind_variable(emitter, fold->peak, TYPE_REAL, fold->vector);
     assign_state(loop, fold, fold->block,
                  fold_raise_peak(emitter->graph, bind_state(loop, fold, fold->block), peak), false);
   }
   open_pass(loop, batch);
   for (int i = 0; i < batch->held.count; i++)
     give_name(emitter, batch->held.items[i],
-              format_string(emitter->context, "%s[%s]", batch->arrays.items[i], batch->within));
-  for (int i = 0; i < loop->folds.count; i++) {
-    const Fold *fold = &loop->folds.items[i];
-    if (batch->peaks.items[i])
+              format_string(emitter->context, "%s[%s]", batch->arrays[i], batch->within));
+  FOR_EACH (fold, loop->folds) {
+    if (fold->peak)
       assign_state(loop, fold, fold->block,
                    fold_below_peak(emitter->graph, bind_state(loop, fold, fold->block), fold->quick.term),
                    false);
@@ -191,8 +189,8 @@ static void emit_batches(Loop *loop, Nodes held, const char *step) {
   emit_second_pass(loop, &batch, size);
   const char *body = close_scope(emitter);
   emit_block(emitter,
-             format_string(emitter->context, "COLD_LOOP for (; %s + %d <= %s; %s += %d)", step, size, loop->count,
-                           step, size),
+             format_string(emitter->context, "COLD_LOOP for (; %s + %d <= %s; %s += %d)", step, size,
+                           loop->count, step, size),
              body);
 }
 
@@ -235,7 +233,7 @@ void emit_block_of_terms(Loop *loop) {
   FOR_EACH (fold, loop->folds) {
     if (fold->quick.factor)
       emit_line(emitter, "%s *= %s;", fold->block[0], emit_as(emitter, fold->quick.factor, fold->vector));
-    bool may_fail = fold->quick.term != fold->term || (held.count && fold->reducer->op == OP_LOGSUMEXP);
+    bool may_fail = fold->quick.term != fold->term || fold->peak;
     for (int i = 0; may_fail && i < part_count(fold); i++)
       text_add(&failed, "%s!%c_is_finite(%s)", failed.length ? " || " : "", fold->vector ? 'v' : 's',
                fold->block[i]);

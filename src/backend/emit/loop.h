@@ -12,6 +12,7 @@ typedef struct {
   FoldState start, block_start;
   bool vector, wide;               // a wide total is a float64 for terms of float32
   const char *block[2], *total[2]; // the variables of the two states
+  const char *peak;                // of the batch, for a logsumexp that takes its terms in batches
 } Fold;
 
 typedef struct {

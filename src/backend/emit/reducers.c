@@ -52,7 +52,8 @@ static Node *position_of_step(Loop *loop, Node *step) {
 static void merge_into_total(Loop *loop, const Fold *fold, const char *const *other) {
   Emitter *emitter = loop->emitter;
   if (fold->wide) {
-    emit_line(emitter, "%s = %c_add_wide(%s, %s);", fold->total[0], fold->vector ? 'v' : 's', fold->total[0], other[0]);
+    emit_line(emitter, "%s = %c_add_wide(%s, %s);", fold->total[0], fold->vector ? 'v' : 's', fold->total[0],
+              other[0]);
     return;
   }
   FoldState total = bind_state(loop, fold, fold->total), added = bind_state(loop, fold, other);
@@ -131,7 +132,8 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
   bool shared = emitter->kernel->kind == KERNEL_REDUCE && !emitter->scope->in_reducer,
        is_gpu = emitter->schedule->target.is_gpu;
   Loop loop = {.emitter = emitter,
-               .index = make_index(emitter->graph, reducer->name, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
+               .index =
+                   make_index(emitter->graph, reducer->name, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
                .has_lanes = shared && !is_gpu,
                .has_group = shared && is_gpu,
                .is_single = emitter->schedule->real == DTYPE_F32,

@@ -49,7 +49,8 @@ const char *members_code(Emitter *emitter, Members members) {
   open_scope(emitter);
   for (int i = 0; i < members.count; i++) {
     const Member *member = &members.items[i];
-    emit_line(emitter, "factors[%d] = %s;", i, member->quick.factor ? emit_value(emitter, member->quick.factor) : "1");
+    emit_line(emitter, "factors[%d] = %s;", i,
+              member->quick.factor ? emit_value(emitter, member->quick.factor) : "1");
     emit_line(emitter, "sums[%d] = %s + %s;", i, tensor_field(emitter, member->place->tensor),
               emit_value(emitter, element_offset(emitter, member->place)));
   }

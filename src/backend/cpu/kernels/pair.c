@@ -1,6 +1,6 @@
 // A task makes one block of the result.
-FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column, int count,
-                        vreal sum) {
+FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column,
+                        int count, vreal sum) {
   $epilogue;
 }
 

@@ -29,8 +29,8 @@ FUNCTION void K(fixed_at)(const K(Arguments) a, const whole *batch, whole row, w
                           vreal *values) {
   $fixed_operands;
 }
-FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column, int count,
-                        vreal sum);
+FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column,
+                        int count, vreal sum);
 
 #define STEP_PARAMETERS                                                                                        \
   const K(Arguments) a, const whole *batch, const real *left, const real *right, const vreal *fixed,           \
@@ -78,7 +78,8 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *bat
       real *place = panel + (c / $tile_columns * BLOCK_TERMS + k) * K(RIGHT_STEP) + c % $tile_columns;
       if ($right_along_depth) {
         for (int l = 0; l < LANES; l++)
-          K(right_at)(a, batch, column + first + LANE(count), depth + k, (int)s_min_int(LANES, depths - k), values[l]);
+          K(right_at)(a, batch, column + first + LANE(count), depth + k, (int)s_min_int(LANES, depths - k),
+                      values[l]);
         for (int n = 0; n < $right_count; n++) v_transpose(&values[0][n], $right_count);
       } else {
         K(right_at)(a, batch, column + first, depth + k, count, values[0]);
@@ -163,7 +164,8 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const
 
 $squares
 
-FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
+    FUNCTION vreal
+    K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
   if ($is_sum) return v_add_to(totals, sizeof *totals, sum, is_first);
   if (!is_first) sum = LANEWISE(vreal, $join(totals[l], sum[l]));
   for (int l = 0; l < LANES; l++) totals[l] = sum[l];
@@ -222,8 +224,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
 #if $is_squares
         if (!K(sweep_products)(&squares, in_panel, c0, depths, sums))
 #endif
-          K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count, top + r0,
-                   rows - r0, side + c0, columns - c0, depths, unfit, sums);
+          K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count,
+                   top + r0, rows - r0, side + c0, columns - c0, depths, unfit, sums);
         if ($has_blocks)
           EACH_IN_TILE sums[r][v] =
               K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES, sums[r][v], depth == low);

@@ -9,8 +9,8 @@ FUNCTION vint K(find_heaps)(const K(Arguments) a, const whole *batch, whole colu
   return $row_offset;
 }
 
-FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column, int count,
-                        vreal sum) {
+FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column,
+                        int count, vreal sum) {
   vreal *worst = &((K(Sink) *)sink)->worst[(unsigned)(column - ((K(Sink) *)sink)->side) / LANES];
   $term;
   const vbool may_enter = ~v_gt($key, *worst);
@@ -36,8 +36,8 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
     sink.worst[c / LANES][c % LANES] = NOT_A_NUMBER;
   }
   for (whole top = 0; top < $rows; top += $block_rows)
-    K(make_block)(arguments, batch, top, (int)s_min_int($block_rows, $rows - top), sink.side, columns, $low, $high,
-                  scratch, &sink);
+    K(make_block)(arguments, batch, top, (int)s_min_int($block_rows, $rows - top), sink.side, columns, $low,
+                  $high, scratch, &sink);
   for (int c = 0; c < columns; c++) {
     const whole offset = K(find_heaps)(a, batch, sink.side + c, 1)[0];
     K(heap_sort)($keys + offset, $labels + offset, $ranks);

@@ -14,8 +14,8 @@ COLD_FUNCTION void K(centre_right)(K(Squares) * squares, const real *right, int 
   for (int k = 0; k < depths; k += LANES) {
     vreal totals[LANES] = {0};
     for (int sample = 0; sample < SAMPLES; sample++)
-      UNROLLED for (int l = 0; l < LANES; l++) totals[l] +=
-          *(const vreal *)(right + sample * tiles / SAMPLES * TILE_SIZE + (k + LANE(depths - k)) * $tile_columns);
+      UNROLLED for (int l = 0; l < LANES; l++) totals[l] += *(
+          const vreal *)(right + sample * tiles / SAMPLES * TILE_SIZE + (k + LANE(depths - k)) * $tile_columns);
     v_transpose(totals, 1);
     UNROLLED for (int l = 1; l < LANES; l++) totals[0] += totals[l];
     *(vreal *)(squares->centre + k) = totals[0] * ((real)1 / (SAMPLES * LANES));

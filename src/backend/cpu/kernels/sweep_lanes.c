@@ -1,5 +1,5 @@
-// The wide members of a two-sided sweep, with vectors along their lanes. A few rows keep their operands and sums in
-// registers, while the columns of the block pass by with theirs.
+// The wide members of a two-sided sweep, with vectors along their lanes. A few rows keep their operands and
+// sums in registers, while the columns of the block pass by with theirs.
 enum { K(BY_COLUMN) = $wide_count - $wide_by_row, K(LINES) = BLOCK_TERMS + 2, K(CHUNK) = 128 / sizeof(real) };
 
 typedef struct {
@@ -41,7 +41,8 @@ COLD_FUNCTION int K(pack_lanes)(const K(Arguments) * arguments, const K(Block) b
     }
   for (int c = 0; c < block.columns; c++) EACH_VECTOR {
       K(column_lanes)(a, block.side + c, first + v * LANES, count, values);
-      unfit |= put_operands((real *)packed->columns[v][c].operands, LANES, values, $right_count, $checks_operands);
+      unfit |=
+          put_operands((real *)packed->columns[v][c].operands, LANES, values, $right_count, $checks_operands);
     }
   return v_any(unfit);
 }
@@ -50,13 +51,15 @@ FUNCTION void K(take_columns)(const K(Arguments) a, const real *weights, vreal (
                               vreal (*row_sums)[$wide_by_row + 1], K(Column) * columns, const int width,
                               const int height, const int quick) {
   vreal sums[2][K(BY_COLUMN) + 1];
-  UNROLLED for (int c = 0; c < width; c++) UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) sums[c][n] = columns[c].sums[n];
+  UNROLLED for (int c = 0; c < width; c++) UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) sums[c][n] =
+      columns[c].sums[n];
   UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int c = 0; c < width; c++) {
     const real *own = weights + r * K(PITCH) + c;
     if (quick) K(quick_lane_step)(a, own, columns[c].operands, fixed[r], row_sums[r], sums[c]);
     if (!quick) K(lane_step)(a, own, columns[c].operands, fixed[r], row_sums[r], sums[c]);
   }
-  UNROLLED for (int c = 0; c < width; c++) UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) columns[c].sums[n] = sums[c][n];
+  UNROLLED for (int c = 0; c < width; c++) UNROLLED for (int n = 0; n < K(BY_COLUMN); n++) columns[c].sums[n] =
+      sums[c][n];
 }
 
 // Columns go in twos, since the sum of one waits for each row in turn.
@@ -68,9 +71,11 @@ FUNCTION void K(pass_columns)(const K(Arguments) a, const real *weights, K(Row) 
     UNROLLED for (int n = 0; n < $wide_by_row; n++) sums[r][n] = v_splat(0);
   }
   whole c = 0;
-  for (; height > 1 && c + 2 <= count; c += 2) K(take_columns)(a, weights + c, fixed, sums, columns + c, 2, height, quick);
+  for (; height > 1 && c + 2 <= count; c += 2)
+    K(take_columns)(a, weights + c, fixed, sums, columns + c, 2, height, quick);
   for (; c < count; c++) K(take_columns)(a, weights + c, fixed, sums, columns + c, 1, height, quick);
-  UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int n = 0; n < $wide_by_row; n++) rows[r].sums[n] = sums[r][n];
+  UNROLLED for (int r = 0; r < height; r++) UNROLLED for (int n = 0; n < $wide_by_row; n++) rows[r].sums[n] =
+      sums[r][n];
 }
 
 // Asks for the sums of a row and a column at a lane, and for their operands in the next chunk.
@@ -96,7 +101,8 @@ COLD_FUNCTION int K(sweep_vector)(const K(Arguments) * arguments, const K(Block)
   }
   for (; factors && r < block.rows; r++)
     K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, 1, 1);
-  for (; r < block.rows; r++) K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, 1, 0);
+  for (; r < block.rows; r++)
+    K(pass_columns)(a, weights + r * K(PITCH), rows + r, columns, block.columns, 1, 0);
   vbool finite = v_splat_bool(1);
   UNROLLED for (int n = 0; n < $wide_count; n++) {
     const real factor = factors ? factors[n] : 1;
@@ -118,14 +124,16 @@ COLD_FUNCTION void K(sweep_lanes)(const K(Arguments) * arguments, const K(Block)
     const int lanes = (int)s_min_int(K(CHUNK), $lanes - first);
     const int unfit = has_unfit_weight | K(pack_lanes)(arguments, block, first, lanes, packed);
     EACH_VECTOR {
-      if (RARELY(unfit || !K(sweep_vector)(arguments, block, weights, packed->rows[v], packed->columns[v], first + v * LANES, factors)))
+      if (RARELY(unfit || !K(sweep_vector)(arguments, block, weights, packed->rows[v], packed->columns[v],
+                                           first + v * LANES, factors)))
         K(sweep_vector)(arguments, block, weights, packed->rows[v], packed->columns[v], first + v * LANES, 0);
     }
     UNROLLED for (int n = 0; n < $wide_count; n++) {
       const int by_row = n < $wide_by_row;
       K(Total) *sums = totals[n] + (by_row ? block.row_place : block.column_place) * $lanes + first;
       for (int line = 0; line < (by_row ? block.rows : block.columns); line++, sums += $lanes) EACH_VECTOR {
-          const vreal sum = by_row ? packed->rows[v][line].sums[n] : packed->columns[v][line].sums[n - $wide_by_row];
+          const vreal sum =
+              by_row ? packed->rows[v][line].sums[n] : packed->columns[v][line].sums[n - $wide_by_row];
           K(add_to_sums)(sums + v * LANES, sum, count);
         }
     }

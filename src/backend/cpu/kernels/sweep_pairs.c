@@ -1,5 +1,5 @@
-// What a two-sided sweep computes once for each pair of a block, with vectors along the columns: the terms of its
-// plain members, and the weights of its wide ones.
+// What a two-sided sweep computes once for each pair of a block, with vectors along the columns: the terms of
+// its plain members, and the weights of its wide ones.
 enum {
   K(ACROSS) = BLOCK_TERMS / LANES,
   K(PITCH) = BLOCK_TERMS + 16, // not a power of two, so that rows fall into different cache sets
@@ -133,7 +133,8 @@ COLD_FUNCTION int K(sweep_pairs)(const K(Arguments) * arguments, const K(Block) 
   for (int n = 0; n < $plain_count; n++) {
     const int by_row = n < $plain_by_row, columns = by_row ? block.rows : block.columns;
     const vreal *sums = by_row ? pairs->row_sums[n] : pairs->column_sums[n - $plain_by_row];
-    EACH_VECTOR K(add_to_sums)(totals[n] + (by_row ? block.row_place : block.column_place) + v * LANES, sums[v], count);
+    EACH_VECTOR K(add_to_sums)(totals[n] + (by_row ? block.row_place : block.column_place) + v * LANES, sums[v],
+                               count);
   }
   return unfit;
 }

@@ -53,12 +53,14 @@ typedef union {
 
 FUNCTION vwide v_add_wide(vwide total, vreal x) {
   const vreal_shares added = {x};
-  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) total.shares[i] += __builtin_convertvector(added.shares[i], vdouble);
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) total.shares[i] +=
+      __builtin_convertvector(added.shares[i], vdouble);
   return total;
 }
 FUNCTION vreal v_narrow(vwide x) {
   vreal_shares narrow;
-  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) narrow.shares[i] = __builtin_convertvector(x.shares[i], vreal_share);
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) narrow.shares[i] =
+      __builtin_convertvector(x.shares[i], vreal_share);
   return narrow.all;
 }
 
@@ -135,7 +137,7 @@ COMPARISON(ne, !=)
    : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
                                           : __builtin_convertvector(UNALIGNED(address), Type))
 // A processor follows only a few runs of reads by itself.
-#define v_load_ahead(Type, address, step, count) \
+#define v_load_ahead(Type, address, step, count)                                                               \
   (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
 #define v_load_shifted(Type, row, stride, count, first, extent)                                                \
   (RARELY((first) < 0 || (first) + LANES > (extent))                                                           \
@@ -228,7 +230,8 @@ FUNCTION real v_total(vreal x) {
 
 // Lane l of the result is lane `position` of x followed by y. The position must be known to the compiler.
 #if defined(__clang__)
-#define SHUFFLED(x, y, position) LANEWISE(vreal, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
+#define SHUFFLED(x, y, position)                                                                               \
+  LANEWISE(vreal, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
 #else
 #define SHUFFLED(x, y, position)                                                                               \
   ({                                                                                                           \
@@ -249,7 +252,8 @@ FUNCTION void v_transpose(vreal *lines, int step) {
   }
 }
 
-// Stores operands `step` reals apart. If it `checks`, it gives the lanes in which a quick term cannot take them.
+// Stores operands `step` reals apart. If it `checks`, it gives the lanes in which a quick term cannot take
+// them.
 FUNCTION vbool put_operands(real *place, int step, const vreal *values, int count, int checks) {
   vbool unfit = {0};
   UNROLLED for (int n = 0; n < count; n++) {

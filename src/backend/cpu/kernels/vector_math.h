@@ -47,8 +47,8 @@ FUNCTION vreal v_expm1(vreal x) {
   return RARELY(v_any(large)) ? v_select(large, v_exp(x), result) : result;
 }
 
-// For quick terms: within a few units in the last place, 0 where the result would be subnormal, and infinite from
-// 2^(EXPONENT_BIAS + 0.5).
+// For quick terms: within a few units in the last place, 0 where the result would be subnormal, and infinite
+// from 2^(EXPONENT_BIAS + 0.5).
 FUNCTION vreal v_exp2(vreal x) {
   x = v_lesser(v_splat(EXPONENT_BIAS + 1), v_greater(v_splat(-EXPONENT_BIAS), x));
   const vreal shifted = x + (ROUNDER + EXPONENT_BIAS), rest = x - (shifted - (ROUNDER + EXPONENT_BIAS));
@@ -58,10 +58,14 @@ FUNCTION vreal v_exp2(vreal x) {
            (real)0.6931470036506653;
 #else
   // Even and odd powers apart, which halves the wait.
-  static const real factors[] = {0.6931471805599462, 0.24022650695910075, 0.05550410866465167, 0.009618129107618665, 0.0013333558200794592, 0.00015403530424776529, 1.5252672924850737e-05, 1.3215451633221434e-06, 1.0205905413765595e-07, 7.070977866508138e-09};
+  static const real factors[] = {0.6931471805599462,     0.24022650695910075,    0.05550410866465167,
+                                 0.009618129107618665,   0.0013333558200794592,  0.00015403530424776529,
+                                 1.5252672924850737e-05, 1.3215451633221434e-06, 1.0205905413765595e-07,
+                                 7.070977866508138e-09};
   const vreal square = rest * rest;
   vreal even = v_splat(factors[8]), odd = v_splat(factors[9]);
-  UNROLLED for (int n = 6; n >= 0; n -= 2) even = even * square + factors[n], odd = odd * square + factors[n + 1];
+  UNROLLED for (int n = 6; n >= 0; n -= 2) even = even * square + factors[n],
+                                           odd = odd * square + factors[n + 1];
   const vreal series = odd * rest + even;
 #endif
   return (series * rest + 1) * (vreal)((vbool)shifted << FRACTION_BITS);

@@ -24,7 +24,9 @@ struct Block {
     high = s_min_int(low + $task_columns, $columns);
     first_lane = blockIdx.x % chunks * TILE;
   }
-  __device__ __forceinline__ bool has_row(const Arguments &a, int half) const { return top + own_row(half) < $rows; }
+  __device__ __forceinline__ bool has_row(const Arguments &a, int half) const {
+    return top + own_row(half) < $rows;
+  }
   // Past the end, the last.
   __device__ __forceinline__ whole row(const Arguments &a, int half) const {
     return s_min_int(top + own_row(half), $rows - 1);

@@ -1,9 +1,11 @@
-// A block finds one coordinate of a centre: the median over a sample of the columns, which outliers do not move.
+// A block finds one coordinate of a centre: the median over a sample of the columns, which outliers do not
+// move.
 extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a) {
   using namespace K(sweep);
   __shared__ float samples[256];
   const whole inner_count = SQUARES ? $high - $low : 0, at = blockIdx.x, column = threadIdx.x * $columns / 256;
-  const Four four = at < inner_count ? inner_right(a, column, $low + at, 1) : lane_right(a, column, at - inner_count, 1);
+  const Four four =
+      at < inner_count ? inner_right(a, column, $low + at, 1) : lane_right(a, column, at - inner_count, 1);
   const float own = samples[threadIdx.x] = s_is_finite(four.values[0]) ? four.values[0] : 0;
   __syncthreads();
   int rank = 0;

@@ -51,7 +51,8 @@ FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x
   "{ .reg .pred adds; setp.ne.b32 adds, %32, 0; wgmma.mma_async.sync.aligned.m64n64" kind " "                  \
   "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "                     \
   "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " rest "; }"
-FUNCTION void add_half_product(float (&sums)[32], unsigned long long left, unsigned long long right, bool adds) {
+FUNCTION void add_half_product(float (&sums)[32], unsigned long long left, unsigned long long right,
+                               bool adds) {
   asm volatile(SMALL_PRODUCT("k16.f32.f16.f16", "%33, %34, adds, 1, 1, 0, 0")
                : HALF_OF_THE_SUMS
                : "r"((int)adds), "l"(left), "l"(right));
@@ -123,10 +124,11 @@ FUNCTION void start_copy(void *to, const void *from, unsigned bytes, unsigned lo
 FUNCTION void await_arrival(unsigned long long *arrival, unsigned parity) {
   unsigned arrived;
   do {
-    asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2; selp.b32 %0, 1, 0, done; }"
-                 : "=r"(arrived)
-                 : "r"(shared_address(arrival)), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2; selp.b32 %0, 1, 0, done; }"
+        : "=r"(arrived)
+        : "r"(shared_address(arrival)), "r"(parity)
+        : "memory");
   } while (!arrived);
   __syncwarp();
 }

@@ -26,7 +26,8 @@ FUNCTION void find_inner_sums(const Arguments &a, const Unpacked &unpacked, Frag
     UNROLLED for (int column = 0; column < 16; column++) {
       const Four right = unpacked.right[run][place_of_column(four_at(column / 4) + column % 4)];
       UNROLLED for (int k = 0; k < 4; k++) UNROLLED for (int half = 0; half < 2; half++)
-          sums[place_in_fragment(column / 4, half, column % 4)] += inner_step(a, left[half].values[k], right.values[k]);
+          sums[place_in_fragment(column / 4, half, column % 4)] +=
+          inner_step(a, left[half].values[k], right.values[k]);
     }
   }
 }
@@ -38,7 +39,8 @@ template <bool QUICK>
 FUNCTION bool find_wide_sums(const Arguments &a, const Unpacked &unpacked, const Four (&fixed)[4][2],
                              const float *weights, int count, Fragment &sums) {
   UNROLLED for (int n = 0; n < 32; n++) sums[n] = 0;
-  COLD_LOOP for (int member = 0; member < 4; member++) _Pragma("unroll (QUICK ? 16 : 1)") for (int held = 0; held < 16; held++) {
+  COLD_LOOP for (int member = 0; member < 4; member++)
+      _Pragma("unroll (QUICK ? 16 : 1)") for (int held = 0; held < 16; held++) {
     const int column = held / 4 * 16 + 4 * member + held % 4;
     if (!QUICK && column >= count) continue;
     float own[2];
@@ -48,7 +50,10 @@ FUNCTION bool find_wide_sums(const Arguments &a, const Unpacked &unpacked, const
       const Four right = unpacked.lanes[column][four_at(group) / 4];
       UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
         const float r = right.values[n], f = fixed[group][half].values[n];
-        sums[at] += QUICK ? own[half] * (SIGN > 0 ? s_sub(f, r) : SIGN < 0 ? s_sub(r, f) : r) : lane_step(a, own[half], r, f);
+        sums[at] += QUICK ? own[half] * (SIGN > 0   ? s_sub(f, r)
+                                         : SIGN < 0 ? s_sub(r, f)
+                                                    : r)
+                          : lane_step(a, own[half], r, f);
       }
     }
   }
@@ -63,7 +68,8 @@ FUNCTION void unpack_tile(const Arguments &a, const Block &block, whole first, U
 #if $has_inner
   UNROLLED for (int n = threadIdx.x; n < TILE * 4 * STEPS; n += THREADS) {
     const int column = n / (4 * STEPS), run = n % (4 * STEPS);
-    unpacked.right[run][place_of_column(column)] = padded_four<true>(a, s_min_int(first + column, block.high - 1), 4 * run);
+    unpacked.right[run][place_of_column(column)] =
+        padded_four<true>(a, s_min_int(first + column, block.high - 1), 4 * run);
   }
 #endif
 #if $has_lanes
@@ -77,8 +83,9 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
   const Block block(a);
   State<double> states[2];
 #if $has_inner
-  COLD_LOOP for (int run = threadIdx.x % 4; run < 4 * STEPS; run += 4) UNROLLED for (int half = 0; half < 2; half++)
-      unpacked.left[run][own_row(half)] = padded_four<false>(a, block.row(a, half), 4 * run);
+  COLD_LOOP for (int run = threadIdx.x % 4; run < 4 * STEPS; run += 4)
+      UNROLLED for (int half = 0; half < 2; half++)
+          unpacked.left[run][own_row(half)] = padded_four<false>(a, block.row(a, half), 4 * run);
 #endif
 #if $has_lanes
   double room[32 + 1];

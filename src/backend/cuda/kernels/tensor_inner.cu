@@ -1,7 +1,8 @@
-// The inner sums of a tile, from the cosines between rows and columns: three products of their float16 parts. A sum
-// that may have lost digits is computed again as written.
+// The inner sums of a tile, from the cosines between rows and columns: three products of their float16 parts. A
+// sum that may have lost digits is computed again as written.
 namespace K(sweep) {
-// Registers would be faster, but the assembler of CUDA 13.0 overwrites a left matrix that they hold across a loop.
+// Registers would be faster, but the assembler of CUDA 13.0 overwrites a left matrix that they hold across a
+// loop.
 struct SplitRows {
   unsigned leading[2 * STEPS][$task_rows][4], rest[2 * STEPS][$task_rows][4];
 };
@@ -24,8 +25,11 @@ struct Inner {
     __syncthreads();
   }
 
-  // A squared distance is then at least a quarter of the two norms; a product outweighs what tiny elements lose.
-  FUNCTION bool is_sure(float product) { return SQUARES ? product < 0.75f * UNIT : s_abs(product) >= 0x1p-17f * UNIT; }
+  // A squared distance is then at least a quarter of the two norms; a product outweighs what tiny elements
+  // lose.
+  FUNCTION bool is_sure(float product) {
+    return SQUARES ? product < 0.75f * UNIT : s_abs(product) >= 0x1p-17f * UNIT;
+  }
 
   FUNCTION void multiply(const SplitRows &rows, const Tile &tile, Fragment &sums) {
     constexpr unsigned ROW_RUN_BYTES = sizeof rows.leading[0];
@@ -57,7 +61,8 @@ struct Inner {
   FUNCTION void repair(const Arguments &a, const Block &block, whole first, int group, float *sums) {
     float totals[2][4] = {};
     COLD_LOOP for (int term = 0; term < $high - $low; term += 4) {
-      const Four left[2] = {inner_four<false>(a, block.row(a, 0), term), inner_four<false>(a, block.row(a, 1), term)};
+      const Four left[2] = {inner_four<false>(a, block.row(a, 0), term),
+                            inner_four<false>(a, block.row(a, 1), term)};
       UNROLLED for (int n = 0; n < 4; n++) {
         const Four right = inner_four<true>(a, s_min_int(first + four_at(group) + n, $columns - 1), term);
         UNROLLED for (int k = 0; k < 4; k++) UNROLLED for (int half = 0; half < 2; half++) {
@@ -87,7 +92,8 @@ struct Inner {
     if (++repairs > 2 + number / 8) return false;
     float room[32 + 1], *repaired = outside_registers(room);
     UNROLLED for (int n = 0; n < 32; n++) repaired[n] = sums[n];
-    for (; doubts; doubts &= doubts - 1) repair(a, block, block.low + (whole)number * TILE, __ffs(doubts) - 1, repaired);
+    for (; doubts; doubts &= doubts - 1)
+      repair(a, block, block.low + (whole)number * TILE, __ffs(doubts) - 1, repaired);
     UNROLLED for (int n = 0; n < 32; n++) sums[n] = repaired[n];
     __syncwarp();
     return true;

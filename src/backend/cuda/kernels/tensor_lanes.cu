@@ -1,6 +1,6 @@
-// The wide sum of a sweep: weights times columns, as three products of their TF32 parts. A sum of weights w times
-// differences f - r is taken about a centre c, as (f - c) * sum(w) - sum(w * (r - c)). That keeps its digits if a
-// fair share of the weight lies on the far side of c from f, which a fourth product measures.
+// The wide sum of a sweep: weights times columns, as three products of their TF32 parts. A sum of weights w
+// times differences f - r is taken about a centre c, as (f - c) * sum(w) - sum(w * (r - c)). That keeps its
+// digits if a fair share of the weight lies on the far side of c from f, which a fourth product measures.
 namespace K(sweep) {
 FUNCTION float weight_factor(const Arguments &a, whole row) { $weight_factor; }
 

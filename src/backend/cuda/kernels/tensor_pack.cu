@@ -16,8 +16,8 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
 #if $column_operand_count
   float operands[$column_operand_count];
   find_column_operands(a, column, operands);
-  UNROLLED for (int n = 0; n < $column_operand_count; n++) if (member == 0) tile.operands[n][own / 4].values[own % 4] =
-      operands[n];
+  UNROLLED for (int n = 0; n < $column_operand_count; n++) if (member == 0) tile.operands[n][own / 4]
+      .values[own % 4] = operands[n];
 #endif
 #if $has_lanes
   const whole first_lane = blockIdx.x / tile_count(a) * TILE;

@@ -16,7 +16,8 @@ struct Pipeline {
   volatile int tile_limit;
 
   __device__ __forceinline__ void fetch(int tile) {
-    if (tile < tile_limit) start_copy(&stages[tile % STAGES], tiles + tile, sizeof(Tile), &arrivals[tile % STAGES]);
+    if (tile < tile_limit)
+      start_copy(&stages[tile % STAGES], tiles + tile, sizeof(Tile), &arrivals[tile % STAGES]);
   }
   __device__ __forceinline__ void open(const Tile *first, int count) {
     if (threadIdx.x == 0) {

@@ -1,7 +1,9 @@
 // A block takes its rows past the tiles of one part of the columns. If any result of that cannot be trusted, it
 // sweeps them again directly.
 namespace K(sweep) {
-FUNCTION void read_pairs(const Arguments &a, whole line, whole position, int count, Four *fours) { $read_pairs; }
+FUNCTION void read_pairs(const Arguments &a, whole line, whole position, int count, Four *fours) {
+  $read_pairs;
+}
 
 struct Rows {
   float operands[2][$row_operand_count + 1];
@@ -31,8 +33,8 @@ struct Rows {
         UNROLLED for (int i = 0; i < $column_operand_count; i++) column_operands[i] = fours[i].values[n];
         UNROLLED for (int i = 0; i < $given_count; i++) given[i] = reads[group][half][i].values[n];
         if (IS_WHOLE || column < block.high) {
-          quick_values(a, block.row(a, half), column, operands[half], column_operands, $has_inner ? fragment[at] : 0,
-                       given, values);
+          quick_values(a, block.row(a, half), column, operands[half], column_operands,
+                       $has_inner ? fragment[at] : 0, given, values);
           take_values(a, of_tile[half], values, column);
         }
         fragment[at] = values[PLAIN];
@@ -93,7 +95,8 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
   return trusted;
 }
 
-static_assert(sizeof(Shared) <= $shared_bytes && sizeof(Unpacked) <= $shared_bytes, "shared memory is too small");
+static_assert(sizeof(Shared) <= $shared_bytes && sizeof(Unpacked) <= $shared_bytes,
+              "shared memory is too small");
 }
 
 extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const K(Arguments) a) {

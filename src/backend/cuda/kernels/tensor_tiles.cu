@@ -1,5 +1,5 @@
-// What the three kernels of a sweep on tensor cores share: the operands, and the tiles that the columns are packed
-// into. Four neighbouring threads share a line, of which each has four of every 16 elements.
+// What the three kernels of a sweep on tensor cores share: the operands, and the tiles that the columns are
+// packed into. Four neighbouring threads share a line, of which each has four of every 16 elements.
 namespace K(sweep) {
 constexpr int TILE = 64, STEPS = $inner_steps, SIGN = $difference_sign;
 constexpr bool SQUARES = $is_squares;
@@ -65,7 +65,8 @@ template <bool IS_RIGHT> FUNCTION SplitLine split_line(const Arguments &a, whole
     UNROLLED for (int n = 0; n < 4; n++) {
       const int term = four_at(step) + n;
       float &element = x[4 * step + n] = 0;
-      if (term < $high - $low) element = SQUARES ? s_sub(four.values[n], inner_centres(a)[term]) : four.values[n];
+      if (term < $high - $low)
+        element = SQUARES ? s_sub(four.values[n], inner_centres(a)[term]) : four.values[n];
       squares += (double)element * element;
     }
   }

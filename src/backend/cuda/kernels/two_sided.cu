@@ -27,7 +27,8 @@ FUNCTION Sums take_columns(const Arguments &a, whole top, whole first, whole end
       if (QUICK) quick_values(a, row, column, row_operands[r], column_operands, 0, nullptr, values);
       if (!QUICK && row < $rows && column < end) written_values(a, row, column, 0, values);
       UNROLLED for (int n = 0; n < BY_ROW; n++) sums.rows[r][n] += values[n];
-      UNROLLED for (int n = BY_ROW; n < PLAIN; n++) of_turn[n - BY_ROW] = r ? of_turn[n - BY_ROW] + values[n] : values[n];
+      UNROLLED for (int n = BY_ROW; n < PLAIN; n++) of_turn[n - BY_ROW] =
+          r ? of_turn[n - BY_ROW] + values[n] : values[n];
     }
     UNROLLED for (int n = 0; n < PLAIN - BY_ROW; n++) sums.columns[n] =
         __shfl_sync(ALL, sums.columns[n] + of_turn[n], lane + 1);
@@ -51,7 +52,8 @@ FUNCTION bool scale(Sums &sums, const real *factors) {
 
 extern "C" __global__ void __launch_bounds__(128) K(kernel)(const K(Arguments) a) {
   using namespace K(sweep);
-  const whole down = ($rows + 32 * ROWS - 1) / (32 * ROWS), across = ($columns + $task_columns - 1) / $task_columns;
+  const whole down = ($rows + 32 * ROWS - 1) / (32 * ROWS),
+              across = ($columns + $task_columns - 1) / $task_columns;
   const whole warp = (whole)blockIdx.x * 4 + threadIdx.x / 32;
   if (warp >= down * across) return;
   // The last rows may be the slow ones, so they start first.
@@ -70,8 +72,10 @@ extern "C" __global__ void __launch_bounds__(128) K(kernel)(const K(Arguments) a
     if (RARELY(!is_done)) sums = take_columns<false>(a, top, first, end, row_operands);
     UNROLLED for (int n = BY_ROW; n < PLAIN; n++) if (first + lane < end)
         add_atomically(results[n] + first + lane, (double)sums.columns[n - BY_ROW]);
-    UNROLLED for (int r = 0; r < ROWS; r++) UNROLLED for (int n = 0; n < BY_ROW; n++) totals[r][n] += sums.rows[r][n];
+    UNROLLED for (int r = 0; r < ROWS; r++) UNROLLED for (int n = 0; n < BY_ROW; n++) totals[r][n] +=
+        sums.rows[r][n];
   }
-  UNROLLED for (int r = 0; r < ROWS; r++) UNROLLED for (int n = 0; n < BY_ROW; n++) if (top + 32 * r + lane < $rows)
-      add_atomically(results[n] + top + 32 * r + lane, (double)totals[r][n]);
+  UNROLLED for (int r = 0; r < ROWS; r++)
+      UNROLLED for (int n = 0; n < BY_ROW; n++) if (top + 32 * r + lane < $rows)
+          add_atomically(results[n] + top + 32 * r + lane, (double)totals[r][n]);
 }
