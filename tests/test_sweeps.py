@@ -139,6 +139,12 @@ def test_strange_values_stay_in_their_own_results(compiled, rng, k, strange):
     assert_close(grad_b, -slopes.sum(0), 1e-5, abs(slopes).sum(0))
 
 
+def test_a_term_may_hold_a_sum_whose_range_is_the_rows_own(compiled, rng):
+    x, z = rng.random(700), rng.random(300)
+    y = compiled("y[i] = sum[j](exp(-(x[i] - z[j])^2) * sum[l < i](x[l]))", x=x, z=z)
+    assert_close(y, np.exp(-((x[:, None] - z) ** 2)).sum(1) * (np.cumsum(x) - x), 1e-12, 1e5)
+
+
 def test_a_logsumexp_whose_terms_rise_steeply(compiled, rng):
     x, z = rng.random(600).astype("float32"), np.sort(rng.random(1000)).astype("float32")
     w = np.where(np.arange(1000) < 200, -np.inf, 0).astype("float32")

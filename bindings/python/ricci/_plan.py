@@ -61,7 +61,7 @@ def _allocator(type_name: str, shape: tuple[int, ...], torch_device: Any) -> Cal
 
 def _stream_finder(gpu: Any) -> Callable[[], int]:
     if gpu is None:
-        return int
+        return lambda: 0
     torch = sys.modules["torch"]
     # The public call builds a stream object, which takes longer than a small kernel.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -57,9 +57,9 @@ static void open_step(Loop *loop, const char *step, const char *lane_count) {
 // Each thread of a block prepares one term for all of them. A read of global memory would cost five operations.
 static void stage_terms(Loop *loop) {
   Emitter *emitter = loop->emitter;
-  Nodes rows = emitter->kernel->indices;
-  Nodes staged = shared_operands(emitter->context, quick_terms(loop), loop->index, rows.items[rows.count - 1]);
-  if (!staged.count) return;
+  const Node *row = emitter->kernel->indices.items[emitter->kernel->indices.count - 1];
+  Nodes staged = shared_operands(emitter->context, quick_terms(loop), loop->index, row);
+  if (!staged.count || depends_on(loop->index->low, row) || depends_on(loop->index->high, row)) return;
   open_step(loop, "threadIdx.x", NULL);
   for (int i = 0; i < staged.count; i++)
     emit_line(emitter, "staged[%d][threadIdx.x].values[%d] = %s;", i / 4, i % 4,
