@@ -45,12 +45,12 @@ int main(int count, char **words) {
   const float operand = 1.3F;
   double milliseconds = 1e3 / (count > 1 ? strtod(words[1], NULL) : 1),
          terms = 4096.0 * 4096 * 128 * milliseconds;
-  double squares = TIME(BOTH), sizes = TIME(BOTH BIT), quotients = TIME(QUOTIENTS) / 2,
-         slopes = TIME(QUOTIENT_SLOPES);
+  double squares = TIME(BOTH), quotients = TIME(QUOTIENTS) / 2, slopes = TIME(QUOTIENT_SLOPES);
   double gaussian = TIME(GAUSSIAN), slope = TIME(GAUSSIAN MUL MUL MUL MUL MUL MUL MUL MUL),
          pairs = 1e8 * milliseconds;
   printf("P1 %.0f ms\nP2 %.0f ms\n", terms * squares, 3 * terms * squares);
-  printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * sizes, terms * (sizes + TIME(BOTH MUL BIT)));
+  printf("P3 Manhattan %.0f ms\nP4 Manhattan %.0f ms\n", terms * squares,
+         terms * (squares + TIME(BOTH MUL BIT)));
   printf("P3 chi-square %.0f ms, or %.0f ms with a division for each term\n", terms * quotients,
          terms * TIME(DIV));
   printf("P4 chi-square %.0f ms\n", terms * (quotients + slopes));

@@ -76,6 +76,15 @@ def test_distances_and_their_gradients(compiled, rng, kind, k):
 
 
 @pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("k", [40, 128])
+def test_manhattan_distances(compiled, rng, kind, k):
+    a, b = hard_points(rng, kind, 330, k), hard_points(rng, kind, 320, k)
+    b[:20] = a[:20]
+    want = abs(a[:, None].astype(float) - b).sum(2)
+    assert_close(compiled("d[i,j] = sum[k](abs(a[i,k] - b[j,k]))", a=a, b=b), want, 1e-5)
+
+
+@pytest.mark.parametrize("kind", HARD)
 def test_matrix_products(compiled, rng, kind):
     a, b = hard_points(rng, kind, 530, 200), hard_points(rng, kind, 520, 200)
     want, sizes = a.astype(float) @ b.T.astype(float), abs(a).astype(float) @ abs(b).T.astype(float)

@@ -68,6 +68,8 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   double work = expression_work(scheduler->graph, pair->term);
   int vectors = target->vector_registers >= 32 && columns > 3 * (int64_t)lanes ? 4 : 2;
   pair->bilinear = is_large(scheduler, pair) ? bilinear_form(pair) : NOT_BILINEAR;
+  pair->is_centred =
+      pair->bilinear == BILINEAR_SQUARES || (is_large(scheduler, pair) && sums_differences(pair));
   pair->tile_columns = vectors * lanes;
   pair->tile_rows = work <= 2 && pair->term->op == OP_MUL && !pair->operands[FIXED].values.count ? 6
                     : work <= 30                                                                 ? 4
@@ -86,7 +88,7 @@ size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
                   (size_t)pair->operands[RIGHT].values.count * (size_t)pair->block_columns;
   size_t totals =
       pair->longest > BLOCK_TERMS ? (size_t)pair->block_rows * (size_t)pair->block_columns * sizeof(double) : 0;
-  if (pair->bilinear == BILINEAR_SQUARES) panels *= 2;
+  if (pair->is_centred) panels *= 2;
   return panels * (BLOCK_TERMS + 16) * (size_t)dtype_size(scheduler->schedule->real) + totals;
 }
 
@@ -123,6 +125,7 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
              &kernel.pair);
   kernel.pair.has_whole_stages = known_size(pair.depth) % PAIR_STAGE_TERMS == 0;
   kernel.pair.bilinear = pair.bilinear;
+  kernel.pair.is_centred = pair.is_centred;
   kernel.pair.tile_rows = pair.tile_rows;
   kernel.pair.tile_columns = pair.tile_columns;
   kernel.pair.block_rows = pair.block_rows;

@@ -105,16 +105,24 @@ bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
   return best->row != NULL;
 }
 
+static bool is_long_sum_of_two(const PairTile *pair) {
+  return pair->longest >= LEAST_BILINEAR_DEPTH && pair->reducer->op == OP_SUM &&
+         !pair->operands[FIXED].values.count &&
+         pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count == 2;
+}
+
+static bool joins_operands(const Node *node, Op op) {
+  return node->op == op && node->args[0]->op == OP_VARIABLE && node->args[1]->op == OP_VARIABLE;
+}
+
 Bilinear bilinear_form(const PairTile *pair) {
-  Nodes left = pair->operands[LEFT].variables, right = pair->operands[RIGHT].variables;
-  if (pair->longest < LEAST_BILINEAR_DEPTH || pair->reducer->op != OP_SUM || left.count + right.count != 2 ||
-      pair->operands[FIXED].values.count)
-    return NOT_BILINEAR;
   const Node *term = pair->term;
-  bool is_square = term->op == OP_MUL && term->args[0] == term->args[1];
-  const Node *joint = is_square ? term->args[0] : term;
-  if (joint->count != 2 || joint->args[0]->op != OP_VARIABLE || joint->args[1]->op != OP_VARIABLE)
-    return NOT_BILINEAR;
-  if (is_square) return joint->op == OP_SUB ? BILINEAR_SQUARES : NOT_BILINEAR;
-  return joint->op == OP_MUL || joint->op == OP_CHAIN ? BILINEAR_PRODUCT : NOT_BILINEAR;
+  if (!is_long_sum_of_two(pair)) return NOT_BILINEAR;
+  if (term->op == OP_MUL && term->args[0] == term->args[1])
+    return joins_operands(term->args[0], OP_SUB) ? BILINEAR_SQUARES : NOT_BILINEAR;
+  return joins_operands(term, OP_MUL) || joins_operands(term, OP_CHAIN) ? BILINEAR_PRODUCT : NOT_BILINEAR;
+}
+
+bool sums_differences(const PairTile *pair) {
+  return is_long_sum_of_two(pair) && pair->term->op == OP_ABS && joins_operands(pair->term->args[0], OP_SUB);
 }

@@ -12,6 +12,8 @@ bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *
 // Takes the largest pair of indices that fits, with the later one as the column. `best` starts empty.
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best);
 Bilinear bilinear_form(const PairTile *pair);
+// Whether it is a long sum of abs(left - right).
+bool sums_differences(const PairTile *pair);
 static inline bool has_pair_shape(Graph *graph, Nodes indices, Node *reducer) {
   return find_pair(graph, indices, reducer, &(PairTile){0});
 }

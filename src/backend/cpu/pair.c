@@ -41,13 +41,14 @@ void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node
 
 const char *write_pair_block(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
-  bool is_squares = pair->bilinear == BILINEAR_SQUARES;
+
   fill_pair(emitter, holes, operand_code);
   fill(emitter, holes, "block_vectors", "%d", CPU_BLOCK_ROW_BYTES / emitter->schedule->target.vector_bytes);
   fill(emitter, holes, "panel_rows", "%d", CPU_PANEL_ROWS);
   fill(emitter, holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
   fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
-  fill(emitter, holes, "is_squares", "%d", is_squares);
+  fill(emitter, holes, "is_centred", "%d", pair->is_centred);
+  fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
   fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
   fill(emitter, holes, "streams_left", "%d",
        pair->longest > BLOCK_TERMS || emitter->kernel->kind == KERNEL_SELECT);
@@ -67,7 +68,8 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
   emit_prefetches(emitter, pair->operands[LEFT].values, pair->row, pair->depth);
   fill(emitter, holes, "left_prefetch", "%s", close_scope(emitter));
-  fill(emitter, holes, "squares", "%s", is_squares ? instantiate(emitter->context, "squares.c", holes) : "");
+  fill(emitter, holes, "centred", "%s",
+       pair->is_centred ? instantiate(emitter->context, "centred.c", holes) : "");
   return instantiate(emitter->context, "pair_block.c", holes);
 }
 

@@ -162,7 +162,7 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const
     K(sweep_as_written)(arguments, batch, left, right, fixed, depths, sums);
 }
 
-$squares
+$centred
 
     FUNCTION vreal
     K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
@@ -190,18 +190,18 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   const K(Arguments) a = *arguments;
   const whole right_size = $right_count * $block_columns * BLOCK_TERMS;
   real *left = (real *)scratch, *right = left + $left_count * K(LEFT_SIZE), *rest = right + right_size;
-  $total_type *totals = ($total_type *)(rest + $is_squares * (K(LEFT_SIZE) + right_size));
+  $total_type *totals = ($total_type *)(rest + $is_centred * (K(LEFT_SIZE) + right_size));
   const int lines_for_each_sweep =
       1 + K(PANEL_LINES) * $tile_rows / $panel_rows / ((columns + $tile_columns - 1) / $tile_columns);
-#if $is_squares
-  K(Squares) squares = {.left = rest, .right = rest + K(LEFT_SIZE)};
+#if $is_centred
+  K(Centred) centred = {.left = rest, .right = rest + K(LEFT_SIZE)};
 #endif
 
   for (whole depth = low; depth < high; depth += BLOCK_TERMS) {
     const int depths = (int)s_min_int(BLOCK_TERMS, high - depth);
     const int right_unfit = K(pack_right)(arguments, batch, side, columns, depth, depths, right);
-#if $is_squares
-    K(centre_right)(&squares, right, columns, depths);
+#if $is_centred
+    K(centre_right)(&centred, right, columns, depths);
 #endif
     int unfit = 0, asked = 0;
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
@@ -210,8 +210,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         const int panel_rows = (int)s_min_int($panel_rows, rows - r0);
         unfit = right_unfit | K(pack_left)(arguments, batch, top + r0, panel_rows, depth, depths, left);
         asked = 0;
-#if $is_squares
-        K(centre_left)(&squares, left, panel_rows, depths);
+#if $is_centred
+        K(centre_left)(&centred, left, panel_rows, depths);
 #endif
       }
       for (int c0 = 0; c0 < columns; c0 += $tile_columns) {
@@ -221,8 +221,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
           asked += lines_for_each_sweep;
         }
         K(Tile) sums;
-#if $is_squares
-        if (!K(sweep_products)(&squares, in_panel, c0, depths, sums))
+#if $is_centred
+        if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
           K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count,
                    top + r0, rows - r0, side + c0, columns - c0, depths, unfit, sums);
