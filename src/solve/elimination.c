@@ -20,6 +20,12 @@ static const int32_t *rows_of(const Sparse *matrix, int32_t column) {
   return matrix->rows + matrix->column_starts[column];
 }
 
+bool have_same_rows(const Sparse *matrix, int32_t column, int32_t other) {
+  size_t bytes = sizeof(int32_t) * (size_t)column_length(matrix, column);
+  return column_length(matrix, column) == column_length(matrix, other) &&
+         memcmp(rows_of(matrix, column), rows_of(matrix, other), bytes) == 0;
+}
+
 static const int32_t *columns_by_length(System *system, const Sparse *matrix) {
   int32_t *starts = new_indices(system, system->rows + 2), *order = new_indices(system, system->columns);
   for (int32_t column = 0; column < system->columns; column++) starts[column_length(matrix, column) + 1]++;
@@ -46,8 +52,7 @@ static void try_group(Planner *planner, int32_t column) {
   for (int32_t k = length ? matrix->row_starts[*rows] : 0; length && k < matrix->row_starts[*rows + 1]; k++) {
     int32_t other = matrix->columns[k];
     if (other != column && result->sizes[result->group_count] < MAX_GROUP_SIZE &&
-        column_length(matrix, other) == length &&
-        memcmp(rows_of(matrix, other), rows, sizeof *rows * (size_t)length) == 0)
+        have_same_rows(matrix, column, other))
       add_to_group(planner, other);
   }
   result->group_count++;

@@ -27,6 +27,8 @@ typedef struct {
 #define FOR_LANES_SUMMING(k, from, to, ...)                                                                    \
   PRAGMA(omp simd reduction(+ : __VA_ARGS__)) for (int64_t k = (from); k < (to); k++)
 #define FOR_FEW_LANES(k, from, to) for (int64_t k = (from), k##_end = (to); k < k##_end; k++)
+// Within one lane of a team.
+#define FOR_VECTOR(k, count) FOR_LANES (k, 0, count)
 INLINE void team_sync(void) {}
 INLINE double team_sum(double value) { return value; }
 

@@ -5,7 +5,7 @@
 typedef struct {
   Groups groups;
   int64_t group_count, part_count;
-  double *matrix, *parts, *reduced, *halfway;
+  double *matrix, *parts, *padding, *reduced, *halfway;
   double work, panel_size;
 } Factors;
 
@@ -18,8 +18,10 @@ static void factor(System *system) {
             8 * factors->panel_size / (double)factors->group_count, factors->groups, sparse->on_device,
             system->damping);
   if (!kept) return;
-  RUN_HEAVY(machine, reduce_column, kept * factors->part_count, 2 * factors->work / (double)kept,
-            factors->parts, factors->groups, sparse->on_device, system->damping, factors->part_count);
+  int64_t bands = factors->groups.band_count;
+  RUN_HEAVY(machine, reduce_band, bands * factors->part_count, 2 * factors->work / (double)bands,
+            factors->parts, factors->padding, factors->groups, sparse->on_device, system->damping,
+            factors->part_count);
   if (factors->part_count > 1)
     sum_parts(machine, factors->matrix, factors->parts, factors->part_count, kept * kept);
   cholesky_factor(&system->algebra, factors->matrix, kept);
@@ -28,10 +30,10 @@ static void factor(System *system) {
 static bool solve(System *system, Equations equations) {
   Machine *machine = system->machine;
   const Factors *factors = system->factors;
-  int64_t kept = factors->groups.kept_count, count = factors->group_count;
+  int64_t kept = factors->groups.kept_count, bands = factors->groups.band_count, count = factors->group_count;
   RUN_HEAVY(machine, forward_group, count, 12, factors->groups, equations.gradient, factors->halfway);
   if (kept) {
-    RUN_HEAVY(machine, reduce_gradient, kept, 2 * factors->panel_size / (double)kept, factors->reduced,
+    RUN_HEAVY(machine, reduce_gradient, bands, 2 * factors->panel_size / (double)bands, factors->reduced,
               factors->groups, equations.gradient, factors->halfway);
     cholesky_solve(&system->algebra, factors->matrix, kept, factors->reduced);
   }
@@ -59,6 +61,20 @@ static void list_uses(System *system, const Elimination *plan, Groups *groups) {
   groups->use_slots = indices_on_device(system, use_slots, count);
 }
 
+static void list_bands(System *system, const Elimination *plan, Groups *groups) {
+  const Sparse *matrix = &((const SparseJacobian *)system->jacobian)->on_host;
+  int32_t *starts = new_indices(system, plan->kept_count + 1), count = 0;
+  for (int32_t kept = 0; kept < plan->kept_count; kept++) {
+    int32_t column = plan->kept_columns[kept];
+    bool joins = count && !system->machine->is_gpu && kept - starts[count - 1] < WIDEST_BAND &&
+                 column == plan->kept_columns[kept - 1] + 1 && have_same_rows(matrix, column - 1, column);
+    if (!joins) starts[count++] = kept;
+  }
+  starts[count] = plan->kept_count;
+  groups->band_starts = indices_on_device(system, starts, count + 1);
+  groups->band_count = count;
+}
+
 static Groups place_groups(System *system, const Elimination *plan) {
   int32_t count = plan->group_count, *panel_starts = new_indices(system, count + 1);
   for (int32_t group = 0; group < count; group++)
@@ -75,6 +91,7 @@ static Groups place_groups(System *system, const Elimination *plan) {
       .panels = ON_DEVICE(system->machine, &system->memory, double, plan->panel_size),
       .kept_count = plan->kept_count};
   list_uses(system, plan, &groups);
+  list_bands(system, plan, &groups);
   return groups;
 }
 
@@ -91,8 +108,8 @@ void use_schur(System *system) {
   Machine *machine = system->machine;
   Pool *pool = &system->memory;
   const Elimination *plan = plan_elimination(system);
-  int64_t kept = plan->kept_count;
-  if (kept * kept >= INT32_MAX || plan->panel_size >= INT32_MAX)
+  int64_t kept = plan->kept_count, elements = kept * kept;
+  if (elements >= INT32_MAX || plan->panel_size >= INT32_MAX)
     fail(machine->context, RICCI_ERROR_MEMORY,
          "elimination leaves %d unknowns, which are too many for the solver 'schur': use 'sparse_cg'",
          plan->kept_count);
@@ -100,13 +117,15 @@ void use_schur(System *system) {
   *factors = (Factors){.groups = place_groups(system, plan),
                        .group_count = plan->group_count,
                        .part_count = count_parts(system, kept),
-                       .matrix = ON_DEVICE(machine, pool, double, kept *kept),
+                       .matrix = ON_DEVICE(machine, pool, double, elements),
                        .reduced = ON_DEVICE(machine, pool, double, kept),
                        .halfway = ON_DEVICE(machine, pool, double, plan->member_starts[plan->group_count]),
                        .work = plan->work,
                        .panel_size = (double)plan->panel_size};
-  factors->parts = factors->part_count > 1 ? ON_DEVICE(machine, pool, double, factors->part_count *kept *kept)
+  factors->parts = factors->part_count > 1 ? ON_DEVICE(machine, pool, double, (factors->part_count * elements))
                                            : factors->matrix;
+  if (factors->groups.band_count < kept)
+    factors->padding = ON_DEVICE(machine, pool, double, (PADDING_FOR_EACH * elements));
   system->factors = factors;
   system->solver = &solver;
 }

@@ -84,7 +84,7 @@ static ricci_solver choose_for_sparse(System *system) {
   double work =
       SPARSE_SLOWNESS * elimination->work + kept * kept * kept / 6 * dense_slowness(system, (int64_t)kept);
   bool fits = kept * kept < INT32_MAX && elimination->panel_size < INT32_MAX &&
-              sizeof(double) * (kept * kept + (double)elimination->panel_size) <= room_for_jacobian(system);
+              sizeof(double) * (4 * kept * kept + (double)elimination->panel_size) <= room_for_jacobian(system);
   return fits && direct_pays(system, RICCI_SOLVER_SCHUR, work, 2 * SPARSE_SLOWNESS * entry_count(system))
              ? RICCI_SOLVER_SCHUR
              : RICCI_SOLVER_SPARSE_CG;

@@ -9,6 +9,7 @@ typedef unsigned long long uint64_t;
 #define FOR_LANES(k, from, to) for (int64_t k = (from) + LANE; k < (to); k += LANES)
 #define FOR_LANES_SUMMING(k, from, to, ...) FOR_LANES (k, from, to)
 #define FOR_FEW_LANES(k, from, to) FOR_LANES (k, from, to)
+#define FOR_VECTOR(k, count) for (int k = 0; k < (count); k++)
 
 INLINE void team_sync() { __syncwarp(); }
 INLINE double team_sum(double value) {
