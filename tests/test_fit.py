@@ -14,6 +14,7 @@ import nist
 import numpy as np
 import pytest
 import ricci
+import scipy.linalg
 import scipy.optimize
 import torch
 from support import assert_close
@@ -122,6 +123,11 @@ def test_rosenbrock_with_a_bound(compiled, solver):
     assert (result.residuals.p, result.residuals.q) == pytest.approx((0, 0.5))
 
 
+def test_a_step_onto_a_bound_where_the_slope_is_lost():
+    result = ricci.fit(interpreted("r = sqrt(x) - 0.01"), {"x": 9}, bounds={"x": (0, None)})
+    assert (result.converged, result.params["x"]) == (True, pytest.approx(1e-4))
+
+
 def test_acceleration_pays_in_a_valley():
     formula = interpreted("p = 1000 * (y - x^2); q = 1 - x")
     plain, accelerated = (ricci.fit(formula, {"x": -1.2, "y": 1}, acceleration=uses) for uses in (False, True))
@@ -141,6 +147,7 @@ def test_acceleration_pays_in_a_valley():
         ("r = x^2 + 1", {"x": 3}, [0]),
         ("r = x - 5", {"x": 1e-40}, [5]),
         ("p = x - 1e9; q = y - 1e-9", {"x": 1, "y": 1}, [1e9, 1e-9]),
+        ("p = x - 1e9; q = 1e-9 * atan(y - 2)", {"x": 1e9, "y": 7}, [1e9, 2]),
         ("p = x * y - 1; q = log(x / 1e9) + 3 * (y * 1e9 - 1)", {"x": 2e9, "y": 3e-9}, [1e9, 1e-9]),
         (
             "p = x + 10*y; q = sqrt(5) * (z - w); r = (y - 2*z)^2; s = sqrt(10) * (x - w)^2",
@@ -445,4 +452,4 @@ def test_the_routines_compile_for_a_gpu(tmp_path):
     # NVRTC has no headers, so the prelude defines integer types that nvcc's own would clash with.
     (tmp_path / "all.cu").write_text("namespace own {\n" + "".join(file.read_text() for file in files) + "}")
     subprocess.run(["nvcc", "-ptx", "-arch=sm_75", "-o", tmp_path / "all.ptx", tmp_path / "all.cu"], check=True)
-    assert "reduce_column" in (tmp_path / "all.ptx").read_text()
+    assert "reduce_band" in (tmp_path / "all.ptx").read_text()

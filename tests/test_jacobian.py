@@ -1,5 +1,7 @@
 """Jacobians that are read off formulas, against central differences of the interpreter."""
 
+import itertools
+import os
 import runpy
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 import ricci
 import scipy.optimize
 import torch
+from random_formulas import RandomFormula
 from support import Backend, assert_close
 
 # For each, whether it shows where its entries are.
@@ -79,6 +82,30 @@ def test_solvers_on_each_structure(text, is_shown, rng):
     assert free.cost < 0.7 * free.first_cost
 
 
+def small_random_case(seed):
+    """Small, since the whole Jacobian is formed."""
+    for attempt in itertools.count(1000 * seed):
+        case = RandomFormula(attempt, may_be_empty=False)
+        if max(case.sizes) <= 8 and all(ricci.formula(case.text, base=case.base)._has_derivative):
+            return case
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RICCI_TEST_SEEDS", "30"))))
+def test_random_formulas_against_forward_mode(seed):
+    case = small_random_case(seed)
+    whole = ricci.formula(case.text, base=case.base)
+    names = [name for name in whole.inputs if name.startswith("x")]
+    formula = whole.options(backend="compiled" if seed % 25 == 24 else "reference")
+    values = {name: np.array(case.values[name], float if name in names else None) for name in whole.inputs}
+    params = ricci.Params({name: values[name] for name in names})
+    tangent = params.like(case.numbers.normal(size=len(params.flat)))
+    data = {name: value for name, value in values.items() if name not in names}
+    seeds = {f"dot_{name}": block for name, block in tangent.items()}
+    want = flat_outputs(whole.options(backend="reference").jvp(*names), params, data | seeds)
+    for sparse in (False, True):
+        assert_close(formula.jacobian(params, **data, sparse=sparse) @ tangent.flat, want, 1e-9, 1 + abs(want))
+
+
 def test_frozen_blocks_and_tensors(compiled, rng):
     formula, params, data = problem(compiled, next(iter(FORMULAS)), rng)
     want = differences(formula, params, data)
@@ -89,6 +116,11 @@ def test_frozen_blocks_and_tensors(compiled, rng):
         found = formula.jacobian(tensors.freeze("A"), x=x, sparse=sparse)
         assert found.device == x.device
         assert_close(on_host(found), want, 1e-7, 1)
+
+
+def test_counting_from_one_with_real_subscripts(compiled):
+    formula, params = compiled.formula("r[i] = v[at[i]]^2 * v[1]", base=1), ricci.Params(v=[1, 2, 3])
+    assert formula.jacobian(params, at=[3.0, 1.0]).tolist() == [[9, 0, 6], [3, 0, 0]]
 
 
 def test_a_pattern_follows_its_data(compiled):

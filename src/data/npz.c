@@ -90,7 +90,7 @@ Bytes find_in_npz(Reading *reading, Bytes file, const char *name) {
   Context *context = reading->context;
   Archive archive = open_npz(reading, file);
   int position = name ? names_find(&archive.names, name) : archive.names.count == 1 ? 0 : -1;
-  if (position >= 0) return npz_member(reading, &archive, position);
+  if (position >= 0 && archive.entries.items) return npz_member(reading, &archive, position);
   fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s",
        reading->path, names_join(context, &archive.names),
        name ? suggestion(context, name, &archive.names) : "");

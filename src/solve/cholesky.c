@@ -57,7 +57,7 @@ static bool solve(System *system, Equations equations) {
 }
 
 static double *zero_matrix(System *system, int64_t size) {
-  double *matrix = ON_DEVICE(system->machine, &system->memory, double, size *size);
+  double *matrix = ON_DEVICE(system->machine, &system->memory, double, (size * size));
   clear_memory(system->machine, matrix, sizeof(double) * (size_t)(size * size));
   return matrix;
 }

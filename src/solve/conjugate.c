@@ -45,7 +45,8 @@ static bool solve(System *system, Equations equations) {
     if (!(sums.of[0] > small_remainder) ||
         (!equations.is_exact && (double)count * recent <= ENOUGH_GAIN * gain))
       return true;
-    if (system->is_interrupted && system->is_interrupted(system->state)) break;
+    system->was_interrupted = system->is_interrupted && system->is_interrupted(system->state);
+    if (system->was_interrupted) break;
     last_gain = gain;
     last_asked = count;
   }

@@ -70,10 +70,10 @@ void use_dense_jacobian(System *system) {
   DenseJacobian *dense = ON_HOST(machine, pool, DenseJacobian, 1);
   *dense = (DenseJacobian){
       .part_count = larger(1, smaller(system->rows / LEAST_PART_ROWS, WANTED_ITEMS / system->columns))};
-  dense->matrix = ON_DEVICE(machine, pool, double, (double)system->rows *(double)system->columns);
+  dense->matrix = ON_DEVICE(machine, pool, double, ((double)system->rows * (double)system->columns));
   dense->parts = ON_DEVICE(machine, pool, double, 2 * dense->part_count * system->columns);
   if (has_entries(model))
-    dense->entries = ON_DEVICE(machine, pool, char, model->formula->entry_count *dtype_size(model->real));
+    dense->entries = ON_DEVICE(machine, pool, char, (model->formula->entry_count * dtype_size(model->real)));
   else
     dense->unit = ON_DEVICE(machine, pool, double, system->columns);
   system->jacobian = dense;

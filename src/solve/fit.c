@@ -10,7 +10,7 @@
 
 static const double FIRST_DAMPING = 1e-4, MOST_DAMPING = 1e200;
 // The quality of a step is its gain as a share of the prediction. Above the least it is taken. Below a poor one
-// it is shortened. A correction is worth a solve below a good one, and an evaluation below a fine one.
+// it is shortened. A correction is worth its price below a good one, or with QR below a fine one.
 static const double LEAST_QUALITY = 1e-4, POOR_QUALITY = 0.25, GOOD_QUALITY = 0.75, FINE_QUALITY = 0.9;
 // A step whose correction is a larger share of it has left the region in which the model holds.
 static const double MOST_CORRECTION = 0.75;
@@ -28,13 +28,10 @@ typedef struct {
   Progress progress;
   bool has_stopped;
   double damping, growth;
-  double cost_at_restart;
+  double cost_at_check, cost_at_restart;
 } Fit;
 
 static void stop(Fit *fit, ricci_stop reason) {
-  bool has_converged = reason <= RICCI_STOP_ROUNDING;
-  if (has_converged && reason != RICCI_STOP_ZERO_COST && is_no_minimum(fit->search))
-    reason = RICCI_STOP_NOT_A_MINIMUM;
   fit->summary.stop = reason;
   fit->summary.converged = reason <= RICCI_STOP_ROUNDING;
   fit->has_stopped = true;
@@ -96,6 +93,17 @@ static bool move_to_trial(Fit *fit) {
   return false;
 }
 
+// At a point where the gradient shows no way on.
+static void conclude(Fit *fit, ricci_stop reason) {
+  Surroundings surroundings = probe_vanished(fit->search);
+  if (surroundings == BETTER_AT_TRIAL && move_to_trial(fit)) {
+    fit->summary.iterations++;
+    fit->damping = FIRST_DAMPING;
+  } else {
+    stop(fit, surroundings == LIKE_A_MINIMUM ? reason : RICCI_STOP_NOT_A_MINIMUM);
+  }
+}
+
 static bool has_small_gain(const Search *search, Step step) {
   return step.gain <= search->options.cost_tolerance * search->point.cost;
 }
@@ -108,11 +116,20 @@ static bool is_negligible(const Search *search, Step step) {
   return is_within_tolerance(search, step) || step.gain <= search->noise;
 }
 
+// False if the step was solved for, or if there is no direct solver to turn to.
+static bool turns_to_direct_solver(Search *search, Step step) {
+  if (step.is_solved || !search->system->fallback) return false;
+  switch_to_fallback(search->system);
+  if (!linearize_point(search, false)) fail_on_derivative(search);
+  return true;
+}
+
 // The Gauss-Newton step, with only the damping that a singular matrix needs.
 static Step propose_full_step(Search *search) {
   enum { ATTEMPTS = 3 };
   double damping = search->system->solver->least_damping;
   Step step = propose_step(search, damping, search->squares, true);
+  if (turns_to_direct_solver(search, step)) return propose_full_step(search);
   for (int attempt = 1; attempt < ATTEMPTS && !isfinite(step.gain); attempt++)
     step = propose_step(search, damping *= 100, search->squares, true);
   return step;
@@ -140,8 +157,8 @@ static void polish(Fit *fit, Step step) {
     } else if (moves) {
       moves = move_to_trial(fit);
     }
-    if (!fit->has_stopped && (is_last || !moves)) stop(fit, reason);
-    if (fit->has_stopped) return;
+    if (!fit->has_stopped && (is_last || !moves)) conclude(fit, reason);
+    if (fit->has_stopped || is_last || !moves) return;
     last_length = step.length;
   }
 }
@@ -169,7 +186,7 @@ static void shorten_step(Fit *fit, Step step, Bend bend) {
   }
 }
 
-// Gives the quality, after any correction. With QR a correction costs so little that it also vets good steps.
+// Gives the quality, after any correction. With QR a correction costs so little that it also vets the step.
 static double try_step(Fit *fit, Step step) {
   Search *search = fit->search;
   if (!(step.predicted > 0)) return 0;
@@ -177,12 +194,12 @@ static double try_step(Fit *fit, Step step) {
   double quality = quality_of_trial(search, step);
   bool is_cheap = search->system->kind == RICCI_SOLVER_QR;
   if (!isfinite(quality) || search->options.without_acceleration || step.predicted <= search->noise ||
-      (quality >= GOOD_QUALITY && !is_cheap))
+      quality >= (is_cheap ? FINE_QUALITY : GOOD_QUALITY))
     return quality;
   Bend bend = correct_step(search);
   bool holds = bend.correction <= MOST_CORRECTION * MOST_CORRECTION * bend.step;
   if (!holds && is_cheap) return 0;
-  if (holds && quality < FINE_QUALITY) try_corrected(search);
+  if (holds) try_corrected(search);
   if (search->system->solver->is_iterative && quality_of_trial(search, step) < POOR_QUALITY)
     shorten_step(fit, step, bend);
   return quality_of_trial(search, step);
@@ -198,16 +215,21 @@ static void adapt_damping(Fit *fit, double quality) {
   fit->growth = is_taken ? 2 : fmin(2 * fit->growth, MOST_GROWTH);
 }
 
-// Damping that has come to hide a step worth taking starts again from nothing, in the present scales.
-static bool restart(Fit *fit) {
+// Ends the fit if the full step is negligible too. Otherwise damping has come to hide a step worth taking, and
+// starts again from nothing, in the present scales, unless the last such start led nowhere.
+static bool looks_past_damping(Fit *fit) {
   Search *search = fit->search;
   double cost = search->point.cost;
-  if (fit->cost_at_restart - cost <= fmax(search->noise, search->options.cost_tolerance * cost)) return false;
+  if (cost == fit->cost_at_check) return false;
+  fit->cost_at_check = cost;
   Step full = propose_full_step(search);
-  if (is_negligible(search, full)) polish(fit, full);
-  fit->cost_at_restart = cost;
-  fit->damping = search->system->solver->least_damping;
-  fit->growth = 4;
+  if (is_negligible(search, full)) {
+    polish(fit, full);
+  } else if (fit->cost_at_restart - cost > fmax(search->noise, search->options.cost_tolerance * cost)) {
+    fit->cost_at_restart = cost;
+    fit->damping = search->system->solver->least_damping;
+    fit->growth = 4;
+  }
   return true;
 }
 
@@ -215,13 +237,9 @@ static void iterate(Fit *fit) {
   Search *search = fit->search;
   bool has_restarted = fit->cost_at_restart == search->point.cost;
   Step step = propose_step(search, fit->damping, has_restarted ? search->squares : usual_scales(search), false);
-  if (!step.is_solved && search->system->fallback) {
-    switch_to_fallback(search->system);
-    if (!linearize_point(search, false)) fail_on_derivative(search);
-    return;
-  }
+  if (turns_to_direct_solver(search, step)) return;
   bool is_small = is_negligible(search, step) || (step.length == 0 && isfinite(step.gain));
-  if (is_small && restart(fit)) return;
+  if (is_small && looks_past_damping(fit)) return;
   fit->summary.iterations++;
   double quality = try_step(fit, step);
   bool is_taken = quality > LEAST_QUALITY && move_to_trial(fit);
@@ -229,10 +247,12 @@ static void iterate(Fit *fit) {
   if (is_taken) return;
   if (step.gain <= search->noise || (step.length == 0 && isfinite(step.gain)) || fit->damping > MOST_DAMPING) {
     Step full = propose_full_step(search);
-    if (is_negligible(search, full))
+    if (is_negligible(search, full) || full.gain <= search->rounding)
       polish(fit, full);
+    else if (is_level(search))
+      conclude(fit, RICCI_STOP_ROUNDING);
     else
-      stop(fit, is_level(search) ? RICCI_STOP_ROUNDING : RICCI_STOP_NO_DESCENT);
+      stop(fit, RICCI_STOP_NO_DESCENT);
   }
 }
 
@@ -256,7 +276,7 @@ static void run(Context *context, void *argument) {
                                      .dof = search->rows - (search->columns - search->fixed)};
   fit->damping = FIRST_DAMPING;
   fit->growth = 2;
-  fit->cost_at_restart = INFINITY;
+  fit->cost_at_check = fit->cost_at_restart = INFINITY;
   fit->progress = begin_progress(options->progress);
   // The best point is kept even if the model fails on the way.
   ricci_status status = context_try(context, descend, fit, context->error);

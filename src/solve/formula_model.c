@@ -14,7 +14,7 @@ Call make_call(ricci_model *model, Program *program, const DLTensor *extra, cons
   int shared = model->formula->program->inputs.count;
   Call call = {.inputs = NEW(context, DLTensor, program->inputs.count), .output_count = program->outputs.count};
   for (int i = 0; i < program->inputs.count; i++)
-    call.inputs[i] = i < shared ? model->formula->inputs[i] : extra[i - shared];
+    call.inputs[i] = extra && i >= shared ? extra[i - shared] : model->formula->inputs[i];
   require_ok(context, ricci_plan_create(&(ricci_formula){.program = program}, call.inputs, outputs,
                                         &model->options, &call.plan, context->error));
   context_own(context, destroy_plan, call.plan);

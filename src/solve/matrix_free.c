@@ -1,7 +1,7 @@
 // A Jacobian that is never stored: only its products are known.
 #include "solve/system.h"
 
-enum { PROBES = 8 };
+enum { PROBES = 4 };
 
 typedef struct {
   double *by_row, *by_column;

@@ -61,9 +61,9 @@ void lay_out_model(ricci_model *model) {
   if (model->residuals < 1) fail(context, RICCI_ERROR_ARGUMENT, "there are no residuals");
   model->is_single = model->real == DTYPE_F32 || layout->dtype == DTYPE_F32;
   int size = dtype_size(model->real);
-  model->point = ON_DEVICE(machine, &machine->memory, char, layout->size *size);
-  model->tangent = ON_DEVICE(machine, &machine->memory, char, layout->size *size);
-  model->values = ON_DEVICE(machine, &machine->memory, char, (double)model->residuals *size);
+  model->point = ON_DEVICE(machine, &machine->memory, char, (layout->size * size));
+  model->tangent = ON_DEVICE(machine, &machine->memory, char, (layout->size * size));
+  model->values = ON_DEVICE(machine, &machine->memory, char, ((double)model->residuals * size));
   if (!same_device(layout->flat.device, machine->device))
     model->staged =
         (char *)ON_DEVICE(machine, &machine->memory, double, larger(layout->size, model->residuals));

@@ -25,9 +25,8 @@ const char *ricci_stop_reason(ricci_stop stop) {
       [RICCI_STOP_CALLBACK] = "stopped by the callback",
       [RICCI_STOP_INTERRUPTED] = "interrupted",
       [RICCI_STOP_NO_DESCENT] =
-          "no step lowers the cost, although it has a slope: the model may have a kink, a "
-          "wrong derivative or no finite value nearby",
-      [RICCI_STOP_NOT_A_MINIMUM] = "some unknowns have no effect at this point, which is a saddle, a peak or a "
-                                   "plateau: start elsewhere"};
+          "no step lowers the cost, despite its slope: a kink, a wall of NaN or a wrong derivative",
+      [RICCI_STOP_NOT_A_MINIMUM] =
+          "some unknowns have no effect here, at a saddle, a peak or a plateau: start elsewhere"};
   return WORD_AT(reasons, stop);
 }

@@ -106,6 +106,7 @@ Search *begin_search(ricci_model *model, const ricci_params *params, const DLTen
   if (!isfinite(search->point.cost)) fail_on_start(search);
   System *system = search->system = find_system(model, search->options.solver);
   system->iterations = 0;
+  system->was_interrupted = false;
   system->is_interrupted = search->options.is_interrupted;
   system->state = search->options.state;
   return search;
@@ -133,7 +134,7 @@ void evaluate_point(Search *search, Point *point) {
 }
 
 // A residual is uncertain by about what the rounding of the unknowns does to it.
-static double cost_noise(const Search *search, double scaled_squares) {
+static double cost_rounding(const Search *search, double scaled_squares) {
   double cost = search->point.cost, spread = search->epsilon * sqrt(scaled_squares);
   return 4 * (search->epsilon * cost + spread * sqrt(2 * cost / (double)search->rows)) + spread * spread;
 }
@@ -155,8 +156,9 @@ bool linearize_point(Search *search, bool for_covariance) {
   RUN_SUMMING(machine, survey_unknowns, search->columns, SLOT_POINT, search->held, scales,
               search->point.unknowns, search->gradient, search->squares, search->lower, search->upper);
   Sums sums = fetch_sums(machine, SLOT_POINT);
-  search->noise = cost_noise(search, sums.of[0]);
-  search->has_vanished_columns = sums.of[2] > 0;
+  search->rounding = cost_rounding(search, sums.of[0]);
+  search->noise = fmin(search->rounding, sqrt(search->epsilon) * search->point.cost);
+  search->vanished = sums.of[2];
   return sums.of[1] == 0;
 }
 

@@ -26,8 +26,10 @@ typedef struct Search {
   const double *target; // the residuals, with their weights
   double *gradient, *squares, *largest_squares, *recent_squares, *levelled;
   double *held; // 1 or 0
-  double noise; // how much of the cost may be rounding
-  bool has_vanished_columns;
+  // How much of the cost may be rounding. That bound can be far too high, so until steps have failed only the
+  // noise counts, which is at most a small share of the cost.
+  double rounding, noise;
+  double vanished; // the number of free unknowns that have no effect
 
   // Of the last step.
   double *damping, *solution, *step, *product, *pinned, *spare;
@@ -73,5 +75,7 @@ Bend correct_step(Search *search);
 void place_on_curve(Search *search, double share);
 // Whether no free unknown has a slope to speak of.
 bool is_level(Search *search);
-// Whether moving the unknowns that have no effect here shows a saddle, a peak or a plateau.
-bool is_no_minimum(Search *search);
+
+// Moves the unknowns that have no effect here, which shows a saddle, a peak or a plateau.
+typedef enum { LIKE_A_MINIMUM, NO_MINIMUM, BETTER_AT_TRIAL } Surroundings;
+Surroundings probe_vanished(Search *search);

@@ -160,8 +160,8 @@ void use_sparse_jacobian(System *system) {
                                indices_on_device(system, host->entries, sparse->count),
                                indices_on_device(system, host->rows, sparse->count),
                                ON_DEVICE(system->machine, &system->memory, double, sparse->count)};
-  sparse->entries =
-      ON_DEVICE(system->machine, &system->memory, char, model->formula->entry_count *dtype_size(model->real));
+  sparse->entries = ON_DEVICE(system->machine, &system->memory, char,
+                              (model->formula->entry_count * dtype_size(model->real)));
   system->jacobian = sparse;
   system->form = &form;
   system->is_sparse = true;

@@ -58,6 +58,7 @@ Step propose_step(Search *search, double factor, const double *scales, bool is_e
   factor_system(search, factor, scales, search->held);
   bool is_solved =
       system->solver->solve(system, (Equations){search->target, search->gradient, search->solution, is_exact});
+  if (system->was_interrupted) return (Step){NAN, NAN, NAN, false, true};
   place_trial(search, false);
   Sums free_step = search->has_bounds ? fetch_sums(machine, SLOT_STEP) : (Sums){0};
   for (int pass = 0; search->has_bounds && pass < MAX_PINNINGS && fetch_sums(machine, SLOT_STEP).of[3] > 0;
@@ -91,23 +92,25 @@ Bend correct_step(Search *search) {
 bool is_level(Search *search) {
   RUN_SUMMING(search->machine, count_slopes, search->columns, SLOT_OTHER, search->point.unknowns,
               search->gradient, search->squares, search->largest_squares, search->held, search->point.cost,
-              search->noise, cbrt(search->epsilon));
+              search->rounding, cbrt(search->epsilon));
   return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
 }
 
-bool is_no_minimum(Search *search) {
-  enum { DIRECTIONS = 6 };
-  double cost = search->point.cost, margin = fmax(search->noise, sqrt(search->epsilon) * cost);
-  if (!search->has_vanished_columns || cost <= search->noise) return false;
+Surroundings probe_vanished(Search *search) {
+  static const double shares[] = {0.3, 0.3, 0.3, 1e-2, 1e-2, 1e-2, 1e-5, 1e-8, 1e-12};
+  double cost = search->point.cost, margin = fmax(search->rounding, sqrt(search->epsilon) * cost);
+  if (search->vanished == 0 || cost <= search->rounding) return LIKE_A_MINIMUM;
   bool rises = false;
-  for (int probe = 0; probe < 2 * DIRECTIONS; probe++) {
-    double share = (probe % 2 ? -1 : 1) * (probe < DIRECTIONS ? 0.3 : 0.01);
+  double faded = 0;
+  for (int probe = 0; probe < 2 * COUNT_OF(shares); probe++) {
     RUN_SUMMING(search->machine, nudge_vanished, search->columns, SLOT_OTHER, search->trial.unknowns,
                 search->point.unknowns, search->squares, search->largest_squares, search->held,
-                domain_of(search), share, (uint64_t)(probe / 2) << 40);
+                domain_of(search), (probe % 2 ? -1 : 1) * shares[probe / 2], (uint64_t)(probe / 2) << 40);
     evaluate_point(search, &search->trial);
-    if (search->trial.cost < cost - margin) return true;
+    faded = fetch_sums(search->machine, SLOT_OTHER).of[0];
+    // An unknown that has never had an effect may be one that no residual reads, and must stay as it is.
+    if (search->trial.cost < cost - margin) return faded == search->vanished ? BETTER_AT_TRIAL : NO_MINIMUM;
     rises |= !(search->trial.cost <= cost + margin);
   }
-  return !rises && fetch_sums(search->machine, SLOT_OTHER).of[0] > 0;
+  return !rises && faded > 0 ? NO_MINIMUM : LIKE_A_MINIMUM;
 }

@@ -51,6 +51,7 @@ struct System {
   ricci_solver fallback; // a direct solver that costs about `most_iterations`; AUTO if there is none
   bool (*is_interrupted)(void *);
   void *state;
+  bool was_interrupted;
 };
 
 // The model's system for this call, which is that of the last call if it still serves.

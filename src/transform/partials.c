@@ -11,7 +11,7 @@
 #include "transform/naming.h"
 #include "transform/slopes.h"
 
-enum { MAX_READS = 4000, MAX_FAMILIES = 256, MAX_INLINE_WEIGHT_DEPTH = 200 };
+enum { MAX_READS = 4000, MAX_FAMILIES = 256, MAX_UNROLLED_FAMILIES = 64, MAX_INLINE_WEIGHT_DEPTH = 200 };
 
 // The subscripts depend on the row and on the loops.
 typedef struct {
@@ -226,7 +226,8 @@ static void add_family(Reader *reader, Family family, const Site *site) {
   FOR_EACH (loop, site->loops) {
     width *= (double)known_value((*loop)->high);
   }
-  reader->declined |= width > INT32_MAX || reader->values.count == MAX_FAMILIES;
+  reader->declined |=
+      width > INT32_MAX || reader->values.count == (reader->unrolled ? MAX_UNROLLED_FAMILIES : MAX_FAMILIES);
   if (reader->declined) return;
   FOR_EACH (index, reader->row) {
     family.places_vary_by_row |= depends_on(place, *index);

@@ -24,7 +24,7 @@ SUMMING(make_trial, double *trial, *step; const double *point, *solution, *gradi
   const double x = a.point[i], change = a.held[i] != 0 ? 0 : a.solution[i],
                wanted = is_finite(change) ? x - change : x;
   const double trial = a.trial[i] =
-      (a.held[i] != 0) & a.keeps_held_steps ? a.trial[i] : nearest_point(a.domain, i, wanted);
+      ((a.held[i] != 0) & a.keeps_held_steps) ? a.trial[i] : nearest_point(a.domain, i, wanted);
   a.step[i] = trial - x;
   return sums_of(a.gradient[i] * change, a.gradient[i] * (trial - x),
                  one_if(!(fabs(change) <= a.tolerance * fabs(x) + a.resolution * fabs(a.start[i]))),
@@ -47,7 +47,7 @@ ROUTINE(find_bend, double *bend; const double *before, *after, *weights) {
 // Goes a share of the way along the curved path. Adds up the scaled squares of the step and of its correction.
 SUMMING(follow_curve, double *corrected; const double *point, *step, *solution, *held, *scales; Domain domain;
         double share) {
-  const double change = (a.held[i] != 0) | !is_finite(a.solution[i]) ? 0 : a.solution[i];
+  const double change = ((a.held[i] != 0) | !is_finite(a.solution[i])) ? 0 : a.solution[i];
   a.corrected[i] = nearest_point(a.domain, i, a.point[i] + a.share * (a.step[i] - a.share * change));
   return sums_of(a.scales[i] * a.step[i] * a.step[i], a.scales[i] * change * change, 0, 0);
 }
