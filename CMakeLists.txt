@@ -41,9 +41,10 @@ target_include_directories(ricci_objects PUBLIC include PRIVATE src)
 target_compile_definitions(ricci_objects PUBLIC _GNU_SOURCE PRIVATE RICCI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ricci_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 # The solver's loops are marked for vector code. This needs no OpenMP library, and NaN keeps its meaning.
+# Some of them stay scalar, which Clang would warn of.
 file(GLOB solver_sources CONFIGURE_DEPENDS src/solve/*.c)
-set_source_files_properties(${solver_sources} PROPERTIES
-                            COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+set_source_files_properties(${solver_sources} PROPERTIES COMPILE_OPTIONS
+  "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(ricci_cli ${cli_sources})

@@ -432,6 +432,7 @@ def test_threads_share_a_formula(points):
         ({"bounds": {"K": (0, 2)}}, "Did you mean 'k'"),
         ({"bounds": {"k": 0}}, "pairs"),
         ({"bounds": {"k": ([0, 1], None)}}, "does not fit"),
+        ({"residuals": "r[i] = 1e-200 * (a * k + c - x[i] * y[i])"}, "square underflows"),
         ({"loss": "l2"}, "one of linear, huber"),
         ({"loss_scale": 0}, "above 0"),
         ({"cost_tolerance": -1}, "positive"),

@@ -259,6 +259,7 @@ static void iterate(Fit *fit) {
 static void descend(Context *context, void *argument) {
   (void)context;
   Fit *fit = argument;
+  refuse_underflow(fit->search);
   if (!stops_at_cost(fit) && !linearize_point(fit->search, false)) fail_on_derivative(fit->search);
   while (may_go_on(fit)) iterate(fit);
 }

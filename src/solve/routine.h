@@ -53,8 +53,8 @@ INLINE double team_sum(double value) { return value; }
   } name##_arguments;                                                                                          \
   INLINE Result name##_item(name##_arguments a, int64_t i);                                                    \
   DEFINE_LOOP(name##_plain, name, body)                                                                        \
-  WIDE DEFINE_LOOP(name##_wide, name,                                                                          \
-                   body) static Routine name##_routine = {#name, name##_plain, name##_wide, teams, {0}};       \
+  WIDE DEFINE_LOOP(name##_wide, name, body) static Routine name##_routine = {#name, name##_plain, name##_wide, \
+                                                                             .has_teams = teams};              \
   INLINE Result name##_item(name##_arguments a, __attribute__((unused)) int64_t i)
 
 #define ELEMENT_LOOP(name)                                                                                     \

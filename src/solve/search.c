@@ -82,6 +82,16 @@ static _Noreturn void fail_on_start(Search *search) {
        residual_name(model, at), spelled(value));
 }
 
+void refuse_underflow(Search *search) {
+  const double *residuals =
+      search->point.cost == 0 ? vector_on_host(search, search->point.residuals, search->rows) : NULL;
+  for (int64_t i = 0; residuals && i < search->rows; i++)
+    if (residuals[i] != 0)
+      fail(&search->model->context, RICCI_ERROR_ARGUMENT,
+           "the residual %s is %g at the start, and its square underflows: scale the residuals up",
+           residual_name(search->model, i), residuals[i]);
+}
+
 void fail_on_derivative(Search *search) {
   double value;
   int64_t at = find_not_finite(search, search->squares, search->columns, &value);

@@ -45,6 +45,8 @@ void evaluate_point(Search *search, Point *point);
 bool linearize_point(Search *search, bool for_covariance);
 // What the damping is in terms of.
 const double *usual_scales(Search *search);
+// Fails if the cost is 0 although the residuals are not.
+void refuse_underflow(Search *search);
 _Noreturn void fail_on_derivative(Search *search);
 double *vector_on_host(Search *search, const double *vector, int64_t count);
 
