@@ -393,6 +393,8 @@ def test_stopping(points):
 
 
 def test_ctrl_c_keeps_the_best_point(capfd):
+    # A job that a shell starts in the background ignores the signal, and this fit would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     formula = ricci.formula("p[i] = 1e5 * (u[i+1] - u[i]^2); q[i] = 1 - u[i]")
     start = {"u": np.full(20_000, -1.2)}
     ricci.fit(formula, start, max_iterations=1)
