@@ -2,13 +2,10 @@
 #include "base/embedded.h"
 #include "front/parser.h"
 
-enum { MAX_STATEMENTS = 10000 };
+enum { MAX_STATEMENTS = 10000, MAX_EXPANDED_TOKENS = 1 << 24 };
 
 static Definition *find_definition(const Parser *parser, const char *name) {
-  FOR_EACH (definition, parser->definitions) {
-    if (same_string((*definition)->name, name)) return *definition;
-  }
-  return NULL;
+  return name_map_get(&parser->definitions_by_name, name);
 }
 
 static bool starts_with_word(const Parser *parser, const char *word) {
@@ -37,7 +34,9 @@ static void parse_definition(Parser *parser) {
     if (parser->token->kind == TOKEN_END) fail_at(parser->context, opening, "this '{' is never closed");
     depth += token_is(parser->token, "{") - token_is(parser->token, "}");
   }
+  definition->end = parser->token;
   PUSH(parser->context, parser->definitions, definition);
+  name_map_put(parser->context, &parser->definitions_by_name, definition->name, definition);
 }
 
 static void parse_use(Parser *parser) {
@@ -99,6 +98,10 @@ static void expand(Parser *parser, Definition *definition) {
   require_count(parser, call, "parameter", definition->parameters, arguments.count);
   require_count(parser, call, "result", definition->results, results.count);
   if (definition->expanding) fail_at(parser->context, call, "the definition '%s' uses itself", call->text);
+  parser->expanded_tokens += definition->end - definition->body;
+  if (parser->expanded_tokens > MAX_EXPANDED_TOKENS)
+    fail_at(parser->context, call, "the definitions expand to more than %d words and signs",
+            MAX_EXPANDED_TOKENS);
 
   Scope *outer = parser->scope, inner = {.prefix = results.items[0]};
   const Token *resume = parser->token;
@@ -128,7 +131,7 @@ static void expand(Parser *parser, Definition *definition) {
 
   for (int i = 0; i < values.count; i++) {
     Tensor *value = values.items[i];
-    value->name = name_to_define(parser, first_result + 2 * (ptrdiff_t)i);
+    program_rename(parser->program, value, name_to_define(parser, first_result + 2 * (ptrdiff_t)i));
     bind_name(parser, outer, results.items[i], value);
     // To the caller a result is new: it is an output unless the caller reads it.
     map_put(parser->context, &parser->consumed, value, outer->prefix ? value : NULL);

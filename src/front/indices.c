@@ -2,6 +2,9 @@
 #include "front/parser.h"
 #include "ir/linear.h"
 
+// Inferring their ranges takes quadratic time.
+enum { MAX_DECLARATIONS = 10000 };
+
 static const char *const range_stops[] = {",", "if", "<", "<=", ">", ">=", "{", NULL};
 
 static bool is_less(const Token *token) { return token_is(token, "<") || token_is(token, "<="); }
@@ -101,6 +104,9 @@ Declaration *declare_index(Parser *parser, RangeText text) {
   Node *zero = make_int(parser->graph, 0);
   Declaration *declaration;
   if (parser->surveying) {
+    if (parser->declared.count == MAX_DECLARATIONS)
+      fail_at(parser->context, text.name, "the statement has more than %d reducers: split it into several",
+              MAX_DECLARATIONS);
     declaration = NEW(parser->context, Declaration, 1);
     *declaration = (Declaration){.text = text, .low = low, .high = high};
     PUSH(parser->context, parser->declared, declaration);

@@ -9,10 +9,7 @@ bool is_reserved(const char *name) {
 }
 
 static Tensor *find_in_scope(const Scope *scope, const char *name) {
-  FOR_EACH (binding, scope->bindings) {
-    if (same_string(binding->name, name)) return binding->tensor;
-  }
-  return NULL;
+  return name_map_get(&scope->by_name, name);
 }
 
 Tensor *find_tensor(const Parser *parser, const char *name) { return find_in_scope(parser->scope, name); }
@@ -26,12 +23,13 @@ Declaration *find_index(const Parser *parser, const char *name) {
 
 void bind_name(Parser *parser, Scope *scope, const char *name, Tensor *tensor) {
   PUSH(parser->context, scope->bindings, (Binding){name, tensor});
+  if (!find_in_scope(scope, name)) name_map_put(parser->context, &scope->by_name, name, tensor);
 }
 
 // Private names give way to those that the user wrote.
 static const char *claim_name(Parser *parser, const char *name) {
   Tensor *holder = program_find(parser->program, name);
-  if (holder) holder->name = copy_string(parser->context, program_unused_name(parser->program, name));
+  if (holder) program_rename(parser->program, holder, program_unused_name(parser->program, name));
   return name;
 }
 

@@ -44,13 +44,14 @@ typedef struct {
 // The names of the formula, or of one expansion of a definition.
 typedef struct {
   LIST(Binding) bindings;
+  NameMap by_name;
   const char *prefix; // of private names; NULL for the formula itself
 } Scope;
 
 typedef struct {
   const char *name;
   Names parameters, results;
-  const Token *body;
+  const Token *body, *end;
   bool expanding;
 } Definition;
 
@@ -80,6 +81,8 @@ typedef struct {
   OpenScan *scan; // NULL outside one
   Scope *scope, *outermost;
   LIST(Definition *) definitions;
+  NameMap definitions_by_name;
+  int64_t expanded_tokens;
   Names libraries;
   Names outputs; // as the text declares them
   // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a

@@ -8,13 +8,19 @@ static RangeText *find_range(const RangeTexts *ranges, const char *name) {
   return NULL;
 }
 
+static void add_range(Parser *parser, RangeTexts *ranges, RangeText range) {
+  if (ranges->count == MAX_NESTING)
+    fail_at(parser->context, range.name, "the statement has more than %d indices", MAX_NESTING);
+  PUSH(parser->context, *ranges, range);
+}
+
 static RangeTexts scan_stated_ranges(Parser *parser) {
   RangeTexts stated = {0};
   for (bool more = accept_token(parser, "where"); more; more = accept_token(parser, ",")) {
     RangeText range = scan_range(parser);
     if (find_range(&stated, range.name->text))
       fail_at(parser->context, range.name, "the range of '%s' is stated twice", range.name->text);
-    PUSH(parser->context, stated, range);
+    add_range(parser, &stated, range);
   }
   return stated;
 }
@@ -57,10 +63,10 @@ static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, Ra
     bool bare = !token_is(token + 1, "[") && !token_is(token + 1, "(") && !sized && !is_reserved(token->text);
     if (bare && !find_tensor(parser, token->text) && !find_range(&indices, token->text) &&
         !find_range(&stated, token->text))
-      PUSH(parser->context, indices, (RangeText){.name = token});
+      add_range(parser, &indices, (RangeText){.name = token});
   }
   FOR_EACH (range, stated) {
-    PUSH(parser->context, indices, *range);
+    add_range(parser, &indices, *range);
   }
   return indices;
 }

@@ -24,9 +24,11 @@ const Token *expect_name(Parser *parser, const char *role) {
 
 Names parse_names(Parser *parser, const char *role) {
   Names names = {0};
+  NameMap listed = {0};
   do {
     const Token *name = expect_name(parser, role);
-    if (names_find(&names, name->text) >= 0) fail_at(parser->context, name, "'%s' is listed twice", name->text);
+    if (name_map_get(&listed, name->text)) fail_at(parser->context, name, "'%s' is listed twice", name->text);
+    name_map_put(parser->context, &listed, name->text, (void *)name);
     PUSH(parser->context, names, name->text);
   } while (accept_token(parser, ","));
   return names;

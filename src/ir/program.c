@@ -13,6 +13,7 @@ Tensor *program_add_tensor(Program *program, const char *name, Type type, int ra
   Tensor *tensor = NEW(context, Tensor, 1);
   *tensor = (Tensor){.name = copy_string(context, name), .type = type, .rank = rank, .input = -1, .output = -1};
   PUSH(context, program->tensors, tensor);
+  if (!program_find(program, name)) name_map_put(context, &program->by_name, tensor->name, tensor);
   return tensor;
 }
 
@@ -36,17 +37,27 @@ void program_set_outputs(Program *program, Tensors outputs) {
   for (int i = 0; i < outputs.count; i++) outputs.items[i]->output = i;
 }
 
-Tensor *program_find(const Program *program, const char *name) {
-  FOR_EACH (tensor, program->tensors) {
-    if (same_string((*tensor)->name, name)) return *tensor;
-  }
-  return NULL;
+Tensor *program_find(const Program *program, const char *name) { return name_map_get(&program->by_name, name); }
+
+static void forget_name(Program *program, const Tensor *tensor) {
+  if (program_find(program, tensor->name) == tensor)
+    name_map_put(program->graph->context, &program->by_name, tensor->name, NULL);
+}
+
+void program_rename(Program *program, Tensor *tensor, const char *name) {
+  forget_name(program, tensor);
+  tensor->name = name;
+  name_map_put(program->graph->context, &program->by_name, name, tensor);
 }
 
 const char *program_unused_name(const Program *program, const char *name) {
+  enum { SUFFIXES_IN_TURN = 32 };
   const char *candidate = name;
-  for (int suffix = 2; program_find(program, candidate); suffix++)
+  for (int suffix = 2; program_find(program, candidate); suffix++) {
+    // To try them all would take quadratic time.
+    if (suffix > SUFFIXES_IN_TURN) suffix = (int)larger(suffix, program->tensors.count);
     candidate = format_string(program->graph->context, "%s_%d", name, suffix);
+  }
   return candidate;
 }
 
@@ -201,7 +212,10 @@ void program_prune(Program *program) {
   }
   Tensors tensors = {0};
   FOR_EACH (tensor, program->tensors) {
-    if ((*tensor)->input >= 0 || map_get(&needed, *tensor)) PUSH(context, tensors, *tensor);
+    if ((*tensor)->input >= 0 || map_get(&needed, *tensor))
+      PUSH(context, tensors, *tensor);
+    else
+      forget_name(program, *tensor);
   }
   program->statements = statements;
   program->tensors = tensors;

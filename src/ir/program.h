@@ -82,6 +82,7 @@ typedef struct {
   RaggedInputs ragged; // also those that only a derivative has
   RowsList rows;       // once it is bound
   Tensors tensors, inputs, outputs;
+  NameMap by_name;
   Statements statements;
   LIST(Agreement) agreements;
 } Program;
@@ -93,7 +94,8 @@ void program_add_input(Program *program, Tensor *tensor);
 int program_levels_of(const Program *program, const char *name);
 void program_set_outputs(Program *program, Tensors outputs);
 Tensor *program_find(const Program *program, const char *name);
-// `name`, or name_2, name_3 and so on if it is taken.
+void program_rename(Program *program, Tensor *tensor, const char *name);
+// `name` or, if that is taken, the same with a suffix such as _2.
 const char *program_unused_name(const Program *program, const char *name);
 // A new tensor with an axis for each index, and the statement that defines it, which the caller places.
 Statement make_definition(Program *program, const char *name, Nodes indices, Node *value);
