@@ -34,7 +34,8 @@ static int report_result(const Problem *problem, ricci_model *model, const ricci
     double *errors = wanted ? calloc((size_t)size, sizeof *errors) : NULL;
     bool failed = errors && ricci_fit_covariance(model, problem->params, problem->inputs.tensors, options,
                                                  arguments->fit.absolute_sigma, 0, size, errors, NULL, &error);
-    if (failed) complain(0, "there are no standard errors: %s", error.message);
+    if (failed || (wanted && !errors))
+      complain(0, "there are no standard errors: %s", failed ? error.message : "out of memory");
     print_fit(problem, summary, failed ? NULL : errors);
     free(errors);
   }

@@ -19,22 +19,27 @@ typedef struct {
   int64_t count;             // of the residuals in the first output
   int x, y;                  // positions among the inputs, or -1
   Vector *vectors;
-  bool lacks_memory;
+  ricci_error error; // the latest
+  bool lacks_memory; // so that a part of the figure is missing
 } Plot;
+
+static bool succeeds(Plot *plot, ricci_status status) {
+  plot->lacks_memory |= status == RICCI_ERROR_MEMORY;
+  return !status;
+}
 
 static double *new_vector(Plot *plot, int64_t count) {
   Vector *vector = calloc(1, sizeof *vector + (size_t)count * sizeof(double));
-  plot->lacks_memory |= !vector;
-  if (!vector) return NULL;
+  if (!succeeds(plot, vector ? RICCI_OK : RICCI_ERROR_MEMORY)) return NULL;
   vector->next = plot->vectors;
   return (plot->vectors = vector)->values;
 }
 
-static bool read_reals(const DLTensor *tensor, double *values, int64_t count) {
+static bool read_reals(Plot *plot, const DLTensor *tensor, double *values, int64_t count) {
   ricci_ragged *given, *wide = NULL;
   ricci_ragged_options options = {.size = sizeof options, .dtype = {kDLFloat, 64, 1}};
-  bool is_read =
-      !ricci_ragged_create(tensor, NULL, &given, NULL) && !ricci_ragged_copy(given, &options, &wide, NULL);
+  bool is_read = succeeds(plot, ricci_ragged_create(tensor, NULL, &given, &plot->error)) &&
+                 succeeds(plot, ricci_ragged_copy(given, &options, &wide, &plot->error));
   if (is_read) memcpy(values, ricci_ragged_values(wide)->data, (size_t)count * sizeof *values);
   ricci_ragged_destroy(given);
   ricci_ragged_destroy(wide);
@@ -48,16 +53,17 @@ static int64_t elements_of(const DLTensor *tensor) {
 }
 
 // Gives the size of the first output, or -1. It is stored if there is room of just that size.
-static int64_t evaluate(const Plot *plot, const DLTensor *inputs, double *residuals, int64_t count) {
+static int64_t evaluate(Plot *plot, const DLTensor *inputs, double *residuals, int64_t count) {
   const Problem *problem = plot->problem;
   ricci_plan_options options = plan_options(problem->arguments, &problem->inputs);
   ricci_plan *plan;
-  if (ricci_plan_create(problem->formula, inputs, NULL, &options, &plan, NULL)) return -1;
+  if (!succeeds(plot, ricci_plan_create(problem->formula, inputs, NULL, &options, &plan, &plot->error)))
+    return -1;
   int64_t size = elements_of(ricci_plan_outputs(plan));
   Outputs outputs = {0};
   if (residuals && size == count &&
-      (compute_outputs(problem->formula, plan, inputs, &outputs, NULL) ||
-       !read_reals(outputs.tensors, residuals, count)))
+      (!succeeds(plot, compute_outputs(problem->formula, plan, inputs, &outputs, &plot->error)) ||
+       !read_reals(plot, outputs.tensors, residuals, count)))
     size = -1;
   free_outputs(&outputs);
   ricci_plan_destroy(plan);
@@ -73,7 +79,7 @@ static bool is_data_vector(const Plot *plot, int input) {
 
 // With other values for the ordinate. If the abscissa gets some too, any further vector, such as one of
 // weights, repeats its first element.
-static bool evaluate_at(const Plot *plot, double *x, double *y, double *residuals, int64_t count) {
+static bool evaluate_at(Plot *plot, double *x, double *y, double *residuals, int64_t count) {
   int64_t no_stride = 0;
   for (int i = 0; i < plot->problem->inputs.count; i++) {
     DLTensor *tensor = memcpy(&plot->trial[i], &plot->tensors[i], sizeof *tensor);
@@ -130,7 +136,7 @@ static int find_ordinate(Plot *plot, const double *residuals) {
   double *moved = new_vector(plot, plot->count), *after = new_vector(plot, plot->count), step = 0;
   for (int64_t i = 0; i < plot->count; i++) step = fmax(step, fabs(residuals[i]));
   for (int input = 0; moved && after && input < plot->problem->inputs.count; input++) {
-    if (!is_data_vector(plot, input) || !read_reals(&plot->tensors[input], moved, plot->count)) continue;
+    if (!is_data_vector(plot, input) || !read_reals(plot, &plot->tensors[input], moved, plot->count)) continue;
     double shift = step;
     for (int64_t i = 0; i < plot->count; i++) shift = fmax(shift, fabs(moved[i]));
     for (int64_t i = 0; i < plot->count; i++) moved[i] += shift;
@@ -186,18 +192,18 @@ static void find_curve(Plot *plot, Figure *figure) {
 static int compose(Plot *plot, Figure *figure) {
   const ricci_formula *formula = plot->problem->formula;
   int64_t count = plot->count = evaluate(plot, plot->tensors, NULL, 0);
-  if (count < 0) return complain(EXIT_FAILED, "the residuals could not be computed for the plot");
-  double *residuals = new_vector(plot, 3 * count);
+  double *residuals = count < 0 ? NULL : new_vector(plot, 3 * count);
   if (!residuals || evaluate(plot, plot->tensors, residuals, count) < 0)
-    return complain(EXIT_FAILED, "the residuals could not be computed for the plot");
+    return complain(EXIT_FAILED, "the residuals could not be computed for the plot: %s",
+                    plot->lacks_memory ? "out of memory" : plot->error.message);
   double *x = residuals + count, *y = x + count;
   if (choose_axes(plot, residuals)) return EXIT_FAILED; // NOLINT(clang-analyzer-unix.Malloc): the plot owns it
   for (int64_t i = 0; i < count; i++) x[i] = (double)(i + plot->problem->arguments->base);
-  plot->lacks_memory |= plot->x >= 0 && !read_reals(&plot->tensors[plot->x], x, count);
+  plot->lacks_memory |= plot->x >= 0 && !read_reals(plot, &plot->tensors[plot->x], x, count);
   *figure = (Figure){.residuals = {x, residuals, count, "#0072b2", false},
                      .x_name = plot->x < 0 ? "position" : ricci_formula_input_name(formula, plot->x),
                      .residual_name = ricci_formula_output_name(formula, 0)};
-  if (plot->y >= 0 && read_reals(&plot->tensors[plot->y], y, count)) {
+  if (plot->y >= 0 && read_reals(plot, &plot->tensors[plot->y], y, count)) {
     figure->data = (Series){x, y, count, "#0072b2", false};
     figure->y_name = ricci_formula_input_name(formula, plot->y);
     find_curve(plot, figure);

@@ -23,19 +23,18 @@ static int read_saved_start(Problem *problem, const char *path, ricci_params **s
 static int make_params(Problem *problem, const ricci_params *saved) {
   const Inputs *inputs = &problem->inputs;
   const char *names[MAX_NAMES];
-  DLTensor *blocks = calloc((size_t)inputs->given + 1, sizeof *blocks);
-  ricci_error error = {RICCI_ERROR_MEMORY, "there are too many blocks"};
+  DLTensor blocks[MAX_NAMES];
+  ricci_error error;
+  if (inputs->given > MAX_NAMES) return complain(EXIT_FAILED, "there are more than %d blocks", MAX_NAMES);
   ricci_params_options options = {.size = sizeof options,
                                   .real_bits = problem->arguments->real_bits,
                                   .column_major = saved && ricci_params_is_column_major(saved)};
-  for (int i = 0; blocks && i < inputs->given && i < MAX_NAMES; i++) {
+  for (int i = 0; i < inputs->given; i++) {
     names[i] = ricci_formula_input_name(problem->formula, inputs->order[i]);
     blocks[i] = inputs->tensors[inputs->order[i]];
   }
-  if (blocks && inputs->given <= MAX_NAMES)
-    ricci_params_create(names, blocks, inputs->given, &options, &problem->params, &error);
-  free(blocks);
-  if (!problem->params) return complain(EXIT_FAILED, "%s", error.message);
+  if (ricci_params_create(names, blocks, inputs->given, &options, &problem->params, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
   for (int i = 0; saved && i < inputs->given; i++)
     ricci_params_freeze(
         problem->params, i,

@@ -17,24 +17,12 @@ static bool parse_scalar(const char *text, int real_bits, union Scalar *scalar, 
   return end != text && !*end;
 }
 
-static int find_input(const ricci_formula *formula, const char *name, size_t length) {
-  for (int i = 0; i < ricci_formula_input_count(formula); i++) {
-    const char *input = ricci_formula_input_name(formula, i);
-    if (strlen(input) == length && strncmp(input, name, length) == 0) return i;
-  }
-  return -1;
-}
-
-static int reject_name(const ricci_formula *formula, const char *name, size_t length) {
-  complain(EXIT_FAILED, "the formula has no input '%.*s'; its inputs are:", (int)length, name);
-  for (int i = 0; i < ricci_formula_input_count(formula); i++)
-    fprintf(stderr, "  %s\n", ricci_formula_input_name(formula, i));
-  return EXIT_FAILED;
-}
-
 int claim_input(const ricci_formula *formula, Inputs *inputs, const char *name, size_t length, int *position) {
-  *position = find_input(formula, name, length);
-  if (*position < 0) return reject_name(formula, name, length);
+  ricci_error error;
+  char whole_name[sizeof error.message];
+  snprintf(whole_name, sizeof whole_name, "%.*s", (int)length, name);
+  if (ricci_formula_find_input(formula, whole_name, position, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
   if (inputs->tensors[*position].dtype.bits)
     return complain(EXIT_USAGE, "the input '%.*s' is given twice", (int)length, name);
   inputs->order[inputs->given++] = *position;

@@ -1,17 +1,19 @@
 """What the tests share."""
 
+import gc
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import ricci
 
-PROGRAM = os.environ.get("RICCI_CLI") or shutil.which(
-    "ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-)
+PLAIN_PROGRAM = shutil.which("ricci", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+PROGRAM = os.environ.get("RICCI_CLI") or PLAIN_PROGRAM
 DISTANCES = "d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
 
 
@@ -28,6 +30,37 @@ class Backend:
 
     def __call__(self, text, /, **inputs):
         return self.formula(text)(**inputs)
+
+
+def in_a_new_process(script):
+    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | {"PYTHONPATH": paths, "RICCI_THREADS": "2"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def memory_in_use():
+    """Resident bytes, and blocks of Python's allocator."""
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return np.array([pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()])
+
+
+def with_mount(mount, *command):
+    """Runs the command after `mount`, whose effect no other process sees."""
+    trial = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("no private mount can be made")
+    script = f'{mount}; exec "$@"'
+    return subprocess.run(
+        ["unshare", "-rm", "sh", "-ec", script, "sh", *command], capture_output=True, text=True
+    )
 
 
 def results_by_name(formula, inputs):

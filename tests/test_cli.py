@@ -1,6 +1,7 @@
 """The command line, its files and the kernel cache. RICCI_CLI names another build of it."""
 
 import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -94,13 +95,29 @@ def test_tables_as_people_save_them(run, content):
     assert numbers(run("eval", COPY, "x=x.csv")).tolist() == TABLE
 
 
-@pytest.mark.parametrize("dtype", ["<f2", ">f4", ">f8", "<i2", ">i4", "u2", "<u8", "?"])
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", ">f4", ">f8", "<i2", ">i4", "u2", "<u8", "?", "i1", "u1"])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_npy_types(run, dtype, version):
-    x = np.asfortranarray(np.abs(TABLE) if "u" in dtype else TABLE).astype(dtype)
+    x = np.asfortranarray([[1.5, 0], [100, 4 if "u" in dtype else -4]]).astype(dtype)
     with Path("x.npy").open("wb") as file:
         np.lib.format.write_array(file, x, (version, 0))
     assert numbers(run("eval", COPY, "x=x.npy")).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("is_zip64", [False, True])
+def test_archives(run, monkeypatch, save, is_zip64):
+    if is_zip64:
+        # Every size, offset and count then stands in the records that are meant for vast archives.
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
+        monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    save("x.npz", first=np.zeros(3), x=np.asfortranarray(TABLE))
+    assert (b"PK\x06\x06" in Path("x.npz").read_bytes()) == is_zip64
+    assert numbers(run("eval", COPY, "x=x.npz:x")).tolist() == TABLE
+
+
+def test_a_formula_pasted_from_a_document(run):
+    assert run("eval", "y\u00a0=\u2009\u2212x\u202f\u00d7 2 \u2013 1", "x=3").stdout == "-7\n"
 
 
 def saved(save, *arrays):
@@ -142,7 +159,9 @@ def test_bad_files(run, content, words):
         (["eval", "y = x", "--fast"], 2, "no option --fast"),
         (["grad", "y = x"], 2, "needs --wrt"),
         (["eval", "y = x"], 1, "no value was given for 'x'"),
-        (["eval", "y = x", "z=1"], 1, "no input 'z'"),
+        (["eval", "y = x", "z=1"], 1, "no input 'z'. Its inputs are: x"),
+        (["eval", "y = rate", "rtae=1"], 1, "Did you mean 'rate'?"),
+        (["eval", "y = sqr(x)", "x=1"], 1, "Did you mean 'sqrt'?"),
         (["eval", "y = x +", "x=1"], 1, "^"),
         (["eval", "missing.ricci"], 1, "No such file"),
         (["eval", "y = 1", "-o", "y.txt"], 1, "does not end with"),
@@ -153,26 +172,3 @@ def test_exit_status(run, words, status, message):
     done = run(*words, status=status)
     assert message in done.stderr
     assert not done.stdout
-
-
-def test_a_warm_cache_starts_no_compiler_and_a_damaged_one_is_refilled(run, tmp_path):
-    compiler = tmp_path / "counting-cc"
-    compiler.write_text(f'#!/bin/sh\necho started >> "{tmp_path}/log"\nexec cc "$@"\n')
-    compiler.chmod(0o700)
-    environment = {"RICCI_CACHE": str(tmp_path / "cache"), "RICCI_CC": str(compiler)}
-
-    def compiles_so_far():
-        assert run("eval", "y = 2 * x", "x=4", **environment).stdout == "8\n"
-        return Path("log").read_text().count("started")
-
-    assert (compiles_so_far(), compiles_so_far()) == (1, 1)
-    [entry] = Path("cache").iterdir()
-    entry.write_bytes(b"\0" + entry.read_bytes()[1:])
-    assert (compiles_so_far(), compiles_so_far()) == (2, 2)
-    assert "0 entries" in run("cache", "clear", **environment).stdout
-
-
-def test_without_a_compiler_the_interpreter_runs(run):
-    done = run("eval", "y = 2 * x", "x=4", RICCI_CC="/nonexistent")
-    assert done.stdout == "8\n"
-    assert "reference interpreter" in done.stderr

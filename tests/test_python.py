@@ -103,6 +103,13 @@ def test_an_output_that_overlaps_an_input_is_refused():
     assert x.tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("strides", [(0, 8), (8, 8), (16, 8), (-8, 16)])
+def test_an_output_that_overlaps_itself_is_refused(strides):
+    out = np.lib.stride_tricks.as_strided(np.zeros(20)[5:], (3, 3), strides)
+    with pytest.raises(ricci.ArgumentError, match="overlap"):
+        distances(np.ones((3, 2)), np.ones((3, 2)), out=out)
+
+
 def test_shapes_follow_a_scalar():
     count = ricci.formula("y[i] = i where i < n")
     assert [count(n).tolist() for n in (2, 3, 2, np.int32(1))] == [[0, 1], [0, 1, 2], [0, 1], [0]]

@@ -1,17 +1,13 @@
 """New ragged batches under load: from many threads, after a fork, and for a long time."""
 
-import gc
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import ricci
 import torch
-from support import assert_close
+from support import assert_close, in_a_new_process, memory_in_use
 
 LOSS = """scan t {
   h[s,t] = a * h[s,t-1] + x[s,t,y[s,t]]
@@ -115,31 +111,15 @@ use(1)
 """
 
 
-def in_a_new_process(script):
-    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        env=os.environ | {"PYTHONPATH": paths, "RICCI_THREADS": "2"},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_a_child_goes_on_after_a_fork_in_the_middle_of_calls():
     in_a_new_process(FORKS)
 
 
 def memory_after(training, seeds):
-    """Resident bytes, and blocks of Python's allocator."""
     for seed in seeds:
         training.check_batches(seed, 500)
         training.check_refusal([0, 1, 2, 3])
-    gc.collect()
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return np.array([pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()])
+    return memory_in_use()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the resident size from /proc")

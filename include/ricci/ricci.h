@@ -63,6 +63,9 @@ RICCI_API int ricci_formula_output_count(const ricci_formula *formula);
 /* Names live as long as the formula; NULL for a position past the end. */
 RICCI_API const char *ricci_formula_input_name(const ricci_formula *formula, int position);
 RICCI_API const char *ricci_formula_output_name(const ricci_formula *formula, int position);
+/* The error for an unknown name lists the inputs, and suggests one that is spelled like it. */
+RICCI_API ricci_status ricci_formula_find_input(const ricci_formula *formula, const char *name, int *position,
+                                                ricci_error *error);
 
 /* The number of subscripts; -1 for an input that is only asked for its size. */
 RICCI_API int ricci_formula_input_rank(const ricci_formula *formula, int position);

@@ -12,11 +12,9 @@ typedef struct {
 
 // Memory of any size that is freed with the context; it is not zeroed.
 void *allocate_large(Context *context, double bytes, const char *purpose) __attribute__((returns_nonnull));
+// Names the cause that is in errno.
+_Noreturn void fail_on_file(Context *context, const char *action, const char *path);
 // The data ends with an added 0. Pipes will do.
 Bytes read_file(Context *context, const char *path);
-// Writes a file beside `path` and renames it, so that `path` is either as it was or complete.
-void replace_file(Context *context, const char *path, void (*write)(Context *, FILE *, const void *),
-                  const void *content);
-void replace_file_with_bytes(Context *context, const char *path, Bytes bytes);
 // A folder that only this user can enter. It goes, with its files, when the context is released.
 const char *make_temporary_folder(Context *context);

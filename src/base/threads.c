@@ -1,10 +1,8 @@
 #include "base/threads.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -112,15 +110,24 @@ static void forget_workers(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
-// Workers block all signals, which belong to the host program. Fewer workers than asked for still do the job.
-static void start_workers(int wanted) {
+bool start_thread(pthread_t *thread, void *(*function)(void *), void *argument, size_t stack_bytes) {
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes)) return false;
+  pthread_attr_setstacksize(&attributes, stack_bytes);
   sigset_t all, outer;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &outer);
-  for (pthread_t thread; pool.workers < wanted && pthread_create(&thread, NULL, serve, NULL) == 0;
+  bool has_started = pthread_create(thread, &attributes, function, argument) == 0;
+  pthread_sigmask(SIG_SETMASK, &outer, NULL);
+  pthread_attr_destroy(&attributes);
+  return has_started;
+}
+
+// Fewer workers than asked for still do the job.
+static void start_workers(int wanted) {
+  for (pthread_t thread; pool.workers < wanted && start_thread(&thread, serve, NULL, THREAD_STACK_BYTES);
        pool.workers++)
     pthread_detach(thread);
-  pthread_sigmask(SIG_SETMASK, &outer, NULL);
 }
 
 static bool post(Job *job) {

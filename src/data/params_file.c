@@ -3,6 +3,7 @@
 // arrays after those are not parameters.
 #include <string.h>
 
+#include "base/replace.h"
 #include "data/params.h"
 #include "runtime/options.h"
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/replace.h"
 #include "data/formats.h"
 #include "data/ragged.h"
 

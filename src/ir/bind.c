@@ -180,6 +180,16 @@ static void check_agreement(const Program *program, const Agreement *agreement) 
     reject_extents(context, program, agreement, extents, first, second, "");
 }
 
+// Whether a step along the axis passes all that the axes with shorter steps reach.
+static bool steps_clear(const Tensor *tensor, int axis) {
+  double step = fabs((double)tensor->strides[axis]), reach = 0;
+  for (int other = 0; other < tensor->rank; other++) {
+    double own = fabs((double)tensor->strides[other]);
+    if (other != axis && own <= step) reach += own * (double)(tensor->shape[other] - 1);
+  }
+  return step > reach;
+}
+
 static void bind_output(Context *context, Tensor *tensor, const DLTensor *given) {
   Tensor expected = packed_view(tensor), taken = expected;
   taken.rank = RANK_UNKNOWN;
@@ -190,9 +200,9 @@ static void bind_output(Context *context, Tensor *tensor, const DLTensor *given)
     fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is %s %s, but the memory given for it is %s %s",
          tensor->name, expected_shape, dtype_name(expected.dtype), shape, dtype_name(taken.dtype));
   for (int axis = 0; axis < taken.rank; axis++) {
-    if (taken.strides[axis] == 0 && taken.shape[axis] > 1 && tensor_elements(&taken) > 0)
-      fail(context, RICCI_ERROR_ARGUMENT, "the memory given for '%s' is broadcast: its elements overlap",
-           tensor->name);
+    if (taken.shape[axis] > 1 && tensor_elements(&taken) > 0 && !steps_clear(&taken, axis))
+      fail(context, RICCI_ERROR_ARGUMENT,
+           "the memory given for '%s' is broadcast or a sliding window: its axes overlap", tensor->name);
     tensor->strides[tensor->levels + axis] = taken.strides[axis];
   }
 }

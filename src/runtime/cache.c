@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/replace.h"
+
 enum { CACHE_LIMIT_MIB = 256, WRITES_FOR_EACH_TRIM = 32 };
 static const char suffix[] = ".kernels";
 

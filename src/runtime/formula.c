@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
+#include "base/stack.h"
 #include "front/parse.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -98,7 +99,7 @@ static void derive_with_outputs(Context *context, void *argument) {
 static ricci_status create(void (*job)(Context *, void *), Request request, ricci_formula **result,
                            ricci_error *error) {
   ricci_formula *formula = request.made = calloc(1, sizeof *formula);
-  ricci_status status = formula ? context_try(&formula->context, job, &request, error)
+  ricci_status status = formula ? context_try_deep(&formula->context, job, &request, error)
                                 : report(error, RICCI_ERROR_MEMORY, "out of memory");
 
   if (status) ricci_formula_destroy(formula);
@@ -143,6 +144,33 @@ int ricci_formula_output_count(const ricci_formula *formula) { return formula->p
 const char *ricci_formula_input_name(const ricci_formula *formula, int position) {
   return tensor_at(&formula->program->inputs, position)->name;
 }
+typedef struct {
+  const Program *program;
+  const char *name;
+  int position;
+} Search;
+
+static void find_input(Context *context, void *argument) {
+  Search *search = argument;
+  if (!search->name) fail(context, RICCI_ERROR_ARGUMENT, "the name is NULL");
+  const Tensor *found = program_find(search->program, search->name);
+  if (found && (search->position = found->input) >= 0) return;
+  Names inputs = {0};
+  FOR_EACH (input, search->program->inputs) {
+    PUSH(context, inputs, (*input)->name);
+  }
+  fail(context, RICCI_ERROR_ARGUMENT, "the formula has no input '%.255s'.%s Its inputs are: %s", search->name,
+       suggestion(context, search->name, &inputs), inputs.count ? names_join(context, &inputs) : "none");
+}
+
+ricci_status ricci_formula_find_input(const ricci_formula *formula, const char *name, int *position,
+                                      ricci_error *error) {
+  Search search = {formula->program, name, -1};
+  ricci_status status = run_job(find_input, &search, error);
+  *position = search.position;
+  return status;
+}
+
 const char *ricci_formula_output_name(const ricci_formula *formula, int position) {
   return tensor_at(&formula->program->outputs, position)->name;
 }
@@ -164,7 +192,7 @@ static void print(Context *context, void *argument) {
 }
 
 ricci_status ricci_formula_text(const ricci_formula *formula, char **text, ricci_error *error) {
-  return run_job(print, &(Request){.source = formula, .printed = text}, error);
+  return run_deep_job(print, &(Request){.source = formula, .printed = text}, error);
 }
 
 int ricci_library_count(void) {

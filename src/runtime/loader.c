@@ -22,12 +22,14 @@ typedef struct {
   Module *module;
 } Request;
 
-static Bytes find_binary(Context *context, const Request *request, const char *key) {
+// A binary is kept only once it has loaded, so that a bad run of the compiler spoils no later one.
+static void *load_binary(Context *context, const Request *request, const char *key) {
   Bytes binary = cache_read(context, key);
-  if (binary.data) return binary;
-  binary = request->backend->compile(context, request->target, request->module->source);
-  cache_write(context, key, binary);
-  return binary;
+  bool is_new = !binary.data;
+  if (is_new) binary = request->backend->compile(context, request->target, request->module->source);
+  void *handle = request->device < 0 ? NULL : request->backend->load(context, request->device, binary);
+  if (is_new) cache_write(context, key, binary);
+  return handle;
 }
 
 static void *find_handle(Context *context, const Request *request, const char *key) {
@@ -38,7 +40,7 @@ static void *find_handle(Context *context, const Request *request, const char *k
   for (const Loaded *known = loaded_modules; known; known = known->next)
     if (known->device == wanted.device && memcmp(known->hashes, wanted.hashes, sizeof wanted.hashes) == 0)
       return known->handle;
-  wanted.handle = request->backend->load(context, request->device, find_binary(context, request, key));
+  wanted.handle = load_binary(context, request, key);
   Loaded *entry = malloc(sizeof *entry);
   if (entry) *entry = wanted;
   while (entry && !atomic_compare_exchange_weak(&loaded_modules, &entry->next, entry)) continue;
@@ -51,7 +53,7 @@ static void load(Context *context, void *argument) {
   const char *key = format_string(context, "%s\n%s", backend->describe_compiler(context, request->target),
                                   request->module->source);
   if (request->device < 0) {
-    find_binary(context, request, key);
+    load_binary(context, request, key);
     return;
   }
   void *handle = find_handle(context, request, key);

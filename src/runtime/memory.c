@@ -7,6 +7,7 @@
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/pool.h"
+#include "base/memory_limit.h"
 
 enum {
   HEADER_BYTES = 64,
@@ -42,13 +43,26 @@ static Header *reuse_block(size_t bytes) {
   return NULL;
 }
 
+// Returns whether there were any.
+static bool free_kept_blocks(void) {
+  bool has_freed = false;
+  for (unsigned slot = 0; slot < KEPT_BLOCKS; slot++) {
+    Header *block = atomic_exchange(&kept[slot], NULL);
+    if (block) kept_bytes -= block->bytes;
+    has_freed |= block != NULL;
+    free(block);
+  }
+  return has_freed;
+}
+
 static void *allocate_on_cpu(size_t wanted) {
-  if (wanted > SIZE_MAX / 4) return NULL;
+  if (wanted > SIZE_MAX / 4 || (double)wanted > memory_limit(true)) return NULL;
   size_t alignment = wanted >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : HEADER_BYTES;
   size_t bytes = (size_t)round_up((int64_t)wanted + HEADER_BYTES, (int64_t)alignment);
   Header *block = bytes >= LEAST_KEPT_BYTES ? reuse_block(bytes) : NULL;
   if (!block) {
     block = aligned_alloc(alignment, bytes);
+    if (!block && free_kept_blocks()) block = aligned_alloc(alignment, bytes);
     if (!block) return NULL;
 #ifdef MADV_HUGEPAGE
     if (alignment == HUGE_PAGE_BYTES) madvise(block, bytes, MADV_HUGEPAGE);

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/stack.h"
 #include "runtime/devices.h"
-
 #include "runtime/options.h"
 #include "runtime/reuse.h"
 
@@ -122,8 +122,8 @@ ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inp
                                const ricci_plan_options *options, ricci_plan **plan, ricci_error *error) {
   *plan = calloc(1, sizeof **plan);
   if (!*plan) return report(error, RICCI_ERROR_MEMORY, "out of memory");
-  ricci_status status = context_try(&(*plan)->context, make_plan,
-                                    &(Request){*plan, formula, inputs, outputs, options, {kDLCPU, 0}}, error);
+  ricci_status status = context_try_deep(
+      &(*plan)->context, make_plan, &(Request){*plan, formula, inputs, outputs, options, {kDLCPU, 0}}, error);
   if (status) {
     ricci_plan_destroy(*plan);
     *plan = NULL;

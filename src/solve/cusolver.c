@@ -89,8 +89,15 @@ static void leave_handles(void *own) {
 static void leave(Machine *machine, int status, const char *action) {
   cuda_leave();
   if (status)
-    fail(machine->context, RICCI_ERROR_DEVICE, "cuBLAS or cuSOLVER could not %s: its status is %d", action,
-         status);
+    fail(machine->context, RICCI_ERROR_DEVICE,
+         "cuBLAS or cuSOLVER could not %s, perhaps for want of memory: its status is %d", action, status);
+}
+
+// What a failed call leaves in its argument is no handle.
+static int create_once(int (*create)(void **), void **handle) {
+  int status = *handle ? 0 : create(handle);
+  if (status) *handle = NULL;
+  return status;
 }
 
 static const struct Handles *enter(Machine *machine) {
@@ -105,8 +112,8 @@ static const struct Handles *enter(Machine *machine) {
   }
   struct Handles *handles = machine->handles;
   require_ok(machine->context, cuda_enter(device, machine->context->error));
-  int status = handles->blas ? 0 : cuda.cublasCreate_v2(&handles->blas);
-  if (!status && !handles->solver) status = cuda.cusolverDnCreate(&handles->solver);
+  int status = create_once(cuda.cublasCreate_v2, &handles->blas);
+  if (!status) status = create_once(cuda.cusolverDnCreate, &handles->solver);
   if (!status) status = cuda.cublasSetStream_v2(handles->blas, machine->stream);
   if (!status) status = cuda.cusolverDnSetStream(handles->solver, machine->stream);
   if (status) leave(machine, status, "start");

@@ -1,13 +1,16 @@
 #include "solve/entries.h"
 
+#include "base/stack.h"
+
 static int64_t places_in(const Family *family) {
   return family->places_output < 0 ? 0 : family->width * (family->places_vary_by_row ? family->rows : 1);
 }
 
 // Writing short ranges out makes the better kernels, unless it makes too many families.
-bool has_entries(ricci_model *model) {
+static void read_entries(Context *context, void *argument) {
+  (void)context;
+  ricci_model *model = argument;
   FormulaModel *formula = model->formula;
-  if (!formula || formula->is_read || formula->jvp) return formula && formula->has_partials;
   formula->has_partials = read_partials(fresh_program(model), formula->variables, true, &formula->partials) ||
                           read_partials(fresh_program(model), formula->variables, false, &formula->partials);
   formula->is_read = true;
@@ -15,7 +18,14 @@ bool has_entries(ricci_model *model) {
     formula->entry_count += family->rows * family->width;
     formula->place_count += places_in(family);
   }
-  return formula->has_partials;
+}
+
+bool has_entries(ricci_model *model) {
+  const FormulaModel *formula = model->formula;
+  Context *context = &model->context;
+  if (formula && !formula->is_read && !formula->jvp)
+    require_ok(context, context_try_deep(context, read_entries, model, context->error));
+  return formula && formula->has_partials;
 }
 
 bool next_entries(const ricci_model *model, int *number, Entries *entries) {

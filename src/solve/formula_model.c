@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/stack.h"
 #include "runtime/binding.h"
 #include "runtime/devices.h"
 #include "runtime/formula.h"
@@ -135,7 +136,7 @@ static bool accepts(ricci_model *model, const DLTensor *inputs) {
   if (lacks_inputs(formula, inputs, formula->input_count)) return false;
   offer_inputs(model, inputs, formula->offered, formula->input_count);
   return ricci_plan_accepts(formula->residuals.plan, formula->offered, NULL) &&
-         (!formula->source || !run_job(compare_lengths, &(Offer){model, inputs}, NULL));
+         (!formula->source || !run_deep_job(compare_lengths, &(Offer){model, inputs}, NULL));
 }
 
 static void take_inputs(ricci_model *model, const DLTensor *inputs) {

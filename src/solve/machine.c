@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/embedded.h"
+#include "base/memory_limit.h"
 #include "base/threads.h"
 #include "runtime/loader.h"
 
@@ -65,7 +65,7 @@ void open_machine(Machine *machine, Context *context, DLDevice device, int threa
 }
 
 double machine_memory_bytes(const Machine *machine) {
-  if (!machine->is_gpu) return (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  if (!machine->is_gpu) return memory_limit(false);
   GpuDescription gpu;
   require_ok(machine->context, cuda_describe(machine->device.device_id, &gpu, machine->context->error));
   return (double)gpu.bytes;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/stack.h"
 #include "runtime/devices.h"
 #include "runtime/options.h"
 #include "solve/formula_model.h"
@@ -11,7 +12,7 @@ ricci_status create_model(void (*job)(Context *, void *), void *argument, ricci_
                           ricci_error *error) {
   *model = calloc(1, sizeof **model);
   if (!*model) return report(error, RICCI_ERROR_MEMORY, "out of memory");
-  ricci_status status = context_try(&(*model)->context, job, argument, error);
+  ricci_status status = context_try_deep(&(*model)->context, job, argument, error);
   if (status) {
     ricci_model_destroy(*model);
     *model = NULL;

@@ -1,5 +1,6 @@
 // J v and J' u of a formula. What they need of the point is computed once and saved, since a solver asks for
 // many.
+#include "base/stack.h"
 #include "runtime/plan.h"
 #include "solve/formula_model.h"
 #include "transform/derive.h"
@@ -53,18 +54,19 @@ static const DLTensor *tangent_blocks(ricci_model *model) {
 }
 
 // Each of these runs the scan again.
-static void make_products_of_scan(ricci_model *model) {
+static void make_products_of_scan(Context *context, void *argument) {
+  ricci_model *model = argument;
   FormulaModel *formula = model->formula;
   const Call *residuals = &formula->residuals;
   const DLTensor *tangents = tangent_blocks(model);
-  const ricci_rows **rows = NEW(&model->context, const ricci_rows *, residuals->output_count);
+  const ricci_rows **rows = NEW(context, const ricci_rows *, residuals->output_count);
   for (int i = 0; i < residuals->output_count; i++) rows[i] = ricci_plan_output_rows(residuals->plan, i);
   formula->forward = make_formula_call(model, formula->jvp, tangents, NULL, residuals->outputs);
   formula->reverse = make_formula_call(model, formula->vjp, residuals->outputs, rows, tangents);
 }
 
-static void make_products(ricci_model *model) {
-  Context *context = &model->context;
+static void make_products(Context *context, void *argument) {
+  ricci_model *model = argument;
   FormulaModel *formula = model->formula;
   Program *source = fresh_program(model);
   Names variables = formula->variables;
@@ -94,6 +96,9 @@ static void make_products(ricci_model *model) {
 }
 
 void prepare_formula_products(ricci_model *model) {
-  if (!model->formula->reverse.plan) (model->formula->jvp ? make_products_of_scan : make_products)(model);
+  Context *context = &model->context;
+  if (!model->formula->reverse.plan)
+    require_ok(context, context_try_deep(context, model->formula->jvp ? make_products_of_scan : make_products,
+                                         model, context->error));
   if (model->formula->saving.plan) run_call(model, &model->formula->saving);
 }

@@ -10,6 +10,22 @@ add_executable(test_ragged test_ragged.c)
 target_link_libraries(test_ragged PRIVATE ricci::ricci)
 add_test(NAME ragged COMMAND test_ragged)
 
+# The library and the command line are linked in, so that their allocations can be made to fail.
+add_library(command_line OBJECT ${cli_sources})
+target_compile_definitions(command_line PRIVATE main=command_line)
+target_link_libraries(command_line PRIVATE ricci_objects)
+add_executable(test_allocations test_allocations.c failing.c)
+target_include_directories(test_allocations PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_allocations PRIVATE ricci_objects command_line)
+foreach(name malloc calloc aligned_alloc strdup realpath fdopen allocate list_reserve cuda_allocate cuda_allocate_pinned)
+  target_link_options(test_allocations PRIVATE LINKER:--wrap=${name})
+endforeach()
+add_test(NAME allocations COMMAND test_allocations)
+
+add_executable(test_threads test_threads.c)
+target_link_libraries(test_threads PRIVATE ricci::ricci m Threads::Threads)
+add_test(NAME threads COMMAND test_threads)
+
 add_executable(example_distances ${PROJECT_SOURCE_DIR}/examples/distances.c)
 target_link_libraries(example_distances PRIVATE ricci::ricci)
 add_test(NAME example COMMAND example_distances)

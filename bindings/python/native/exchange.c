@@ -21,11 +21,11 @@ bool describe_tensor(PyObject *table, PyObject *value, DLTensor *tensor, bool *r
   if (!is_neg) is_neg = PyUnicode_InternFromString("is_neg");
   const Exchange *exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
   if (!requires_grad_name || !is_neg || !exchange || exchange->major != 1 || !exchange->describe ||
-      exchange->describe(value, tensor) || (tensor->ndim && !tensor->strides) ||
       flag_of(PyObject_CallMethodObjArgs(value, is_neg, NULL)))
     return false;
   *requires_grad = flag_of(PyObject_GetAttr(value, requires_grad_name));
-  return !PyErr_Occurred();
+  // The description holds only until Python code runs again, so it comes last.
+  return !PyErr_Occurred() && !exchange->describe(value, tensor) && (!tensor->ndim || tensor->strides);
 }
 
 static bool is_supported(const DLTensor *tensor) {

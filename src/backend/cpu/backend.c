@@ -7,6 +7,7 @@
 
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/generate.h"
+#include "base/replace.h"
 #include "base/threads.h"
 
 typedef struct {

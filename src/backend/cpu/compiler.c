@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/replace.h"
+
 static const char *find_on_path(Context *context, const char *name) {
   if (strchr(name, '/')) return access(name, X_OK) == 0 ? name : NULL;
   const char *path = getenv("PATH");

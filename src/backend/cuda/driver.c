@@ -51,6 +51,7 @@ static struct {
   int (*cuCtxRecordEvent)(void *, void *); // since CUDA 12.5
   int count, version;
   ricci_error absence; // why there is no GPU
+  bool is_forked;
   void *_Atomic contexts[MAX_GPUS], *_Atomic side_streams[MAX_GPUS];
 } driver;
 
@@ -61,6 +62,17 @@ static ricci_status check(int result, const char *action, ricci_error *error) {
   return report(error, result == OUT_OF_MEMORY ? RICCI_ERROR_MEMORY : RICCI_ERROR_DEVICE,
                 "CUDA could not %s: %s", action, reason ? reason : "unknown error");
 }
+
+// CUDA does not survive a fork, and its locks may be held by threads that the child lacks.
+static void forget_gpus(void) {
+  driver.is_forked = true;
+  driver.count = 0;
+  for (int device = 0; device < MAX_GPUS; device++) driver.contexts[device] = NULL;
+  report(&driver.absence, RICCI_ERROR_DEVICE,
+         "CUDA cannot be used in a process that was forked after its first use: spawn the process instead");
+}
+
+bool cuda_is_forked(void) { return driver.is_forked; }
 
 static void open_driver(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -74,6 +86,7 @@ static void open_driver(void) {
   DRIVER_FUNCTIONS(LOOK_UP)
   driver.cuCtxRecordEvent = (int (*)(void *, void *))dlsym(library, "cuCtxRecordEvent");
   if (driver.absence.status || check(driver.cuInit(0), "start", &driver.absence)) return;
+  pthread_atfork(NULL, NULL, forget_gpus);
   driver.cuDriverGetVersion(&driver.version);
   check(driver.cuDeviceGetCount(&driver.count), "count the GPUs", &driver.absence);
 }

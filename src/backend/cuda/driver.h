@@ -14,6 +14,7 @@ typedef struct {
 // Each returns RICCI_OK or fills `error`. All take the device's primary context for the length of the call.
 ricci_status cuda_count_devices(int *count, ricci_error *error);
 ricci_status cuda_describe(int device, GpuDescription *description, ricci_error *error);
+bool cuda_is_forked(void);
 // The newest major version of CUDA that the driver runs; 0 if there is no driver.
 int cuda_driver_generation(void);
 

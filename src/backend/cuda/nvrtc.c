@@ -5,8 +5,11 @@
 #include <stdlib.h>
 
 #include "backend/cuda/driver.h"
+#include "base/stack.h"
 
-enum { OLDEST_GENERATION = 12, NEWEST_GENERATION = 13 };
+enum { OLDEST_GENERATION = 12, NEWEST_GENERATION = 13, STACK_BYTES = 128 << 20 };
+// The number is that of nvrtc.h.
+enum { OUT_OF_MEMORY = 1 };
 
 #define NVRTC_FUNCTIONS(X)                                                                                     \
   X(nvrtcVersion, int *, int *)                                                                                \
@@ -68,21 +71,40 @@ const char *describe_nvrtc(Context *context, const Target *target) {
 
 static void destroy_program(void *program) { nvrtc.nvrtcDestroyProgram(&program); }
 
-Bytes run_nvrtc(Context *context, const Target *target, const char *source) {
+typedef struct {
+  const Target *target;
+  const char *source;
+  Bytes binary;
+} Compilation;
+
+static void compile(Context *context, void *argument) {
+  Compilation *compilation = argument;
+  const Target *target = compilation->target;
   open_nvrtc(context);
   // The instructions of Hopper's tensor cores exist only in its own variant of the architecture.
   const char *options[] = {format_string(context, "--gpu-architecture=sm_%d%s", target->architecture,
                                          target->architecture == 90 ? "a" : ""),
-                           "--std=c++17", "-w"};
+                           "--std=c++17", "-w", "--modify-stack-limit=false"};
   void *program = NULL;
-  if (nvrtc.nvrtcCreateProgram(&program, source, "kernels.cu", 0, NULL, NULL))
+  if (nvrtc.nvrtcCreateProgram(&program, compilation->source, "kernels.cu", 0, NULL, NULL))
     fail(context, RICCI_ERROR_MEMORY, "out of memory");
   context_own(context, destroy_program, program);
-  bool failed = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
+  int result = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
+  if (result == OUT_OF_MEMORY) fail(context, RICCI_ERROR_MEMORY, "out of memory: NVRTC has too little");
   size_t size = 0;
-  (failed ? nvrtc.nvrtcGetProgramLogSize : nvrtc.nvrtcGetCUBINSize)(program, &size);
+  (result ? nvrtc.nvrtcGetProgramLogSize : nvrtc.nvrtcGetCUBINSize)(program, &size);
   char *output = allocate(context, size + 1);
-  (failed ? nvrtc.nvrtcGetProgramLog : nvrtc.nvrtcGetCUBIN)(program, output);
-  if (failed) fail(context, RICCI_ERROR_DEVICE, "NVRTC failed for sm_%d: %s", target->architecture, output);
-  return (Bytes){output, size};
+  bool has_output = size && !(result ? nvrtc.nvrtcGetProgramLog : nvrtc.nvrtcGetCUBIN)(program, output);
+  if (result || !has_output)
+    fail(context, RICCI_ERROR_DEVICE, "%s failed: %s", describe_nvrtc(context, target),
+         has_output ? output : "it gave nothing");
+  compilation->binary = (Bytes){output, size};
+}
+
+// NVRTC needs a large stack. Left to itself it would raise the limit of the whole process, which races with
+// other threads and helps only the first.
+Bytes run_nvrtc(Context *context, const Target *target, const char *source) {
+  Compilation compilation = {.target = target, .source = source};
+  require_ok(context, context_try_on_thread(context, compile, &compilation, STACK_BYTES, context->error));
+  return compilation.binary;
 }

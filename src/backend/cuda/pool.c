@@ -110,7 +110,7 @@ ricci_status cuda_pool_take(int device, size_t bytes, void **memory, ricci_error
 }
 
 void cuda_pool_return(int device, void *memory) {
-  if (device < 0 || device >= MAX_GPUS) return;
+  if (device < 0 || device >= MAX_GPUS || cuda_is_forked()) return;
   Pool *pool = &pools[device];
   pthread_mutex_lock(&lock);
   Buffer **link = bucket_of(pool, memory);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "base/stack.h"
 #include "ir/faults.h"
 #include "ir/rows.h"
 #include "ir/scan.h"
@@ -321,11 +322,12 @@ static void run(Context *context, void *argument) {
 
 ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs,
                        ricci_error *error) {
-  return run_job(run, &(Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1},
-                 error);
+  return run_deep_job(run, &(Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1},
+                      error);
 }
 
 ricci_status interpret_survey(const Program *bound, const DLTensor *inputs, const Survey *survey,
                               ricci_error *error) {
-  return run_job(run, &(Interpreter){.program = bound, .inputs = inputs, .clock = 1, .survey = survey}, error);
+  return run_deep_job(run, &(Interpreter){.program = bound, .inputs = inputs, .clock = 1, .survey = survey},
+                      error);
 }

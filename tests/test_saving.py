@@ -1,0 +1,90 @@
+"""An output file is either as it was or complete, whatever happens while it is written."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import PROGRAM, with_mount
+
+COUNT = ["eval", "y[i] = i / 7 where i < n"]
+ENDINGS = ["npy", "npz", "csv", "json"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_full_disk_is_an_error_and_keeps_the_old_file(run, ending):
+    small = f"mkdir disk; mount -t tmpfs -o size=16k none disk; echo earlier > disk/y.{ending}"
+    script = '"$@"; echo $?; ls -A disk; cat disk/*'
+    done = with_mount(small, "sh", "-c", script, "sh", PROGRAM, *COUNT, "n=10000", "-o", f"disk/y.{ending}")
+    assert done.stdout == f"1\ny.{ending}\nearlier\n" and "No space left" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_device_that_is_full(run, ending):
+    Path(f"y.{ending}").symlink_to("/dev/full")
+    assert "No space left" in run(*COUNT, "n=3", "-o", f"y.{ending}", status=1).stderr
+
+
+def test_standard_output_that_is_full():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([PROGRAM, *COUNT, "n=3"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1 and "No space left" in done.stderr
+
+
+def is_writing(process, folder):
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{process.pid}/fd").iterdir():
+            if os.readlink(link).startswith(f"{folder}/") and link.stat().st_size:
+                return True
+    return False
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [PROGRAM, *COUNT, "n=20000000", "-o", "disk/y.npz"],
+        [sys.executable, "-c", "import ricci, numpy; ricci.Params(y=numpy.ones(2 * 10**7)).save('disk/y.npz')"],
+    ],
+    ids=["a result", "parameters"],
+)
+def test_a_kill_during_a_save(run, tmp_path, command):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    np.savez(disk / "y.npz", y=[7])
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not is_writing(process, disk):
+            pass
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    with np.load(disk / "y.npz") as saved:
+        assert saved["y"].tolist() == [7]
+    try:
+        os.close(os.open(disk, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no unnamed files, so a draft stays behind")
+    assert os.listdir(disk) == ["y.npz"]
+
+
+def test_a_link_a_mode_and_a_long_name_are_kept(run):
+    target = Path("y" * 251 + ".csv")
+    target.write_text("earlier")
+    target.chmod(0o640)
+    Path("link.csv").symlink_to(target)
+    run(*COUNT, "n=1", "-o", "link.csv")
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("0\n", 0o640)
+    assert Path("link.csv").is_symlink()
+
+
+def test_a_file_that_may_not_be_written_is_not_replaced(run):
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("root may write any file, and setpriv is not installed")
+    Path("y.csv").write_text("earlier")
+    Path("y.csv").chmod(0o444)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    done = subprocess.run([*as_a_user, PROGRAM, *COUNT, "n=1", "-o", "y.csv"], capture_output=True, text=True)
+    assert "Permission denied" in done.stderr and Path("y.csv").read_text() == "earlier"
