@@ -49,10 +49,10 @@ def test_memory_stays_flat_over_100_000_calls(compiled):
 def fill_the_gpu():
     a, b = torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda")
     outer = ricci.formula("y[i,j] = x[i] * x[j]")
-    x = np.ones(2**14)
+    x, tensor = np.ones(2**14), torch.ones(2**14, device="cuda")
     model = ricci.formula("r[i,j] = p[i] * p[j] * (i + j + 1) - 4 * (i + j + 1)")
     calls = [
-        lambda: outer(torch.ones(2**14, dtype=torch.float64, device="cuda"))[-1, -1].item(),
+        lambda: outer(tensor)[-1, -1].item(),
         lambda: outer.options(device="cuda")(x)[-1, -1],
         lambda: ricci.ragged([np.ones(2**27)], device="cuda").values[-1].item(),
         lambda: ricci.fit(model.options(device="cuda"), ricci.Params(p=np.ones(2000))).params["p"][0] / 2,
