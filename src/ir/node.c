@@ -19,6 +19,28 @@ int nodes_add(Context *context, Nodes *nodes, Node *node) {
   return nodes->count - 1;
 }
 
+Nodes nodes_without(Context *context, Nodes nodes, const Node *removed) {
+  Nodes kept = {0};
+  FOR_EACH (node, nodes) {
+    if (*node != removed) PUSH(context, kept, *node);
+  }
+  return kept;
+}
+
+Nodes nodes_joined(Context *context, Nodes first, Nodes second) {
+  Nodes both = nodes_without(context, first, NULL);
+  FOR_EACH (node, second) {
+    PUSH(context, both, *node);
+  }
+  return both;
+}
+
+Nodes nodes_with(Context *context, Nodes nodes, Node *added) {
+  return nodes_joined(context, nodes, (Nodes){&added, 1, 1});
+}
+
+Nodes just(Context *context, Node *node) { return node ? nodes_with(context, (Nodes){0}, node) : (Nodes){0}; }
+
 static uint64_t hash_of(const Node *key, Node *const *args) {
   uint64_t fields[] = {key->op, key->type, (uint64_t)key->tag, (uintptr_t)key->tensor};
   return hash_bytes(hash_bytes(0, fields, sizeof fields), args, sizeof(Node *) * (size_t)key->count);

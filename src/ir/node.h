@@ -84,6 +84,12 @@ Node *substitute_one(Graph *graph, Node *node, Node *from, Node *to);
 int nodes_find(const Nodes *nodes, const Node *node);
 // Adds `node` unless it is there, and returns its position.
 int nodes_add(Context *context, Nodes *nodes, Node *node);
+// These make a new list.
+Nodes nodes_without(Context *context, Nodes nodes, const Node *removed);
+Nodes nodes_joined(Context *context, Nodes first, Nodes second);
+Nodes nodes_with(Context *context, Nodes nodes, Node *added);
+// The node alone, or nothing if it is NULL.
+Nodes just(Context *context, Node *node);
 static inline bool depends_on(const Node *node, const Node *index) {
   return nodes_find(&node->free, index) >= 0;
 }

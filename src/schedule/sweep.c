@@ -7,16 +7,7 @@ enum { STATEMENT_REACH = 8, LEAST_SWEPT_SIDE = 64 };
 
 static bool is_whole_range(const Node *low, const Node *high) { return is_constant(low, 0) && high->known; }
 
-static bool reads_any(Context *context, Node *reducer, const Tensors *tensors) {
-  Nodes nodes = nodes_under(context, reducer);
-  FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD && tensors_contain(tensors, (*node)->tensor)) return true;
-  }
-  return false;
-}
-
-static void add_candidates(Context *context, Statement *statement, const Tensors *unwritten,
-                           Candidates *found) {
+static void add_candidates(Context *context, Statement *statement, const Map *unwritten, Candidates *found) {
   if (statement->accumulates) return;
   Nodes reducers = outer_reducers(context, just(context, statement->value));
   FOR_EACH (item, reducers) {
@@ -27,7 +18,9 @@ static void add_candidates(Context *context, Statement *statement, const Tensors
     FOR_EACH (index, free) {
       fits = fits && (*index)->op == OP_INDEX && is_whole_range((*index)->low, (*index)->high);
     }
-    if (!fits || reads_any(context, reducer, unwritten) || can_fault(context, just(context, reducer))) continue;
+    if (!fits || reads_from(nodes_under(context, reducer), unwritten) ||
+        can_fault(context, just(context, reducer)))
+      continue;
     for (int i = 0; i < free.count; i++)
       if (known_size(free.items[i]) >= LEAST_SWEPT_SIDE)
         PUSH(context, *found,
@@ -37,12 +30,12 @@ static void add_candidates(Context *context, Statement *statement, const Tensors
 
 Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statements following) {
   Candidates found = {0};
-  Tensors unwritten = {0};
+  Map unwritten = {0};
   add_candidates(scheduler->context, statement, &unwritten, &found);
-  PUSH(scheduler->context, unwritten, statement->tensor);
+  map_visit(scheduler->context, &unwritten, statement->tensor);
   for (int i = 0; found.count && i < following.count && i < STATEMENT_REACH; i++) {
     add_candidates(scheduler->context, &following.items[i], &unwritten, &found);
-    PUSH(scheduler->context, unwritten, following.items[i].tensor);
+    map_visit(scheduler->context, &unwritten, following.items[i].tensor);
   }
   return found;
 }

@@ -213,19 +213,3 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
       add_tensor(context, read, (*node)->tensor);
   }
 }
-
-Nodes nodes_without(Context *context, Nodes nodes, const Node *removed) {
-  Nodes kept = {0};
-  FOR_EACH (node, nodes) {
-    if (*node != removed) PUSH(context, kept, *node);
-  }
-  return kept;
-}
-
-Nodes nodes_with(Context *context, Nodes nodes, Node *added) {
-  Nodes all = nodes_without(context, nodes, NULL);
-  PUSH(context, all, added);
-  return all;
-}
-
-Nodes just(Context *context, Node *node) { return node ? nodes_with(context, (Nodes){0}, node) : (Nodes){0}; }

@@ -50,8 +50,3 @@ void unroll_index(Graph *graph, Kernel *kernel, Node *index);
 // Appends the tensors that the kernel reads, and those that it writes, each once.
 void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written);
 bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
-
-Nodes nodes_without(Context *context, Nodes nodes, const Node *removed);
-Nodes nodes_with(Context *context, Nodes nodes, Node *added);
-// The node alone, or nothing if it is NULL.
-Nodes just(Context *context, Node *node);

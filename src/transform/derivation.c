@@ -1,5 +1,8 @@
 #include "transform/derivation.h"
 
+#include "transform/algebra.h"
+#include "transform/slopes.h"
+
 bool is_active(Derivation *derivation, Node *node) {
   static char yes, no;
   if (node->type != TYPE_REAL || !node->has_load) return false;
@@ -11,6 +14,40 @@ bool is_active(Derivation *derivation, Node *node) {
   for (int i = node->op == OP_IFELSE; i < smooth_arguments; i++) active |= is_active(derivation, node->args[i]);
   map_put(derivation->graph->context, &derivation->activity, node, active ? &yes : &no);
   return active;
+}
+
+typedef struct {
+  Derivation *derivation;
+  bool (*stops)(void *, Node *);
+  void *state;
+  Map seen;
+  Nodes order;
+} ActiveWalk;
+
+static void collect_active(ActiveWalk *walk, Node *node) {
+  Context *context = walk->derivation->graph->context;
+  if (!is_active(walk->derivation, node) || !map_visit(context, &walk->seen, node)) return;
+  bool is_leaf =
+      node->op == OP_LOAD || op_is_reducer(node->op) || (walk->stops && walk->stops(walk->state, node));
+  for (int i = 0; i < node->count && !is_leaf; i++) collect_active(walk, node->args[i]);
+  PUSH(context, walk->order, node);
+}
+
+Nodes active_nodes(Derivation *derivation, Node *root, bool (*stops)(void *, Node *), void *state) {
+  ActiveWalk walk = {.derivation = derivation, .stops = stops, .state = state};
+  collect_active(&walk, root);
+  return walk.order;
+}
+
+void pass_to_operands(Derivation *derivation, Node *node, Node *value, Map *weights) {
+  Graph *graph = derivation->graph;
+  Node *weight = map_get(weights, node);
+  for (int argument = 0; weight && argument < node->count; argument++) {
+    Node *operand = node->args[argument];
+    if (!is_active(derivation, operand)) continue;
+    Node *through = chain(graph, weight, operand_slope(graph, node, value, argument));
+    map_put(graph->context, weights, operand, add_terms(graph, map_get(weights, operand), through));
+  }
 }
 
 Node *stored_value(Derivation *derivation, const Statement *statement) {

@@ -14,6 +14,11 @@ typedef struct {
 Derivation begin_derivation(Program *program, Names names);
 // Whether the node changes smoothly with the variables.
 bool is_active(Derivation *derivation, Node *node);
+// The active nodes under a root, each after its operands. The walk does not enter reads, reducers, or nodes for
+// which `stops` holds, unless that is NULL.
+Nodes active_nodes(Derivation *derivation, Node *root, bool (*stops)(void *state, Node *node), void *state);
+// One step of the chain rule: the weight of the node, times each slope, is added to the weight of that operand.
+void pass_to_operands(Derivation *derivation, Node *node, Node *value, Map *weights);
 // The value of a statement, as a read of its tensor where that holds it.
 Node *stored_value(Derivation *derivation, const Statement *statement);
 // Indices over all of a tensor, under the names that the program uses for its axes.

@@ -1,3 +1,4 @@
+// Makes a program dense: the packed axes of a ragged tensor become one, which is read through the offsets.
 #include "ir/layout.h"
 #include "ir/linear.h"
 #include "transform/lower.h"

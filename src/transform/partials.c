@@ -37,21 +37,6 @@ typedef struct {
 
 static void pull_back(Reader *reader, Nodes loops, Node *root, Node *value, Node *weight);
 
-static Nodes joined(Context *context, Nodes a, Nodes b) {
-  Nodes both = {0};
-  for (int i = 0; i < a.count + b.count; i++)
-    PUSH(context, both, i < a.count ? a.items[i] : b.items[i - a.count]);
-  return both;
-}
-
-static bool reads_any(Context *context, Node *node, const Map *tensors) {
-  Nodes nodes = nodes_under(context, node);
-  FOR_EACH (item, nodes) {
-    if ((*item)->op == OP_LOAD && map_get(tensors, (*item)->tensor)) return true;
-  }
-  return false;
-}
-
 static Node *as_integer(Graph *graph, Node *node) {
   return node->type == TYPE_REAL ? make_unary(graph, OP_INT, node) : node;
 }
@@ -72,7 +57,7 @@ static void receive(Reader *reader, Nodes loops, Node *read, Node *weight) {
   Context *context = graph->context;
   Nodes kept = {0}, standard = {0};
   for (int axis = 0; axis < read->count; axis++) {
-    reader->declined |= reads_any(context, read->args[axis], &reader->changing);
+    reader->declined |= reads_from(nodes_under(context, read->args[axis]), &reader->changing);
     FOR_EACH (loop, loops) {
       if (depends_on(read->args[axis], *loop)) nodes_add(context, &kept, *loop);
     }
@@ -125,22 +110,14 @@ static void pull_back_reducer(Reader *reader, Nodes loops, Node *reducer, Node *
     pull_back_term(reader, loops, index, int_offset(graph, low, step), term, slope, weight);
   if (known_value(length) <= reader->unrolled) return;
   Node *loop = make_index(graph, index->name, make_int(graph, 0), length);
-  pull_back_term(reader, joined(graph->context, loops, (Nodes){&loop, 1, 1}), index,
-                 int_combine(graph, low, 1, loop), term, slope, weight);
-}
-
-static void collect_active(Reader *reader, Node *node, Map *seen, Nodes *order) {
-  if (!is_active(&reader->derivation, node) || !map_visit(reader->graph->context, seen, node)) return;
-  for (int i = 0; i < node->count && node->op != OP_LOAD && !op_is_reducer(node->op); i++)
-    collect_active(reader, node->args[i], seen, order);
-  PUSH(reader->graph->context, *order, node);
+  pull_back_term(reader, nodes_with(graph->context, loops, loop), index, int_combine(graph, low, 1, loop), term,
+                 slope, weight);
 }
 
 static void pull_back(Reader *reader, Nodes loops, Node *root, Node *value, Node *weight) {
   Graph *graph = reader->graph;
-  Nodes order = {0};
+  Nodes order = active_nodes(&reader->derivation, root, NULL, NULL);
   Map weights = {0};
-  collect_active(reader, root, &(Map){0}, &order);
   map_put(graph->context, &weights, root, weight);
   for (int i = order.count - 1; i >= 0 && !reader->declined; i--) {
     Node *node = order.items[i], *arriving = map_get(&weights, node), *own_value = node == root ? value : node;
@@ -150,11 +127,7 @@ static void pull_back(Reader *reader, Nodes loops, Node *root, Node *value, Node
     } else if (op_is_reducer(node->op)) {
       pull_back_reducer(reader, loops, node, own_value, arriving);
     } else {
-      for (int k = 0; k < node->count; k++) {
-        Node *passed = chain(graph, arriving, operand_slope(graph, node, own_value, k));
-        map_put(graph->context, &weights, node->args[k],
-                add_terms(graph, map_get(&weights, node->args[k]), passed));
-      }
+      pass_to_operands(&reader->derivation, node, own_value, &weights);
     }
   }
 }
@@ -169,7 +142,7 @@ static void pass_through(Reader *reader, const Statement *statement, const Site 
   Graph *graph = reader->graph;
   Node *weight = site->weight, *subscripts[RICCI_MAX_RANK];
   if (weight->nesting || weight->depth > MAX_INLINE_WEIGHT_DEPTH || (site->loops.count && weight->depth > 1)) {
-    Nodes indices = {0}, all = joined(graph->context, site->loops, reader->row);
+    Nodes indices = {0}, all = nodes_joined(graph->context, site->loops, reader->row);
     FOR_EACH (index, all) {
       if (depends_on(weight, *index)) PUSH(graph->context, indices, *index);
     }
@@ -221,7 +194,7 @@ static void add_family(Reader *reader, Family family, const Site *site) {
   Graph *graph = reader->graph;
   Context *context = graph->context;
   Node *place = place_of(graph, site->read);
-  Nodes all = joined(context, site->loops, reader->row);
+  Nodes all = nodes_joined(context, site->loops, reader->row);
   double width = 1;
   FOR_EACH (loop, site->loops) {
     width *= (double)known_value((*loop)->high);
@@ -297,11 +270,8 @@ static void find_changing(Reader *reader) {
     map_visit(context, &reader->changing, *variable);
   }
   FOR_EACH (statement, reader->statements) {
-    Nodes nodes = statement_nodes(context, statement);
-    FOR_EACH (node, nodes) {
-      if ((*node)->op == OP_LOAD && map_get(&reader->changing, (*node)->tensor))
-        map_visit(context, &reader->changing, statement->tensor);
-    }
+    if (reads_from(statement_nodes(context, statement), &reader->changing))
+      map_visit(context, &reader->changing, statement->tensor);
   }
 }
 

@@ -47,16 +47,9 @@ static bool has_plain_reads(Reverse *reverse, Node *node) {
 }
 
 // Whether the derivative of the node's arguments has to be built inside a loop or a condition of its own.
-static bool encloses(Reverse *reverse, Node *node) {
+static bool encloses(void *reverse, Node *node) {
   if (node->op != OP_IFELSE) return op_is_reducer(node->op);
   return !has_plain_reads(reverse, node->args[1]) || !has_plain_reads(reverse, node->args[2]);
-}
-
-static void collect_active(Reverse *reverse, Node *node, Map *seen, Nodes *order) {
-  if (!is_active(reverse->derivation, node) || !map_visit(reverse->graph->context, seen, node)) return;
-  if (node->op != OP_LOAD && !encloses(reverse, node))
-    for (int i = 0; i < node->count; i++) collect_active(reverse, node->args[i], seen, order);
-  PUSH(reverse->graph->context, *order, node);
 }
 
 // A scan adds into its tensors at the current step only. So an addition into the next one waits for that step.
@@ -137,9 +130,9 @@ static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *n
 // that does not depend on the innermost index apart from the one that does.
 static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, Node *value, Node *cotangent) {
   Graph *graph = reverse->graph;
-  Nodes order = {0};
+  if (!cotangent) return;
+  Nodes order = active_nodes(reverse->derivation, root, encloses, reverse);
   Map slopes = {0};
-  if (cotangent) collect_active(reverse, root, &(Map){0}, &order);
   map_put(graph->context, &slopes, root, make_int(graph, 1));
   for (int i = order.count - 1; i >= 0; i--) {
     Node *node = order.items[i], *slope = map_get(&slopes, node), *own_value = node == root ? value : node;
@@ -147,13 +140,8 @@ static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, 
       Node *arriving = chain(graph, cotangent, slope);
       if (arriving && node->op == OP_LOAD) pull_back_read(reverse, enclosure, NULL, node, arriving);
       if (arriving && node->op != OP_LOAD) pull_back_enclosed(reverse, enclosure, node, own_value, arriving);
-      continue;
-    }
-    for (int argument = 0; slope && argument < node->count; argument++) {
-      Node *operand = node->args[argument];
-      if (!is_active(reverse->derivation, operand)) continue;
-      Node *through = chain(graph, slope, operand_slope(graph, node, own_value, argument));
-      map_put(graph->context, &slopes, operand, add_terms(graph, map_get(&slopes, operand), through));
+    } else {
+      pass_to_operands(reverse->derivation, node, own_value, &slopes);
     }
   }
 }
