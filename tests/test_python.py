@@ -110,6 +110,13 @@ def test_an_output_that_overlaps_itself_is_refused(strides):
         distances(np.ones((3, 2)), np.ones((3, 2)), out=out)
 
 
+def test_an_output_whose_axes_interleave_is_taken(rng):
+    out = np.lib.stride_tricks.as_strided(np.zeros(20), (3, 3), (24, 32))
+    a, b = rng.normal(size=(2, 3, 2))
+    distances(a, b, out=out)
+    assert np.allclose(out, np.linalg.norm(a[:, None] - b, axis=2))
+
+
 def test_shapes_follow_a_scalar():
     count = ricci.formula("y[i] = i where i < n")
     assert [count(n).tolist() for n in (2, 3, 2, np.int32(1))] == [[0, 1], [0, 1, 2], [0, 1], [0]]

@@ -180,16 +180,6 @@ static void check_agreement(const Program *program, const Agreement *agreement) 
     reject_extents(context, program, agreement, extents, first, second, "");
 }
 
-// Whether a step along the axis passes all that the axes with shorter steps reach.
-static bool steps_clear(const Tensor *tensor, int axis) {
-  double step = fabs((double)tensor->strides[axis]), reach = 0;
-  for (int other = 0; other < tensor->rank; other++) {
-    double own = fabs((double)tensor->strides[other]);
-    if (other != axis && own <= step) reach += own * (double)(tensor->shape[other] - 1);
-  }
-  return step > reach;
-}
-
 static void bind_output(Context *context, Tensor *tensor, const DLTensor *given) {
   Tensor expected = packed_view(tensor), taken = expected;
   taken.rank = RANK_UNKNOWN;
@@ -199,12 +189,10 @@ static void bind_output(Context *context, Tensor *tensor, const DLTensor *given)
   if (taken.dtype != expected.dtype || !same_string(shape, expected_shape))
     fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is %s %s, but the memory given for it is %s %s",
          tensor->name, expected_shape, dtype_name(expected.dtype), shape, dtype_name(taken.dtype));
-  for (int axis = 0; axis < taken.rank; axis++) {
-    if (taken.shape[axis] > 1 && tensor_elements(&taken) > 0 && !steps_clear(&taken, axis))
-      fail(context, RICCI_ERROR_ARGUMENT,
-           "the memory given for '%s' is broadcast or a sliding window: its axes overlap", tensor->name);
-    tensor->strides[tensor->levels + axis] = taken.strides[axis];
-  }
+  if (overlaps_itself(context, &taken))
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "the memory given for '%s' is broadcast or a sliding window: its elements overlap", tensor->name);
+  for (int axis = 0; axis < taken.rank; axis++) tensor->strides[tensor->levels + axis] = taken.strides[axis];
 }
 
 BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor *inputs, Rows *const *rows) {

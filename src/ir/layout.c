@@ -1,7 +1,11 @@
 #include "ir/layout.h"
 
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "ir/rows.h"
 
 static const struct {
@@ -71,4 +75,36 @@ int64_t dltensor_stride(const DLTensor *tensor, int axis) {
   uint64_t stride = 1;
   while (++axis < tensor->ndim) stride *= (uint64_t)tensor->shape[axis];
   return (int64_t)stride;
+}
+
+// Whether a step along the axis passes all that the axes with shorter steps reach.
+static bool steps_clear(const Tensor *tensor, int axis) {
+  double step = fabs((double)tensor->strides[axis]), reach = 0;
+  for (int other = 0; other < tensor->rank; other++) {
+    double own = fabs((double)tensor->strides[other]);
+    if (other != axis && own <= step) reach += own * (double)(tensor->shape[other] - 1);
+  }
+  return step > reach;
+}
+
+// Axes that interleave may still miss each other, which only a visit to each element can tell.
+bool overlaps_itself(Context *context, const Tensor *tensor) {
+  bool interleaves = false;
+  double span = 1;
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    interleaves |= tensor->shape[axis] > 1 && !steps_clear(tensor, axis);
+    span += fabs((double)tensor->strides[axis]) * (double)(tensor->shape[axis] - 1);
+  }
+  if (!interleaves || !tensor_elements(tensor)) return false;
+  if (span < (double)tensor_elements(tensor)) return true;
+  unsigned char *visited = memset(allocate_large(context, span / CHAR_BIT + 1, "checking an output"), 0,
+                                  (size_t)(span / CHAR_BIT) + 1);
+  for (int64_t element = 0; element < tensor_elements(tensor); element++) {
+    int64_t place = 0, rest = element;
+    for (int axis = 0; axis < tensor->rank; rest /= tensor->shape[axis++])
+      place += rest % tensor->shape[axis] * llabs(tensor->strides[axis]);
+    if (visited[place / CHAR_BIT] >> place % CHAR_BIT & 1) return true;
+    visited[place / CHAR_BIT] |= 1 << place % CHAR_BIT;
+  }
+  return false;
 }

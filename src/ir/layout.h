@@ -15,6 +15,8 @@ void write_element(void *data, Dtype dtype, int64_t position, Number value);
 // Reals, since a tensor that is never stored may have more elements than an integer holds.
 double tensor_elements(const Tensor *tensor);
 double tensor_bytes(const Tensor *tensor);
+// Whether two elements lie in one place.
+bool overlaps_itself(Context *context, const Tensor *tensor);
 // Gives a defined tensor its dtype, and the shape of its extents in row-major order.
 void tensor_lay_out(Tensor *tensor, Dtype real);
 
