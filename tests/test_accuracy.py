@@ -124,6 +124,33 @@ def test_strange_scales_in_a_kernel_sum(compiled, s):
     assert_close(compiled("y = sum[j](exp(-x[j] / s))", x=x[1:], s=s), want, 1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quick_exponentials_over_their_whole_range(compiled, rng, dtype):
+    limits = np.finfo(dtype)
+    edges = np.log([float(limits.tiny), float(limits.max)])
+    near_edges = (edges + rng.uniform(-2, 2, (500, 1))).ravel()
+    x = np.r_[SPECIAL, 1e15, -1e15, near_edges, rng.uniform(*edges, 3000), rng.uniform(-2, 2, 3000)].astype(
+        dtype
+    )
+    # One term of each sum counts, so that no error is averaged away.
+    shifts = np.r_[0, np.full(199, -1e30)].astype(dtype)
+    got = compiled("y[i] = sum[j](exp(x[i] + shifts[j]))", x=x, shifts=shifts)
+    with np.errstate(all="ignore"):
+        want = np.exp(x.astype(float)).astype(dtype)
+        # Scaling the exponent rounds it, and a subnormal result may be 0.
+        allowed = np.nan_to_num((2 + abs(x)) * limits.eps * want, posinf=0) + 2 * limits.tiny
+    assert_close(got, want, 1, allowed)
+
+
+@pytest.mark.parametrize("strange", [0.0, 1e-310, 1e-200, 1e300, np.inf, np.nan])
+def test_quick_quotients_in_float64(compiled, rng, strange):
+    a, b = (10.0 ** rng.uniform(-9, 9, (rows, 40)) for rows in (270, 260))
+    a[3, 4], b[5, 4] = strange, strange
+    with np.errstate(all="ignore"):
+        want = (a[:, None] / (a[:, None] + b)).sum(2)
+    assert_close(compiled("d[i,j] = sum[k](a[i,k] / (a[i,k] + b[j,k]))", a=a, b=b), want, 2e-15)
+
+
 @pytest.mark.parametrize("pattern", ["tenths", "one large"])
 def test_long_float32_sums(compiled, pattern):
     x = np.full(10**8, 0.1 if pattern == "tenths" else 5e-8, "float32")

@@ -203,7 +203,7 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
-    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "BATCH_LOOP" : "HOT_LOOP";
+    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "STAGED_LOOP" : "HOT_LOOP";
     emit_block(emitter,
                format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
                              loop->has_group ? emitter->kernel->group : 1),

@@ -48,7 +48,32 @@ FUNCTION vreal v_expm1(vreal x) {
 }
 
 // For quick terms: within a few units in the last place, 0 where the result would be subnormal, and infinite
-// from 2^(EXPONENT_BIAS + 0.5).
+// from 2^(EXPONENT_BIAS + 0.5) at the earliest.
+#if VECTOR_BYTES == 64
+FUNCTION vreal v_exp2(vreal x) {
+  enum { TOWARDS_MINUS_INFINITY = 9 };
+  vreal rest, power;
+  unsigned short is_normal;
+  __asm__(PACKED("reduce") " %2, %1, %0" : "=v"(rest) : "v"(x), "i"(TOWARDS_MINUS_INFINITY));
+  __asm__(PACKED("cmpnlt") " %2, %1, %0" : "=k"(is_normal) : "v"(x), "v"(v_splat(1 - EXPONENT_BIAS)));
+#if REAL_BITS == 32
+  static const real factors[] = {0.693151311807118, 0.24016445013637897, 0.05579991315007284,
+                                 0.00901703027536743, 0.0018671300868071173};
+#else
+  static const real factors[] = {0.693147180559909,      0.24022650696094666,   0.055504108632586154,
+                                 0.00961812938446118,    0.0013333544570021518, 0.0001540393973721421,
+                                 1.5244895820725766e-05, 1.331080040424144e-06, 9.46965397326754e-08,
+                                 9.935321385365477e-09};
+#endif
+  enum { LAST = sizeof factors / sizeof(real) - 1 };
+  vreal series = v_splat(factors[LAST]);
+  UNROLLED for (int n = LAST - 1; n >= 0; n--) series = series * rest + factors[n];
+  __asm__(PACKED("scalef") " %2, %1, %0%{%3%}%{z%}"
+          : "=v"(power)
+          : "v"(series * rest + 1), "v"(x), "Yk"(is_normal));
+  return power;
+}
+#else
 FUNCTION vreal v_exp2(vreal x) {
   x = v_lesser(v_splat(EXPONENT_BIAS + 1), v_greater(v_splat(-EXPONENT_BIAS), x));
   const vreal shifted = x + (ROUNDER + EXPONENT_BIAS), rest = x - (shifted - (ROUNDER + EXPONENT_BIAS));
@@ -70,6 +95,7 @@ FUNCTION vreal v_exp2(vreal x) {
 #endif
   return (series * rest + 1) * (vreal)((vbool)shifted << FRACTION_BITS);
 }
+#endif
 
 // With x = 2^exponent * m and m near 1, log(m) is twice the inverse hyperbolic tangent of (m - 1) / (m + 1).
 FUNCTION vreal v_log(vreal x) {

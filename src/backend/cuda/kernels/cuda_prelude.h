@@ -3,9 +3,12 @@ typedef long long whole;
 #if REAL_BITS == 32
 typedef float real;
 #define MATH(name) name##f
+#define STAGED_LOOP _Pragma("unroll 16")
 #else
 typedef double real;
 #define MATH(name) name
+// Terms are longer, and more of them would not fit the instruction cache.
+#define STAGED_LOOP _Pragma("unroll 4")
 #endif
 
 #define FUNCTION static __device__ __forceinline__
@@ -47,8 +50,40 @@ FUNCTION float s_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-FUNCTION double s_exp2(double x) { return exp2(x); }
-FUNCTION double s_reciprocal(double x) { return 1 / x; }
+
+// The same in float64, without the branches of CUDA's own, which keep terms from overlapping.
+// Element n is 2^(n / 32).
+alignas(256) static __device__ const double STEPS_OF_AN_OCTAVE[32] = {
+    1.0000000000000000, 1.0218971486541166, 1.0442737824274138, 1.0671404006768237, 1.0905077326652577,
+    1.1143867425958924, 1.1387886347566916, 1.1637248587775775, 1.189207115002721,  1.215247359980469,
+    1.241857812073484,  1.2690509571917332, 1.2968395546510096, 1.3252366431597413, 1.3542555469368927,
+    1.383909881963832,  1.4142135623730951, 1.4451808069770467, 1.4768261459394993, 1.5091644275934228,
+    1.5422108254079407, 1.5759808451078865, 1.6104903319492543, 1.645755478153965,  1.681792830507429,
+    1.718619298122478,  1.7562521603732995, 1.7947090750031072, 1.8340080864093424, 1.8741676341103,
+    1.9152065613971474, 1.9571441241754002,
+};
+FUNCTION double s_exp2(double x) {
+  const double rounder = 0x1.8p47, shifted = x + rounder, rest = x - (shifted - rounder);
+  const int steps = __double2loint(shifted);
+  const double step = __ldg(STEPS_OF_AN_OCTAVE + (steps & 31));
+  const double scale =
+      __hiloint2double(__double2hiint(step) + (unsigned)(steps >> 5) * 0x100000, __double2loint(step));
+  double series = rest * 0.0013333490251733584 + 0.00961818146681839;
+  series = ((series * rest + 0.05550410866792661) * rest + 0.24022650695514566) * rest + 0.6931471805599451;
+  // Whether x is from -1022 down to -inf, or from 1023.5 up to inf. Integers leave the float64 units free.
+  const unsigned high = __double2hiint(x);
+  const bool underflows = high - 0xc08ff000 <= 0xfff00000 - 0xc08ff000,
+             overflows = high - 0x408ffc00 <= 0x7ff00000 - 0x408ffc00;
+  const double power = fma(series * rest, scale, scale);
+  return underflows ? 0 : overflows ? (double)INFINITE : power;
+}
+// It gives NaN where x is 0, subnormal or infinite.
+FUNCTION double s_reciprocal(double x) {
+  double guess;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
+  const double error = fma(-x, guess, 1.0);
+  return fma(guess, fma(error, error, error), guess);
+}
 
 // Operands that are 0 or at least this large differ by nothing, or by a number that is not tiny.
 #define LEAST_PLAIN_OPERAND 0x1p-100f
