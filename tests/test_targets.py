@@ -1,5 +1,7 @@
 """Generated code for processors and GPUs other than this machine's."""
 
+import itertools
+import re
 import shutil
 
 import numpy as np
@@ -14,36 +16,94 @@ z[i] = sum[k](exp(a[i,k]) * tanh(log(a[i,k]))) + argmax[k](a[i,k]) + ifelse(i > 
 near[i,r] = smallest[j](abs(a[i,0] - b[j,0]), r) where r < 3
 loss = sum[i,j](d[i,j] + c[i,j]) + sum[i](y[i] + z[i] + near[i,2])"""
 
+SWEEPS = "loss = sum[i](sum[j](exp(-sum[k]((a[i,k] - b[j,k])^2) / s) * w[j]))"
+SCANS = """use lstm
+h = blstm(x, W, R, b)
+loss = sum[s](logsumexp[t](sum[u](h[s,t,u])))"""
 
-def inputs(dtype):
-    rng = np.random.default_rng(0)
-    return rng.random((300, 70)).astype(dtype) + 0.5, rng.random((290, 70)).astype(dtype) + 0.5, 0.5
+
+def every_schedule(rng, dtype):
+    a, b = (rng.random((rows, 70)).astype(dtype) + 0.5 for rows in (300, 290))
+    return ricci.formula(EVERY_SCHEDULE), {"a": a, "b": b, "s": 0.5}
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("bits", [128, 256, 512])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_vector_widths_and_compilers(monkeypatch, compiler, bits, dtype):
+def sweeps(rng, dtype):
+    a, b, w = (rng.normal(size=shape).astype(dtype) for shape in ((530, 40), (520, 40), 520))
+    return ricci.formula(SWEEPS), {"a": a, "b": b, "s": 40.0, "w": w}
+
+
+def scans(rng, dtype, units=21):
+    shapes = {"W": (2, 4, units, 5), "R": (2, 4, units, units), "b": (2, 4, units)}
+    weights = {name: rng.normal(0, 0.2, shape).astype(dtype) for name, shape in shapes.items()}
+    x = ricci.ragged([rng.normal(size=(length, 5)).astype(dtype) for length in (30, 1, 17, 9, 22)])
+    return ricci.formula(SCANS), {"x": x, **weights}
+
+
+def scans_with_large_weights(rng, dtype):
+    return scans(rng, dtype, units=200)
+
+
+@pytest.fixture(params=list(itertools.product(["gcc", "clang"], [128, 256, 512])), ids=str)
+def cpu_target(request, monkeypatch):
+    compiler, bits = request.param
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     monkeypatch.setenv("RICCI_CC", compiler)
     monkeypatch.setenv("RICCI_VECTOR_BITS", str(bits))
-    loss, values = ricci.formula(EVERY_SCHEDULE), inputs(dtype)
-    if f"VECTOR_BYTES {bits // 8}\n" not in loss.explain(*values):
+    if f"VECTOR_BYTES {bits // 8}\n" not in ricci.formula("y[i] = -x[i]").explain(np.ones(100)):
         pytest.skip(f"this processor has no {bits}-bit vectors")
+
+
+@pytest.mark.parametrize(
+    ("job", "dtype"), [(every_schedule, "float32"), (every_schedule, "float64"), (scans, "float32")]
+)
+def test_vector_widths_and_compilers(cpu_target, rng, job, dtype):
+    loss, values = job(rng, dtype)
     for formula in (loss, loss.grad("b")):
-        want = formula.options(backend="reference")(*values)
-        assert_close(formula(*values), want, 1e-5 if dtype == "float32" else 1e-12, abs(want).max())
+        want = formula.options(backend="reference")(**values)
+        assert_close(formula(**values), want, 1e-5 if dtype == "float32" else 1e-12, abs(want).max())
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_gpu_code_compiles(architecture, dtype):
-    loss = ricci.formula(EVERY_SCHEDULE).options(cuda_architecture=architecture)
+def test_sweeps_with_each_width_and_compiler(cpu_target, rng):
+    loss, values = sweeps(rng, "float32")
+    gradient = loss.grad("a", "b")
+    assert "two-sided sweep" in gradient.explain(**values)
+    differences = values["a"][:, None].astype(float) - values["b"]
+    terms = np.exp(-(differences**2).sum(2) / values["s"]) * values["w"]
+    slopes = (2 / values["s"] * terms)[:, :, None] * differences
+    for got, want in zip(gradient(**values), (-slopes.sum(1), slopes.sum(0)), strict=True):
+        assert_close(got, want, 1e-5, abs(want).max())
+
+
+def gpu_text(job, rng, dtype, architecture):
+    loss, values = job(rng, dtype)
+    loss = loss.options(cuda_architecture=architecture)
     try:
-        texts = [formula.explain(*inputs(dtype)) for formula in (loss, loss.grad("b"))]
+        return "".join(formula.explain(**values) for formula in (loss, loss.grad("b")))
     except ricci.DeviceError as error:
         if "need NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
-    assert all(schedule in "".join(texts) for schedule in ("pair tile", "selection", "reduction", "scatter"))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [
+        *((number, "float32") for number in (75, 80, 86, 89, 90, 100, 120)),
+        (75, "float64"),
+        (90, "float64"),
+        (120, "float64"),
+    ],
+)
+def test_gpu_code_compiles(rng, architecture, dtype):
+    text = gpu_text(every_schedule, rng, dtype, architecture)
+    assert all(schedule in text for schedule in ("pair tile", "selection", "reduction", "scatter"))
+
+
+@pytest.mark.parametrize("architecture", [75, 86, 90, 100, 120])
+def test_schedules_for_newer_hardware_have_a_fallback(rng, architecture):
+    uses_tensor_cores = "sweep on tensor cores" in gpu_text(sweeps, rng, "float32", architecture)
+    uses_clusters = re.search(
+        r"across \d+ blocks", gpu_text(scans_with_large_weights, rng, "float32", architecture)
+    )
+    assert (uses_tensor_cores, bool(uses_clusters)) == (architecture == 90, architecture >= 90)
