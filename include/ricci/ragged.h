@@ -35,8 +35,9 @@ RICCI_API ricci_status ricci_ragged_create(const DLTensor *values, const ricci_r
                                            ricci_ragged **ragged, ricci_error *error);
 
 /* The next three give row-major values in one new allocation. They do not wait for a GPU that they write to,
- * and CPU memory that they read may be reused when they return. Arrays in CPU memory may have any strides, and
- * hold bool or any width of integer or real. Those on a GPU must be contiguous, and keep their type. */
+ * and CPU memory that they read may be reused when they return. Arrays may have any strides, and hold bool or
+ * any width of integer or real. Those on a GPU that are not contiguous, or change their type, pass through CPU
+ * memory, and then the call waits. */
 
 /* Packs a list of arrays. For lists of lists, `lists` groups the arrays; otherwise it is NULL. An array with no
  * length stands for an empty row, whatever its type and other axes. */

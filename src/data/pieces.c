@@ -2,6 +2,7 @@
 #include "data/pieces.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/upload.h"
@@ -128,6 +129,41 @@ static int64_t copy_from_cpu(Context *context, const Pieces *pieces, const DLTen
   return copy.misfit < pieces->count ? copy.misfit : -1;
 }
 
+static bool has_only_bytes_to_move(const Pieces *pieces, DLDataType type) {
+  for (int64_t i = 0; i < pieces->count; i++) {
+    const DLTensor *array = &pieces->arrays[i];
+    if (pieces->starts[i] == pieces->starts[i + 1]) continue;
+    Walk walk;
+    plan_walk(&walk, array, pieces->axis);
+    if (walk.rank > 1 || walk.steps[0] != type.bits / 8 || array->dtype.code != type.code ||
+        array->dtype.bits != type.bits)
+      return false;
+  }
+  return true;
+}
+
+// Each array comes with all that lies between its elements, and keeps its strides.
+static Pieces bring_to_cpu(Context *context, const Pieces *pieces, void *stream) {
+  DLTensor *arrays = allocate_large(context, (double)pieces->count * sizeof *arrays, "the list of rows");
+  Pieces brought = {arrays, pieces->count, pieces->axis, pieces->starts, {kDLCPU, 0}};
+  for (int64_t i = 0; i < pieces->count; i++) {
+    DLTensor *array = memcpy(&arrays[i], &pieces->arrays[i], sizeof *array);
+    if (pieces->starts[i] == pieces->starts[i + 1]) continue;
+    int64_t size = array->dtype.bits / 8, low = 0, high = size;
+    for (int axis = 0; axis < array->ndim; axis++) {
+      int64_t reach = (array->shape[axis] - 1) * dltensor_stride(array, axis) * size;
+      *(reach < 0 ? &low : &high) += reach;
+    }
+    char *copy = allocate_large(context, (double)(high - low), "a copy of values from the GPU");
+    require_ok(context, cuda_copy(pieces->device.device_id, copy, (char *)dltensor_data(array) + low,
+                                  (size_t)(high - low), stream, context->error));
+    array->data = copy;
+    array->byte_offset = (uint64_t)-low;
+    array->device = brought.device;
+  }
+  return brought;
+}
+
 static void copy_from_gpu(Context *context, const Pieces *pieces, const DLTensor *target, void *stream) {
   int size = target->dtype.bits / 8, device = pieces->device.device_id;
   GatherSpan *spans = allocate_large(context, (double)(pieces->count + 1) * sizeof *spans, "the list of rows");
@@ -135,11 +171,6 @@ static void copy_from_gpu(Context *context, const Pieces *pieces, const DLTensor
   for (int64_t i = 0; i < pieces->count; i++) {
     const DLTensor *array = &pieces->arrays[i];
     if (pieces->starts[i] == pieces->starts[i + 1]) continue;
-    Walk walk;
-    plan_walk(&walk, array, pieces->axis);
-    if (walk.rank > 1 || walk.steps[0] != size || array->dtype.code != target->dtype.code ||
-        array->dtype.bits != target->dtype.bits)
-      fail(context, RICCI_ERROR_ARGUMENT, "values on a GPU must be contiguous, and keep their type");
     GatherSpan span = {dltensor_data(array), pieces->starts[i] * size};
     if (!count || spans[count - 1].from + (span.start - spans[count - 1].start) != span.from)
       spans[count++] = span;
@@ -161,6 +192,10 @@ int64_t copy_pieces(Context *context, const Pieces *pieces, const DLTensor *targ
                     const ricci_ragged_options *options) {
   if (!pieces->starts[pieces->count]) return -1;
   if (pieces->device.device_type != kDLCUDA) return copy_from_cpu(context, pieces, target, options);
+  if (!has_only_bytes_to_move(pieces, target->dtype)) {
+    Pieces brought = bring_to_cpu(context, pieces, options->stream);
+    return copy_from_cpu(context, &brought, target, options);
+  }
   copy_from_gpu(context, pieces, target, options->stream);
   return -1;
 }

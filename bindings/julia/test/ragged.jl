@@ -46,6 +46,15 @@ end
     @test to_device(moved.xs, :cpu; dtype=Float64).values::Matrix{Float64} == Array(moved.xs.values)
 end
 
+@testset "other types and strides from $name" for (name, place) in PLACES
+    matrices = [rand(3, columns) for columns in (4, 1, 6)]
+    placed = map(place, matrices)
+    @test collect(to_device(placed, :cpu; dtype=Float32)) == [Float32.(matrix) for matrix in matrices]
+    for (device, pick) in Iterators.product(Ricci.devices(), (transpose, matrix -> view(matrix, 3:-2:1, 2:5)))
+        @test Array(to_device(pick(placed[3]), device; dtype=Float32)) == Float32.(pick(matrices[3]))
+    end
+end
+
 @testset "mistakes" begin
     @test refuses(() -> ragged([rand(2, 3), rand(3, 3)]), "row 2")
     @test refuses(() -> ragged([1.0, 2.0]), "row 1")
