@@ -1,20 +1,31 @@
-// The floor of the CPU rows on an x86 processor with AVX2: the time of their arithmetic alone, issued without
-// loads, stores or dependencies. Build with `cc -O2 bench/floors.c`, and pass the number of cores.
+// The floor of the CPU rows on an x86 processor with AVX2 or AVX-512: the time of their arithmetic alone,
+// issued without loads, stores or dependencies. Build with `cc -O2 -march=native bench/floors.c`, and pass the
+// number of cores.
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-enum { TRIALS = 20, REPEATS = 50000, LANES = 8, ROUNDS = 12 };
+enum { TRIALS = 20, REPEATS = 50000, ROUNDS = 12 };
 
-#define ADD "vaddps %%ymm14, %%ymm15, %%ymm0;"
-#define MUL "vmulps %%ymm14, %%ymm15, %%ymm1;"
-#define BIT "vandps %%ymm14, %%ymm15, %%ymm2;"
-#define DIV "vdivps %%ymm14, %%ymm15, %%ymm3;"
+#ifdef __AVX512F__
+enum { LANES = 16 };
+#define REGISTER "%%zmm"
+#define GAUSSIAN BOTH BOTH BOTH BOTH BOTH MUL MUL MUL MUL MUL MUL
+#else
+enum { LANES = 8 };
+#define REGISTER "%%ymm"
+#define GAUSSIAN BOTH BOTH BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL BIT
+#endif
+
+#define INSTRUCTION(name, result) name " " REGISTER "14, " REGISTER "15, " REGISTER result ";"
+#define ADD INSTRUCTION("vaddps", "0")
+#define MUL INSTRUCTION("vmulps", "1")
+#define BIT INSTRUCTION("vandps", "2")
+#define DIV INSTRUCTION("vdivps", "3")
 #define BOTH ADD MUL
 // A multiply-add counts as a multiplication, and a minimum as an addition.
 #define QUOTIENTS BOTH BOTH BOTH BOTH BOTH ADD DIV
 #define QUOTIENT_SLOPES BOTH BOTH BOTH BOTH DIV
-#define GAUSSIAN BOTH BOTH BOTH BOTH BOTH BOTH BOTH BOTH MUL MUL MUL BIT
 
 static double now(void) {
   struct timespec time;
@@ -30,8 +41,8 @@ static double now(void) {
     for (int trial = 0; trial < TRIALS; trial++) {                                                             \
       double start = now();                                                                                    \
       long left = REPEATS;                                                                                     \
-      __asm__ volatile("vbroadcastss %1, %%ymm14; vbroadcastss %1, %%ymm15; 1: .rept %c2;" instructions        \
-                       ".endr; dec %0; jnz 1b; vzeroupper"                                                     \
+      __asm__ volatile("vbroadcastss %1, " REGISTER "14; vbroadcastss %1, " REGISTER                           \
+                       "15; 1: .rept %c2;" instructions ".endr; dec %0; jnz 1b; vzeroupper"                    \
                        : "+r"(left)                                                                            \
                        : "m"(operand), "i"(ROUNDS)                                                             \
                        : CLOBBERED, "cc");                                                                     \
