@@ -91,6 +91,24 @@ def test_matrix_products(compiled, rng, kind):
     assert_close(compiled("c[i,j] = sum[k](a[i,k] * b[j,k])", a=a, b=b), want, 1e-5, sizes)
 
 
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize(("columns", "k", "order"), [(64, 128, "C"), (333, 37, "C"), (333, 301, "F")])
+def test_distances_and_products_in_float64(compiled, rng, kind, columns, k, order):
+    a, b = (hard_points(rng, kind, rows, k) * (1 + 1e-9 * rng.random((rows, k))) for rows in (270, columns))
+    b[60:63] = a[:3]
+    a, b = np.asarray(a, order=order), np.asarray(b, order=order)
+    assert_close(compiled(DISTANCES, a=a, b=b), pair_distances(a, b), 1e-13)
+    assert_close(compiled("c[i,j] = sum[k](a[i,k] * b[j,k])", a=a, b=b), a @ b.T, 1e-13, abs(a) @ abs(b).T)
+
+
+@pytest.mark.parametrize("strange", [np.nan, np.inf, 1e-160, 1e154, 1e200])
+def test_strange_values_in_float64_distances(compiled, rng, strange):
+    a, b = rng.normal(size=(270, 41)), rng.normal(size=(260, 41))
+    a[3, 40], b[0, 5], b[200] = strange, strange, strange
+    with np.errstate(all="ignore"):
+        assert_close(compiled(DISTANCES, a=a, b=b), pair_distances(a, b), 1e-13)
+
+
 @pytest.mark.parametrize("k", [3, 40])
 def test_equal_rows_are_exactly_0_apart_after_scaling(compiled, rng, k):
     a, w = rng.normal(size=(600, k)).astype("float32"), rng.random(k).astype("float32")

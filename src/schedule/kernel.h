@@ -54,8 +54,8 @@ typedef struct {
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
-// A long product on tensor cores adds up so many runs that their totals get registers, and the block a whole
-// multiprocessor.
+// A long float32 product on tensor cores adds up so many runs that their totals get registers, and the block a
+// whole multiprocessor.
 static inline bool holds_totals(const PairTile *pair) {
   return pair->bilinear == BILINEAR_PRODUCT && pair->longest > BLOCK_TERMS;
 }

@@ -46,13 +46,15 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
   int elements = is_heavy ? 16 : is_light ? 64 : 32;
   pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
-  int64_t wanted = (holds_totals(pair) ? 1 : 2) * (int64_t)scheduler->target->threads;
-  for (elements = pair->bilinear ? 64 : elements;; elements /= 2) {
+  // Tensor cores have a tile of one size. In float32 it is square.
+  bool is_square = pair->bilinear && words == 1;
+  int64_t wanted = (is_square && holds_totals(pair) ? 1 : 2) * (int64_t)scheduler->target->threads;
+  for (elements = pair->bilinear ? 64 / words : elements;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
     // blocks.
-    pair->tile_columns = pair->bilinear || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
+    pair->tile_columns = is_square || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
     pair->tile_rows =
-        pair->bilinear || (elements >= 8 * pair->tile_columns && known_size(pair->row) > 64) ? 8 : 4;
+        elements >= 8 * pair->tile_columns && (pair->bilinear || known_size(pair->row) > 64) ? 8 : 4;
     pair->block_rows = 16 * pair->tile_rows;
     pair->block_columns = 16 * pair->tile_columns;
     int64_t tiles = tile_count(kernel, pair, scheduler->graph);

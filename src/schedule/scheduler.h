@@ -41,7 +41,7 @@ bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
 static inline bool has_tensor_cores(const Scheduler *scheduler) {
-  return scheduler->target->architecture == 90 && scheduler->schedule->real == DTYPE_F32;
+  return scheduler->target->architecture == 90;
 }
 
 // Divides the terms of the kernel's reducers among a new first index. Returns the kernel that joins the parts.

@@ -164,7 +164,7 @@ static Kernels take_all(Scheduler *scheduler, Kernel kernel, Candidates taken) {
 }
 
 Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following) {
-  if (!has_tensor_cores(scheduler)) return (Kernels){0};
+  if (!has_tensor_cores(scheduler) || scheduler->schedule->real != DTYPE_F32) return (Kernels){0};
   Graph *graph = scheduler->graph;
   Candidates candidates = find_candidates(scheduler, statement, following);
   FOR_EACH (first, candidates) {

@@ -85,12 +85,11 @@ static int stage_depth(const PairTile *pair, Dtype real) {
   return depth;
 }
 
-static void fill_bilinear(Emitter *emitter, Holes *holes, Launch *launch) {
+static void fill_split_products(Emitter *emitter, Holes *holes, Launch *launch) {
   const PairTile *pair = &emitter->kernel->pair;
   bool squares = pair->bilinear == BILINEAR_SQUARES;
   launch->shared_bytes = TENSOR_SHARED_BYTES;
   fill(emitter, holes, "shared_bytes", "%d", TENSOR_SHARED_BYTES);
-  fill(emitter, holes, "is_squares", "%d", squares);
   fill(emitter, holes, "holds_totals", "%d", holds_totals(pair));
   fill(emitter, holes, "has_runs", "%d", pair->longest > (squares ? BLOCK_TERMS : BLOCK_TERMS / 2));
   fill(emitter, holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
@@ -98,7 +97,8 @@ static void fill_bilinear(Emitter *emitter, Holes *holes, Launch *launch) {
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
-  static const char *const files[] = {"pair_hooks.cu", "pair.cu", "bilinear.cu"};
+  bool is_single = emitter->schedule->real == DTYPE_F32;
+  const char *const files[] = {"pair_hooks.cu", "pair.cu", is_single ? "bilinear.cu" : "bilinear_float64.cu"};
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
   fill_pair(emitter, &holes, operand_code);
@@ -116,7 +116,8 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, &holes, "fixed_operands", FIXED);
   fill_epilogue(emitter, &holes);
-  if (pair->bilinear) fill_bilinear(emitter, &holes, launch);
+  fill(emitter, &holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
+  if (pair->bilinear && is_single) fill_split_products(emitter, &holes, launch);
   launch->block_size = 256;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   Text code = {.context = emitter->context};

@@ -39,7 +39,7 @@ struct RightHooks {
   }
 };
 
-#if $has_tensor_cores
+#if $has_tensor_cores && REAL_BITS == 32
 // Their sums are not exact, so the root need not be rounded exactly either.
 FUNCTION float s_sqrt(float x) { return approximate_root(x); }
 #endif
