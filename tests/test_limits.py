@@ -1,6 +1,7 @@
 """Past a stated limit a formula is refused, under a cap on memory and time. Just below it, it runs."""
 
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -106,6 +107,18 @@ def test_formulas_just_within_the_limits(compiled):
     ones = np.ones((1,) * 16)
     assert compiled(f"y[{indices(16)}] = 2 * x[{indices(16)}]", x=ones).sum() == 2
     assert len(ricci.formula("y = " + joined("x{}", 60_000)).inputs) == 60_000
+
+
+def test_printing_adds_no_brackets_to_signs():
+    assert ricci.formula(str(ricci.formula("y = " + "-" * 151 + "x")))(2.0) == -2
+
+
+def test_a_derivative_too_deep_for_its_text_still_runs_and_pickles():
+    slope = ricci.formula("y = " + " * ".join(f"(x + {n}.5 / 1000)" for n in range(210))).grad("x")
+    factors = 0.9 + (np.arange(210) + 0.5) / 1000
+    assert_close(pickle.loads(pickle.dumps(slope))(0.9), factors.prod() * (1 / factors).sum())
+    with pytest.raises(ricci.FormulaError, match="more than 200 levels"):
+        ricci.formula(str(slope))
 
 
 def test_the_deepest_formula_on_a_small_stack(backend):

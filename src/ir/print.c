@@ -143,7 +143,7 @@ static void print_plain(Printer *printer, Node *node, int binding) {
     print_reducer(printer, node);
   } else if (operation->form == FORM_PREFIX) {
     text_add(text, "%s", operation->spelling);
-    print_node(printer, node->args[0], BINDS_POWER);
+    print_node(printer, node->args[0], BINDS_PREFIX);
   } else if (operation->form == FORM_INFIX) {
     bool power = node->op == OP_POW;
     print_node(printer, node->args[0], operation->binding + (power || operation->binding == BINDS_COMPARE));

@@ -1,4 +1,5 @@
 // A text is refused with a message, or is a formula that prints, and whose text and derivative parse again.
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,9 +11,12 @@ static void print_and_parse(const ricci_formula *formula, const ricci_formula_op
   ricci_formula *again;
   ricci_error error;
   if (ricci_formula_text(formula, &text, NULL)) return;
-  if (ricci_formula_create(text, options, &again, &error)) fprintf(stderr, "%s\n%s\n", text, error.message);
-  REQUIRE(again && ricci_formula_input_count(again) == ricci_formula_input_count(formula));
-  REQUIRE(ricci_formula_output_count(again) == ricci_formula_output_count(formula));
+  ricci_status status = ricci_formula_create(text, options, &again, &error);
+  // As the manual says, a printed text may pass the limits on depth: the derivative of a long product does.
+  bool is_too_deep = status && strstr(error.message, " deep");
+  if (status && !is_too_deep) fprintf(stderr, "%s\n%s\n", text, error.message);
+  REQUIRE(is_too_deep || (again && ricci_formula_input_count(again) == ricci_formula_input_count(formula) &&
+                          ricci_formula_output_count(again) == ricci_formula_output_count(formula)));
   ricci_formula_destroy(again);
   ricci_text_destroy(text);
 }

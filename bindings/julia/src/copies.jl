@@ -15,7 +15,11 @@ restore_params(blocks::NamedTuple, dtype::Type, device::String, held) = freeze!(
 restore_ragged(values::Array, offsets, nesting::Int, device::String) =
     to_device(Ragged(values, offsets; nesting), device)
 
-recipe(formula::Formula) = Recipe(restore_formula, (formula.text, formula.base, formula.options))
+function recipe(formula::Formula)
+    # A derivative may print past the limits of the parser. That must fail now, and not when the stream is read.
+    restore_formula(formula.text, formula.base, formula.options)
+    return Recipe(restore_formula, (formula.text, formula.base, formula.options))
+end
 recipe(array::DeviceArray) = Recipe(DeviceArray, (Array(array), device_name(array.device)))
 function recipe(ragged::Ragged)
     return Recipe(restore_ragged,

@@ -69,6 +69,8 @@ end
     @test eval(Meta.parse(repr(DISTANCES)))(a, b) == DISTANCES(a, b)
     both = Formula("θ = 2 * out; y = θ + 1"; outputs=(:θ, :y))
     @test both(out=1.0) == round_trip(both)(1.0) == deepcopy(both)(1.0) == (θ=2, y=3)
+    too_deep = grad(Formula("y = " * join(["(x + $n)" for n in 1:210], " * ")), :x)
+    @test refuses(() -> serialize(IOBuffer(), too_deep), "200 levels", :formula)
     @test occursin("workspace", explain(DISTANCES, a, b))
     @test workspace_size(options(DISTANCES; backend="reference"); a, b) == 0
     @test options(DISTANCES; backend=:reference, threads=1, deterministic=true)(a, b) ≈ euclidean(a, b)
