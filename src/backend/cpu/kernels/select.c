@@ -12,21 +12,20 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
     $row;
     const vint offsets = $row_offset;
     for (int r = 0; r < rows; r++) K(heap_clear)($keys + offsets[r], $labels + offsets[r], $ranks);
-    real kept[LANES];
+    const vreal row_of_lane = LANEWISE(vreal, LANE(rows));
     vreal worst = v_splat(NOT_A_NUMBER);
-    for (int l = 0; l < LANES; l++) kept[l] = NOT_A_NUMBER;
     for (whole position = $low, closely_until = $low; position < $high; position += $key_step) {
 #if $skips_runs
       for (; position >= closely_until && position + RUN * $key_step < $high; position += RUN * $key_step) {
         const whole first = position;
-        vbool all_worse = v_splat_bool(1);
+        vreal least = v_splat(INFINITE); // it passes over NaN, which beats no key
         UNROLLED for (int n = 0; n < RUN; n++) {
           const whole position = first + n * $key_step;
           const int keys = $key_step;
           $term;
-          all_worse &= v_gt($key, worst);
+          least = v_lesser($key, least);
         }
-        if (!RARELY(v_any(~all_worse))) continue;
+        if (!RARELY(v_any(~v_gt(least, worst)))) continue;
         closely_until = position + RUN * $key_step;
         break;
       }
@@ -34,14 +33,13 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
       const int keys = (int)s_min_int($key_step, $high - position);
       $term;
       const vbool may_enter = $is_real ? ~v_gt(__builtin_convertvector($key, vreal), worst) : v_splat_bool(1);
-      if (!RARELY(v_any(may_enter))) continue;
-      for (int l = 0; l < rows * keys; l++) {
-        if (!may_enter[l]) continue;
+      unsigned entering = v_true_lanes(may_enter) & ((1U << rows * keys) - 1);
+      for (; RARELY(entering); entering &= entering - 1) {
+        const int l = __builtin_ctz(entering);
         const real now =
             (real)K(heap_offer)($keys + offsets[l], $labels + offsets[l], $ranks, ($key)[l], ($label)[l]);
-        kept[$row_step > 1 ? l : 0] = now;
+        worst = $row_step > 1 ? v_select(v_eq(row_of_lane, v_splat(l)), v_splat(now), worst) : v_splat(now);
       }
-      worst = LANEWISE(vreal, kept[LANE(rows)]);
     }
     for (int r = 0; r < rows; r++) K(heap_sort)($keys + offsets[r], $labels + offsets[r], $ranks);
   }

@@ -83,21 +83,24 @@ FUNCTION vint v_select_int(vbool mask, vint x, vint y) {
   return (x & wide) | (y & ~wide);
 }
 
-FUNCTION int v_any(vbool mask) {
-#if VECTOR_BYTES == 64
+// Bit l is set if lane l is true.
+FUNCTION unsigned v_true_lanes(vbool mask) {
+#if VECTOR_BYTES == 64 && REAL_BITS == 32
   unsigned short set;
   __asm__("vptestmd %1, %1, %0" : "=k"(set) : "v"(mask));
-  return set != 0;
+#elif VECTOR_BYTES == 64
+  unsigned char set;
+  __asm__("vptestmq %1, %1, %0" : "=k"(set) : "v"(mask));
 #elif defined(__x86_64__)
-  int set;
+  unsigned set;
   __asm__(PACKED("movmsk") " %1, %0" : "=r"(set) : "x"(mask));
-  return set != 0;
 #else
-  bits set = 0;
-  for (int l = 0; l < LANES; l++) set |= mask[l];
-  return set != 0;
+  unsigned set = 0;
+  for (int l = 0; l < LANES; l++) set |= (unsigned)(mask[l] != 0) << l;
 #endif
+  return set;
 }
+FUNCTION int v_any(vbool mask) { return v_true_lanes(mask) != 0; }
 
 // Integers of float32 code fill two registers, and compilers compare such vectors a lane at a time.
 typedef whole vint_register __attribute__((vector_size(VECTOR_BYTES)));
