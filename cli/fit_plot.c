@@ -197,7 +197,7 @@ static int compose(Plot *plot, Figure *figure) {
     return complain(EXIT_FAILED, "the residuals could not be computed for the plot: %s",
                     plot->lacks_memory ? "out of memory" : plot->error.message);
   double *x = residuals + count, *y = x + count;
-  if (choose_axes(plot, residuals)) return EXIT_FAILED; // NOLINT(clang-analyzer-unix.Malloc): the plot owns it
+  if (choose_axes(plot, residuals)) return EXIT_FAILED;
   for (int64_t i = 0; i < count; i++) x[i] = (double)(i + plot->problem->arguments->base);
   plot->lacks_memory |= plot->x >= 0 && !read_reals(plot, &plot->tensors[plot->x], x, count);
   *figure = (Figure){.residuals = {x, residuals, count, "#0072b2", false},
@@ -212,13 +212,13 @@ static int compose(Plot *plot, Figure *figure) {
 }
 
 int plot_fit(const Problem *problem) {
-  Plot plot = {.problem = problem, .tensors = calloc(2 * (size_t)problem->inputs.count + 1, sizeof(DLTensor))};
-  if (!plot.tensors) return complain(EXIT_FAILED, "out of memory");
+  DLTensor *tensors = calloc(2 * (size_t)problem->inputs.count + 1, sizeof *tensors);
+  if (!tensors) return complain(EXIT_FAILED, "out of memory");
+  Plot plot = {.problem = problem, .tensors = tensors, .trial = tensors + problem->inputs.count};
   for (int i = 0; i < problem->inputs.count; i++) {
     int block = ricci_params_find(problem->params, ricci_formula_input_name(problem->formula, i));
     plot.tensors[i] = block < 0 ? problem->inputs.tensors[i] : *ricci_params_block(problem->params, block);
   }
-  plot.trial = plot.tensors + problem->inputs.count;
   Figure figure;
   int status = compose(&plot, &figure);
   if (!status) status = draw_figure(&figure, problem->arguments->fit.plot_path);
@@ -226,6 +226,6 @@ int plot_fit(const Problem *problem) {
     next = plot.vectors->next;
     free(plot.vectors);
   }
-  free(plot.tensors);
+  free(tensors);
   return status;
 }

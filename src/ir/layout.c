@@ -96,10 +96,10 @@ bool overlaps_itself(Context *context, const Tensor *tensor) {
     span += fabs((double)tensor->strides[axis]) * (double)(tensor->shape[axis] - 1);
   }
   if (!interleaves || !tensor_elements(tensor)) return false;
-  if (span < (double)tensor_elements(tensor)) return true;
+  if (span < tensor_elements(tensor)) return true;
   unsigned char *visited = memset(allocate_large(context, span / CHAR_BIT + 1, "checking an output"), 0,
                                   (size_t)(span / CHAR_BIT) + 1);
-  for (int64_t element = 0; element < tensor_elements(tensor); element++) {
+  for (int64_t element = 0, count = (int64_t)tensor_elements(tensor); element < count; element++) {
     int64_t place = 0, rest = element;
     for (int axis = 0; axis < tensor->rank; rest /= tensor->shape[axis++])
       place += rest % tensor->shape[axis] * llabs(tensor->strides[axis]);

@@ -173,6 +173,7 @@ static void test_checkpoint(void) {
 static const char *run_command(const char *command) {
   static char printed[1 << 16];
   int output = dup(STDOUT_FILENO), errors = dup(STDERR_FILENO);
+  CHECK(output >= 0 && errors >= 0);
   for (int status = 1; status;) {
     char line[256], *rest = line, *words[32];
     int count = 0;
