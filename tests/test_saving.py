@@ -80,11 +80,18 @@ def test_a_link_a_mode_and_a_long_name_are_kept(run):
     assert Path("link.csv").is_symlink()
 
 
-def test_a_file_that_may_not_be_written_is_not_replaced(run):
+def test_the_folder_decides_whether_a_file_may_be_replaced(run):
     if os.geteuid() == 0 and not shutil.which("setpriv"):
         pytest.skip("root may write any file, and setpriv is not installed")
-    Path("y.csv").write_text("earlier")
-    Path("y.csv").chmod(0o444)
+    target = Path("disk/y.csv")
+    target.parent.mkdir()
+    target.write_text("earlier")
+    target.chmod(0o444)
     as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    done = subprocess.run([*as_a_user, PROGRAM, *COUNT, "n=1", "-o", "y.csv"], capture_output=True, text=True)
-    assert "Permission denied" in done.stderr and Path("y.csv").read_text() == "earlier"
+    command = [*as_a_user, PROGRAM, *COUNT, "n=1", "-o", target]
+    target.parent.chmod(0o555)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "Permission denied" in done.stderr and target.read_text() == "earlier"
+    target.parent.chmod(0o755)
+    subprocess.run(command, check=True)
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("0\n", 0o444)

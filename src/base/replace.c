@@ -62,8 +62,8 @@ static void write_and_rename(Context *context, void *argument) {
   struct stat old;
   bool exists = stat(target, &old) == 0, in_place = exists && !S_ISREG(old.st_mode); // such as /dev/stdout
   if (exists && !in_place) {
-    // A rename would pass over the protection of the file, and take the place of a link to it.
-    char *resolved = faccessat(AT_FDCWD, target, W_OK, AT_EACCESS) == 0 ? realpath(target, NULL) : NULL;
+    // A rename would take the place of a link to the file.
+    char *resolved = realpath(target, NULL);
     if (!resolved) fail_on_file(context, "write", draft->path);
     context_own(context, free, resolved);
     target = resolved;
