@@ -9,6 +9,7 @@ from rows import MIB, ROWS
 
 HEADINGS = (
     "row",
+    "device",
     "Ricci, ms",
     "fastest peer",
     "its ms",
@@ -31,6 +32,7 @@ def cells(record: dict[str, Any]) -> tuple[str, ...]:
     worst = max(record["variations"].items(), key=lambda item: item[1], default=None)
     return (
         record["row"],
+        "CPU" if record["device"] == "cpu" else "GPU",
         milliseconds(ours)
         + (f" ({milliseconds(record['autograd']['seconds'])})" if "autograd" in record else ""),
         name,
