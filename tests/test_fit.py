@@ -329,9 +329,24 @@ def test_a_detour_leaves_a_plateau(compiled):
     assert np.linalg.norm(result.params["W"]) < 1.2 * 31**0.5  # the size of the true weights
     told, true = np.transpose(costs)
     assert np.all(np.diff(told) <= 0)
-    # That puts the best point to the test only where the detour climbs, which on a GPU's path it need not.
-    assert np.any(np.diff(told) == 0) or compiled.name == "cuda"
     np.testing.assert_allclose(told, true, rtol=1e-3)
+
+
+def test_callbacks_see_the_best_point_while_a_detour_climbs(rng):
+    # Near the least cost of a linear problem, any pull towards zero leads uphill.
+    matrix = rng.normal(size=(300, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100))
+    y = rng.normal(size=300)
+    costs = []
+
+    def note(progress):
+        costs.append((progress.cost, np.sum((matrix @ progress.params.flat - y) ** 2) / 2))
+
+    formula = ricci.formula("r[i] = sum[j](A[i,j] * w[j]) - y[i]")
+    ricci.fit(formula, {"w": np.zeros(100)}, {"A": matrix, "y": y}, solver="matrix_free", callback=note)
+    told, true = np.transpose(costs)
+    assert np.all(np.diff(told) <= 0)
+    assert np.any((np.diff(told) == 0) & (told[1:] > (1 + 1e-6) * told[-1]))
+    np.testing.assert_allclose(told, true, rtol=1e-10)
 
 
 @pytest.mark.parametrize("steps", [*range(8, 40, 7), None])
