@@ -332,10 +332,14 @@ def test_a_detour_leaves_a_plateau(compiled):
     np.testing.assert_allclose(told, true, rtol=1e-3)
 
 
-def test_callbacks_see_the_best_point_while_a_detour_climbs(rng):
+@pytest.fixture
+def slow_linear_problem(rng):
+    return rng.normal(size=(300, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100)), rng.normal(size=300)
+
+
+def test_callbacks_see_the_best_point_while_a_detour_climbs(slow_linear_problem):
     # Near the least cost of a linear problem, any pull towards zero leads uphill.
-    matrix = rng.normal(size=(300, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100))
-    y = rng.normal(size=300)
+    matrix, y = slow_linear_problem
     costs = []
 
     def note(progress):
@@ -350,9 +354,8 @@ def test_callbacks_see_the_best_point_while_a_detour_climbs(rng):
 
 
 @pytest.mark.parametrize("steps", [*range(8, 40, 7), None])
-def test_a_detour_leaves_no_trace_in_the_result(compiled, rng, steps):
-    matrix = rng.normal(size=(300, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100))
-    y = rng.normal(size=300)
+def test_a_detour_leaves_no_trace_in_the_result(compiled, slow_linear_problem, steps):
+    matrix, y = slow_linear_problem
     formula = compiled.formula("r[i] = sum[j](A[i,j] * w[j]) - y[i]")
 
     def fit(**options):
