@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import ricci
+import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LADYBUG = Path("bal", "problem-49-7776-pre.txt")
 Arrays = dict[str, Any]
+Sizes = tuple[int, int, int]  # of a network: inputs, hidden units, samples
 
 
 @dataclass
@@ -22,10 +24,18 @@ class Fit:
     data: Arrays
     residuals: Callable[[Any, Arrays, Arrays], Any]  # of an array library, the unknowns and the data
     target: float = 0
+    order: str = "C"
+
+    def on(self, device: str) -> tuple[ricci.Params, Arrays]:
+        if device == "cpu":
+            return ricci.Params(self.start, order=self.order), self.data
+        data = {name: torch.from_numpy(values).to(device) for name, values in self.data.items()}
+        return ricci.Params(self.start, order=self.order, device=device), data
 
     def cost(self, flat: Any) -> float:
         """In float64 NumPy, whoever found the point."""
-        blocks = ricci.Params(self.start).like(np.array(flat, np.float64))
+        flat = np.asarray(flat.cpu() if torch.is_tensor(flat) else flat).astype(np.float64)
+        blocks = ricci.Params(self.start, order=self.order).like(flat)
         data = {
             name: values.astype(np.float64) if values.dtype.kind == "f" else values
             for name, values in self.data.items()
@@ -33,7 +43,7 @@ class Fit:
         return float(np.sum(self.residuals(np, dict(blocks.items()), data) ** 2) / 2)
 
     def to_share(self, share: float) -> "Fit":
-        self.target = share * self.cost(ricci.Params(self.start).flat)
+        self.target = share * self.cost(ricci.Params(self.start, order=self.order).flat)
         return self
 
 

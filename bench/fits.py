@@ -1,11 +1,10 @@
 """Times the fits F1 to F4 beside their peers, and checks each result in float64.
 
-python bench/fits.py [F1 F2 F3 F4] [--device cuda] [--peers jax,ceres] [--seconds 20] [--seeds 3]
+python bench/fits.py [F1 F2 F3 F4] [--device cuda] [--peers jax,ceres] [--seconds 20] [--seeds 3] [--variations]
 """
 
 import argparse
 import os
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,8 +18,9 @@ import nist
 import numpy as np
 import ricci
 import scipy.optimize
-import torch
 from fit_problems import Fit, ladybug, network, two_matrices
+from fit_variations import run_nist_variations, run_variations
+from measure import timed
 
 Timing = tuple[float, Any]  # the seconds, and the unknowns that were found
 THREADS = len(os.sched_getaffinity(0))
@@ -28,16 +28,6 @@ CERES_SOLVERS = {
     "F2": ("SPARSE_NORMAL_CHOLESKY", "DENSE_SCHUR", "CGNR"),
     "F4": ("DENSE_SCHUR", "SPARSE_SCHUR", "ITERATIVE_SCHUR"),
 }
-
-
-def timed(solve: Callable[[], Any], budget: float = 1) -> Timing:
-    """The median of warm calls. One that takes longer than the budget stands alone."""
-    times: list[float] = []
-    while sum(times) < budget and len(times) < 201:
-        start = time.perf_counter()
-        found = solve()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), found
 
 
 def scipy_on_nist(problem: nist.Problem, number: int, method: str) -> Timing:
@@ -95,13 +85,7 @@ def run_nist(folder: Path, wanted: Callable[[str], bool]) -> None:
 
 def with_ricci(fit: Fit, device: str, seconds: float, is_fresh: bool) -> Timing:
     """A fresh fit has its kernels, but makes its plans, analyses its Jacobian and allocates."""
-    formula, start = (
-        ricci.formula(fit.formula),
-        ricci.Params(fit.start, device=None if device == "cpu" else device),
-    )
-    data = (
-        fit.data if device == "cpu" else {name: torch.tensor(v, device=device) for name, v in fit.data.items()}
-    )
+    formula, start, data = ricci.formula(fit.formula), *fit.on(device)
 
     def solve(limit: float) -> ricci.FitResult:
         deadline = time.perf_counter() + limit
@@ -158,8 +142,7 @@ def run_fits(fits: list[Fit], device: str, seconds: float, wanted: Callable[[str
             continue
         time.sleep(0.3)  # for the threads of the last library to stop spinning
         timings = [measure() for _, measure in entries]
-        points = [found.cpu() if hasattr(found, "cpu") else found for _, found in timings]
-        excess = max(fit.cost(np.asarray(point)) / fit.target for fit, point in zip(fits, points, strict=True))
+        excess = max(fit.cost(found) / fit.target for fit, (_, found) in zip(fits, timings, strict=True))
         verdict = "reached" if excess <= 1.001 else f"NOT REACHED: {excess:.4g} times the target"
         print(f"{fits[0].row} {name:32} {np.mean([t for t, _ in timings]) * 1e3:10.2f} ms  {verdict}")
 
@@ -171,6 +154,7 @@ def main() -> None:
     parser.add_argument("--peers", default="", help="only those whose name starts with one of these")
     parser.add_argument("--seconds", type=float, default=20, help="after which a peer is stopped")
     parser.add_argument("--seeds", type=int, default=3, help="of F3, whose path is chaotic")
+    parser.add_argument("--variations", action="store_true")
     arguments = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     folder = Path(os.environ.get("RICCI_DATA", ""))
@@ -190,8 +174,12 @@ def main() -> None:
             print(f"{row} is skipped: RICCI_DATA does not name the folder of public data sets")
         elif row == "F1":
             run_nist(folder, wanted)
+            if arguments.variations:
+                run_nist_variations(folder)
         else:
             run_fits(makers[row](), arguments.device, arguments.seconds, wanted)
+            if arguments.variations:
+                run_variations(row, sizes, folder, arguments.device, arguments.seconds)
 
 
 if __name__ == "__main__":

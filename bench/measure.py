@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -95,6 +96,16 @@ def median_time(call: Call, device: str, budget: float) -> float:
     repeats = max(1, int(2e-4 / warm))
     count = max(3, min(101, int(budget / (warm * repeats))))
     return statistics.median(time_once(call, device, repeats) for _ in range(count))
+
+
+def timed(solve: Callable[[], Any], budget: float = 1) -> tuple[float, Any]:
+    """The median of warm calls, and the last result. One that takes longer than the budget stands alone."""
+    times: list[float] = []
+    while sum(times) < budget and len(times) < 201:
+        start = time.perf_counter()
+        found = solve()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), found
 
 
 def times_in_turns(calls: list[Call], device: str) -> list[float]:
