@@ -8,7 +8,7 @@ struct SplitRows {
 };
 
 struct Inner {
-  static constexpr float UNIT = LINE_LENGTH * LINE_LENGTH;
+  static constexpr float UNIT = LINE_LENGTH * LINE_LENGTH, TOO_CLOSE = 0.75f * UNIT;
   float lengths[2];
   int repairs = 0; // tiles in which the warp has made any
 
@@ -28,7 +28,19 @@ struct Inner {
   // A squared distance is then at least a quarter of the two norms; a product outweighs what tiny elements
   // lose.
   FUNCTION bool is_sure(float product) {
-    return SQUARES ? product < 0.75f * UNIT : s_abs(product) >= 0x1p-17f * UNIT;
+    return SQUARES ? product < TOO_CLOSE : s_abs(product) >= 0x1p-17f * UNIT;
+  }
+
+  FUNCTION bool are_sure(const Fragment &products) {
+    if (!SQUARES) {
+      bool sure = true;
+      UNROLLED for (int n = 0; n < 32; n++) sure &= is_sure(products[n]);
+      return sure;
+    }
+    // An integer maximum takes three values at once, and puts the NaN that tensor cores make above any number.
+    int tops[4] = {};
+    UNROLLED for (int n = 0; n < 32; n++) tops[n % 4] = max(tops[n % 4], __float_as_int(products[n]));
+    return max(max(tops[0], tops[1]), max(tops[2], tops[3])) < __float_as_int(TOO_CLOSE);
   }
 
   FUNCTION void multiply(const SplitRows &rows, const Tile &tile, Fragment &sums) {
@@ -76,10 +88,8 @@ struct Inner {
   // Turns the products into sums. Returns false if so many need repair that the direct sweep would be faster.
   __device__ __forceinline__ bool conclude(const Arguments &a, const Block &block, const Tile &tile, int number,
                                            Fragment &sums) {
-    bool sure = true;
-    UNROLLED for (int n = 0; n < 32; n++) sure &= is_sure(sums[n]);
     unsigned doubts = 0;
-    if (RARELY(!sure)) doubts = find_doubts(tile, sums);
+    if (RARELY(!are_sure(sums))) doubts = find_doubts(tile, sums);
     EACH_FOUR {
       const Four others = tile.lengths[four_at(group) / 4];
       const float own = s_abs(lengths[half]), scale = own * (SQUARES ? -2 / UNIT : 1 / UNIT);

@@ -18,7 +18,7 @@ FUNCTION Sums take_columns(const Arguments &a, whole top, whole first, whole end
   Sums sums = {};
   real column_operands[$column_operand_count + 1];
   if (QUICK) find_column_operands(a, first + lane, column_operands);
-  _Pragma("unroll (QUICK ? 2 : 1)") for (int turn = 0; turn < 32; turn++) {
+  _Pragma("unroll (QUICK ? 4 : 1)") for (int turn = 0; turn < 32; turn++) {
     const whole column = first + (lane + turn) % 32;
     real of_turn[PLAIN - BY_ROW];
     UNROLLED for (int r = 0; r < ROWS; r++) {
