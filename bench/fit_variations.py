@@ -1,6 +1,6 @@
 """The fits at odd sizes, in float64, column-major, spelled another way and ten times as large.
 
-A varied fit takes another path, so each is timed for one operation: a residual in a step, or in an inner iteration.
+A varied fit takes another path, so its time is divided by its operations: residuals times iterations.
 """
 
 import time
@@ -104,8 +104,8 @@ def run_variations(row: str, sizes: Sizes, folder: Path, device: str, seconds: f
         own_time, own_steps = own_time or each, own_steps or result.iterations
         cost = fit.cost(result.params.flat)
         print(
-            f"{row} {name:14}{taken * 1e3:10.2f} ms  {each / own_time:5.2f} times the row's time per operation  "
-            f"{result.solver}, {result.iterations} steps, {result.linear_iterations} inner iterations to "
+            f"{row} {name:14}{taken * 1e3:10.2f} ms  {each / own_time:5.2f} times the row's time per operation"
+            f"  {result.solver}, {result.iterations} steps, {result.linear_iterations} inner iterations to "
             f"{cost / result.first_cost:.1e} of the first cost, error {abs(result.cost / cost - 1):.0e}",
             flush=True,
         )
@@ -142,6 +142,6 @@ def run_nist_variations(folder: Path) -> None:
         each = seconds.sum() / operations.sum()
         own_time = own_time or each
         print(
-            f"F1 {name:14}{seconds.sum() * 1e3:10.2f} ms  {each / own_time:5.2f} times the row's time per operation"
-            f"  digits: mean {digits.mean():.2f}, least {digits.min():.1f}"
+            f"F1 {name:14}{seconds.sum() * 1e3:10.2f} ms  {each / own_time:5.2f} times the row's time"
+            f" per operation  digits: mean {digits.mean():.2f}, least {digits.min():.1f}"
         )
