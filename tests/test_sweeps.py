@@ -139,6 +139,27 @@ def test_strange_values_stay_in_their_own_results(compiled, rng, k, strange):
     assert_close(grad_b, -slopes.sum(0), 1e-5, abs(slopes).sum(0))
 
 
+# The slopes of the first term multiply the reciprocal by one value, and those of the second by several.
+QUOTIENTS = {
+    "(a[i,k] - b[j,k])^2": lambda a, b: ((a - b) * (a + 3 * b), (b - a) * (b + 3 * a)),
+    "a[i,k] * b[j,k]": lambda a, b: (b * b, a * a),
+}
+
+
+@pytest.mark.parametrize("scale", [1, 1e-12, 1e15])
+@pytest.mark.parametrize("numerator", QUOTIENTS)
+def test_both_gradients_of_a_sum_of_quotients(compiled, rng, numerator, scale):
+    a, b = (np.float32(scale * rng.uniform(0.1, 1, (n, 40))) for n in (530, 520))
+    g = rng.normal(size=(530, 520)).astype("float32")
+    a[3, 1] = b[4, 1] = g[3, 4] = 0
+    left, right = a[:, None].astype(float), b.astype(float)
+    weights = g[:, :, None] / np.where(left + right == 0, 1, left + right) ** 2
+    formula = compiled.formula(f"d[i,j] = sum[k]({numerator} / (a[i,k] + b[j,k]))")
+    found = formula.vjp("a", "b")(a, b, g)
+    for got, slopes, axis in zip(found, QUOTIENTS[numerator](left, right), (1, 0), strict=True):
+        assert_close(got, (weights * slopes).sum(axis), 1e-5, abs(weights * slopes).sum(axis))
+
+
 def test_a_term_may_hold_a_sum_whose_range_is_the_rows_own(compiled, rng):
     x, z = rng.random(700), rng.random(300)
     y = compiled("y[i] = sum[j](exp(-(x[i] - z[j])^2) * sum[l < i](x[l]))", x=x, z=z)

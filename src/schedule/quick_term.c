@@ -218,3 +218,34 @@ Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_er
   PUSH(graph->context, addends, with_reciprocal(graph, second, inverses[1], times(graph, inverse, d)));
   return addends;
 }
+
+// The state gives the one value that each reciprocal multiplies, or the reciprocal itself if it has other uses.
+static Node *divide_directly(Rewriter *rewriter, Node *node) {
+  for (int i = 0; node->op == OP_MUL && i < 2; i++) {
+    Node *inverse = node->args[i], *numerator = map_get(rewriter->state, inverse);
+    if (numerator && numerator != inverse)
+      return make_binary(rewriter->graph, OP_DIV, rewrite(rewriter, numerator),
+                         rewrite(rewriter, inverse->args[0]));
+  }
+  return rewrite_arguments(rewriter, node);
+}
+
+Nodes with_direct_divisions(Graph *graph, Nodes terms) {
+  Context *context = graph->context;
+  Nodes nodes = nodes_under_all(context, terms), changed = {0};
+  Map numerators = {0};
+  FOR_EACH (node, nodes) {
+    for (int i = 0; i < (*node)->count; i++) {
+      Node *inverse = (*node)->args[i];
+      if (inverse->op != OP_RECIPROCAL) continue;
+      Node *other = (*node)->op == OP_MUL ? (*node)->args[1 - i] : inverse,
+           *known = map_get(&numerators, inverse);
+      map_put(context, &numerators, inverse, known && known != other ? inverse : other);
+    }
+  }
+  Rewriter rewriter = {.graph = graph, .visit = divide_directly, .state = &numerators};
+  FOR_EACH (term, terms) {
+    PUSH(context, changed, rewrite(&rewriter, *term));
+  }
+  return changed;
+}

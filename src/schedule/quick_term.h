@@ -23,3 +23,6 @@ QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands);
 // one. With `sees_range_errors`, it is right unless an operation overflows or underflows. Without, it is a
 // quick term like any other, and is given only for a plain quotient, whose time goes into the division.
 Nodes share_division(Graph *graph, Node *first, Node *second, bool sees_range_errors);
+// The quick terms, with a division in place of each reciprocal that multiplies only one value. On a CPU, that
+// saves the product.
+Nodes with_direct_divisions(Graph *graph, Nodes terms);

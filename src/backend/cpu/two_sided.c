@@ -17,10 +17,14 @@ static const char *lane_step_code(Emitter *emitter, bool quick) {
     for (int i = 0; i < variables.count; i++)
       bind_leaf(emitter, variables.items[i], format_string(emitter->context, operands[side], i), true);
   }
-  for (int i = 0, by_row = members_by_row(sweep->wide); i < sweep->wide.count; i++) {
-    const Member *member = &sweep->wide.items[i];
+  Nodes terms = {0};
+  FOR_EACH (member, sweep->wide) {
+    PUSH(emitter->context, terms, quick ? member->quick.term : member->term);
+  }
+  if (quick) terms = with_direct_divisions(emitter->graph, terms);
+  for (int i = 0, by_row = members_by_row(sweep->wide); i < terms.count; i++) {
     emit_line(emitter, "%s[%d] += %s;", i < by_row ? "row_sums" : "column_sums", i < by_row ? i : i - by_row,
-              emit_as(emitter, quick ? member->quick.term : member->term, true));
+              emit_as(emitter, terms.items[i], true));
   }
   return close_scope(emitter);
 }
