@@ -1,4 +1,6 @@
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +32,17 @@ def backend(request):
 @pytest.fixture(params=["cpu", CUDA])
 def compiled(request):
     return Backend(request.param)
+
+
+@pytest.fixture(params=list(itertools.product(["gcc", "clang"], [128, 256, 512])), ids=str)
+def cpu_target(request, monkeypatch):
+    compiler, bits = request.param
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("RICCI_CC", compiler)
+    monkeypatch.setenv("RICCI_VECTOR_BITS", str(bits))
+    if f"VECTOR_BYTES {bits // 8}\n" not in ricci.formula("y[i] = -x[i]").explain(np.ones(100)):
+        pytest.skip(f"this processor has no {bits}-bit vectors")
 
 
 @pytest.fixture(params=[CUDA])

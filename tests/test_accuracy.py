@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import ricci
 from scipy import special
-from support import DISTANCES, HARD, assert_close, hard_points, pair_distances
+from support import DISTANCES, HARD, Backend, assert_close, hard_points, pair_distances
 
 SPECIAL = [
     0.0,
@@ -142,8 +142,7 @@ def test_strange_scales_in_a_kernel_sum(compiled, s):
     assert_close(compiled("y = sum[j](exp(-x[j] / s))", x=x[1:], s=s), want, 1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_quick_exponentials_over_their_whole_range(compiled, rng, dtype):
+def check_quick_exponentials(compiled, rng, dtype):
     limits = np.finfo(dtype)
     edges = np.log([float(limits.tiny), float(limits.max)])
     near_edges = (edges + rng.uniform(-2, 2, (500, 1))).ravel()
@@ -158,6 +157,16 @@ def test_quick_exponentials_over_their_whole_range(compiled, rng, dtype):
         # Scaling the exponent rounds it, and a subnormal result may be 0.
         allowed = np.nan_to_num((2 + abs(x)) * limits.eps * want, posinf=0) + 2 * limits.tiny
     assert_close(got, want, 1, allowed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quick_exponentials_over_their_whole_range(compiled, rng, dtype):
+    check_quick_exponentials(compiled, rng, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quick_exponentials_with_each_width_and_compiler(cpu_target, rng, dtype):
+    check_quick_exponentials(Backend("cpu"), rng, dtype)
 
 
 @pytest.mark.parametrize("strange", [0.0, 1e-310, 1e-200, 1e300, np.inf, np.nan])

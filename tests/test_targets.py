@@ -1,8 +1,6 @@
 """Generated code for processors and GPUs other than this machine's."""
 
-import itertools
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -41,17 +39,6 @@ def scans(rng, dtype, units=21):
 
 def scans_with_large_weights(rng, dtype):
     return scans(rng, dtype, units=200)
-
-
-@pytest.fixture(params=list(itertools.product(["gcc", "clang"], [128, 256, 512])), ids=str)
-def cpu_target(request, monkeypatch):
-    compiler, bits = request.param
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    monkeypatch.setenv("RICCI_CC", compiler)
-    monkeypatch.setenv("RICCI_VECTOR_BITS", str(bits))
-    if f"VECTOR_BYTES {bits // 8}\n" not in ricci.formula("y[i] = -x[i]").explain(np.ones(100)):
-        pytest.skip(f"this processor has no {bits}-bit vectors")
 
 
 @pytest.mark.parametrize(

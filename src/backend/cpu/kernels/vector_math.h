@@ -83,12 +83,12 @@ FUNCTION vreal v_exp2(vreal x) {
            (real)0.6931470036506653;
 #else
   // Even and odd powers apart, which halves the wait.
-  static const real factors[] = {0.6931471805599462,     0.24022650695910075,    0.05550410866465167,
-                                 0.009618129107618665,   0.0013333558200794592,  0.00015403530424776529,
-                                 1.5252672924850737e-05, 1.3215451633221434e-06, 1.0205905413765595e-07,
-                                 7.070977866508138e-09};
+  static const real factors[] = {0.6931471805599453,    0.24022650695910097,   0.0555041086648216,
+                                 0.009618129107606888,  0.0013333558146416936, 0.0001540353044173605,
+                                 1.525273382983612e-05, 1.321544258792169e-06, 1.0178062445845774e-07,
+                                 7.072585949269223e-09, 4.4549605981865186e-10};
   const vreal square = rest * rest;
-  vreal even = v_splat(factors[8]), odd = v_splat(factors[9]);
+  vreal even = square * factors[10] + factors[8], odd = v_splat(factors[9]);
   UNROLLED for (int n = 6; n >= 0; n -= 2) even = even * square + factors[n],
                                            odd = odd * square + factors[n + 1];
   const vreal series = odd * rest + even;
