@@ -3,7 +3,6 @@
 A varied fit takes another path, so its time is divided by its operations: residuals times iterations.
 """
 
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import nist
 import numpy as np
 import ricci
 from fit_problems import Arrays, Fit, Sizes, ladybug, network, two_matrices
+from fit_ricci import MANY_STEPS, time_fit
 from measure import timed
 
 RESPELLED = {
@@ -75,18 +75,6 @@ def _varied(row: str, sizes: Sizes, folder: Path) -> dict[str, Fit]:
     }
 
 
-def _run(fit: Fit, device: str, steps: int, seconds: float) -> tuple[float, ricci.FitResult]:
-    formula, start, data = ricci.formula(fit.formula), *fit.on(device)
-
-    def solve(limit: float) -> ricci.FitResult:
-        deadline = time.perf_counter() + limit
-        callback = (lambda _: time.perf_counter() > deadline) if fit.row == "F3" else None
-        return ricci.fit(formula, start, data, target_cost=fit.target, max_iterations=steps, callback=callback)
-
-    solve(0)
-    return timed(lambda: solve(seconds))
-
-
 def _operations(fit: Fit, result: ricci.FitResult) -> int:
     """Only in F3 does a residual read all unknowns."""
     residuals = int(np.prod(result.residuals.shape))
@@ -99,7 +87,7 @@ def run_variations(row: str, sizes: Sizes, folder: Path, device: str, seconds: f
     """A fit with no known target takes as many steps as the row's own."""
     own_time, own_steps = 0.0, 0
     for name, fit in _varied(row, sizes, folder).items():
-        taken, result = _run(fit, device, 10**6 if fit.target else own_steps, seconds)
+        taken, result = time_fit(fit, device, seconds, MANY_STEPS if fit.target else own_steps)
         each = taken / _operations(fit, result)
         own_time, own_steps = own_time or each, own_steps or result.iterations
         cost = fit.cost(result.params.flat)

@@ -19,6 +19,7 @@ import numpy as np
 import ricci
 import scipy.optimize
 from fit_problems import Fit, ladybug, network, two_matrices
+from fit_ricci import time_fit
 from fit_variations import run_nist_variations, run_variations
 from measure import timed
 
@@ -84,17 +85,7 @@ def run_nist(folder: Path, wanted: Callable[[str], bool]) -> None:
 
 
 def with_ricci(fit: Fit, device: str, seconds: float, is_fresh: bool) -> Timing:
-    """A fresh fit has its kernels, but makes its plans, analyses its Jacobian and allocates."""
-    formula, start, data = ricci.formula(fit.formula), *fit.on(device)
-
-    def solve(limit: float) -> ricci.FitResult:
-        deadline = time.perf_counter() + limit
-        callback = (lambda _: time.perf_counter() > deadline) if fit.row == "F3" else None
-        used = formula.options() if is_fresh else formula
-        return ricci.fit(used, start, data, target_cost=fit.target, max_iterations=10**6, callback=callback)
-
-    solve(0)
-    taken, result = timed(partial(solve, seconds))
+    taken, result = time_fit(fit, device, seconds, is_fresh=is_fresh)
     work = f"{result.iterations} steps, {result.linear_iterations} inner iterations"
     print(f"   {result.solver}: {work}, workspace {result.workspace_size / 2**20:.0f} MiB")
     return taken, result.params.flat
