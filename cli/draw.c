@@ -1,9 +1,6 @@
 // Drawing a figure, as SVG or as text. Its names come from a formula, so they hold nothing that XML reserves.
-#include <errno.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "plot.h"
 
@@ -19,6 +16,11 @@ typedef struct {
   const char *name;
   Range x, y;
 } Panel;
+
+typedef struct {
+  const Panel *upper, *lower; // the upper may be NULL
+  const char *x_name;
+} Page;
 
 static Range widened(Range range, const double *values, int64_t count) {
   for (int64_t i = 0; i < count; i++)
@@ -92,29 +94,22 @@ static void draw_panel(FILE *file, const Panel *panel, int top, int height, cons
   fputs("</g>\n", file);
 }
 
-static void draw_svg(FILE *file, const Figure *figure, const Panel *upper, const Panel *lower) {
-  int top = upper ? DATA_HEIGHT + 2 * GAP : GAP, height = upper ? RESIDUAL_HEIGHT : DATA_HEIGHT;
+static void draw_svg(FILE *file, const void *content) {
+  const Page *page = content;
+  int top = page->upper ? DATA_HEIGHT + 2 * GAP : GAP, height = page->upper ? RESIDUAL_HEIGHT : DATA_HEIGHT;
   fprintf(file,
           "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' font-family='sans-serif' "
           "font-size='12'>\n"
           "<rect width='100%%' height='100%%' fill='white'/>\n",
           LEFT + WIDTH + GAP, top + height + BOTTOM);
-  if (upper) draw_panel(file, upper, GAP, DATA_HEIGHT, NULL);
-  draw_panel(file, lower, top, height, figure->x_name);
+  if (page->upper) draw_panel(file, page->upper, GAP, DATA_HEIGHT, NULL);
+  draw_panel(file, page->lower, top, height, page->x_name);
   fputs("</svg>\n", file);
 }
 
-static int save_svg(const char *path, const Figure *figure, const Panel *upper, const Panel *lower) {
-  char *temporary = NULL;
-  if (asprintf(&temporary, "%s.%d.tmp", path, (int)getpid()) < 0) return complain(EXIT_FAILED, "out of memory");
-  FILE *file = fopen(temporary, "wx");
-  if (file) draw_svg(file, figure, upper, lower);
-  bool is_written = file && !ferror(file);
-  is_written = file && !fclose(file) && is_written && !rename(temporary, path);
-  int status = is_written ? 0 : complain(EXIT_FAILED, "cannot write '%s': %s", path, strerror(errno));
-  if (file && !is_written) remove(temporary);
-  free(temporary);
-  return status;
+static int save_svg(const char *path, const Page *page) {
+  ricci_error error;
+  return ricci_file_write(path, draw_svg, page, &error) ? complain(EXIT_FAILED, "%s", error.message) : 0;
 }
 
 static void print_panel(const Panel *panel, int lines) {
@@ -148,7 +143,7 @@ int draw_figure(const Figure *figure, const char *path) {
                  figure->residual_name,
                  x,
                  with_margin(widened((Range){0, 0}, residuals->y, residuals->count))};
-  if (path) return save_svg(path, figure, data->count ? &upper : NULL, &lower);
+  if (path) return save_svg(path, &(Page){data->count ? &upper : NULL, &lower, figure->x_name});
   if (data->count) print_panel(&upper, DATA_LINES);
   print_panel(&lower, RESIDUAL_LINES);
   fprintf(stderr, "%12s%-*.4g%*.4g\n%*s%s\n", "", TEXT_COLUMNS / 2, x.low, TEXT_COLUMNS / 2, x.high,

@@ -84,3 +84,15 @@ def test_a_plot_that_fails_loses_no_result(fit, words, status, message):
     assert message in done.stderr
     assert done.stdout.startswith("name,value") == (status == 1)
     assert [path.name for path in Path().iterdir()] == ["points.csv"]
+
+
+def test_a_plot_is_saved_as_other_files_are(fit):
+    target = Path("y" * 251 + ".svg")
+    target.write_text("earlier")
+    target.chmod(0o640)
+    Path("link.svg").symlink_to(target)
+    Path("full.svg").symlink_to("/dev/full")
+    fit("r[i] = v[i] - a * t[i] - b", "--plot", "link.svg")
+    assert Path("link.svg").is_symlink() and target.stat().st_mode & 0o777 == 0o640
+    assert {"t", "v", "r"} <= drawn(target)[0]
+    assert "No space left" in fit("r[i] = v[i] - a * t[i] - b", "--plot", "full.svg", status=1).stderr

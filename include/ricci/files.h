@@ -58,6 +58,11 @@ RICCI_API ricci_status ricci_tensors_write_ragged(const char *path, const DLTens
 RICCI_API ricci_status ricci_tensor_print_ragged(FILE *stream, const DLTensor *tensor, const ricci_rows *rows,
                                                  ricci_error *error);
 
+/* Writes a file of any other kind: `print` puts the content into a stream, which it leaves open. The file is
+ * replaced only if all of it could be written. */
+RICCI_API ricci_status ricci_file_write(const char *path, void (*print)(FILE *stream, const void *content),
+                                        const void *content, ricci_error *error);
+
 #ifdef __cplusplus
 }
 #endif

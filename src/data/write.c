@@ -1,4 +1,4 @@
-// Writing tensors, in the format that a path ends with.
+// Writing files: tensors in the format that a path ends with, or what the caller prints.
 #include <errno.h>
 #include <string.h>
 
@@ -115,4 +115,25 @@ ricci_status ricci_tensor_print_ragged(FILE *stream, const DLTensor *tensor, con
 
 ricci_status ricci_tensor_print(FILE *stream, const DLTensor *tensor, ricci_error *error) {
   return ricci_tensor_print_ragged(stream, tensor, NULL, error);
+}
+
+typedef struct {
+  const char *path;
+  void (*print)(FILE *, const void *);
+  const void *content;
+} Printing;
+
+static void print_content(Context *context, FILE *file, const void *argument) {
+  (void)context;
+  const Printing *printing = argument;
+  printing->print(file, printing->content);
+}
+
+static void write_printed(Context *context, void *printing) {
+  replace_file(context, ((const Printing *)printing)->path, print_content, printing);
+}
+
+ricci_status ricci_file_write(const char *path, void (*print)(FILE *stream, const void *content),
+                              const void *content, ricci_error *error) {
+  return run_job(write_printed, &(Printing){path, print, content}, error);
 }
