@@ -56,14 +56,17 @@ static PyObject *take_tensor(PyObject *table, PyObject *value, int64_t *words, i
 
 PyObject *gather_tensors(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
   if (count != 3) return PyErr_Format(PyExc_TypeError, "wrong number of arguments");
-  PyObject *places = PySequence_List(arguments[2]);
+  Py_ssize_t length = PySequence_Size(arguments[2]);
+  PyObject *places = length < 0 ? NULL : PyList_New(length);
   bool is_plain = places;
   int64_t words[MAX_SIGNATURE_WORDS];
   int used = 0;
-  for (Py_ssize_t i = 0; is_plain && i < PyList_Size(places); i++) {
-    PyObject *value = PyList_GetItem(places, i);
-    PyObject *address =
-        (PyObject *)Py_TYPE(value) == arguments[0] ? take_tensor(arguments[1], value, words, &used) : NULL;
+  for (Py_ssize_t i = 0; is_plain && i < length; i++) {
+    PyObject *value = PySequence_GetItem(arguments[2], i);
+    PyObject *address = value && (PyObject *)Py_TYPE(value) == arguments[0]
+                            ? take_tensor(arguments[1], value, words, &used)
+                            : NULL;
+    Py_XDECREF(value);
     is_plain = address && !PyList_SetItem(places, i, address);
   }
   if (is_plain)

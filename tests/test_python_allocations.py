@@ -1,0 +1,152 @@
+"""The extension when an allocation of Python's fails. tests/c/test_allocations.c does this for the library."""
+
+import ctypes
+import gc
+import inspect
+import sys
+
+import numpy as np
+import pytest
+import ricci
+import torch
+from ricci import _native
+from support import DISTANCES, assert_close, in_a_new_process, pair_distances
+
+_testcapi = pytest.importorskip("_testcapi", reason="this Python cannot make its allocations fail")
+
+A, B = np.random.default_rng(0).random((2, 300, 3))
+T = np.linspace(0, 1, 9)
+SWAPPED = np.ones(1, ">f8")  # made once: NumPy crashes if it cannot allocate while it hashes a new type
+C_LIBRARY = ctypes.CDLL(None)
+LEFT_OUT = {"allocate_capsule", "read_capsule", "wait", "check_ranks"}  # these need a GPU, or ranks
+FUNCTIONS = {name for name, value in vars(_native).items() if inspect.isbuiltin(value)} | {"Memory", "Rows"}
+
+
+class Failing:
+    """Fails allocation number `position` of each call of the extension, and then repeats the call."""
+
+    def __init__(self):
+        self.position, self.calls, self.last_failure = None, 0, 0
+        self.called, self.in_callbacks = set(), set()
+        for name in FUNCTIONS:
+            setattr(_native, name, self.wrapped(name, getattr(_native, name)))
+
+    def wrapped(self, name, function):
+        def call(*arguments):
+            self.called.add(name)
+            if (position := self.position) is None:
+                return function(*arguments)
+            self.position = None  # a callback may call the extension too
+            self.calls += 1
+            try:
+                return self.attempt(position, function, arguments)
+            finally:
+                self.position = position
+
+        return call
+
+    def attempt(self, position, function, arguments):
+        # Python and NumPy have leaks of their own, so a failure inside a callback is made only once.
+        if (position, self.calls) not in self.in_callbacks:
+            gc.collect()  # empties Python's lists of free objects, which would hide allocations
+            try:
+                _testcapi.set_nomemory(position, position + 1)
+                return function(*arguments)
+            except (MemoryError, torch.OutOfMemoryError) as error:
+                if error.__traceback__ and error.__traceback__.tb_next:
+                    self.in_callbacks.add((position, self.calls))
+            finally:
+                _testcapi.remove_mem_hooks()
+        self.last_failure = position
+        return function(*arguments)
+
+    def sweep(self, work):
+        """Some failures are made good and not seen, so it ends only after several quiet positions."""
+        self.position = self.last_failure = 0
+        while self.position < self.last_failure + 8:
+            self.calls = 0
+            work()
+            self.position += 1
+        self.position = None
+        assert self.last_failure
+
+
+def use_formulas():
+    distances, want = ricci.formula(DISTANCES, outputs="d"), pair_distances(A, B)
+    assert_close(distances(A, B), want, 1e-12)
+    assert_close(distances(torch.tensor(A), torch.tensor(B)), want, 1e-12)
+    assert "sqrt" in str(distances.vjp("a")) and "pair" in distances.explain(A, B)
+    wide = ricci.formula("y = " + " + ".join(f"x{i}" for i in range(20))).options(backend="reference")
+    assert wide(*range(20)) == wide(*range(20)) == 190
+    assert ricci.formula("y[i] = 1 where i < 2000000")().all()
+    assert "euclidean" in ricci.library() and "cpu" in ricci.devices()
+    with pytest.raises(ricci.FormulaError):
+        ricci.formula("y = (")
+
+
+def use_ragged_data():
+    rows = ricci.ragged([[np.arange(3.0), [4, 5]], [SWAPPED]])
+    assert rows.take([1, 0]).tolist() == [[[1]], [[0, 1, 2], [4, 5]]]
+    assert ricci.ragged([torch.ones(2), torch.zeros(1)]).tolist() == [[1, 1], [0]]
+    given = ricci.Ragged(np.arange(3.0), [0, 1, 3])
+    assert ricci.formula("y[s,t] = 2 * x[s,t]")(given).tolist() == [[0], [2, 4]]
+
+
+def use_parameters():
+    params, loss = ricci.Params(a=np.ones((2, 300)), b=1.0), ricci.formula("loss = sum[i,j](a[i,j]) + 2 * b")
+    optimizer = ricci.SGD(params, lr=0.25)
+    optimizer.step(loss.value_and_grad(params)[1])
+    optimizer.save("checkpoint.npz", epoch=3)
+    params.save("params.npz")
+    assert optimizer.load("checkpoint.npz")["epoch"] == 3
+    assert ricci.Params.load("params.npz").flat.tolist() == [0.75] * 600 + [0.5]
+
+
+def use_fits():
+    line, start, data = (
+        ricci.formula("r[i] = a * t[i] + b - y[i]"),
+        ricci.Params(a=0, b=0),
+        {"t": T, "y": 2 * T + 1},
+    )
+    result = ricci.fit(line, start, data=data, callback=lambda step: False)
+    assert_close(result.params.flat, [2, 1])
+    assert result.covariance().shape == (2, 2)
+    assert_close(line.jacobian(start, **data), np.c_[T, np.ones(9)])
+    assert_close(line.jacobian(start, sparse=True, **data).toarray(), np.c_[T, np.ones(9)])
+    shift = ricci.Residuals(lambda p: p.flat - 1, lambda p, v: v.flat, lambda p, u: {"a": u[0], "b": u[1]})
+    assert_close(ricci.fit(shift, start).params.flat, [1, 1])
+
+
+class MallocTotals(ctypes.Structure):
+    _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+
+def memory_held():
+    """Blocks of Python's allocator, and bytes of the C library's."""
+    gc.collect()
+    sys._clear_type_cache()
+    C_LIBRARY.mallinfo2.restype = MallocTotals
+    *_, mapped, _, _, in_use, _, _ = C_LIBRARY.mallinfo2().fields
+    return sys.getallocatedblocks(), mapped + in_use
+
+
+def fail_each_allocation():
+    failing, held = Failing(), np.zeros((5, 2), int)
+    for work in (use_formulas, use_ragged_data, use_parameters, use_fits):
+        work()
+        gc.freeze()  # keeps the collections brief
+        failing.in_callbacks.clear()
+        for turn in range(len(held)):
+            failing.sweep(work)
+            held[turn] = memory_held()
+        # A table may grow now and then; a leak shows in every turn.
+        assert (np.diff(held, axis=0).min(0) <= 0).all(), (work, np.diff(held, axis=0))
+    assert failing.called == FUNCTIONS - LEFT_OUT
+
+
+def test_a_failed_allocation_is_an_error_that_leaks_nothing(tmp_path, monkeypatch):
+    if not hasattr(C_LIBRARY, "mallinfo2"):
+        pytest.skip("this C library does not count its memory")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
+    in_a_new_process("import test_python_allocations as test; test.fail_each_allocation()")
