@@ -52,7 +52,7 @@ class Failing:
             try:
                 _testcapi.set_nomemory(position, position + 1)
                 return function(*arguments)
-            except (MemoryError, torch.OutOfMemoryError) as error:
+            except (MemoryError, RuntimeError) as error:  # the second is PyTorch's
                 if error.__traceback__ and error.__traceback__.tb_next:
                     self.in_callbacks.add((position, self.calls))
             finally:
