@@ -16,55 +16,81 @@ _testcapi = pytest.importorskip("_testcapi", reason="this Python cannot make its
 
 A, B = np.random.default_rng(0).random((2, 300, 3))
 T = np.linspace(0, 1, 9)
-SWAPPED = np.ones(1, ">f8")  # made once: NumPy crashes if it cannot allocate while it hashes a new type
 C_LIBRARY = ctypes.CDLL(None)
 LEFT_OUT = {"allocate_capsule", "read_capsule", "wait", "check_ranks"}  # these need a GPU, or ranks
 FUNCTIONS = {name for name, value in vars(_native).items() if inspect.isbuiltin(value)} | {"Memory", "Rows"}
 
 
+class Attempts:
+    """Repeats a call until it succeeds, with allocation number `position` of each stretch failing once.
+
+    A stretch ends at a callback. Nothing fails inside one: Python and NumPy would leak or crash there.
+    """
+
+    def __init__(self, position):
+        self.position, self.stretch, self.first_to_fail = position, 0, 0
+
+    def begin_stretch(self):
+        if self.stretch >= self.first_to_fail:
+            gc.collect()  # empties Python's lists of free objects, which would hide allocations
+            _testcapi.set_nomemory(self.position, self.position + 1)
+
+    def shielded(self, value):
+        if type(value) is tuple:
+            return tuple(map(self.shielded, value))
+        if not callable(value) or inspect.isclass(value):
+            return value
+
+        def callback(*arguments):
+            _testcapi.remove_mem_hooks()
+            result = value(*arguments)
+            self.stretch += 1
+            self.begin_stretch()
+            return result
+
+        return callback
+
+    def run(self, function, arguments):
+        arguments = self.shielded(arguments)
+        while True:
+            self.stretch = 0
+            try:
+                self.begin_stretch()
+                return function(*arguments)
+            except MemoryError:
+                assert self.stretch >= self.first_to_fail
+            finally:
+                _testcapi.remove_mem_hooks()
+            self.first_to_fail = self.stretch + 1
+
+
 class Failing:
-    """Fails allocation number `position` of each call of the extension, and then repeats the call."""
+    """Stands between the package and each function of its extension."""
 
     def __init__(self):
-        self.position, self.calls, self.last_failure = None, 0, 0
-        self.called, self.in_callbacks = set(), set()
+        self.position, self.last_failure, self.called = None, 0, set()
         for name in FUNCTIONS:
             setattr(_native, name, self.wrapped(name, getattr(_native, name)))
 
     def wrapped(self, name, function):
         def call(*arguments):
             self.called.add(name)
-            if (position := self.position) is None:
+            if self.position is None:
                 return function(*arguments)
-            self.position = None  # a callback may call the extension too
-            self.calls += 1
+            attempts, self.position = Attempts(self.position), None  # a callback may call the extension too
             try:
-                return self.attempt(position, function, arguments)
+                return attempts.run(function, arguments)
             finally:
-                self.position = position
+                self.position = attempts.position
+                if attempts.first_to_fail:
+                    self.last_failure = self.position
 
         return call
-
-    def attempt(self, position, function, arguments):
-        # Python and NumPy have leaks of their own, so a failure inside a callback is made only once.
-        if (position, self.calls) not in self.in_callbacks:
-            gc.collect()  # empties Python's lists of free objects, which would hide allocations
-            try:
-                _testcapi.set_nomemory(position, position + 1)
-                return function(*arguments)
-            except (MemoryError, RuntimeError) as error:  # the second is PyTorch's
-                if error.__traceback__ and error.__traceback__.tb_next:
-                    self.in_callbacks.add((position, self.calls))
-            finally:
-                _testcapi.remove_mem_hooks()
-        self.last_failure = position
-        return function(*arguments)
 
     def sweep(self, work):
         """Some failures are made good and not seen, so it ends only after several quiet positions."""
         self.position = self.last_failure = 0
         while self.position < self.last_failure + 8:
-            self.calls = 0
             work()
             self.position += 1
         self.position = None
@@ -85,7 +111,7 @@ def use_formulas():
 
 
 def use_ragged_data():
-    rows = ricci.ragged([[np.arange(3.0), [4, 5]], [SWAPPED]])
+    rows = ricci.ragged([[np.arange(3.0), [4, 5]], [np.ones(1, ">f8")]])
     assert rows.take([1, 0]).tolist() == [[[1]], [[0, 1, 2], [4, 5]]]
     assert ricci.ragged([torch.ones(2), torch.zeros(1)]).tolist() == [[1, 1], [0]]
     given = ricci.Ragged(np.arange(3.0), [0, 1, 3])
@@ -135,7 +161,6 @@ def fail_each_allocation():
     for work in (use_formulas, use_ragged_data, use_parameters, use_fits):
         work()
         gc.freeze()  # keeps the collections brief
-        failing.in_callbacks.clear()
         for turn in range(len(held)):
             failing.sweep(work)
             held[turn] = memory_held()
