@@ -56,6 +56,7 @@ static PyObject *take_tensor(PyObject *table, PyObject *value, int64_t *words, i
 
 PyObject *gather_tensors(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
   if (count != 3) return PyErr_Format(PyExc_TypeError, "wrong number of arguments");
+  // Not PySequence_List: Python 3.11 leaks its argument when it cannot allocate.
   Py_ssize_t length = PySequence_Size(arguments[2]);
   PyObject *places = length < 0 ? NULL : PyList_New(length);
   bool is_plain = places;
