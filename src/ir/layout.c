@@ -70,6 +70,14 @@ void tensor_lay_out(Tensor *tensor, Dtype real) {
   }
 }
 
+Tensor *add_laid_out_tensor(Program *program, const char *name, Type type, Nodes extents, Dtype real) {
+  name = format_string(program->graph->context, "%s#%d", name, program->tensors.count);
+  Tensor *tensor = program_add_tensor(program, name, type, extents.count);
+  for (int axis = 0; axis < extents.count; axis++) tensor->extents[axis] = extents.items[axis];
+  tensor_lay_out(tensor, real);
+  return tensor;
+}
+
 int64_t dltensor_stride(const DLTensor *tensor, int axis) {
   if (tensor->strides) return tensor->strides[axis];
   uint64_t stride = 1;

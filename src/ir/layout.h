@@ -20,6 +20,9 @@ bool overlaps_itself(Context *context, const Tensor *tensor);
 // Gives a defined tensor its dtype, and the shape of its extents in row-major order.
 void tensor_lay_out(Tensor *tensor, Dtype real);
 
+// A new intermediate of a bound program.
+Tensor *add_laid_out_tensor(Program *program, const char *name, Type type, Nodes extents, Dtype real);
+
 static inline void *dltensor_data(const DLTensor *tensor) {
   return tensor->byte_offset ? (char *)tensor->data + tensor->byte_offset : tensor->data;
 }

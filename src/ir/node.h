@@ -31,7 +31,7 @@ struct Node {
   Number value;
   Tensor *tensor;   // LOAD, SIZE, ROW_SIZE
   const char *name; // INDEX, VARIABLE; a reducer: that of its index
-  Node *low, *high; // INDEX: its range is low <= index < high
+  Node *low, *high; // INDEX, and a VARIABLE that has one: its range is low <= index < high
   Nodes free;       // the indices and variables it depends on, by rising id
   uint64_t hash;
   Node *args[];

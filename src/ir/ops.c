@@ -121,6 +121,10 @@ static double apply_to_reals(Op op, double a, double b) {
 
 Number op_apply(Op op, const Number *operands) {
   if (op == OP_INT) return integer_number(number_integer(operands[0]));
+  if (op == OP_DIGIT) {
+    int64_t quotient = apply_to_integers(OP_FLOOR_DIV, operands[0].integer, operands[1].integer);
+    return integer_number(integer_remainder(quotient, operands[2].integer));
+  }
   if (op == OP_IFELSE) {
     Number chosen = operands[number_real(operands[0]) != 0 ? 1 : 2];
     return operands[1].is_real || operands[2].is_real ? real_number(number_real(chosen)) : chosen;

@@ -104,6 +104,8 @@ enum {
   X(CHECKED,    "checked",   "checked",     INTERNAL, 4, INT,    2, ATOM) \
   /* row_of(p, offsets[0], rows): the row that holds position p of a packed axis. */ \
   X(ROW_OF,     "row_of",    "row_of",      INTERNAL, 3, INT,    40, ATOM) \
+  /* digit(f, weight, extent): f / weight % extent, for one member of a group of indices. */ \
+  X(DIGIT,      "digit",     "digit",       INTERNAL, 3, INT,    20, ATOM) \
   /* Cheaper forms for the terms of sums: see schedule/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \

@@ -41,8 +41,9 @@ struct Tensor {
   bool is_host_scalar; // passed by value
   bool known;          // a scalar whose `value` the plan is made for
   Number value;
-  int64_t offset; // of an intermediate, in the workspace
-  bool is_local;  // an intermediate that a kernel keeps in memory of its own
+  int64_t offset;           // of an intermediate, in the workspace
+  int64_t run, step_in_run; // of a table of offsets: so many neighbours mostly lie that far apart
+  bool is_local;            // an intermediate that a kernel keeps in memory of its own
 };
 typedef LIST(Tensor *) Tensors;
 

@@ -59,6 +59,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
       if (recurrence != kernel->recurrences.items) text_add(text, ", beside a ");
       describe_recurrence(text, *recurrence, is_gpu);
     }
+  } else if (kernel->kind == KERNEL_PANELS) {
+    text_add(text, "split for tensor cores");
   } else if (kernel->sweep.row) {
     describe_sweep(text, kernel);
   } else if (kernel->pair.reducer) {

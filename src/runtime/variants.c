@@ -8,6 +8,7 @@
 #include "ricci/rows.h"
 #include "runtime/formula.h"
 #include "transform/derive.h"
+#include "transform/naming.h"
 
 // The list only grows, so it needs no lock. Two threads may make the same variant; either copy serves.
 struct Variant {
@@ -45,6 +46,8 @@ static void make_variant(Context *context, void *argument) {
     program = step->has_value ? derive_with_value(context, program, step->objective, step->names)
                               : derive_from_saved(context, program, step->kind, step->names, step->saved);
   }
+  // Once rows are packed, it no longer shows that a reducer is the same all along one.
+  name_repeated_reducers(program);
   match_inputs(program, dense);
   variant->program = program;
 }

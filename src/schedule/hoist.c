@@ -2,17 +2,21 @@
 #include <math.h>
 
 #include "ir/linear.h"
-#include "schedule/pair_match.h"
+#include "schedule/groups.h"
 #include "schedule/scans.h"
 #include "schedule/work.h"
 #include "transform/lower.h"
 
-enum { SLAB_MULTIPLE = 128 };
+// A GPU reads the other operand of a product anew for each slab, so thin ones cost it more.
+enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024, SLAB_REACH = 8 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
-typedef struct {
+typedef struct Stored {
+  struct Stored *other; // of the same reducer, for another region
   Tensor *values, *labels;
   int axis_of[RICCI_MAX_RANK];
+  Nodes axes;
+  Node *needed; // low <= axis && axis < high, where only that part is computed
 } Stored;
 
 // The stage in slabs that statements may still join, if it has a `start`.
@@ -20,6 +24,7 @@ typedef struct {
   Stage stage;
   Node *size;
   Tensors results;
+  Map cut_axes;    // for a result, the place of the stride of its axis that is cut
   bool is_filling; // the reducers of one of its statements are being placed
 } OpenSlabs;
 
@@ -34,8 +39,9 @@ typedef struct {
 typedef struct {
   Hoister *hoister;
   Nodes loops;
-  Node *kept;        // the one reducer that stays in a pair kernel
-  bool only_survey;  // nothing is stored; `row_bytes` is filled in
+  Node *kept;       // the one reducer that stays in a pair kernel
+  bool only_survey; // nothing is stored; `row_bytes` is filled in
+  Map surveyed;
   double *row_bytes; // for each loop, what the oversize results that depend on it take for one of its values
 } Site;
 
@@ -59,13 +65,15 @@ static bool varies_by_slab(const Hoister *hoister, const Node *node) {
   return depends_on(node, hoister->slabs.stage.start);
 }
 
-// The indices of the node in order of first appearance, if they all have known ranges from 0 or above.
-static bool storage_indices(Graph *graph, Node *node, Nodes *indices) {
+// The indices of the node in order of first appearance, and for each one with a known range to store it over.
+static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ranges) {
   Nodes nodes = nodes_under(graph->context, node);
   FOR_EACH (item, nodes) {
     if ((*item)->op != OP_INDEX || !depends_on(node, *item)) continue;
-    if (!has_known_range(*item) || (*item)->low->value.integer < 0) return false;
+    Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_of(graph, *item, node);
+    if (!range || range->low->value.integer < 0) return false;
     PUSH(graph->context, *indices, *item);
+    PUSH(graph->context, *ranges, range);
   }
   return indices->count < RICCI_MAX_RANK - 1;
 }
@@ -105,49 +113,100 @@ static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes 
                      empty_reduction(graph, reducer->op, reducer->type));
 }
 
-static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing) {
+// The range of the last index that depends on others of the reducer, as a condition; NULL if there is none.
+static Node *region_of(Graph *graph, const Node *reducer) {
+  Node *region = NULL;
+  FOR_EACH (item, reducer->free) {
+    Node *index = *item;
+    if (index->op != OP_INDEX || has_known_range(index)) continue;
+    Node *within = make_binary(graph, OP_AND, make_binary(graph, OP_LE, index->low, index),
+                               make_binary(graph, OP_LT, index, index->high));
+    bool is_closed = true;
+    FOR_EACH (bounding, within->free) {
+      is_closed &= depends_on(reducer, *bounding);
+    }
+    if (is_closed) region = within;
+  }
+  return region;
+}
+
+static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
   Stored *stored = NEW(graph->context, Stored, 1);
-  Nodes old = {0}, axes = {0};
+  Nodes old = {0}, positions = {0};
   FOR_EACH (index, reducer->free) {
     if ((*index)->op != OP_INDEX) continue;
-    stored->axis_of[nodes_find(&appearing, *index)] = old.count;
+    int at = nodes_find(&appearing, *index);
+    const Node *range = ranges.items[at];
+    Node *axis =
+        make_index(graph, range->name, make_int(graph, 0), int_subtract(graph, range->high, range->low));
+    stored->axis_of[at] = old.count;
     PUSH(graph->context, old, *index);
+    PUSH(graph->context, stored->axes, axis);
+    PUSH(graph->context, positions, int_combine(graph, axis, 1, range->low));
   }
-  Nodes positions = {0};
-  FOR_EACH (index, old) {
-    Node *axis = make_index(graph, (*index)->name, make_int(graph, 0),
-                            int_subtract(graph, (*index)->high, (*index)->low));
-    PUSH(graph->context, axes, axis);
-    PUSH(graph->context, positions, int_combine(graph, axis, 1, (*index)->low));
-  }
-  Node *value = substitute(graph, reducer, old.items, positions.items, old.count);
-  Nodes shape = axes;
+  Node *value = substitute(graph, reducer, old.items, positions.items, old.count),
+       *region = region_of(graph, reducer);
+  if (region) stored->needed = substitute(graph, region, old.items, positions.items, old.count);
+  Nodes shape = stored->axes;
   if (op_is_ranked(reducer->op)) {
-    shape = nodes_with(graph->context, axes,
+    shape = nodes_with(graph->context, shape,
                        make_index(graph, "rank", make_int(graph, 0),
                                   make_parameter(graph, reducer_rank(reducer)->value.integer)));
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
-  place_statement(hoister, (Statement){stored->values, axes, axes, value, false, NULL}, stored->labels,
-                  (Statements){0});
+  place_statement(hoister,
+                  (Statement){stored->values, stored->axes, stored->axes, value, false, stored->needed},
+                  stored->labels, (Statements){0});
   return stored;
 }
 
-static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing) {
-  Graph *graph = hoister->graph;
-  Node *closed = shared;
-  // A lowered program has no means, so no reducer of its own can be mistaken for this key.
-  FOR_EACH (index, appearing) {
-    closed = make_reducer(graph, OP_MEAN, *index, closed, NULL);
-  }
-  Stored *stored = map_get(&hoister->stored, closed);
-  if (!stored) stored = store(hoister, shared, appearing);
-  map_put(graph->context, &hoister->stored, closed, stored);
+static Nodes subscripts_in(Graph *graph, const Stored *stored, Nodes appearing, Nodes ranges) {
   Nodes subscripts = {NEW(graph->context, Node *, appearing.count + 1), appearing.count, appearing.count};
   for (int i = 0; i < appearing.count; i++)
-    subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], appearing.items[i]->low);
+    subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], ranges.items[i]->low);
+  return subscripts;
+}
+
+static bool covers(Graph *graph, const Stored *stored, Nodes subscripts, Node *region) {
+  if (!stored->needed) return true;
+  Node *needed = substitute(graph, stored->needed, stored->axes.items, subscripts.items, subscripts.count);
+  return region && in_linear_form(graph, needed) == in_linear_form(graph, region);
+}
+
+// The reducer, closed over its indices. A lowered program has no means, so none of its own is mistaken for one.
+static Node *key_of(Graph *graph, Node *reducer, Nodes appearing, Nodes ranges) {
+  Node *closed = reducer;
+  for (int i = 0; i < appearing.count; i++) {
+    const Node *range = ranges.items[i];
+    Node *index = make_index(graph, range->name, make_number(graph, range->low->value),
+                             range->high->is_capacity ? range->high : make_number(graph, range->high->value));
+    closed =
+        make_reducer(graph, OP_MEAN, index, substitute_one(graph, closed, appearing.items[i], index), NULL);
+  }
+  return closed;
+}
+
+static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
+  Graph *graph = hoister->graph;
+  Stored *stored = map_get(&hoister->stored, key_of(graph, reducer, appearing, ranges));
+  while (stored &&
+         !covers(graph, stored, subscripts_in(graph, stored, appearing, ranges), region_of(graph, reducer)))
+    stored = stored->other;
+  return stored;
+}
+
+static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing, Nodes ranges) {
+  Graph *graph = hoister->graph;
+  Stored *stored = find_stored(hoister, shared, appearing, ranges);
+  if (!stored) {
+    Node *key = key_of(graph, shared, appearing, ranges);
+    stored = store(hoister, shared, appearing, ranges);
+    stored->other = map_get(&hoister->stored, key);
+    map_put(graph->context, &hoister->stored, key, stored);
+  }
+  Nodes subscripts = subscripts_in(graph, stored, appearing, ranges);
   return stored->labels ? read_rank(graph, reducer, stored, subscripts)
                         : load_at(graph, stored->values, subscripts);
 }
@@ -180,16 +239,20 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Scheduler *scheduler = site->hoister->scheduler;
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
-  if (!op_is_reducer(node->op) || !is_worth_storing(site, node)) return rewrite_arguments(rewriter, node);
+  if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
   int64_t ranks = op_is_ranked(node->op) ? ranks_needed(graph, node) : 1;
   Node *shared = op_is_ranked(node->op) ? as_ordering(graph, node, ranks) : node;
-  Nodes indices = {0};
-  if (!ranks || !storage_indices(graph, shared, &indices)) return rewrite_arguments(rewriter, node);
+  Nodes indices = {0}, ranges = {0};
+  if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
+      !(is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
+    return rewrite_arguments(rewriter, node);
   int element_bytes =
       (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
-  double bytes = indices_size(graph, indices) * (double)ranks * element_bytes;
+  double bytes = indices_size(graph, ranges) * (double)ranks * element_bytes;
   if (site->only_survey) {
-    if (bytes > scheduler->slab_room) note_oversize(site, shared, bytes);
+    if (bytes > scheduler->slab_room &&
+        map_visit(graph->context, &site->surveyed, key_of(graph, shared, indices, ranges)))
+      note_oversize(site, shared, bytes);
     return node;
   }
   if (bytes > scheduler->room) {
@@ -201,7 +264,7 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
     node =
         remake(graph, node,
                (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
-  return read_stored(site->hoister, node, shared, indices);
+  return read_stored(site->hoister, node, shared, indices, ranges);
 }
 
 static Statement hoist_from(Site *site, const Statement *statement) {
@@ -233,25 +296,31 @@ static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
 
 // Slabs fit the cache if they can, but are no thinner than a tile while there is room.
 static int64_t slab_size(const Scheduler *scheduler, int64_t extent, double row_bytes) {
-  double rows = fmax(scheduler->slab_room / row_bytes, fmin(SLAB_MULTIPLE, 0.75 * scheduler->room / row_bytes));
+  double thinnest = scheduler->target->is_gpu ? LEAST_GPU_SLAB : SLAB_MULTIPLE;
+  double rows = fmax(scheduler->slab_room / row_bytes, fmin(thinnest, 0.6 * scheduler->room / row_bytes));
   int64_t most =
       rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
   int64_t even = divide_up(extent, divide_up(extent, most));
   return smaller(extent, smaller(most, round_up(even, SLAB_MULTIPLE)));
 }
 
-// Restricts the statement to one slab of a loop, in the open stage if that has the same extent.
-static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chosen, double row_bytes) {
+static void open_slabs(Hoister *hoister, int64_t extent, int64_t slab) {
+  Graph *graph = hoister->graph;
+  end_slabs(hoister);
+  Node *start = make_variable(graph, "start", TYPE_INT);
+  start->low = make_int(graph, 0);
+  start->high = make_parameter(graph, extent - slab + 1);
+  hoister->slabs.stage = (Stage){.start = start, .extent = extent, .slab = slab};
+  hoister->slabs.size = make_parameter(graph, slab);
+}
+
+// Restricts the statement to the open slab of a loop.
+static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chosen) {
   Graph *graph = hoister->graph;
   OpenSlabs *slabs = &hoister->slabs;
-  Node *loop = statement.indices.items[chosen];
-  int64_t extent = known_size(loop), slab = slab_size(hoister->scheduler, extent, row_bytes);
-  if (slabs->stage.extent != extent || slabs->stage.slab > slab) {
-    end_slabs(hoister);
-    slabs->stage = (Stage){.start = make_variable(graph, "start", TYPE_INT), .extent = extent, .slab = slab};
-    slabs->size = make_parameter(graph, slab);
-  }
-  Node *within = make_index(graph, loop->name, loop->low, slabs->size);
+  Node *loop = statement.indices.items[chosen], *within = make_index(graph, loop->name, loop->low, slabs->size);
+  int axis = nodes_find(&statement.subscripts, loop);
+  if (axis >= 0) map_put(graph->context, &slabs->cut_axes, statement.tensor, &statement.tensor->strides[axis]);
   Kernel whole = {.stores = {&statement, 1, 1}};
   substitute_in_kernel(graph, &whole, loop, make_binary(graph, OP_ADD, slabs->stage.start, within));
   Statement result = whole.stores.items[0];
@@ -261,16 +330,62 @@ static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chose
   return result;
 }
 
-// The loop whose slabs make the oversize results of a statement smallest, or -1.
-static int choose_loop_to_cut(Hoister *hoister, const Statement *statement, double *row_bytes) {
+// For each loop, what the oversize results of the statement take for one of its values.
+static double *survey_rows(Hoister *hoister, const Statement *statement) {
   Site survey = {.hoister = hoister,
                  .only_survey = true,
                  .row_bytes = NEW(hoister->graph->context, double, statement->indices.count + 1)};
-  int chosen = -1;
   if (!statement->accumulates) hoist_from(&survey, statement);
+  return survey.row_bytes;
+}
+
+// The loop whose slabs make the oversize results of a statement smallest, or -1.
+static int choose_loop_to_cut(const Statement *statement, const double *row_bytes) {
+  int chosen = -1;
   for (int i = 0; i < statement->indices.count; i++)
-    if (survey.row_bytes[i] > 0 && (chosen < 0 || survey.row_bytes[i] < survey.row_bytes[chosen])) chosen = i;
-  *row_bytes = chosen < 0 ? 0 : survey.row_bytes[chosen];
+    if (row_bytes[i] > 0 && (chosen < 0 || row_bytes[i] < row_bytes[chosen])) chosen = i;
+  return chosen;
+}
+
+// The loop along which the statement reads all results of the open slabs, each in the slab at hand; or -1.
+static int loop_along_slabs(Hoister *hoister, const Statement *statement) {
+  Nodes nodes = statement_nodes(hoister->graph->context, statement);
+  int found = -1;
+  FOR_EACH (item, nodes) {
+    const Node *read = *item;
+    if (read->op != OP_LOAD || !tensors_contain(&hoister->slabs.results, read->tensor)) continue;
+    const int64_t *stride = map_get(&hoister->slabs.cut_axes, read->tensor);
+    int loop = stride ? nodes_find(&statement->indices, read->args[stride - read->tensor->strides]) : -1;
+    if (loop < 0 || (found >= 0 && loop != found)) return -1;
+    found = loop;
+  }
+  bool fits = found >= 0 && !statement->accumulates && !statement->tensor->is_accumulated &&
+              known_size(statement->indices.items[found]) == hoister->slabs.stage.extent;
+  return fits ? found : -1;
+}
+
+// Opens or keeps the slabs that the statement runs in, and returns its loop that they cut; -1 if it runs whole.
+// Statements that read each other row by row share their slabs, and with them what they have stored.
+static int choose_slabs(Hoister *hoister, const Statement *statement, Statements following) {
+  const Stage *open = &hoister->slabs.stage;
+  const double *own = survey_rows(hoister, statement);
+  int chosen = choose_loop_to_cut(statement, own), along = loop_along_slabs(hoister, statement);
+  bool is_light = !statement->value->nesting && following.count;
+  if (along >= 0 && chosen < 0 && is_light) return along;
+  if (along != chosen || chosen < 0) {
+    if (touches_slab_results(hoister, statement)) end_slabs(hoister);
+    if (chosen < 0) return -1;
+  }
+  int64_t extent = known_size(statement->indices.items[chosen]);
+  double row_bytes = own[chosen];
+  if (open->extent == extent && open->slab <= slab_size(hoister->scheduler, extent, row_bytes)) return chosen;
+  for (const Statement *later = following.items; later < following.items + smaller(following.count, SLAB_REACH);
+       later++) {
+    const double *bytes = survey_rows(hoister, later);
+    int loop = choose_loop_to_cut(later, bytes);
+    if (loop >= 0 && known_size(later->indices.items[loop]) == extent) row_bytes = fmax(row_bytes, bytes[loop]);
+  }
+  open_slabs(hoister, extent, slab_size(hoister->scheduler, extent, row_bytes));
   return chosen;
 }
 
@@ -298,16 +413,15 @@ static void place_statement(Hoister *hoister, Statement statement, Tensor *label
     hoister->slabs = interrupted;
     return;
   }
-  if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
   if (!in_slab && !labels) place_sweeps(hoister, &statement, following);
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
+    if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
     add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
     return;
   }
-  double row_bytes = 0;
-  int chosen = in_slab ? -1 : choose_loop_to_cut(hoister, &statement, &row_bytes);
+  int chosen = in_slab ? -1 : choose_slabs(hoister, &statement, following);
   if (chosen >= 0) {
-    statement = cut_into_slabs(hoister, statement, chosen, row_bytes);
+    statement = cut_into_slabs(hoister, statement, chosen);
     if (labels) PUSH(hoister->graph->context, hoister->slabs.results, labels);
     in_slab = hoister->slabs.is_filling = true;
   }

@@ -3,14 +3,17 @@
 
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
+#include "transform/laws/laws.h"
 #include "transform/lower.h"
 
+enum { LEAST_PARTIAL_ELEMENTS = 1 << 16 };
 // A store and a load cost about this many operations. Deeper expressions are stored, to keep kernels small.
-enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100, MAX_UNROLLED_NODES = 600 };
+enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100 };
 
 typedef struct {
   Scheduler *scheduler;
   Map evaluations; // for each tensor, how often its elements are read
+  Map bounded;     // the tensors of which each row is read only between bounds of its own
   Map inlined;     // its statement
 } Inliner;
 
@@ -21,8 +24,14 @@ static double *evaluations_of(Inliner *inliner, Tensor *tensor) {
   return count;
 }
 
+static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
+  Nodes bounding = make_binary(graph, OP_LT, index->low, index->high)->free;
+  return bounding.count && depends_on(read, index) && depends_on(read, bounding.items[0]) &&
+         box_of(graph, index, read);
+}
+
 // A read counts once for each pass of the loops around it, but for those further in than its own indices.
-static void count_reads(Inliner *inliner, Nodes roots, double passes, const Node *innermost) {
+static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *innermost) {
   Graph *graph = inliner->scheduler->graph;
   Nodes nodes = outer_nodes(graph->context, roots);
   FOR_EACH (item, nodes) {
@@ -30,6 +39,8 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, const Node
     double own_passes =
         !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
     if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
+    if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
+      map_visit(graph->context, &inliner->bounded, node->tensor);
     if (!op_is_reducer(node->op)) continue;
     Node *body = open_reducer(graph, node, &index);
     count_reads(inliner, (Nodes){&body, 1, 1}, own_passes * index_size(graph, index), index);
@@ -55,38 +66,16 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   double repeats = *evaluations_of(inliner, tensor) / tensor_elements(tensor);
   bool pays =
       work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
+  // Where it is read, the mask becomes a bound, and what lies outside is never computed.
+  bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
+                    (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
+  if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
     return true;
   }
   // A bad subscript is an error even in an element that nothing reads.
   return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
-}
-
-static Node *unrolled(Rewriter *rewriter, Node *original) {
-  static const Op steps[OP_COUNT] = {
-      [OP_SUM] = OP_ADD, [OP_PROD] = OP_MUL, [OP_MINIMUM] = OP_MIN, [OP_MAXIMUM] = OP_MAX};
-  Graph *graph = rewriter->graph;
-  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  if (!steps[node->op] || !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known) return node;
-  int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
-  Node *body = node->args[ARG_BODY], *total = NULL;
-  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
-    return node;
-  Nodes inner = nodes_under(graph->context, body);
-  FOR_EACH (part, inner) {
-    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
-      return node;
-  }
-  for (int64_t position = low; position < low + count; position++) {
-    Node *term = reducer_body_at(graph, node, make_int(graph, position));
-    total = total ? make_binary(graph, steps[node->op], total, term) : term;
-  }
-  return total;
-}
-
-Node *unroll_reducers(Graph *graph, Node *node) {
-  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
 }
 
 Statements inline_statements(Scheduler *scheduler, Statements statements) {
@@ -108,8 +97,6 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
     if (should_inline(&inliner, statement)) {
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
     } else {
-      // A scan first looks for its products.
-      statement->value = (statement->tensor->scan.number ? simplify : unroll_reducers)(graph, statement->value);
       PUSH(scheduler->context, stored, *statement);
     }
   }

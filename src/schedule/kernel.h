@@ -14,6 +14,8 @@ typedef enum {
   KERNEL_MAP,       // one element at a time, or one for each lane; reducers are loops
   KERNEL_REDUCE,    // the lanes share the terms of each reducer
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
+  KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
+  KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
   KERNEL_SCAN,      // all steps of one or more recurrences
@@ -31,6 +33,8 @@ typedef struct {
 enum { LEFT, RIGHT, FIXED, SIDES };
 // The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
 enum { CPU_PANEL_ROWS = 48 };
+// The panels in a block whose rows have bounds of their own, which then differ little.
+enum { CPU_BOUNDED_PANELS = 4 };
 // The most that one row of a CPU's block takes.
 enum { CPU_BLOCK_ROW_BYTES = 1024 };
 // The most terms that a GPU brings into shared memory at a time.
@@ -43,6 +47,9 @@ enum { LEAST_BILINEAR_DEPTH = 24 };
 
 typedef struct {
   Node *row, *column, *depth; // the two tiled indices, and that of the reducer
+  Node *box;                  // covers the depth of all elements
+  bool is_bounded;            // the depth depends on the row or on the batch, and may be empty
+  Node *needed;               // low <= index && index < high: other results may be left out. May be NULL.
   Node *reducer;
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
@@ -54,10 +61,13 @@ typedef struct {
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
-// A long float32 product on tensor cores adds up so many runs that their totals get registers, and the block a
-// whole multiprocessor.
-static inline bool holds_totals(const PairTile *pair) {
-  return pair->bilinear == BILINEAR_PRODUCT && pair->longest > BLOCK_TERMS;
+// A product on tensor cores takes so many rows in a block, and so many terms at a time.
+enum { PRODUCT_ROWS = 128, PRODUCT_STAGE_TERMS = 32 };
+// Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
+enum { PRODUCT_RUN_TERMS = 2 * PRODUCT_STAGE_TERMS };
+// The blocks whose sums fit the registers of one multiprocessor.
+static inline int resident_products(const PairTile *pair) {
+  return pair->block_columns <= 64 || pair->longest <= PRODUCT_RUN_TERMS ? 2 : 1;
 }
 
 // Each value of the index offers a key, which is the value of the kernel's one store. The target of that store
@@ -123,6 +133,7 @@ typedef struct {
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   PairTile pair;
+  Node *panels; // of a product: a read of where those of its batch start
   Selection selection;
   Sweep sweep;
   LIST(Recurrence *) recurrences;

@@ -1,6 +1,6 @@
 // From statements to kernels, and from several kernels to one.
 #include "ir/linear.h"
-#include "schedule/pair_match.h"
+#include "schedule/groups.h"
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
@@ -62,10 +62,12 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   if (labels || !is_plain_kernel(&kernel)) return kernel;
   // A pair tile takes a short index into its rows or columns, or else as a batch.
   Nodes reducers = outer_reducers(graph->context, just(graph->context, store.value));
-  if (reducers.count == 1 && has_pair_shape(graph, kernel.indices, reducers.items[0]))
-    merge_indices(graph, &kernel);
-  else
+  if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0])) {
     unroll_short_indices(graph, &kernel);
+    return kernel;
+  }
+  merge_indices(graph, &kernel);
+  group_sides(graph, &kernel, outer_reducers(graph->context, kernel_roots(graph, &kernel)).items[0]);
   return kernel;
 }
 

@@ -2,19 +2,6 @@
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-// Whether all that the kernel does with two indices is to address memory that they run through as one.
-static bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
-  FOR_EACH (item, nodes) {
-    const Node *node = *item;
-    for (int i = 0; i < node->count; i++)
-      if (node->op != OP_LOAD && (node->args[i] == outer || node->args[i] == inner)) return false;
-    if (node->op == OP_LOAD &&
-        step_along(graph, node, outer) != known_size(inner) * step_along(graph, node, inner))
-      return false;
-  }
-  return true;
-}
-
 void merge_indices(Graph *graph, Kernel *kernel) {
   for (bool merged = !kernel->serial.count; merged;) {
     Nodes roots = kernel_roots(graph, kernel), nodes = nodes_under_all(graph->context, roots),

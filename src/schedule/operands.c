@@ -78,7 +78,9 @@ void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
 static bool looks_up(Context *context, Node *operand, const Node *depth) {
   Nodes nodes = outer_nodes(context, just(context, operand));
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD && (*node)->type == TYPE_INT && depends_on(*node, depth)) return true;
+    if ((*node)->op == OP_LOAD && (*node)->type == TYPE_INT && !(*node)->tensor->run &&
+        depends_on(*node, depth))
+      return true;
   }
   return false;
 }
@@ -90,7 +92,8 @@ Node *stage_looked_up_operands(Scheduler *scheduler, Kernel *kernel, const PairT
     Node *line = side == LEFT ? pair->row : pair->column, *other = side == LEFT ? pair->column : pair->row;
     Nodes axes = nodes_with(graph->context, just(graph->context, pair->depth), line);
     FOR_EACH (value, pair->operands[side].values) {
-      bool is_plain = (*value)->free.count == 2 && depends_on(*value, line) && is_constant(pair->depth->low, 0);
+      bool is_plain = (*value)->free.count == 2 && depends_on(*value, line) &&
+                      is_constant(pair->depth->low, 0) && !pair->is_bounded;
       if (!is_plain || known_size(other) < LEAST_TILE_REUSE || !looks_up(graph->context, *value, pair->depth) ||
           8 * indices_size(graph, axes) > scheduler->room / 8)
         continue;

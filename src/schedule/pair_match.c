@@ -1,9 +1,11 @@
 #include "schedule/pair_match.h"
 
+#include <math.h>
+
 #include "schedule/work.h"
 #include "transform/lower.h"
 
-enum { MAX_OPERANDS = 4 };
+enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128 };
 
 typedef struct {
   PairTile *pair;
@@ -58,46 +60,86 @@ static bool any_depends_on(Nodes nodes, const Node *index) {
 
 static bool is_contiguous_in_depth(Graph *graph, Nodes values, const Node *depth, const Node *across) {
   Nodes nodes = outer_nodes(graph->context, values);
-  int votes = 0;
+  double votes = 0;
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD)
-      votes += (step_along(graph, *node, depth) == 1) - (step_along(graph, *node, across) == 1);
+    if ((*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, depth))
+      votes += contiguity(graph, *node, depth) - contiguity(graph, *node, across);
   }
   return votes >= 0;
 }
 
-bool is_tiled_reducer(const Node *reducer) {
+static bool has_tiled_fold(const Node *reducer) {
   Op op = reducer->op;
   return (op == OP_SUM || op == OP_MINIMUM || op == OP_MAXIMUM) && reducer->type == TYPE_REAL &&
-         !reducer->args[ARG_BODY]->nesting && reducer->args[ARG_LOW]->known && reducer->args[ARG_HIGH]->known;
+         !reducer->args[ARG_BODY]->nesting;
 }
 
-bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair) {
-  *pair = (PairTile){.row = row, .column = column, .reducer = reducer};
+bool is_tiled_reducer(const Node *reducer) {
+  return has_tiled_fold(reducer) && reducer->args[ARG_LOW]->known && reducer->args[ARG_HIGH]->known;
+}
+
+// A tile reads its operands over all that any of its rows needs, so that has to be safe.
+static bool find_box(Graph *graph, PairTile *pair, Node *term) {
+  Node *depth = pair->depth, *bounds = make_binary(graph, OP_LT, depth->low, depth->high);
+  pair->is_bounded = !bounds->known;
+  pair->box = pair->is_bounded ? box_of(graph, depth, term) : depth;
+  return pair->box && !depends_on(bounds, pair->column) && !bounds->nesting &&
+         !can_fault(graph->context, just(graph->context, bounds));
+}
+
+bool match_operands(Graph *graph, Node *reducer, PairTile *pair) {
+  for (int side = 0; side < SIDES; side++) pair->operands[side] = (Operands){0};
+  pair->reducer = reducer;
   pair->term = extract_operands(graph, pair, open_reducer(graph, reducer, &pair->depth));
-  pair->longest = (int64_t)index_size(graph, pair->depth);
   bool fits = pair->term != NULL;
   for (int side = LEFT; side <= RIGHT; side++) {
     Operands *operands = &pair->operands[side];
-    fits &= any_depends_on(operands->values, side == LEFT ? row : column);
-    operands->contiguous_in_depth =
-        is_contiguous_in_depth(graph, operands->values, pair->depth, side == LEFT ? row : column);
+    Node *line = side == LEFT ? pair->row : pair->column;
+    fits &= any_depends_on(operands->values, line);
+    operands->contiguous_in_depth = is_contiguous_in_depth(graph, operands->values, pair->depth, line);
   }
   return fits;
 }
 
+bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair) {
+  *pair = (PairTile){.row = row, .column = column};
+  if (!match_operands(graph, reducer, pair) ||
+      !find_box(graph, pair, reducer_body_at(graph, reducer, pair->depth)))
+    return false;
+  pair->longest = known_size(pair->box);
+  return true;
+}
+
+bool suits_a_tile(double rows, double columns, bool has_grouped_depth) {
+  return fmin(rows, columns) > MAX_UNROLLED ||
+         (has_grouped_depth && fmin(rows, columns) > 1 && fmax(rows, columns) >= LEAST_LONG_SIDE);
+}
+
+static bool is_grouped(Graph *graph, Node *reducer) {
+  Nodes nodes = nodes_under(graph->context, reducer->args[ARG_BODY]);
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    bool is_digit = node->op == OP_DIGIT || (node->op == OP_LOAD && node->tensor->run);
+    if (is_digit && node->args[0] == canonical_index(graph, reducer->tag)) return true;
+  }
+  return false;
+}
+
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
-  if (!is_tiled_reducer(reducer)) return false;
+  if (!has_tiled_fold(reducer)) return false;
+  bool has_grouped_depth = is_grouped(graph, reducer);
   double largest = 0;
   for (int i = 0; i < indices.count; i++) {
     for (int j = i + 1; j < indices.count; j++) {
       Node *row = indices.items[i], *column = indices.items[j];
       if (!has_known_range(row) || !has_known_range(column) ||
-          smaller(known_size(row), known_size(column)) <= MAX_UNROLLED)
+          !suits_a_tile((double)known_size(row), (double)known_size(column), has_grouped_depth))
         continue;
       double size = (double)known_size(row) * (double)known_size(column);
       PairTile pair;
-      if (size < largest || !match_pair(graph, reducer, row, column, &pair)) continue;
+      if (size < largest ||
+          (!match_pair(graph, reducer, row, column, &pair) && !match_pair(graph, reducer, column, row, &pair)))
+        continue;
       largest = size;
       *best = pair;
     }
@@ -115,12 +157,17 @@ static bool joins_operands(const Node *node, Op op) {
   return node->op == op && node->args[0]->op == OP_VARIABLE && node->args[1]->op == OP_VARIABLE;
 }
 
+bool sums_products(const PairTile *pair) {
+  return pair->reducer->op == OP_SUM &&
+         (joins_operands(pair->term, OP_MUL) || joins_operands(pair->term, OP_CHAIN));
+}
+
 Bilinear bilinear_form(const PairTile *pair) {
   const Node *term = pair->term;
   if (!is_long_sum_of_two(pair)) return NOT_BILINEAR;
   if (term->op == OP_MUL && term->args[0] == term->args[1])
     return joins_operands(term->args[0], OP_SUB) ? BILINEAR_SQUARES : NOT_BILINEAR;
-  return joins_operands(term, OP_MUL) || joins_operands(term, OP_CHAIN) ? BILINEAR_PRODUCT : NOT_BILINEAR;
+  return sums_products(pair) ? BILINEAR_PRODUCT : NOT_BILINEAR;
 }
 
 bool sums_differences(const PairTile *pair) {

@@ -6,14 +6,17 @@
 // The term in variables, for which `pair` gains operands; NULL if it does not have the shape.
 Node *extract_operands(Graph *graph, PairTile *pair, Node *term);
 Nodes operand_variables(Context *context, const PairTile *pair);
-// Whether a pair tile can take this kind of reducer at all.
+// Whether a pair tile can take this kind of reducer, with the same range for all its elements.
 bool is_tiled_reducer(const Node *reducer);
+// Gives the tile another reducer over the same pairs, and keeps all else.
+bool match_operands(Graph *graph, Node *reducer, PairTile *pair);
 bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair);
+// Whether sides of these lengths repay a tile. With several summed axes, the plain loops are worse off.
+bool suits_a_tile(double rows, double columns, bool has_grouped_depth);
 // Takes the largest pair of indices that fits, with the later one as the column. `best` starts empty.
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best);
+// Whether it is a sum of left * right, however short.
+bool sums_products(const PairTile *pair);
 Bilinear bilinear_form(const PairTile *pair);
 // Whether it is a long sum of abs(left - right).
 bool sums_differences(const PairTile *pair);
-static inline bool has_pair_shape(Graph *graph, Nodes indices, Node *reducer) {
-  return find_pair(graph, indices, reducer, &(PairTile){0});
-}

@@ -10,12 +10,11 @@ enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 enum { UNSHARED_MIB = 17 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
-  Program *program = scheduler->schedule->program;
-  Tensor *tensor = program_add_tensor(
-      program, format_string(scheduler->context, "%s#%d", name, program->tensors.count), type, indices.count);
-  for (int axis = 0; axis < indices.count; axis++) tensor->extents[axis] = indices.items[axis]->high;
-  tensor_lay_out(tensor, scheduler->schedule->real);
-  return tensor;
+  Nodes extents = {0};
+  FOR_EACH (index, indices) {
+    PUSH(scheduler->context, extents, (*index)->high);
+  }
+  return add_laid_out_tensor(scheduler->schedule->program, name, type, extents, scheduler->schedule->real);
 }
 
 // Additions into a float32 tensor are made in float64, since their number has no bound.
@@ -57,9 +56,13 @@ static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_kernels(scheduler, stage->kernels), scheduled = {0};
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
-    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN)
+    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN) {
       PUSH(scheduler->context, scheduled, *kernel);
-    else if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_pair(scheduler, *kernel, &scheduled))
+      continue;
+    }
+    tabulate_digits(scheduler, kernel, &scheduled);
+    if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_product(scheduler, *kernel, &scheduled) &&
+        !schedule_pair(scheduler, *kernel, &scheduled))
       schedule_map(scheduler, *kernel, &scheduled);
   }
   stage->kernels = scheduled;
@@ -96,15 +99,17 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
-    Statements stored = inline_statements(&scheduler, statements);
+    Statements stored = normalise_statements(&scheduler, inline_statements(&scheduler, statements));
     if (lowered->scan_count) {
-      if (join_siblings(&scheduler, &stored)) stored = inline_statements(&scheduler, stored);
+      if (join_siblings(&scheduler, &stored))
+        stored = normalise_statements(&scheduler, inline_statements(&scheduler, stored));
       stored = gather_scans(&scheduler, lift_from_scans(&scheduler, stored));
     }
     hoist_into_stages(&scheduler, stored);
     FOR_EACH (stage, schedule->stages) {
       schedule_stage(&scheduler, stage);
     }
+    run_invariants_once(&scheduler);
     bool is_concurrent = has_queues(schedule);
     for (int64_t unshared = is_concurrent ? UNSHARED_MIB << 20 : 0;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);
@@ -123,7 +128,8 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
 // The other schedules compile sizes into numbers of their own.
 static bool reads_its_ranges(const Kernel *kernel) {
   return kernel->rows_at_once == 1 &&
-         (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_PAIR);
+         (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_PAIR ||
+          kernel->kind == KERNEL_PANELS || kernel->kind == KERNEL_PRODUCT);
 }
 
 bool takes_any_totals(const Schedule *schedule) {

@@ -3,11 +3,16 @@
 
 #include "schedule/kernel.h"
 
+// How a GPU's tensor cores are driven: by each warp, or by groups of four warps from shared memory.
+typedef enum { NO_TENSOR_CORES, WARP_TENSOR_CORES, GROUP_TENSOR_CORES } TensorCores;
+
 typedef struct {
   bool is_gpu;
   int vector_bytes, vector_registers; // of a CPU
   int threads;                        // CPU threads, or GPU multiprocessors
   int architecture;                   // of a GPU, such as 90
+  TensorCores tensor_cores;
+  int shared_bytes; // that a block of GPU threads can have
   bool deterministic;
 } Target;
 

@@ -12,8 +12,10 @@ typedef struct {
   double slab_room; // the bytes that one slab of an intermediate should take
 } Scheduler;
 
-// Puts each definition that is not worth storing where it is read, and writes out short reducers.
+// Puts each definition that is not worth storing where it is read.
 Statements inline_statements(Scheduler *scheduler, Statements statements);
+// Applies the laws of algebra, and writes out short reducers.
+Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
 // Makes one product of long sums that share a large factor. Returns whether it found any.
 bool join_siblings(Scheduler *scheduler, Statements *statements);
@@ -22,12 +24,15 @@ void hoist_into_stages(Scheduler *scheduler, Statements statements);
 // The kernel of one statement; with `labels`, that of a selection.
 Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels);
 void merge_indices(Graph *graph, Kernel *kernel);
+// Replaces the digits of grouped indices in addresses, and appends the kernels that make tables for that.
+void tabulate_digits(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // Joins kernels that run over the same ranges.
 Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels);
 
 // Each of these appends the kernel, with any that it needs before or after it. All but the last may decline.
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
 // These take reducers out of a statement, and of those that follow it, into sweeps. They give no kernels if
@@ -37,11 +42,15 @@ Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statement
 // Whether the keys of an ordering will come straight from a pair tile, and so need no storage.
 bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
 
+// The pair of a kernel with one reducer, with its columns along the results in memory if that can be.
+bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair);
+// Appends the kernel with this tile. With several parts, it also appends one that joins them.
+void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_t multiple, Kernels *scheduled);
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
 static inline bool has_tensor_cores(const Scheduler *scheduler) {
-  return scheduler->target->architecture == 90;
+  return scheduler->target->tensor_cores == GROUP_TENSOR_CORES;
 }
 
 // Divides the terms of the kernel's reducers among a new first index. Returns the kernel that joins the parts.
@@ -54,6 +63,8 @@ void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // Returns the kernel's new reducer.
 Node *stage_looked_up_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);
 
+// Moves the kernels that are the same for all slabs of a stage, or all steps, before it.
+void run_invariants_once(Scheduler *scheduler);
 // Tensors of up to `unshared_bytes` leave their memory to no later one, which would have to wait for them.
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes);
 bool has_queues(const Schedule *schedule);

@@ -18,7 +18,7 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
     if (op_is_ranked(reducer->op) || reducer->args[ARG_LOW] != low || reducer->args[ARG_HIGH] != high) return 1;
     bytes += reducer->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 16;
   }
-  if (!low->known || !high->known) return 1;
+  if ((!low->known || !high->known) && !kernel->pair.is_bounded) return 1;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20);
   return larger(1, (int64_t)(room / bytes / indices_size(scheduler->graph, kernel->indices)));
 }
@@ -62,13 +62,15 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
   Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
   Node *low = reducers.items[0]->args[ARG_LOW], *high = reducers.items[0]->args[ARG_HIGH];
-  Node *length = int_subtract(graph, high, low), *size = size_of_parts(scheduler, length, parts, multiple);
+  const Node *box = kernel->pair.is_bounded ? kernel->pair.box : NULL;
+  Node *length = box ? box->high : int_subtract(graph, high, low),
+       *size = size_of_parts(scheduler, length, parts, multiple);
   Node *count = length->is_capacity
                     ? divided_up(graph, length, size)
                     : make_parameter(graph, divide_up(length->value.integer, size->value.integer));
   Node *part = make_index(graph, "part", make_int(graph, 0), count);
-  Node *first = int_combine(graph, low, 1, make_binary(graph, OP_MUL, part, size));
-  Node *index = make_index(graph, reducers.items[0]->name, first,
+  Node *first = int_combine(graph, box ? box->low : low, 1, make_binary(graph, OP_MUL, part, size));
+  Node *index = make_index(graph, reducers.items[0]->name, box ? make_binary(graph, OP_MAX, low, first) : first,
                            make_binary(graph, OP_MIN, high, int_combine(graph, first, 1, size)));
 
   Kernel partial = *kernel,

@@ -1,30 +1,9 @@
 #include "schedule/work.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "ir/linear.h"
-
-enum { UNKNOWN_RANGE_SIZE = 100 };
-
-double range_size(Graph *graph, Node *low, Node *high) {
-  if (low->known && high->known) return (double)larger(0, high->value.integer - low->value.integer);
-  while (high->op == OP_MIN) high = high->args[!high->args[0]->known || high->args[1]->free.count];
-  while (low->op == OP_MAX) low = low->args[low->args[1]->free.count > 0];
-  Node *longest = extreme_over_ranges(graph, int_subtract(graph, high, low), true);
-  return longest && longest->known ? (double)larger(1, longest->value.integer) : UNKNOWN_RANGE_SIZE;
-}
-
-double index_size(Graph *graph, const Node *index) {
-  return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1;
-}
-
-double indices_size(Graph *graph, Nodes indices) {
-  double size = 1;
-  FOR_EACH (index, indices) {
-    size *= index_size(graph, *index);
-  }
-  return size;
-}
 
 static void collect_outer(Context *context, Node *node, Map *seen, Nodes *order) {
   if (!map_visit(context, seen, node)) return;
@@ -50,10 +29,10 @@ Nodes outer_reducers(Context *context, Nodes roots) {
   return reducers;
 }
 
-bool can_fault(Context *context, Nodes roots) {
+bool has_operation(Context *context, Nodes roots, Op op) {
   Nodes nodes = nodes_under_all(context, roots);
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return true;
+    if ((*node)->op == op) return true;
   }
   return false;
 }
@@ -113,6 +92,43 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
     step += factor * read->tensor->strides[axis];
   }
   return step;
+}
+
+Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step) {
+  Node *listed = NULL;
+  for (int axis = 0; axis < read->count; axis++) {
+    Linear sum = depends_on(read->args[axis], index) ? linear_of(graph, read->args[axis]) : (Linear){0};
+    FOR_EACH (term, sum.terms) {
+      Node *atom = term->atom;
+      if (!depends_on(atom, index)) continue;
+      if (listed || atom->op != OP_LOAD || !atom->tensor->run || term->factor != 1 ||
+          read->tensor->strides[axis] != 1 || step_along(graph, atom, index) != 1)
+        return NULL;
+      listed = atom;
+      *step = atom->tensor->step_in_run;
+    }
+  }
+  return listed;
+}
+
+double contiguity(Graph *graph, const Node *read, const Node *index) {
+  enum { LINE_ELEMENTS = 16 };
+  int64_t step = step_along(graph, read, index);
+  const Node *listed = step == IRREGULAR_STEP ? listed_offset(graph, read, index, &step) : NULL;
+  double run = listed ? (double)listed->tensor->run : index_size(graph, index);
+  return step && llabs(step) < LINE_ELEMENTS ? fmin(run / LINE_ELEMENTS, 1 / (double)llabs(step)) : 0;
+}
+
+bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    for (int i = 0; i < node->count; i++)
+      if (node->op != OP_LOAD && (node->args[i] == outer || node->args[i] == inner)) return false;
+    if (node->op == OP_LOAD &&
+        step_along(graph, node, outer) != known_size(inner) * step_along(graph, node, inner))
+      return false;
+  }
+  return true;
 }
 
 bool allows_lanes(Context *context, Node *node, const Node *index) {
@@ -207,6 +223,7 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   FOR_EACH (tensor, own) {
     add_tensor(context, written, *tensor);
   }
+  if (kernel->kind == KERNEL_PRODUCT) add_tensor(context, read, kernel->panels->tensor);
   Nodes nodes = nodes_under_all(context, kernel_roots(graph, kernel));
   FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor))

@@ -1,21 +1,11 @@
 // Measures of expressions and kernels, for the choices of the scheduler.
 #pragma once
 
+#include "ir/interval.h"
 #include "schedule/schedule.h"
 
 // Reducers, and indices around them, with at most this many values are written out.
 enum { MAX_UNROLLED = 16 };
-
-static inline bool has_known_range(const Node *index) {
-  return index->op == OP_INDEX && index->low->known && index->high->known;
-}
-// Exact for a known range, and otherwise an estimate.
-double range_size(Graph *graph, Node *low, Node *high);
-double index_size(Graph *graph, const Node *index);
-double indices_size(Graph *graph, Nodes indices);
-static inline int64_t known_size(const Node *index) {
-  return index->high->value.integer - index->low->value.integer;
-}
 
 // The simple operations that one evaluation takes.
 double expression_work(Graph *graph, Node *node);
@@ -23,7 +13,7 @@ double expression_work(Graph *graph, Node *node);
 Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
-bool can_fault(Context *context, Nodes roots);
+bool has_operation(Context *context, Nodes roots, Op op);
 // The largest real parts that read memory and depend on `index` but not on `other`; at most
 // MAX_SHARED_OPERANDS.
 enum { MAX_SHARED_OPERANDS = 8 };
@@ -34,6 +24,13 @@ Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);
+// The read of a table of offsets, if that is the only way in which `read` depends on the index. `step` receives
+// how far neighbours mostly lie apart.
+Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step);
+// From 0 to 1: the share of a cache line of the read that neighbouring values of the index use.
+double contiguity(Graph *graph, const Node *read, const Node *index);
+// Whether all that the nodes do with two indices is to address memory that they run through as one.
+bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner);
 // Whether vector code can take the values of `index` as its lanes.
 bool allows_lanes(Context *context, Node *node, const Node *index);
 

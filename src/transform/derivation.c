@@ -50,6 +50,17 @@ void pass_to_operands(Derivation *derivation, Node *node, Node *value, Map *weig
   }
 }
 
+bool has_plain_reads(Graph *graph, Map *plain, Node *node) {
+  if (!node->has_load || map_get(plain, node)) return true;
+  if (node->tensor) return reads_whole_axes(graph, node);
+  for (int i = 0; i < node->count; i++) {
+    Node *argument = node->args[i], *index;
+    if (i == ARG_BODY && op_is_reducer(node->op)) argument = open_reducer(graph, node, &index);
+    if (!has_plain_reads(graph, plain, argument)) return false;
+  }
+  return map_visit(graph->context, plain, node);
+}
+
 Node *stored_value(Derivation *derivation, const Statement *statement) {
   if (statement->tensor->is_accumulated) return statement->value;
   return load_at(derivation->graph, statement->tensor, statement->subscripts);

@@ -19,6 +19,8 @@ bool is_active(Derivation *derivation, Node *node);
 Nodes active_nodes(Derivation *derivation, Node *root, bool (*stops)(void *state, Node *node), void *state);
 // One step of the chain rule: the weight of the node, times each slope, is added to the weight of that operand.
 void pass_to_operands(Derivation *derivation, Node *node, Node *value, Map *weights);
+// Whether all reads in the node are in bounds whatever branch is taken. `plain` remembers such nodes.
+bool has_plain_reads(Graph *graph, Map *plain, Node *node);
 // The value of a statement, as a read of its tensor where that holds it.
 Node *stored_value(Derivation *derivation, const Statement *statement);
 // Indices over all of a tensor, under the names that the program uses for its axes.

@@ -102,6 +102,7 @@ Program *derive_from_saved(Context *context, const Program *source, ricci_deriva
                            Names saved) {
   Program *program = program_copy(context, source, make_real_if_named, &names);
   if (kind != RICCI_JVP) name_gates(program);
+  name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
   check_outputs(program, kind);
   Tensors given = kind == RICCI_BACKWARD ? program->outputs : (Tensors){0};
@@ -132,6 +133,7 @@ static Tensor *find_objective(const Program *program, const char *name) {
 Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
   Program *program = program_copy(context, source, make_real_if_named, &names);
   name_gates(program);
+  name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
   Tensors outputs = program->outputs, chosen = {0};
   PUSH(context, chosen, find_objective(program, objective));

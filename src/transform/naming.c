@@ -98,3 +98,60 @@ void name_gates(Program *program) {
   }
   program->statements = namer.statements;
 }
+
+// Where a node stands: inside which loops, and whether it may never be evaluated there.
+typedef struct {
+  Program *program;
+  Statements *statements;
+  Map *named;
+  Nodes loops;
+  bool is_guarded;
+} Place;
+
+static bool is_repeated(const Place *place, const Node *reducer) {
+  Nodes needed = indices_needed(place->program->graph->context, reducer->free);
+  if (needed.count != reducer->free.count || needed.count > RICCI_MAX_RANK) return false;
+  FOR_EACH (index, needed) {
+    if (!is_constant((*index)->low, 0) || ((*index)->high->free.count && (*index)->high->op != OP_ROW_SIZE))
+      return false;
+  }
+  return needed.count < place->loops.count;
+}
+
+static Node *named_once(Rewriter *rewriter, Node *original) {
+  const Place *place = rewriter->state;
+  Graph *graph = rewriter->graph;
+  if (!original->nesting) return original;
+  Place inner = *place;
+  Rewriter inside = {graph, named_once, &inner, {0}};
+  if (original->op == OP_IFELSE || original->op == OP_AND || original->op == OP_OR) {
+    inner.is_guarded = true;
+    return rewrite_arguments(place->is_guarded ? rewriter : &inside, original);
+  }
+  if (!op_is_reducer(original->op)) return rewrite_arguments(rewriter, original);
+  Node *read = map_get(place->named, original);
+  if (read) return read;
+  bool is_named = original->type >= TYPE_OPEN && is_repeated(place, original) &&
+                  (!place->is_guarded || has_plain_reads(graph, &(Map){0}, original));
+  Node *index, *term = open_reducer(graph, original, &index);
+  inner.loops = nodes_with(graph->context, is_named ? original->free : place->loops, index);
+  inner.is_guarded = (!is_named && place->is_guarded) || index->low->free.count || index->high->free.count;
+  Node *reducer = make_reducer(graph, original->op, index, rewrite(&inside, term), reducer_rank(original));
+  if (!is_named) return reducer;
+  Statement definition = define_apart(place->program, "total", original->free, reducer);
+  PUSH(graph->context, *place->statements, definition);
+  read = load_at(graph, definition.tensor, original->free);
+  map_put(graph->context, place->named, original, read);
+  return read;
+}
+
+void name_repeated_reducers(Program *program) {
+  Statements statements = {0};
+  FOR_EACH (statement, program->statements) {
+    Place place = {program, &statements, &(Map){0}, statement->indices, statement->condition != NULL};
+    if (!statement->tensor->scan.number)
+      statement->value = rewrite_with(program->graph, statement->value, named_once, &place);
+    PUSH(program->graph->context, statements, *statement);
+  }
+  program->statements = statements;
+}

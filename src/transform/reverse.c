@@ -34,22 +34,12 @@ static Adjoint *adjoint_of(Reverse *reverse, Tensor *tensor) {
   return adjoint;
 }
 
-// Whether all reads in the node are in bounds whatever branch is taken.
-static bool has_plain_reads(Reverse *reverse, Node *node) {
-  if (!node->has_load || map_get(&reverse->plain_reads, node)) return true;
-  if (node->tensor) return reads_whole_axes(reverse->graph, node);
-  for (int i = 0; i < node->count; i++) {
-    Node *argument = node->args[i], *index;
-    if (i == ARG_BODY && op_is_reducer(node->op)) argument = open_reducer(reverse->graph, node, &index);
-    if (!has_plain_reads(reverse, argument)) return false;
-  }
-  return map_visit(reverse->graph->context, &reverse->plain_reads, node);
-}
-
 // Whether the derivative of the node's arguments has to be built inside a loop or a condition of its own.
-static bool encloses(void *reverse, Node *node) {
+static bool encloses(void *state, Node *node) {
+  Reverse *reverse = state;
   if (node->op != OP_IFELSE) return op_is_reducer(node->op);
-  return !has_plain_reads(reverse, node->args[1]) || !has_plain_reads(reverse, node->args[2]);
+  return !has_plain_reads(reverse->graph, &reverse->plain_reads, node->args[1]) ||
+         !has_plain_reads(reverse->graph, &reverse->plain_reads, node->args[2]);
 }
 
 // A scan adds into its tensors at the current step only. So an addition into the next one waits for that step.

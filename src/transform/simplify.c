@@ -29,6 +29,10 @@ static Node *simplified(Rewriter *rewriter, Node *original) {
   Node **args = node->args;
   switch (node->op) {
   case OP_IFELSE: return args[0]->op == OP_CONSTANT ? args[args[0]->value.integer ? 1 : 2] : node;
+  case OP_AND:
+    for (int side = 0; side < 2; side++)
+      if (is_constant(args[side], 1)) return args[!side];
+    return node;
   case OP_REAL: return cast(graph, args[0], TYPE_REAL);
   case OP_NE:
     return args[0]->op == OP_INT && args[0]->args[0]->type == TYPE_BOOL && is_constant(args[1], 0)

@@ -38,6 +38,31 @@ static void record_solution(Transposition *t, Node *index, Node *solution) {
   PUSH(t->graph->context, t->solutions, solution);
 }
 
+static bool solve(Transposition *t, Node *subscript, Node *target);
+
+// If all loops have multiples of one factor, only the targets that are such multiples receive anything.
+static bool solve_multiple(Transposition *t, const Linear *sum, Node *target) {
+  Graph *graph = t->graph;
+  int64_t least = INT64_MAX;
+  Linear loops = {0};
+  FOR_EACH (term, sum->terms) {
+    if (nodes_find(&t->loops, term->atom) >= 0) least = smaller(least, llabs(term->factor));
+  }
+  FOR_EACH (term, sum->terms) {
+    if (nodes_find(&t->loops, term->atom) < 0) {
+      if (term->atom->has_load) return false;
+    } else {
+      if (term->factor % least) return false;
+      linear_add(graph, &loops, term->atom, term->factor / least);
+    }
+  }
+  Node *part = linear_node(graph, &loops), *divisor = make_int(graph, least);
+  Node *rest = int_subtract(graph, target, int_combine(graph, linear_node(graph, sum), -least, part));
+  PUSH(graph->context, t->equalities,
+       make_binary(graph, OP_EQ, make_binary(graph, OP_MOD, rest, divisor), make_int(graph, 0)));
+  return solve(t, part, make_binary(graph, OP_FLOOR_DIV, rest, divisor));
+}
+
 // Solves `subscript == target` for the innermost loop index that has a factor of 1 or -1.
 static bool solve(Transposition *t, Node *subscript, Node *target) {
   Linear sum = linear_of(t->graph, in_new_terms(t, subscript));
@@ -53,7 +78,7 @@ static bool solve(Transposition *t, Node *subscript, Node *target) {
     chosen_factor = factor;
   }
   if (!has_loop) PUSH(t->graph->context, t->equalities, make_binary(t->graph, OP_EQ, target, subscript));
-  if (!chosen) return !has_loop;
+  if (!chosen) return !has_loop || (sum.terms.count > 1 && solve_multiple(t, &sum, target));
   Node *miss = int_subtract(t->graph, target, linear_node(t->graph, &sum));
   FOR_EACH (term, sum.terms) {
     bool is_scalar = term->atom->op == OP_LOAD && !term->atom->count;

@@ -31,7 +31,8 @@ void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node
     Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
     bool is_affine = true;
     FOR_EACH (part, parts) {
-      is_affine &= (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED);
+      is_affine &=
+          (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED && (*part)->op != OP_DIGIT);
     }
     if (is_affine)
       emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, read->tensor),
@@ -44,6 +45,7 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
 
   fill_pair(emitter, holes, operand_code);
   fill(emitter, holes, "block_vectors", "%d", CPU_BLOCK_ROW_BYTES / emitter->schedule->target.vector_bytes);
+  fill(emitter, holes, "bounded_rows", "%d", CPU_BOUNDED_PANELS * CPU_PANEL_ROWS);
   fill(emitter, holes, "panel_rows", "%d", CPU_PANEL_ROWS);
   fill(emitter, holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
   fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);

@@ -1,6 +1,8 @@
 // The CUDA back end, in terms of the driver and NVRTC.
 #include "backend/backend.h"
 
+#include <stdlib.h>
+
 #include "backend/cuda/driver.h"
 #include "backend/cuda/generate.h"
 #include "backend/cuda/nvrtc.h"
@@ -8,12 +10,26 @@
 // For a plan that is made without a GPU.
 enum { ASSUMED_MULTIPROCESSORS = 132 };
 
+// A row serves its architecture and those up to the next row.
+static const struct {
+  int architecture;
+  TensorCores tensor_cores;
+  int shared_kib; // for one block
+} generations[] = {{0, NO_TENSOR_CORES, 64},      {80, WARP_TENSOR_CORES, 163}, {86, WARP_TENSOR_CORES, 99},
+                   {90, GROUP_TENSOR_CORES, 227}, {91, WARP_TENSOR_CORES, 227}, {120, WARP_TENSOR_CORES, 99}};
+
 static Target find_target(Context *context, int device, const ricci_plan_options *options) {
   GpuDescription gpu = {.architecture = options->cuda_architecture, .multiprocessors = ASSUMED_MULTIPROCESSORS};
   if (!options->cuda_architecture) require_ok(context, cuda_describe(device, &gpu, context->error));
+  const char *limit = getenv("RICCI_GPU_FEATURES");
+  long features = limit && *limit ? smaller(gpu.architecture, strtol(limit, NULL, 10)) : gpu.architecture;
+  int row = 0;
+  while (row + 1 < COUNT_OF(generations) && generations[row + 1].architecture <= features) row++;
   return (Target){.is_gpu = true,
                   .threads = gpu.multiprocessors,
                   .architecture = gpu.architecture,
+                  .tensor_cores = generations[row].tensor_cores,
+                  .shared_bytes = generations[row].shared_kib << 10,
                   .deterministic = options->deterministic};
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/cuda/pair.h"
+#include "backend/cuda/product.h"
 #include "backend/cuda/scan.h"
 #include "backend/cuda/sweep.h"
 #include "backend/emit/holes.h"
@@ -60,6 +61,8 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
   static const KernelWriter writers[] = {[KERNEL_MAP] = write_map,
                                          [KERNEL_REDUCE] = write_map,
                                          [KERNEL_PAIR] = write_cuda_pair,
+                                         [KERNEL_PANELS] = write_cuda_panels,
+                                         [KERNEL_PRODUCT] = write_cuda_product,
                                          [KERNEL_SELECT] = write_selection,
                                          [KERNEL_TWO_SIDED] = write_cuda_two_sided,
                                          [KERNEL_SCAN] = write_cuda_scan,
@@ -77,7 +80,7 @@ Module generate_cuda_module(const Schedule *schedule) {
   Text prelude = {.context = context};
   text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
            instantiate(context, "scalar.h", &(Holes){0}));
-  if (schedule->target.architecture == 90 && schedule->real == DTYPE_F32)
+  if (schedule->target.tensor_cores == GROUP_TENSOR_CORES && schedule->real == DTYPE_F32)
     text_add(&prelude, "%s", instantiate(context, "tensor_cores.h", &(Holes){0}));
   return write_module(schedule, text_string(&prelude), write_kernel);
 }

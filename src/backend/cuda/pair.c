@@ -26,13 +26,19 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   const Operands *operands = &pair->operands[side];
+  bool is_product = emitter->kernel->kind == KERNEL_PRODUCT;
   Node *line = side == LEFT ? pair->row : pair->column,
-       *along = operands->contiguous_in_depth ? pair->depth : line;
+       *along = operands->contiguous_in_depth || is_product ? pair->depth : line;
   Nodes nodes = outer_nodes(context, operands->values), reads = {0};
   open_pair_function_at(emitter, line, "line", pair->depth, "depth");
   FOR_EACH (node, nodes) {
-    if (reads.count == MAX_EARLY_READS || !moves_in_fours(emitter, *node, along)) continue;
-    emit_line(emitter, "raw[%d] = load_four(%s, count);", reads.count, address_code(emitter, *node));
+    bool in_fours = moves_in_fours(emitter, *node, along);
+    bool is_early = (*node)->op == OP_LOAD && (*node)->type == TYPE_REAL && depends_on(*node, along) &&
+                    depends_on(*node, line);
+    if (reads.count == MAX_EARLY_READS || !(in_fours || is_early)) continue;
+    emit_line(emitter, "raw[%d] = %s;", reads.count,
+              in_fours ? format_string(context, "load_four(%s, count)", address_code(emitter, *node))
+                       : four_code(emitter, *node, along));
     PUSH(context, reads, *node);
   }
   fill(emitter, holes, names[side][0], "%d", reads.count);
@@ -85,39 +91,44 @@ static int stage_depth(const PairTile *pair, Dtype real) {
   return depth;
 }
 
-static void fill_split_products(Emitter *emitter, Holes *holes, Launch *launch) {
+static void fill_split_squares(Emitter *emitter, Holes *holes, Launch *launch) {
   const PairTile *pair = &emitter->kernel->pair;
-  bool squares = pair->bilinear == BILINEAR_SQUARES;
   launch->shared_bytes = TENSOR_SHARED_BYTES;
   fill(emitter, holes, "shared_bytes", "%d", TENSOR_SHARED_BYTES);
-  fill(emitter, holes, "holds_totals", "%d", holds_totals(pair));
-  fill(emitter, holes, "has_runs", "%d", pair->longest > (squares ? BLOCK_TERMS : BLOCK_TERMS / 2));
+  fill(emitter, holes, "has_runs", "%d", pair->longest > BLOCK_TERMS);
   fill(emitter, holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
   fill(emitter, holes, "norm_type", "%s", pair->longest > BLOCK_TERMS ? "double" : "float");
 }
 
+void fill_pair_hooks(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  fill_pair(emitter, holes, operand_code);
+  fill(emitter, holes, "has_whole_stages", "%d", pair->has_whole_stages);
+  fill(emitter, holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
+  fill(emitter, holes, "has_rough_roots", "%d",
+       pair->bilinear == BILINEAR_SQUARES && emitter->schedule->real == DTYPE_F32);
+  fill_side(emitter, holes, LEFT);
+  fill_side(emitter, holes, RIGHT);
+  open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
+  fill_operands(emitter, holes, "fixed_operands", FIXED);
+  fill_epilogue(emitter, holes);
+}
+
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   bool is_single = emitter->schedule->real == DTYPE_F32;
-  const char *const files[] = {"pair_hooks.cu", "pair.cu", is_single ? "bilinear.cu" : "bilinear_float64.cu"};
+  const char *const files[] = {"pair_hooks.cu", "pair.cu", is_single ? "squares.cu" : "bilinear_float64.cu"};
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
-  fill_pair(emitter, &holes, operand_code);
+  fill_pair_hooks(emitter, &holes);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 &&
          unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
              MAX_UNROLLED_WORK)
     unrolled /= 2;
-  fill(emitter, &holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, &holes, "stage_depth", "%d", depth);
   fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
-  fill(emitter, &holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
-  fill_side(emitter, &holes, LEFT);
-  fill_side(emitter, &holes, RIGHT);
-  open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
-  fill_operands(emitter, &holes, "fixed_operands", FIXED);
-  fill_epilogue(emitter, &holes);
   fill(emitter, &holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
-  if (pair->bilinear && is_single) fill_split_products(emitter, &holes, launch);
+  if (pair->bilinear && is_single) fill_split_squares(emitter, &holes, launch);
   launch->block_size = 256;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   Text code = {.context = emitter->context};

@@ -3,4 +3,6 @@
 
 #include "backend/emit/module.h"
 
+// What all kernels of a pair have: the formula's share, in pair_hooks.cu.
+void fill_pair_hooks(Emitter *emitter, Holes *holes);
 const char *write_cuda_pair(Emitter *emitter, Launch *launch);

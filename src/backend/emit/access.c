@@ -95,6 +95,22 @@ static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int ax
                        lanes->count, first, extent);
 }
 
+// The arguments `address, offsets of the lanes, usual step, count`; NULL unless a table lists those offsets.
+static const char *listed_place(Emitter *emitter, Node *read, Node *lane) {
+  Graph *graph = emitter->graph;
+  int64_t step;
+  Node *listed = lane ? listed_offset(graph, read, lane, &step) : NULL;
+  if (!listed) return NULL;
+  const Lanes *lanes = map_get(&emitter->lanes, lane);
+  Rewriter unlisted = {.graph = graph};
+  map_put(emitter->context, &unlisted.done, listed, make_int(graph, 0));
+  const char *offset = emit_value(emitter, element_offset(emitter, rewrite(&unlisted, read)));
+  const char *first =
+      emit_value(emitter, element_offset(emitter, substitute_one(graph, listed, lane, lanes->first)));
+  return format_string(emitter->context, "%s + %s, %s + %s, %d, %s", tensor_field(emitter, read->tensor),
+                       offset, tensor_field(emitter, listed->tensor), first, step == 2 ? 2 : 1, lanes->count);
+}
+
 const char *read_code(Emitter *emitter, Node *read) {
   Graph *graph = emitter->graph;
   const char *type = type_name(read->type, true), *code = NULL;
@@ -112,6 +128,8 @@ const char *read_code(Emitter *emitter, Node *read) {
   else if (step != IRREGULAR_STEP && varying == 1 && step == read->tensor->strides[guarded])
     code = shifted_read(emitter, read, lane, guarded);
   if (code) return code;
+  const char *listed = listed_place(emitter, read, lane);
+  if (listed) return format_string(emitter->context, "v_load_listed(%s, %s)", type, listed);
   const char *offset = emit_value(emitter, element_offset(emitter, read)),
              *tensor = tensor_field(emitter, read->tensor);
   if (is_vector(emitter, read))
@@ -123,6 +141,11 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   Context *context = emitter->context;
   Node *target = load_at(emitter->graph, store->tensor, store->subscripts), *lane = only_lane(emitter, target);
   const char *value = emit_as(emitter, store->value, lane != NULL);
+  const char *listed = listed_place(emitter, target, lane);
+  if (listed) return format_string(context, "v_store_listed(%s, %s);", listed, value);
+  if (lane && step_along(emitter->graph, target, lane) == IRREGULAR_STEP)
+    return format_string(context, "v_scatter(%s, %s, %s);", tensor_field(emitter, store->tensor),
+                         emit_value(emitter, element_offset(emitter, target)), value);
   if (lane) return format_string(context, "v_store(%s, %s);", strided_place(emitter, target, lane), value);
   const char *offset = emit_value(emitter, element_offset(emitter, target)),
              *tensor = tensor_field(emitter, store->tensor);

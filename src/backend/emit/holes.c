@@ -97,29 +97,60 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill_step(emitter, holes, "double_step", join, both);
 }
 
+void fill_batch(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  const Node *depth = pair->is_bounded || emitter->kernel->kind == KERNEL_PANELS ? pair->box : pair->depth;
+  Nodes batch = emitter->kernel->indices;
+  fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
+  fill(emitter, holes, "batch_count", "%s", emit_count(emitter, batch));
+  open_scope(emitter);
+  emit_unravel(emitter, batch, "batch_number", has_vectors(emitter) ? "whole" : "unsigned");
+  for (int i = 0; i < batch.count; i++)
+    emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
+  fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
+  fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
+  fill(emitter, holes, "low", "%s", emit_value(emitter, depth->low));
+  fill(emitter, holes, "high", "%s", emit_value(emitter, depth->high));
+  if (emitter->kernel->panels) {
+    fill(emitter, holes, "box_low", "%s", emit_value(emitter, pair->box->low));
+    fill(emitter, holes, "box_high", "%s", emit_value(emitter, pair->box->high));
+  }
+  fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
+}
+
+// The terms that a row takes, and the range of the other side that a row or a column is needed in.
+static void fill_bounds(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  bool by_row = !pair->needed || pair->needed->args[1]->args[0] == pair->column;
+  fill(emitter, holes, "is_bounded", "%d", pair->is_bounded);
+  fill(emitter, holes, "is_partial", "%d", pair->needed != NULL);
+  fill(emitter, holes, "is_needed_by_row", "%d", by_row);
+  for (int needed = 0; needed < 2; needed++) {
+    open_pair_function(emitter);
+    bind_leaf(emitter, needed && !by_row ? pair->column : pair->row, "line", false);
+    if (needed ? pair->needed != NULL : pair->is_bounded) {
+      emit_line(emitter, "*low = %s;",
+                emit_value(emitter, needed ? pair->needed->args[0]->args[0] : pair->depth->low));
+      emit_line(emitter, "*high = %s;",
+                emit_value(emitter, needed ? pair->needed->args[1]->args[1] : pair->depth->high));
+    }
+    fill(emitter, holes, needed ? "needed_range" : "row_range", "%s", close_scope(emitter));
+  }
+}
+
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   static const char *const counts[] = {"left_count", "right_count", "fixed_count"};
   const PairTile *pair = &emitter->kernel->pair;
-  Nodes batch = emitter->kernel->indices;
   for (int side = 0; side < SIDES; side++)
     fill(emitter, holes, counts[side], "%d", pair->operands[side].values.count);
   fill(emitter, holes, "left_along_depth", "%d", pair->operands[LEFT].contiguous_in_depth);
   fill(emitter, holes, "right_along_depth", "%d", pair->operands[RIGHT].contiguous_in_depth);
   fill(emitter, holes, "tile_rows", "%d", pair->tile_rows);
   fill(emitter, holes, "tile_columns", "%d", pair->tile_columns);
-  fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS);
+  fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS || pair->is_bounded);
   fill(emitter, holes, "total_type", "%s", pair->longest > MAX_NARROW_TERMS ? "double" : "real");
-  fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
-  fill(emitter, holes, "batch_count", "%s", emit_count(emitter, batch));
-  open_scope(emitter);
-  emit_unravel(emitter, batch, "batch_number", "whole");
-  for (int i = 0; i < batch.count; i++)
-    emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
-  fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
-  fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
-  fill(emitter, holes, "low", "%s", emit_value(emitter, pair->depth->low));
-  fill(emitter, holes, "high", "%s", emit_value(emitter, pair->depth->high));
-  fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
+  fill_batch(emitter, holes);
+  fill_bounds(emitter, holes);
   fill_terms(emitter, holes, operand);
 }
 

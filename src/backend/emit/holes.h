@@ -15,7 +15,9 @@ void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name
                            const char *second_name);
 // The code for an operand, in the first or second of the steps that a function takes.
 typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
-// The sizes, the batch, the reduction and its terms.
+// The sizes and the batch.
+void fill_batch(Emitter *emitter, Holes *holes);
+// Those, the reduction and its terms.
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand);
 // Assigns the values to `array[...]`, as vectors if that is asked for.
 void emit_into(Emitter *emitter, const char *array, Nodes values, bool vector);

@@ -29,6 +29,9 @@ FUNCTION void K(fixed_at)(const K(Arguments) a, const whole *batch, whole row, w
                           vreal *values) {
   $fixed_operands;
 }
+FUNCTION void K(range_of_row)(const K(Arguments) a, const whole *batch, whole line, whole *low, whole *high) {
+  $row_range;
+}
 FUNCTION void K(finish)(const K(Arguments) a, const whole *batch, void *sink, whole row, whole column,
                         int count, vreal sum);
 
@@ -136,9 +139,45 @@ COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) * arguments, const who
     for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++) TAKE(step);
 }
 
+// The terms of a run that each row of a tile takes, and those that all of them take.
+typedef struct {
+  int lows[$tile_rows], highs[$tile_rows], low, high;
+} K(Taken);
+
+// Returns whether any row takes a term.
+FUNCTION int K(find_taken)(const whole *lows, const whole *highs, whole depth, int depths, K(Taken) * taken) {
+  int any = 0;
+  taken->low = 0, taken->high = depths;
+  for (int r = 0; r < $tile_rows; r++) {
+    taken->lows[r] = (int)s_max_int(0, s_min_int(depths, lows[r] - depth));
+    taken->highs[r] = (int)s_max_int(0, s_min_int(depths, highs[r] - depth));
+    taken->low = (int)s_max_int(taken->low, taken->lows[r]);
+    taken->high = (int)s_min_int(taken->high, taken->highs[r]);
+    any |= taken->lows[r] < taken->highs[r];
+  }
+  if (taken->low >= taken->high) taken->low = taken->high = 0;
+  return any;
+}
+
+COLD_FUNCTION void K(sweep_edges)(const K(Arguments) * arguments, const whole *batch, const real *first_left,
+                                  const real *first_right, K(Fixed) fixed, const K(Taken) * taken,
+                                  K(Tile) sums) {
+  const K(Arguments) a = *arguments;
+  const vreal one = v_splat(1);
+  for (int r = 0; r < $tile_rows; r++)
+    for (int k = taken->lows[r]; (k = k == taken->low ? taken->high : k) < taken->highs[r]; k++) {
+      const real *left = first_left + k * K(LEFT_STEP), *right = first_right + k * K(RIGHT_STEP);
+      UNROLLED for (int v = 0; v < K(VECTORS); v++) TAKE(step);
+    }
+}
+
 // One tile over one run of terms; `rows` and `columns` are what is left of the block from its corner.
 FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
-                       whole row, int rows, whole column, int columns, int depths, int unfit, K(Tile) sums) {
+                       whole row, int rows, whole column, int columns, const K(Taken) * taken, int unfit,
+                       K(Tile) sums) {
+  const real *common_left = left + taken->low * K(LEFT_STEP),
+             *common_right = right + taken->low * K(RIGHT_STEP);
+  const int depths = taken->high - taken->low;
   K(Fixed) fixed;
   if ($fixed_count && rows >= $tile_rows && columns >= $tile_columns) {
     vbool found = {0};
@@ -157,9 +196,11 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const
     }
   }
   if (K(SHARES_DIVISION)) had_range_error();
-  const int trusted = !unfit && K(sweep_quickly)(arguments, batch, left, right, fixed, depths, sums);
+  const int trusted =
+      !unfit && K(sweep_quickly)(arguments, batch, common_left, common_right, fixed, depths, sums);
   if ($is_quick && RARELY(!trusted || (K(SHARES_DIVISION) && had_range_error())))
-    K(sweep_as_written)(arguments, batch, left, right, fixed, depths, sums);
+    K(sweep_as_written)(arguments, batch, common_left, common_right, fixed, depths, sums);
+  if ($is_bounded) K(sweep_edges)(arguments, batch, left, right, fixed, taken, sums);
 }
 
 $centred
@@ -196,6 +237,17 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
 #if $is_centred
   K(Centred) centred = {.left = rest, .right = rest + K(LEFT_SIZE)};
 #endif
+#if $is_bounded
+  whole lows[$bounded_rows], highs[$bounded_rows];
+  low = high, high = 0;
+  for (int r = 0; r < (rows + $tile_rows - 1) / $tile_rows * $tile_rows; r++) {
+    K(range_of_row)(a, batch, top + s_min_int(r, rows - 1), &lows[r], &highs[r]);
+    if (lows[r] < highs[r]) low = s_min_int(low, lows[r]), high = s_max_int(high, highs[r]);
+    for (int c = 0; c < $block_columns; c++) totals[r * $block_columns + c] = $start;
+  }
+  // Runs start at the same terms whatever the size of the block, which depends on the number of threads.
+  low -= low % BLOCK_TERMS;
+#endif
 
   for (whole depth = low; depth < high; depth += BLOCK_TERMS) {
     const int depths = (int)s_min_int(BLOCK_TERMS, high - depth);
@@ -203,12 +255,18 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
 #if $is_centred
     K(centre_right)(&centred, right, columns, depths);
 #endif
-    int unfit = 0, asked = 0;
+    int unfit = 0, asked = 0, packed = -1;
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
       const int in_panel = r0 % $panel_rows, next_panel = r0 - in_panel + $panel_rows;
-      if (in_panel == 0) {
-        const int panel_rows = (int)s_min_int($panel_rows, rows - r0);
-        unfit = right_unfit | K(pack_left)(arguments, batch, top + r0, panel_rows, depth, depths, left);
+      K(Taken) taken;
+      taken.low = 0, taken.high = depths;
+#if $is_bounded
+      if (!K(find_taken)(lows + r0, highs + r0, depth, depths, &taken)) continue;
+#endif
+      if (packed != r0 - in_panel) {
+        packed = r0 - in_panel;
+        const int panel_rows = (int)s_min_int($panel_rows, rows - packed);
+        unfit = right_unfit | K(pack_left)(arguments, batch, top + packed, panel_rows, depth, depths, left);
         asked = 0;
 #if $is_centred
         K(centre_left)(&centred, left, panel_rows, depths);
@@ -225,15 +283,19 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
           K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count,
-                   top + r0, rows - r0, side + c0, columns - c0, depths, unfit, sums);
+                   top + r0, rows - r0, side + c0, columns - c0, &taken, unfit, sums);
         if ($has_blocks)
-          EACH_IN_TILE sums[r][v] =
-              K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES, sums[r][v], depth == low);
-        if (depth + depths == high)
+          EACH_IN_TILE sums[r][v] = K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES,
+                                                     sums[r][v], !$is_bounded && depth == low);
+        if (!$is_bounded && depth + depths == high)
           K(finish_tile)(a, batch, sink, top + r0, rows - r0, side + c0, columns - c0, sums);
       }
     }
   }
+  for (int r = 0; $is_bounded && r < rows; r++)
+    for (int c = 0; c < columns; c += LANES)
+      K(finish)(a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
+                v_load(vreal, totals + r * $block_columns + c, 1, LANES));
 }
 #undef STEP_PARAMETERS
 #undef EACH_IN_TILE

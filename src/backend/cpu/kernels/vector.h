@@ -133,32 +133,9 @@ COMPARISON(ne, !=)
 // In each lane, a number with the sign of `first + step * lane`.
 #define v_lane_gaps(first, step, count)                                                                        \
   ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step) * LANEWISE(vbool, LANE(count)))
-#define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
 #define v_pad(values, count, padding)                                                                          \
   ((count) == LANES ? (values) : LANEWISE(__typeof__((values) + 0), l < (count) ? (values)[l] : (padding)))
 #define exchange(values, apart) LANEWISE(__typeof__((values) + 0), (values)[l ^ (apart)])
-
-#define v_load(Type, address, step, count)                                                                     \
-  (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
-   : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
-                                          : __builtin_convertvector(UNALIGNED(address), Type))
-// A processor follows only a few runs of reads by itself.
-#define v_load_ahead(Type, address, step, count)                                                               \
-  (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
-#define v_load_shifted(Type, row, stride, count, first, extent)                                                \
-  ((first) + LANES <= 0 || (first) >= (extent) ? LANEWISE(Type, s_load(row))                                   \
-   : RARELY((first) < 0 || (first) + LANES > (extent))                                                         \
-       ? LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride)))                 \
-       : v_load(Type, (row) + (first) * (stride), stride, count))
-#define v_store(address, step, count, values)                                                                  \
-  do {                                                                                                         \
-    typedef VECTOR_OF(*(address)) Stored;                                                                      \
-    const Stored stored = __builtin_convertvector(values, Stored);                                             \
-    if ((step) == 1 && (count) == LANES)                                                                       \
-      __builtin_memcpy(address, &stored, sizeof stored);                                                       \
-    else                                                                                                       \
-      for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
-  } while (0)
 
 FUNCTION vint v_in_bounds(vint positions, vint extents) {
   return v_select_int(v_ge_int(positions, (vint){0}) & v_lt_int(positions, extents), positions, (vint){0});
@@ -184,6 +161,9 @@ FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }
 FUNCTION vint v_relu_int(vint x) { return v_max_int(x, (vint){0}); }
 FUNCTION vint v_sign_int(vint x) { return LANEWISE(vint, s_sign_int(x[l])); }
 FUNCTION vint v_mod_int(vint x, vint y) { return LANEWISE(vint, s_mod_int(x[l], y[l])); }
+FUNCTION vint v_digit_int(vint x, vint weight, vint extent) {
+  return LANEWISE(vint, s_digit_int(x[l], weight[l], extent[l]));
+}
 FUNCTION vint v_floor_div_int(vint x, vint y) { return LANEWISE(vint, s_floor_div_int(x[l], y[l])); }
 
 // Each gives y if either is NaN.

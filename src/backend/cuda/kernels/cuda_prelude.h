@@ -121,3 +121,6 @@ FUNCTION void store_four(real *address, int count, Four four) {
     UNROLLED for (int n = 0; n < 4; n++) if (n < count) address[n] = four.values[n];
   }
 }
+
+// Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
+FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }

@@ -67,18 +67,24 @@ struct Shared {
   Right::Stage right[2];
 };
 
+struct Ranges {
+  whole lows[TILE_ROWS], highs[TILE_ROWS];
+};
+
 #define EACH_IN_TILE                                                                                           \
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) UNROLLED for (int c = 0; c < TILE_COLUMNS; c++)
 
 template <bool QUICK, int TERMS>
 FUNCTION void take_terms(const Arguments &a, const Block &block, const Shared &shared, int stage, int depth,
-                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], Tile &sums) {
+                         const real (&fixed)[TILE_ROWS][TILE_COLUMNS][$fixed_count + 1], const Ranges &ranges,
+                         whole first, Tile &sums) {
   real left[TILE_ROWS][TERMS * Left::COUNT], right[TILE_COLUMNS][TERMS * Right::COUNT];
   Left::take<TERMS>(shared.left[stage], depth, threadIdx.x / 16, left);
   Right::take<TERMS>(shared.right[stage], depth, threadIdx.x % 16, right);
-  EACH_IN_TILE sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
-                            : QUICK    ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
-                                       : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
+  EACH_IN_TILE if (!$is_bounded || (first + depth >= ranges.lows[r] && first + depth < ranges.highs[r]))
+      sums[r][c] = TERMS == 2 ? double_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                   : QUICK    ? quick_step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c])
+                              : step(a, block.batch, left[r], right[c], fixed[r][c], sums[r][c]);
 }
 
 // Returns whether the block is done; a quick attempt stores nothing unless all its sums can be trusted.
@@ -100,8 +106,14 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
 
   Left left;
   Right right;
-  left.fetch(a, block, block.low);
-  right.fetch(a, block, block.low);
+  Ranges ranges;
+  UNROLLED for (int r = 0; $is_bounded && r < TILE_ROWS; r++)
+      range_of_row(a, block.batch, block.top + min(line_in_block(my_row, r), block.rows - 1), &ranges.lows[r],
+                   &ranges.highs[r]);
+  if (!$is_bounded || block.low < block.high) {
+    left.fetch(a, block, block.low);
+    right.fetch(a, block, block.low);
+  }
   int pass = 0;
   for (whole depth = block.low; depth < block.high; depth += DEPTH) {
     const int stage = pass % 2;
@@ -113,12 +125,12 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
       right.fetch(a, block, depth + DEPTH);
     }
     if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
-      constexpr int TERMS = QUICK && $shares_division && REAL_BITS == 32 ? 2 : 1;
+      constexpr int TERMS = QUICK && $shares_division && !$is_bounded && REAL_BITS == 32 ? 2 : 1;
       _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS)
-          take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, sums);
+          take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, ranges, depth, sums);
     } else {
       COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++)
-          take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, sums);
+          take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, ranges, depth, sums);
     }
     pass = (pass + 1) % (BLOCK_TERMS / DEPTH);
 #if $has_blocks
@@ -159,6 +171,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments
   using namespace K(pair);
   __shared__ Shared shared;
   if (is_spare(a)) return;
-  if (!make_block<true>(a, find_block(a), shared)) make_block_as_written(a, shared);
+  const Block block = find_block(a);
+  if (is_needed(a, block) && !make_block<true>(a, block, shared)) make_block_as_written(a, shared);
 }
 #endif

@@ -42,9 +42,6 @@ FUNCTION void await_products(float (&sums)[64]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_SUMS::"memory");
 }
 
-// Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
-FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }
-
 // The same for a 64 x 64 result, and 8 terms of TF32 or 16 of a 16-bit type. Unless it `adds`, it overwrites.
 #define HALF_OF_THE_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
 #define SMALL_PRODUCT(kind, rest)                                                                              \
@@ -107,9 +104,12 @@ FUNCTION float approximate_reciprocal(float x) {
 
 // A copy from global to shared memory runs in the background. Its arrival flips the parity of a barrier.
 FUNCTION unsigned shared_address(const void *place) { return (unsigned)__cvta_generic_to_shared(place); }
-FUNCTION void prepare_arrival(unsigned long long *arrival) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(arrival)) : "memory");
+FUNCTION void prepare_arrival(unsigned long long *arrival, int count = 1) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(arrival)), "r"(count) : "memory");
   publish_to_tensor_cores();
+}
+FUNCTION void arrive(unsigned long long *arrival) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(arrival)) : "memory");
 }
 FUNCTION void retire_arrival(unsigned long long *arrival) {
   asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(arrival)) : "memory");

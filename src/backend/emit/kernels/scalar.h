@@ -72,6 +72,10 @@ FUNCTION whole s_floor_div_int(whole x, whole y) {
   return y == 0 || y == -1 ? x * y : x / y - (x % y != 0 && (x < 0) != (y < 0));
 }
 
+FUNCTION whole s_digit_int(whole x, whole weight, whole extent) {
+  return (x | weight | extent) >> 32 ? x / weight % extent : (unsigned)x / (unsigned)weight % (unsigned)extent;
+}
+
 FUNCTION real s_real_int(whole x) { return (real)x; }
 FUNCTION real s_real_bool(int x) { return x ? 1 : 0; }
 FUNCTION whole s_int_bool(int x) { return x; }

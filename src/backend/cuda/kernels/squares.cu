@@ -1,12 +1,10 @@
-// A block of products, or of squared differences as |l|^2 + |r|^2 - 2 l.r, on tensor cores. Each operand is
+// A block of squared differences as |l|^2 + |r|^2 - 2 l.r, on tensor cores. Each operand is
 // split in two TF32 numbers, and three of their four products are added. Differences are taken about a centre
 // near the block's data. A result that may have lost digits is computed again as written: alone, or with the
 // whole block.
 namespace K(pair) {
-constexpr bool SQUARES = $is_squares;
 // Tensor cores cut off digits as they add, so their sums are short.
-constexpr int RUN_TERMS = SQUARES ? BLOCK_TERMS : BLOCK_TERMS / 2, STAGE_TERMS = 16, STAGES = 3;
-constexpr int NARROW_RUNS = 16; // so many are added in float32
+constexpr int RUN_TERMS = BLOCK_TERMS, STAGE_TERMS = 16, STAGES = 3;
 constexpr int MAX_REPAIRS = 256, CENTRE_SAMPLES = 8;
 
 struct Matrix {
@@ -52,7 +50,6 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
   static constexpr bool ALONG_DEPTH = Hooks::ALONG_DEPTH;
   Transit<Hooks> transits[2];
   $norm_type norms[ALONG_DEPTH ? 2 : 4] = {};
-  unsigned least_bits = ~0u; // twice the bits of the smallest operand that is not 0, less one
 
   FUNCTION int line_of(int n) { return ALONG_DEPTH ? threadIdx.x / 4 + 64 * n : threadIdx.x / 8 * 4; }
   FUNCTION int depth_of(int n) { return ALONG_DEPTH ? threadIdx.x % 4 * 4 : threadIdx.x % 8 + 8 * n; }
@@ -76,12 +73,11 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
       const float own_middle = centre[depth / 4].values[depth % 4];
       float squares = 0;
       UNROLLED for (int i = 0; i < 4; i++) {
-        float x = SQUARES ? s_sub(made.values[i], ALONG_DEPTH ? middle.values[i] : own_middle) : made.values[i];
+        float x = s_sub(made.values[i], ALONG_DEPTH ? middle.values[i] : own_middle);
         if (depth + (ALONG_DEPTH ? i : 0) >= depths) x = 0;
         leading.values[i] = leading_part(x);
         rest.values[i] = x - leading.values[i];
         squares += x * x;
-        least_bits = min(least_bits, 2 * __float_as_uint(x) - 1);
         if (ALONG_DEPTH) continue;
         norms[i % (ALONG_DEPTH ? 2 : 4)] += x * x;
         split.leading.runs[depth / 4][place_of(line + i)].values[depth % 4] = leading.values[i];
@@ -101,10 +97,6 @@ template <typename Hooks, bool IS_RIGHT> struct Splitter {
       if (threadIdx.x % SHARERS == 0) all[ALONG_DEPTH ? line_of(n) : line_of(0) + n] = (float)norms[n];
     }
   }
-
-  __device__ __forceinline__ bool has_tiny_operand() const {
-    return least_bits < 2 * __float_as_uint(LEAST_PLAIN_OPERAND) - 1;
-  }
 };
 
 FUNCTION void multiply_stage(const Split &left, const Split &right, float (&sums)[64]) {
@@ -121,23 +113,18 @@ FUNCTION void multiply_stage(const Split &left, const Split &right, float (&sums
   end_products();
 }
 
-// Leaves the products in `sums` and the norms in shared memory. Returns false if operands are too tiny to
-// split.
-FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &shared, float (&sums)[64]) {
+// Leaves the products in `sums` and the norms in shared memory.
+FUNCTION void multiply(const Arguments &a, const Block &block, TensorShared &shared, float (&sums)[64]) {
   Splitter<LeftHooks, false> left;
   Splitter<RightHooks, true> right;
-#if $holds_totals
-  float totals[64] = {};
-  double room[64 + 1], *wide_totals = outside_registers(room);
-  int runs = 0;
-#elif $has_runs
+#if $has_runs
   $run_total_type room[64 + 1], *totals = outside_registers(room);
 #endif
   left.fetch(a, block, block.low);
   right.fetch(a, block, block.low);
   int stage = 0;
   for (whole run = block.low; run < block.high; run += RUN_TERMS) {
-    if (SQUARES) find_centre(a, block, run, shared);
+    find_centre(a, block, run, shared);
     __syncthreads();
     UNROLLED for (int n = 0; n < 64; n++) sums[n] = 0;
     const int terms = (int)s_min_int(RUN_TERMS, block.high - run);
@@ -154,26 +141,15 @@ FUNCTION bool multiply(const Arguments &a, const Block &block, TensorShared &sha
       await_all_but_the_last_products();
     }
     await_products(sums);
-#if $holds_totals
-    UNROLLED for (int n = 0; n < 64; n++) sums[n] = totals[n] += sums[n];
-    const bool is_last = run + RUN_TERMS >= block.high;
-    if (++runs % NARROW_RUNS == 0 ? runs > NARROW_RUNS || !is_last : is_last && runs > NARROW_RUNS) {
-      UNROLLED for (int n = 0; n < 64; n++) {
-        sums[n] = (float)(wide_totals[n] = runs == NARROW_RUNS ? totals[n] : wide_totals[n] + totals[n]);
-        totals[n] = 0;
-      }
-    }
-#elif $has_runs
+#if $has_runs
     UNROLLED for (int n = 0; n < 64; n++) sums[n] =
         (float)(totals[n] = run == block.low ? sums[n] : totals[n] + sums[n]);
 #endif
     if (!$has_runs) break;
   }
-  if (SQUARES) {
-    left.share_norms(shared.norms[0]);
-    right.share_norms(shared.norms[1]);
-  }
-  return !__syncthreads_or(!SQUARES && (left.has_tiny_operand() || right.has_tiny_operand()));
+  left.share_norms(shared.norms[0]);
+  right.share_norms(shared.norms[1]);
+  __syncthreads();
 }
 
 // Stores all results, and lists those in doubt. The share of the norms that a result must reach grows with the
@@ -183,7 +159,7 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared 
   const float least_share = 0.1f + 0.5f * (float)s_min_int(block.high - block.low, RUN_TERMS) / BLOCK_TERMS;
   UNROLLED for (int half = 0; half < 2; half++) {
     const int row = threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4;
-    const float row_norm = SQUARES ? shared.norms[0][row] + LEAST_PLAIN_OPERAND : 0;
+    const float row_norm = shared.norms[0][row] + LEAST_PLAIN_OPERAND;
     UNROLLED for (int group = 0; group < 8; group++) {
       const int column = 16 * group + threadIdx.x % 4 * 4, count = min(4, block.columns - column);
       if (row >= block.rows || count <= 0) continue;
@@ -193,8 +169,8 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, TensorShared 
       UNROLLED for (int n = 0; n < 4; n++) {
         const float product = sums[8 * group + n / 2 * 4 + 2 * half + n % 2],
                     norms = row_norm + column_norms.values[n];
-        results.values[n] = SQUARES ? fmaf(-2, product, s_sub(norms, LEAST_PLAIN_OPERAND)) : product;
-        sure[n] = (!SQUARES || results.values[n] > least_share * norms) && s_is_finite(results.values[n]);
+        results.values[n] = fmaf(-2, product, s_sub(norms, LEAST_PLAIN_OPERAND));
+        sure[n] = results.values[n] > least_share * norms && s_is_finite(results.values[n]);
       }
       finish(a, block.batch, block.top + row, block.side + column, count, results);
       if (!RARELY(!(sure[0] && sure[1] && sure[2] && sure[3]))) continue;
@@ -223,18 +199,19 @@ COLD_FUNCTION void repair(const Arguments a, const TensorShared &shared) {
 }
 }
 
-extern "C" __global__ void __launch_bounds__(256, $holds_totals ? 1 : 2) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256, 2) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   extern __shared__ __align__(128) char memory[];
   TensorShared &shared = *(TensorShared *)memory;
   if (is_spare(a)) return;
   const Block block = find_block(a);
+  if (!is_needed(a, block)) return;
   if (threadIdx.x == 0) shared.repair_count = 0;
   float sums[64];
-  const bool multiplied = multiply(a, block, shared, sums);
-  if (multiplied) finish_block(a, block, shared, sums);
+  multiply(a, block, shared, sums);
+  finish_block(a, block, shared, sums);
   __syncthreads();
-  if (!multiplied || shared.repair_count > MAX_REPAIRS)
+  if (shared.repair_count > MAX_REPAIRS)
     make_block_as_written(a, *(Shared *)memory);
   else if (shared.repair_count)
     repair(a, shared);

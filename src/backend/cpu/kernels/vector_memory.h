@@ -1,0 +1,97 @@
+// Vectors to and from memory. Lanes from `count` on repeat the last one before it, and are not stored.
+#define IS_REAL(address) _Generic(*(address) + 0, real: 1, default: 0)
+#define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
+#define v_scatter(address, offsets, values)                                                                    \
+  for (int l = 0; l < LANES; l++) (address)[(offsets)[l]] = (values)[l]
+
+// Masks keep the processor from touching what lies beyond the last lane.
+#if VECTOR_BYTES == 64
+FUNCTION vreal v_load_part(const real *address, int count) {
+  vreal x = v_splat(address[count - 1]);
+  __asm__(PACKED("movu") " %1, %0%{%2%}"
+          : "+v"(x)
+          : "m"(*(const real(*)[LANES])address), "Yk"((unsigned short)((1U << count) - 1)));
+  return x;
+}
+FUNCTION void v_store_part(real *address, int count, vreal x) {
+  __asm__(PACKED("movu") " %1, %0%{%2%}"
+          : "+m"(*(real(*)[LANES])address)
+          : "v"(x), "Yk"((unsigned short)((1U << count) - 1)));
+}
+#elif VECTOR_BYTES == 32
+FUNCTION vreal v_load_part(const real *address, int count) {
+  const vbool mask = LANEWISE(vbool, l) < count;
+  vreal x;
+  __asm__(PACKED("maskmov") " %1, %2, %0" : "=x"(x) : "m"(*(const real(*)[LANES])address), "x"(mask));
+  return v_select(mask, x, v_splat(address[count - 1]));
+}
+#else
+FUNCTION vreal v_load_part(const real *address, int count) { return LANEWISE(vreal, address[LANE(count)]); }
+#endif
+#if VECTOR_BYTES < 64
+FUNCTION void v_store_part(real *address, int count, vreal x) {
+  for (int l = 0; l < count; l++) address[l] = x[l];
+}
+#endif
+
+// The second read overlaps the first, so that it ends with the last element.
+FUNCTION vreal v_load_alternate(const real *address) {
+  const vreal first = UNALIGNED(address), second = UNALIGNED(address + LANES - 1);
+  return SHUFFLED(first, second, 2 * l + (2 * l >= LANES));
+}
+
+FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
+  if (__builtin_constant_p(step) && step == 1)
+    return count == LANES ? UNALIGNED(address) : v_load_part(address, count);
+  if (__builtin_constant_p(step) && step == 2 && count == LANES) return v_load_alternate(address);
+  if (__builtin_constant_p(step) && step == -1 && count == LANES) {
+    const vreal x = UNALIGNED(address + 1 - LANES);
+    return SHUFFLED(x, x, LANES - 1 - l);
+  }
+  return RARELY(count != LANES) ? LANEWISE(vreal, address[LANE(count) * step])
+                                : LANEWISE(vreal, address[l * step]);
+}
+
+#define v_load_converted(Type, address, step, count)                                                           \
+  (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
+   : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
+                                          : __builtin_convertvector(UNALIGNED(address), Type))
+#define v_load(Type, address, step, count)                                                                     \
+  __builtin_choose_expr(IS_REAL(address), v_load_reals((const real *)(address), step, count),                  \
+                        v_load_converted(Type, address, step, count))
+// A processor follows only a few runs of reads by itself.
+#define v_load_ahead(Type, address, step, count)                                                               \
+  (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
+#define v_load_shifted(Type, row, stride, count, first, extent)                                                \
+  ((first) + LANES <= 0 || (first) >= (extent) ? LANEWISE(Type, s_load(row))                                   \
+   : RARELY((first) < 0 || (first) + (count) > (extent))                                                       \
+       ? LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride)))                 \
+       : v_load(Type, (row) + (first) * (stride), stride, count))
+#define v_store(address, step, count, values)                                                                  \
+  do {                                                                                                         \
+    typedef VECTOR_OF(*(address)) Stored;                                                                      \
+    const Stored stored = __builtin_convertvector(values, Stored);                                             \
+    if ((step) == 1 && (count) == LANES)                                                                       \
+      __builtin_memcpy(address, &stored, sizeof stored);                                                       \
+    else if ((step) == 1 && IS_REAL(address))                                                                  \
+      v_store_part((real *)(address), count, __builtin_convertvector(stored, vreal));                          \
+    else                                                                                                       \
+      for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
+  } while (0)
+
+// Whether the lanes' offsets, which a table lists, lie `step` apart.
+#define lie_evenly(offsets, step, count)                                                                       \
+  ((count) == LANES && sizeof *(offsets) == 4 &&                                                               \
+   !v_any(__builtin_convertvector(                                                                             \
+       UNALIGNED((const int *)(offsets)) - LANEWISE(VECTOR_OF(int), l * (step)) != (int)*(offsets), vbool)))
+#define v_load_listed(Type, address, offsets, step, count)                                                     \
+  (lie_evenly(offsets, step, count) ? v_load(Type, (address) + *(offsets), step, LANES)                        \
+   : (count) == LANES               ? LANEWISE(Type, s_load((address) + (offsets)[l]))                         \
+                                    : LANEWISE(Type, s_load((address) + (offsets)[LANE(count)])))
+#define v_store_listed(address, offsets, step, count, values)                                                  \
+  do {                                                                                                         \
+    if ((step) == 1 && lie_evenly(offsets, 1, count))                                                          \
+      v_store((address) + *(offsets), 1, LANES, values);                                                       \
+    else                                                                                                       \
+      for (int l = 0; l < (count); l++) (address)[(offsets)[l]] = (values)[l];                                 \
+  } while (0)

@@ -1,0 +1,196 @@
+#include "ir/interval.h"
+
+#include <math.h>
+
+#include "ir/linear.h"
+#include "ir/rows.h"
+
+enum { UNKNOWN_RANGE_SIZE = 100, MAX_INTERVAL_STEPS = 400 };
+// Tiles skip what no row needs, but a box that is stored takes its whole room.
+enum { LEAST_BOXED_RANGE = 32, SPARSEST_BOX = 256 };
+
+static const Interval unbounded = {-INFINITY, INFINITY, false};
+
+static Interval sum_interval(Graph *graph, Node *node, int *steps);
+
+static Interval scaled(Interval interval, double factor) {
+  if (factor == 0) return (Interval){0, 0, false};
+  double a = interval.least * factor, b = interval.most * factor;
+  return (Interval){fmin(a, b), fmax(a, b), interval.is_capacity};
+}
+
+static Interval below(const Node *extent) {
+  return extent->known ? (Interval){0, fmax(0, number_real(extent->value) - 1), extent->is_capacity}
+                       : unbounded;
+}
+
+static Interval atom_interval(Graph *graph, Node *atom, int *steps) {
+  Node **args = atom->args;
+  if (atom->known) return (Interval){number_real(atom->value), number_real(atom->value), atom->is_capacity};
+  if (atom->type != TYPE_INT || ++*steps > MAX_INTERVAL_STEPS) return unbounded;
+  if (atom->low) {
+    Interval low = sum_interval(graph, atom->low, steps), high = sum_interval(graph, atom->high, steps);
+    return (Interval){low.least, high.most - 1, low.is_capacity || high.is_capacity};
+  }
+  switch (atom->op) {
+  case OP_MIN:
+  case OP_MAX: {
+    Interval a = sum_interval(graph, args[0], steps), b = sum_interval(graph, args[1], steps);
+    double (*pick)(double, double) = atom->op == OP_MIN ? fmin : fmax;
+    return (Interval){pick(a.least, b.least), pick(a.most, b.most), a.is_capacity || b.is_capacity};
+  }
+  case OP_MUL: {
+    const Node *factor = args[args[1]->known];
+    if (!factor->known || factor->is_capacity) return unbounded;
+    return scaled(sum_interval(graph, args[!args[1]->known], steps), number_real(factor->value));
+  }
+  case OP_FLOOR_DIV: {
+    if (!args[1]->known || args[1]->is_capacity || args[1]->value.integer < 1) return unbounded;
+    Interval a = sum_interval(graph, args[0], steps);
+    double divisor = number_real(args[1]->value);
+    return (Interval){floor(a.least / divisor), floor(a.most / divisor), a.is_capacity};
+  }
+  case OP_MOD: return args[1]->value.integer > 0 ? below(args[1]) : unbounded;
+  case OP_CHECKED: return below(args[1]);
+  case OP_DIGIT: return below(args[2]);
+  case OP_LOAD: {
+    const Rows *rows = atom->tensor->rows;
+    return rows && rows->table == atom->tensor ? below(int_offset(graph, rows->total, 1)) : unbounded;
+  }
+  default: return unbounded;
+  }
+}
+
+static Interval sum_interval(Graph *graph, Node *node, int *steps) {
+  Linear sum = linear_of(graph, node);
+  Interval total = {(double)sum.constant, (double)sum.constant, false};
+  FOR_EACH (term, sum.terms) {
+    Interval part = scaled(atom_interval(graph, term->atom, steps), (double)term->factor);
+    total = (Interval){total.least + part.least, total.most + part.most, total.is_capacity || part.is_capacity};
+  }
+  // Beyond this, a double skips whole numbers and the integers themselves may wrap around.
+  bool is_exact = !(isfinite(total.least) && fabs(total.least) > 0x1p50) &&
+                  !(isfinite(total.most) && fabs(total.most) > 0x1p50);
+  return is_exact ? total : unbounded;
+}
+
+Interval interval_of(Graph *graph, Node *node) { return sum_interval(graph, node, &(int){0}); }
+
+static Node *without_multiples(Graph *graph, Node *node) {
+  int64_t divisor = node->args[1]->value.integer;
+  Linear sum = linear_of(graph, node->args[0]), multiples = {0}, rest = {.constant = sum.constant};
+  FOR_EACH (term, sum.terms) {
+    bool divides = term->factor % divisor == 0;
+    linear_add(graph, divides ? &multiples : &rest, term->atom,
+               divides ? term->factor / divisor : term->factor);
+  }
+  Node *left = linear_node(graph, &rest);
+  Interval interval = interval_of(graph, left);
+  if (!interval.is_capacity && interval.least < -0x1p50) return node;
+  bool is_remainder = interval.least >= 0 && interval.most < (double)divisor && !interval.is_capacity;
+  if (node->op == OP_MOD) return is_remainder ? left : make_binary(graph, OP_MOD, left, node->args[1]);
+  if (!is_remainder) linear_add(graph, &multiples, make_binary(graph, OP_FLOOR_DIV, left, node->args[1]), 1);
+  return linear_node(graph, &multiples);
+}
+
+static Node *linearised(Rewriter *rewriter, Node *original) {
+  Node *node = original->known ? original : rewrite_arguments(rewriter, original);
+  if (node->type != TYPE_INT || node->known) return node;
+  bool divides = (node->op == OP_FLOOR_DIV || node->op == OP_MOD) && node->args[1]->op == OP_CONSTANT &&
+                 node->args[1]->value.integer > 0 && !node->has_load;
+  return divides ? without_multiples(rewriter->graph, node) : int_offset(rewriter->graph, node, 0);
+}
+
+Node *in_linear_form(Graph *graph, Node *node) { return rewrite_with(graph, node, linearised, NULL); }
+
+Nodes bounds_in(Graph *graph, Node *bound, Op op) {
+  if (bound->op != op || bound->known) return just(graph->context, bound);
+  return nodes_joined(graph->context, bounds_in(graph, bound->args[0], op),
+                      bounds_in(graph, bound->args[1], op));
+}
+
+bool can_fault(Context *context, Nodes roots) {
+  Nodes nodes = nodes_under_all(context, roots);
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_CHECKED && !is_constant((*node)->args[2], 0)) return true;
+  }
+  return false;
+}
+
+static Node *made_safe(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  if (!depends_on(original, rewriter->state)) return original;
+  Node *node = rewrite_arguments(rewriter, original), *subscripts[RICCI_MAX_RANK];
+  if (node->op != OP_LOAD) return node;
+  for (int axis = 0; axis < node->count; axis++) {
+    Node *subscript = subscripts[axis] = node->args[axis];
+    if (subscript->op == OP_CHECKED || !depends_on(subscript, rewriter->state)) continue;
+    Interval interval = interval_of(graph, subscript);
+    if (interval.least >= 0 && interval.most < (double)node->tensor->shape[axis]) continue;
+    Node *extent = tensor_extent(graph, node->tensor, axis);
+    subscripts[axis] =
+        make_op(graph, OP_CHECKED,
+                (Node *[]){subscript, extent->type == TYPE_INT ? extent : make_size(graph, node->tensor, axis),
+                           make_bool(graph, false), make_int(graph, 0)});
+  }
+  return remake(graph, node, subscripts);
+}
+
+Node *with_safe_reads(Graph *graph, Node *node, const Node *index) {
+  return rewrite_with(graph, node, made_safe, (void *)index);
+}
+
+// A range from the offsets of ragged rows is taken to be as long as their mean.
+static double typical_size(Graph *graph, Node *index) {
+  Nodes nodes = nodes_under(graph->context, make_binary(graph, OP_LT, index->low, index->high));
+  FOR_EACH (node, nodes) {
+    const Rows *rows = (*node)->op == OP_LOAD ? (*node)->tensor->rows : NULL;
+    if (rows && rows->table == (*node)->tensor)
+      return (double)rows_total(rows) / (double)larger(1, rows->count);
+  }
+  return index_size(graph, index);
+}
+
+Node *box_of(Graph *graph, Node *index, Node *node) {
+  Interval interval = interval_of(graph, index);
+  double size = typical_size(graph, index);
+  if (interval.least < 0 || interval.most < 0 || size < LEAST_BOXED_RANGE ||
+      interval.most > SPARSEST_BOX * size)
+    return NULL;
+  int64_t length = (int64_t)interval.most + 1;
+  Node *extent = interval.is_capacity ? NULL : make_parameter(graph, length);
+  Nodes nodes = nodes_under(graph->context, node);
+  FOR_EACH (read, nodes) {
+    Tensor *tensor = (*read)->op == OP_LOAD && interval.is_capacity ? (*read)->tensor : NULL;
+    if (tensor && tensor->rows && (*read)->args[0] == index && tensor->rows->total->value.integer == length)
+      extent = tensor->rows->total;
+  }
+  if (!extent || can_fault(graph->context, just(graph->context, node))) return NULL;
+  Node *box = make_index(graph, index->name, make_int(graph, 0), extent),
+       *boxed = substitute_one(graph, node, index, box);
+  return with_safe_reads(graph, boxed, box) == boxed ? box : NULL;
+}
+
+double range_size(Graph *graph, Node *low, Node *high) {
+  if (low->known && high->known) return (double)larger(0, high->value.integer - low->value.integer);
+  Nodes lows = bounds_in(graph, low, OP_MAX), highs = bounds_in(graph, high, OP_MIN);
+  double size = INFINITY;
+  for (int pair = 0; pair < lows.count * highs.count; pair++) {
+    Node *length = int_subtract(graph, highs.items[pair / lows.count], lows.items[pair % lows.count]);
+    Node *longest = extreme_over_ranges(graph, length, true);
+    if (longest && longest->known) size = fmin(size, fmax(1, number_real(longest->value)));
+  }
+  return isfinite(size) ? size : UNKNOWN_RANGE_SIZE;
+}
+
+double index_size(Graph *graph, const Node *index) {
+  return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1;
+}
+
+double indices_size(Graph *graph, Nodes indices) {
+  double size = 1;
+  FOR_EACH (index, indices) {
+    size *= index_size(graph, *index);
+  }
+  return size;
+}

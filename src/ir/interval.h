@@ -1,0 +1,33 @@
+// The least and the most that an integer expression of a lowered program can be.
+#pragma once
+
+#include "ir/program.h"
+
+typedef struct {
+  double least, most; // infinite where nothing is known
+  bool is_capacity;   // it rests on the total of a packed axis, which a run may find smaller
+} Interval;
+
+Interval interval_of(Graph *graph, Node *node);
+// The linear form of each integer part, with whole multiples taken out of quotients and remainders.
+Node *in_linear_form(Graph *graph, Node *node);
+// The bounds of which `bound` is the largest (OP_MAX) or the smallest (OP_MIN).
+Nodes bounds_in(Graph *graph, Node *bound, Op op);
+
+// Puts a check that reports nothing on each subscript that depends on `index` and may leave its axis.
+Node *with_safe_reads(Graph *graph, Node *node, const Node *index);
+// For an index whose range depends on others: one from 0 over all that it can be. NULL if that is not known, if
+// `node` cannot be read all over it, or if the range is mostly a small part of it.
+Node *box_of(Graph *graph, Node *index, Node *node);
+bool can_fault(Context *context, Nodes roots);
+
+static inline bool has_known_range(const Node *index) {
+  return index->op == OP_INDEX && index->low->known && index->high->known;
+}
+static inline int64_t known_size(const Node *index) {
+  return index->high->value.integer - index->low->value.integer;
+}
+// Exact for a known range, and otherwise an estimate.
+double range_size(Graph *graph, Node *low, Node *high);
+double index_size(Graph *graph, const Node *index);
+double indices_size(Graph *graph, Nodes indices);

@@ -1,0 +1,56 @@
+// The form in which statements reach the strategies, whatever their spelling was.
+#include "schedule/groups.h"
+#include "schedule/scheduler.h"
+#include "schedule/work.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+enum { MAX_UNROLLED_NODES = 600 };
+
+static Node *unrolled(Rewriter *rewriter, Node *original) {
+  static const Op steps[OP_COUNT] = {
+      [OP_SUM] = OP_ADD, [OP_PROD] = OP_MUL, [OP_MINIMUM] = OP_MIN, [OP_MAXIMUM] = OP_MAX};
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  if (!steps[node->op] || !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known) return node;
+  int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
+  Node *body = node->args[ARG_BODY], *total = NULL;
+  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
+    return node;
+  Nodes inner = nodes_under(graph->context, body);
+  FOR_EACH (part, inner) {
+    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
+      return node;
+  }
+  for (int64_t position = low; position < low + count; position++) {
+    Node *term = reducer_body_at(graph, node, make_int(graph, position));
+    total = total ? make_binary(graph, steps[node->op], total, term) : term;
+  }
+  return total;
+}
+
+Node *unroll_reducers(Graph *graph, Node *node) {
+  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
+}
+
+Statements normalise_statements(Scheduler *scheduler, Statements statements) {
+  Graph *graph = scheduler->graph;
+  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, scheduler->room / 2, {0}};
+  statements = split_peaks(&algebra, statements);
+  algebra.statements = (Statements){0};
+  FOR_EACH (original, statements) {
+    Statement statement = *original;
+    Node *value = statement.value = simplify(graph, statement.value);
+    if (value->nesting && !statement.tensor->scan.number) {
+      value = order_factors(graph, bounds_from_masks(graph, value));
+      statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
+    }
+    PUSH(graph->context, algebra.statements, statement);
+  }
+  // A scan first looks for its products.
+  FOR_EACH (statement, algebra.statements) {
+    if (!statement->tensor->scan.number)
+      statement->value = unroll_reducers(graph, group_depths(graph, statement->value));
+  }
+  return algebra.statements;
+}

@@ -1,0 +1,228 @@
+// The cheapest order for a sum of a product.
+//
+//   sum[j,k](a[i,j] * b[j,k] * c[k,l])   becomes   sum[k](sum[j](a[i,j] * b[j,k]) * c[k,l])
+//
+// Every way to split the factors in two is tried, or with many factors the cheapest pair is joined first. Each
+// index is summed as soon as no other factor needs it. Factors that add no index to each other stay as written.
+#include <math.h>
+
+#include "transform/laws/laws.h"
+
+enum { MAX_SEARCHED = 8, MAX_FACTORS = 32, MAX_INDICES = 64 };
+// A smaller sum keeps the order it was written in. To store a partial result costs about as much as some terms.
+enum { LEAST_TERMS = 1 << 16, STORAGE_TERMS = 8 };
+
+typedef uint64_t IndexSet;
+
+typedef struct {
+  Node *value;
+  IndexSet indices; // that it still depends on
+} Factor;
+
+typedef struct {
+  Op op; // it multiplies or divides the whole sum
+  Node *value;
+} Scale;
+
+typedef struct {
+  Graph *graph;
+  Nodes indices; // the summed ones first, outermost first
+  int summed_count;
+  double sizes[MAX_INDICES];
+  LIST(Factor) factors;
+  LIST(Scale) scales;
+  Op product;
+  Map compound;
+  double costs[1 << MAX_SEARCHED];
+  unsigned splits[1 << MAX_SEARCHED];
+} Network;
+
+static bool is_product(const Node *node) {
+  return node->type == TYPE_REAL && (node->op == OP_MUL || node->op == OP_CHAIN);
+}
+
+// The operand that a sign or a number without indices scales; NULL for other nodes.
+static Node *scaled_operand(const Node *node) {
+  if (node->type != TYPE_REAL) return NULL;
+  if (node->op == OP_NEG || (node->op == OP_DIV && !node->args[1]->free.count)) return node->args[0];
+  for (int side = 0; is_product(node) && side < 2; side++)
+    if (!node->args[side]->free.count) return node->args[!side];
+  return NULL;
+}
+
+// Whether the node is a product in which no single factor has all the indices.
+static bool is_compound(Network *network, Node *node) {
+  static char yes, no;
+  const char *known = map_get(&network->compound, node);
+  if (known) return known == &yes;
+  bool compound = scaled_operand(node) ? is_compound(network, scaled_operand(node)) : is_product(node);
+  for (int side = 0; compound && !scaled_operand(node) && side < 2; side++)
+    compound = node->args[side]->free.count < node->free.count || is_compound(network, node->args[side]);
+  map_put(network->graph->context, &network->compound, node, compound ? &yes : &no);
+  return compound;
+}
+
+static Node *without_scale(Network *network, Node *node) {
+  Node *operand = scaled_operand(node);
+  Scale scale = node->op == OP_NEG ? (Scale){OP_MUL, make_real(network->graph, -1)}
+                                   : (Scale){node->op, node->args[node->args[0] == operand]};
+  PUSH(network->graph->context, network->scales, scale);
+  return operand;
+}
+
+static IndexSet indices_of(Network *network, const Node *node) {
+  IndexSet set = 0;
+  FOR_EACH (index, node->free) {
+    int at = nodes_add(network->graph->context, &network->indices, *index) % MAX_INDICES;
+    network->sizes[at] = index_size(network->graph, *index);
+    set |= (IndexSet)1 << at;
+    if (at < network->summed_count)
+      set |= indices_of(network, (*index)->low) | indices_of(network, (*index)->high);
+  }
+  return set;
+}
+
+static void collect_factors(Network *network, Node *node) {
+  if (network->factors.count > MAX_FACTORS) return;
+  if (!is_compound(network, node)) {
+    PUSH(network->graph->context, network->factors, (Factor){node, indices_of(network, node)});
+  } else if (scaled_operand(node)) {
+    collect_factors(network, without_scale(network, node));
+  } else {
+    if (node->op == OP_CHAIN) network->product = OP_CHAIN;
+    collect_factors(network, node->args[0]);
+    collect_factors(network, node->args[1]);
+  }
+}
+
+static double size_of(const Network *network, IndexSet set) {
+  double size = 1;
+  for (int at = 0; at < network->indices.count; at++) size *= set >> at & 1 ? network->sizes[at] : 1;
+  return size;
+}
+
+static IndexSet used_by(const Network *network, uint64_t factors) {
+  IndexSet set = 0;
+  for (int i = 0; i < network->factors.count; i++)
+    set |= factors >> i & 1 ? network->factors.items[i].indices : 0;
+  return set;
+}
+
+// What the product of these factors depends on, once the indices that only they have are summed.
+static IndexSet kept_by(const Network *network, uint64_t factors) {
+  IndexSet summed = ((IndexSet)1 << network->summed_count) - 1;
+  return used_by(network, factors) & (~summed | used_by(network, ~factors));
+}
+
+static Factor summed_to(const Network *network, Factor factor, IndexSet kept) {
+  for (int at = network->summed_count - 1; at >= 0; at--)
+    if ((factor.indices & ~kept) >> at & 1)
+      factor.value = make_reducer(network->graph, OP_SUM, network->indices.items[at], factor.value, NULL);
+  return (Factor){factor.value, kept};
+}
+
+static Factor joined(const Network *network, Factor a, Factor b, IndexSet kept) {
+  Node *product = make_binary(network->graph, network->product, a.value, b.value);
+  return summed_to(network, (Factor){product, a.indices | b.indices}, kept);
+}
+
+// Of equal orders, the one that nests reducers least leaves inner sums that other statements can share.
+static double cost_of_joining(const Network *network, uint64_t first, uint64_t second) {
+  IndexSet both = kept_by(network, first) | kept_by(network, second), kept = kept_by(network, first | second);
+  bool nests = false;
+  for (int i = 0; i < network->factors.count; i++)
+    nests |= (first | second) >> i & 1 && network->factors.items[i].value->nesting;
+  return size_of(network, both) * (nests ? 1.5 : 1) + (both != kept) * STORAGE_TERMS * size_of(network, kept);
+}
+
+static Factor build(const Network *network, unsigned factors) {
+  unsigned first = network->splits[factors];
+  if (!first)
+    return summed_to(network, network->factors.items[__builtin_ctz(factors)], kept_by(network, factors));
+  return joined(network, build(network, first), build(network, factors & ~first), kept_by(network, factors));
+}
+
+static Node *best_of_all_orders(Network *network) {
+  unsigned all = (1U << network->factors.count) - 1;
+  for (unsigned factors = 1; factors <= all; factors++) {
+    unsigned lowest = factors & -factors;
+    network->costs[factors] = factors == lowest ? 0 : INFINITY;
+    for (unsigned first = (factors - 1) & factors; first; first = (first - 1) & factors) {
+      if (!(first & lowest)) continue;
+      unsigned second = factors & ~first;
+      double cost = network->costs[first] + network->costs[second] + cost_of_joining(network, first, second);
+      if (cost >= network->costs[factors] && network->splits[factors]) continue;
+      network->costs[factors] = cost;
+      network->splits[factors] = first;
+    }
+  }
+  return build(network, all).value;
+}
+
+static void join_cheapest_pair(Network *network) {
+  int count = network->factors.count, best = 1;
+  double least = INFINITY;
+  for (int pair = 0; pair < count * count; pair++) {
+    if (pair / count >= pair % count) continue;
+    uint64_t first = (uint64_t)1 << pair / count, second = (uint64_t)1 << pair % count;
+    double growth = size_of(network, kept_by(network, first | second)) -
+                    size_of(network, used_by(network, first)) - size_of(network, used_by(network, second));
+    if (growth >= least) continue;
+    least = growth;
+    best = pair;
+  }
+  Factor *a = &network->factors.items[best / count], *b = &network->factors.items[best % count];
+  *a = joined(network, *a, *b, kept_by(network, (uint64_t)1 << best / count | (uint64_t)1 << best % count));
+  *b = network->factors.items[--network->factors.count];
+}
+
+static bool has_sum_under_scales(const Node *node) {
+  while (scaled_operand(node)) node = scaled_operand(node);
+  return node->op == OP_SUM && node->type == TYPE_REAL;
+}
+
+// Opens the sums that stand directly inside each other, as long as no range depends on another of them.
+static Node *open_sums(Network *network, Node *node) {
+  while (has_sum_under_scales(node)) {
+    Node *sum = node, *index;
+    while (scaled_operand(sum)) sum = scaled_operand(sum);
+    FOR_EACH (outer, network->indices) {
+      if (depends_on(sum->args[ARG_LOW], *outer) || depends_on(sum->args[ARG_HIGH], *outer)) return node;
+    }
+    while (node != sum) node = without_scale(network, node);
+    node = open_reducer(network->graph, sum, &index);
+    PUSH(network->graph->context, network->indices, index);
+  }
+  return node;
+}
+
+static Node *ordered(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  if (node->op != OP_SUM || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
+  Network network = {.graph = graph, .product = OP_MUL};
+  Node *term = open_sums(&network, node);
+  network.summed_count = network.indices.count;
+  collect_factors(&network, term);
+  bool fits = network.factors.count >= 2 && network.factors.count <= MAX_FACTORS &&
+              network.indices.count < MAX_INDICES &&
+              size_of(&network, used_by(&network, ~(uint64_t)0)) >= LEAST_TERMS;
+  // Over an empty range, an infinite factor must not turn the 0 into NaN.
+  for (int at = 0; at < network.summed_count; at++) {
+    const Node *index = network.indices.items[at];
+    fits &= depends_on(term, index) && (has_known_range(index) || network.product == OP_CHAIN);
+  }
+  if (!fits) return rewrite_arguments(rewriter, node);
+  FOR_EACH (factor, network.factors) {
+    factor->value = rewrite(rewriter, factor->value);
+  }
+  while (network.factors.count > MAX_SEARCHED) join_cheapest_pair(&network);
+  Node *result = best_of_all_orders(&network);
+  for (int i = network.scales.count - 1; i >= 0; i--) {
+    Scale scale = network.scales.items[i];
+    result = make_binary(graph, scale.op, result, rewrite(rewriter, scale.value));
+  }
+  return result;
+}
+
+Node *order_factors(Graph *graph, Node *node) { return rewrite_with(graph, node, ordered, NULL); }

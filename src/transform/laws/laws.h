@@ -1,0 +1,29 @@
+// Laws of algebra on a lowered program. They are the same for all targets, and keep every value but for
+// rounding.
+#pragma once
+
+#include "ir/interval.h"
+
+typedef struct {
+  Program *program;
+  Graph *graph;
+  Dtype real;
+  double room;           // the bytes that one new tensor may take
+  Statements statements; // so far; a law adds those that define its own tensors
+} Algebra;
+
+// A logsumexp that something is measured from becomes a peak and the logarithm of the rest.
+Statements split_peaks(Algebra *algebra, Statements statements);
+// A mask on the terms of a long reducer becomes its bounds.
+Node *bounds_from_masks(Graph *graph, Node *node);
+// Whether the node is zero wherever some condition on two of its indices fails.
+bool is_masked(Graph *graph, Node *node);
+// A sum of a product of several factors gets its cheapest order.
+Node *order_factors(Graph *graph, Node *node);
+// A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
+Node *fix_windows(Algebra *algebra, Node *node);
+// What a window reads under a guard, or has to compute, is stored once with its padding.
+Node *store_padded_operands(Algebra *algebra, Node *node);
+
+// A new tensor with these extents, and its definition. Its subscripts may differ from its indices.
+Tensor *define_intermediate(Algebra *algebra, const char *name, Nodes extents, Statement definition);

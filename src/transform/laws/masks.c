@@ -1,0 +1,161 @@
+// Masks as bounds, so that what they leave out is never computed.
+//
+//   sum[j](ifelse(j <= i, e, 0))         becomes   sum[j <= i](e)
+//   prod[j](ifelse(j == i, 1, e))        becomes   prod[j < i](e) * prod[j > i](e)
+//   sum[j < n[s]](x[start[s] + j] * e)   becomes   sum[start[s] <= j < start[s] + n[s]](x[j] * e)
+//
+// The last form lets the rows of a ragged tensor share their reads, as a band of one large matrix.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "ir/prove.h"
+#include "ir/rows.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+// A shorter range is better off whole, with a fixed length.
+enum { LEAST_MASKED_RANGE = 48, MAX_MASK_DEPTH = 8 };
+
+static Nodes common_to(Context *context, Nodes a, Nodes b) {
+  Nodes common = {0};
+  FOR_EACH (node, a) {
+    if (nodes_find(&b, *node) >= 0) PUSH(context, common, *node);
+  }
+  return common;
+}
+
+// Integers that are at least 0 wherever the node differs from `neutral`.
+static Nodes support_of(Graph *graph, Node *node, double neutral, int depth) {
+  Nodes facts = {0};
+  Node **args = node->args;
+  if (depth > MAX_MASK_DEPTH) return facts;
+  for (int branch = 1; node->op == OP_IFELSE && branch <= 2; branch++) {
+    if (!is_constant(args[3 - branch], neutral)) continue;
+    facts = support_of(graph, args[branch], neutral, depth + 1);
+    add_facts(graph, &facts, args[0], branch == 1);
+    return facts;
+  }
+  if (neutral != 0) return facts;
+  bool by_number = node->op == OP_MUL || node->op == OP_DIV;
+  for (int side = node->op == OP_DIV; by_number && side < 2; side++) {
+    double number = number_real(args[side]->value);
+    if (args[side]->known && isfinite(number) && number != 0)
+      return support_of(graph, args[!side], 0, depth + 1);
+  }
+  if (node->op == OP_NEG) return support_of(graph, args[0], 0, depth);
+  if (node->op != OP_CHAIN && node->op != OP_ADD && node->op != OP_SUB) return facts;
+  return (node->op == OP_CHAIN ? nodes_joined : common_to)(
+      graph->context, support_of(graph, args[0], 0, depth + 1), support_of(graph, args[1], 0, depth + 1));
+}
+
+bool is_masked(Graph *graph, Node *node) {
+  Nodes facts = support_of(graph, node, 0, 0);
+  FOR_EACH (fact, facts) {
+    if ((*fact)->free.count > 1) return true;
+  }
+  return false;
+}
+
+// The state holds the facts that are now true.
+static Node *decided(Rewriter *rewriter, Node *node) {
+  for (int truth = 0; truth < 2 && node->op >= OP_LT && node->op <= OP_GE; truth++) {
+    Nodes facts = {0};
+    add_facts(rewriter->graph, &facts, node, truth);
+    if (facts.count && nodes_find(rewriter->state, facts.items[0]) >= 0)
+      return make_bool(rewriter->graph, truth);
+  }
+  return rewrite_arguments(rewriter, node);
+}
+
+static Node *over_range(Graph *graph, Op op, Node *index, Node *term, Node *low, Node *high) {
+  Node *part = make_index(graph, index->name, low, high);
+  return make_reducer(graph, op, part, substitute_one(graph, term, index, part), NULL);
+}
+
+// The tighter of two bounds, without the one that never matters.
+static Node *tighter(Graph *graph, Op op, Node *bound, Node *other) {
+  for (int turn = 0; turn < 2; turn++) {
+    Node *kept = turn ? other : bound, *gap = int_subtract(graph, kept, turn ? bound : other);
+    Interval interval = interval_of(graph, gap);
+    if (!interval.is_capacity && (op == OP_MAX ? interval.least >= 0 : interval.most <= 0)) return kept;
+  }
+  return make_binary(graph, op, bound, other);
+}
+
+// Narrows the range to where `fact` is at least 0. False if that is no range.
+static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **high) {
+  Linear sum = linear_of(graph, fact);
+  FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom, *rest = int_combine(graph, fact, -term->factor, atom);
+    if (atom->op != (term->factor > 0 ? OP_MIN : OP_MAX) || !depends_on(atom, index)) continue;
+    return narrow(graph, int_combine(graph, rest, term->factor, atom->args[0]), index, low, high) &&
+           narrow(graph, int_combine(graph, rest, term->factor, atom->args[1]), index, low, high);
+  }
+  int64_t factor;
+  if (!linear_factor(&sum, index, &factor) || factor < -1 || factor > 1) return false;
+  Node *rest = int_combine(graph, fact, -factor, index);
+  Interval interval = interval_of(graph, rest);
+  if (factor == 0) return interval.least >= 0 && !interval.is_capacity;
+  // A number from the data could wrap around where the comparison does not.
+  if (!isfinite(interval.most - interval.least)) return false;
+  if (factor > 0) *low = tighter(graph, OP_MAX, *low, int_subtract(graph, make_int(graph, 0), rest));
+  if (factor < 0) *high = tighter(graph, OP_MIN, *high, int_offset(graph, rest, 1));
+  return true;
+}
+
+static Node *within_its_mask(Graph *graph, Node *reducer) {
+  Node *index, *term = open_reducer(graph, reducer, &index), *low = index->low, *high = index->high;
+  Nodes facts = support_of(graph, term, number_real(empty_reduction(graph, reducer->op, TYPE_REAL)->value), 0);
+  Nodes used = {0};
+  FOR_EACH (fact, facts) {
+    bool may_bound = depends_on(*fact, index) && (*fact)->free.count > 1 && !(*fact)->nesting &&
+                     nodes_find(&used, *fact) < 0 && !can_fault(graph->context, just(graph->context, *fact));
+    if (may_bound && narrow(graph, *fact, index, &low, &high)) PUSH(graph->context, used, *fact);
+  }
+  if (!used.count) return reducer;
+  return over_range(graph, reducer->op, index, simplify(graph, rewrite_with(graph, term, decided, &used)), low,
+                    high);
+}
+
+static Node *around_the_gap(Graph *graph, Node *product) {
+  Node *index, *term = open_reducer(graph, product, &index);
+  if (term->op != OP_IFELSE || term->args[0]->op != OP_EQ || term->args[0]->args[0] != index ||
+      !is_constant(term->args[1], 1))
+    return product;
+  Node *gap = term->args[0]->args[1];
+  if (gap->op != OP_INDEX || gap == index || !same_integer(graph, gap->low, index->low) ||
+      !same_integer(graph, gap->high, index->high))
+    return product;
+  return make_binary(graph, OP_MUL, over_range(graph, OP_PROD, index, term->args[2], index->low, gap),
+                     over_range(graph, OP_PROD, index, term->args[2], int_offset(graph, gap, 1), index->high));
+}
+
+static Node *over_packed_positions(Graph *graph, Node *reducer) {
+  Node *index, *term = open_reducer(graph, reducer, &index);
+  Nodes nodes = nodes_under(graph->context, term);
+  FOR_EACH (item, nodes) {
+    const Node *read = *item;
+    if (read->op != OP_LOAD || !read->tensor->rows || !depends_on(read->args[0], index)) continue;
+    Node *start = int_subtract(graph, read->args[0], index);
+    if (start->op != OP_LOAD || start->tensor != read->tensor->rows->table || depends_on(start, index))
+      continue;
+    Node *position = make_index(graph, index->name, int_combine(graph, start, 1, index->low),
+                                int_combine(graph, start, 1, index->high));
+    term = in_linear_form(graph, substitute_one(graph, term, index, int_subtract(graph, position, start)));
+    return make_reducer(graph, reducer->op, position, term, NULL);
+  }
+  return reducer;
+}
+
+static Node *bounded(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  if (!merges_with_itself(node->op) || node->type != TYPE_REAL ||
+      range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]) < LEAST_MASKED_RANGE)
+    return node;
+  if (node->op == OP_PROD) return around_the_gap(graph, node);
+  node = within_its_mask(graph, node);
+  return node->args[ARG_HIGH]->has_load ? over_packed_positions(graph, node) : node;
+}
+
+Node *bounds_from_masks(Graph *graph, Node *node) { return rewrite_with(graph, node, bounded, NULL); }

@@ -1,0 +1,189 @@
+// Sliding windows with a fixed length. The gradient of a convolution comes as the first line:
+//
+//   dx[y] = sum[max(0, y - 2) <= i < min(n, y + 1)](g[i] * w[y - i])
+//   dx[y] = sum[u < 3](ifelse(0 <= y - u && y - u < n, g[y - u], 0) * w[u])
+//
+// The second is a convolution again. With a stride, w is read at y % 2 + 2 * u and g at div(y, 2) - u. The sum
+// is then stored for y = 2 * m + r, so that each factor depends on only one of m and the phase r.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "ir/prove.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+enum { SHORT_WINDOW = 16, MAX_PHASES = 8, LEAST_TERMS = 1 << 14 };
+
+static bool is_quotient(const Node *node) {
+  return node->op == OP_FLOOR_DIV && node->type == TYPE_INT && node->args[1]->op == OP_CONSTANT &&
+         node->args[1]->value.integer > 1 && node->args[1]->value.integer < 1 << 16;
+}
+
+// The most that high - low can be, if that follows from the two alone; otherwise -1.
+static int64_t fixed_length(Graph *graph, Node *low, Node *high) {
+  Linear sum = linear_of(graph, int_subtract(graph, high, low)), rest = {.constant = sum.constant};
+  Node *quotient = NULL;
+  FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom;
+    if (atom->known || !is_quotient(atom) || term->factor != 1 ||
+        (quotient && quotient->args[1] != atom->args[1]))
+      linear_add(graph, &rest, atom, term->factor);
+    else // div(a, s) + div(b, s) is at most div(a + b, s)
+      quotient = !quotient
+                     ? atom
+                     : make_binary(graph, OP_FLOOR_DIV, int_combine(graph, quotient->args[0], 1, atom->args[0]),
+                                   atom->args[1]);
+  }
+  if (quotient) linear_add(graph, &rest, quotient, 1);
+  Node *length = linear_node(graph, &rest);
+  return length->known && !length->is_capacity ? larger(0, length->value.integer) : -1;
+}
+
+// That `slack` is at least 0, without the quotient that it may hold; NULL if it always is.
+static Node *condition_of(Graph *graph, Node *slack) {
+  slack = in_linear_form(graph, slack);
+  Linear sum = linear_of(graph, slack);
+  FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom;
+    if (atom->known || !is_quotient(atom) || term->factor != 1) continue;
+    slack = int_combine(graph, atom->args[0], atom->args[1]->value.integer, int_subtract(graph, slack, atom));
+    break;
+  }
+  Interval interval = interval_of(graph, slack);
+  return interval.least >= 0 && !interval.is_capacity ? NULL
+                                                      : make_binary(graph, OP_GE, slack, make_int(graph, 0));
+}
+
+static bool has_all_indices_of(const Node *node, const Node *other) {
+  FOR_EACH (index, other->free) {
+    if (!depends_on(node, *index)) return false;
+  }
+  return true;
+}
+
+// The mask goes as far in as it can, where it is part of one factor. A `chain` is 0 if either side is.
+static Node *masked(Graph *graph, Node *term, Node *condition, Node *padding) {
+  Node **args = term->args, *index;
+  if (term->op == OP_SUM && is_constant(padding, 0)) {
+    Node *inner = open_reducer(graph, term, &index);
+    return make_reducer(graph, OP_SUM, index, masked(graph, inner, condition, padding), NULL);
+  }
+  for (int side = 0; side < 2 && term->op == OP_CHAIN && is_constant(padding, 0); side++) {
+    if (!has_all_indices_of(args[side], condition)) continue;
+    Node *factor = masked(graph, args[side], condition, padding);
+    return make_binary(graph, OP_CHAIN, side ? args[0] : factor, side ? factor : args[1]);
+  }
+  return make_ifelse(graph, condition, term, padding);
+}
+
+// How many reads move with the indices that move the window.
+static int sliding_reads(Context *context, Node *term, const Node *bounds) {
+  Nodes nodes = nodes_under(context, term);
+  int count = 0;
+  FOR_EACH (node, nodes) {
+    bool slides = false;
+    FOR_EACH (index, bounds->free) {
+      slides |= depends_on(*node, *index);
+    }
+    count += slides && (*node)->op == OP_LOAD && (*node)->type == TYPE_REAL;
+  }
+  return count;
+}
+
+static Node *with_fixed_range(Graph *graph, Node *reducer) {
+  Context *context = graph->context;
+  Node *index, *term = open_reducer(graph, reducer, &index), *position = NULL, *offset = NULL;
+  Node *bounds = make_binary(graph, OP_LT, index->low, index->high);
+  Nodes lows = bounds_in(graph, index->low, OP_MAX), highs = bounds_in(graph, index->high, OP_MIN);
+  for (int pair = 0; pair < lows.count * highs.count; pair++) {
+    Node *low = lows.items[pair % lows.count], *high = highs.items[pair / lows.count];
+    int64_t length = fixed_length(graph, low, high);
+    if (length < 1 || (offset && length >= known_size(offset))) continue;
+    Node *extent = int_subtract(graph, high, low);
+    offset =
+        make_index(graph, index->name, make_int(graph, 0), extent->known ? extent : make_int(graph, length));
+    position = low->known ? int_combine(graph, low, 1, offset)
+                          : int_subtract(graph, int_offset(graph, high, -1), offset);
+  }
+  if (!offset || can_fault(context, just(context, reducer))) return reducer;
+  Node *moved = in_linear_form(graph, substitute_one(graph, term, index, position));
+  // In a band, each row reads what its neighbours read; a window would hide that.
+  bool is_window = 2 * (double)known_size(offset) <= indices_size(graph, bounds->free) &&
+                   sliding_reads(context, moved, bounds) <= larger(1, sliding_reads(context, term, bounds));
+  if (known_size(offset) > SHORT_WINDOW && !is_window) return reducer;
+  Node *padding = empty_reduction(graph, reducer->op, TYPE_REAL);
+  moved = with_safe_reads(graph, moved, offset);
+  for (int i = 0; i < lows.count + highs.count; i++) {
+    Node *condition = condition_of(
+        graph, i < lows.count
+                   ? int_subtract(graph, position, lows.items[i])
+                   : int_offset(graph, int_subtract(graph, highs.items[i - lows.count], position), -1));
+    if (condition) moved = masked(graph, moved, condition, padding);
+  }
+  return make_reducer(graph, reducer->op, offset, moved, NULL);
+}
+
+static Node *fixed(Rewriter *rewriter, Node *original) {
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  if (!merges_with_itself(node->op) || node->type != TYPE_REAL) return node;
+  Node *bounds = make_binary(rewriter->graph, OP_LT, node->args[ARG_LOW], node->args[ARG_HIGH]);
+  return bounds->free.count && !bounds->has_load ? with_fixed_range(rewriter->graph, node) : node;
+}
+
+// What the reducer divides the index by; 1 if nothing.
+static int64_t stride_of(Graph *graph, Nodes nodes, const Node *index) {
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    if (!is_quotient(node) || node->args[1]->value.integer > MAX_PHASES || node->free.count != 1) continue;
+    Linear sum = linear_of(graph, node->args[0]);
+    int64_t factor;
+    if (linear_factor(&sum, index, &factor) && factor == 1) return node->args[1]->value.integer;
+  }
+  return 1;
+}
+
+static Node *by_phases(Rewriter *rewriter, Node *node) {
+  Algebra *algebra = rewriter->state;
+  Graph *graph = rewriter->graph;
+  Context *context = graph->context;
+  if (!node->nesting) return node;
+  if (node->op != OP_SUM) return op_is_reducer(node->op) ? node : rewrite_arguments(rewriter, node);
+  Nodes nodes = nodes_under(context, node), extents = {0}, places = {0};
+  Statement definition = {.value = node};
+  double elements = indices_size(graph, node->free);
+  if (elements < LEAST_TERMS || 8 * elements > algebra->room || can_fault(context, just(context, node)))
+    return node;
+  FOR_EACH (item, node->free) {
+    Node *index = *item, *subscript = index, *place = index, *extent = index->high;
+    if (!has_known_range(index) || !is_constant(index->low, 0) || index->high->is_capacity) return node;
+    int64_t stride = stride_of(graph, nodes, index);
+    if (stride > 1) {
+      Node *step = make_int(graph, stride), *phase = make_index(graph, "phase", index->low, step);
+      extent = make_binary(graph, OP_FLOOR_DIV, int_offset(graph, extent, stride - 1), step);
+      Node *coarse = make_index(graph, index->name, index->low, extent);
+      subscript = int_combine(graph, phase, stride, coarse);
+      Node *value = in_linear_form(graph, substitute_one(graph, definition.value, index, subscript));
+      definition.value = with_safe_reads(graph, value, coarse);
+      PUSH(context, definition.indices, coarse);
+      if (depends_on(value, phase)) {
+        PUSH(context, definition.indices, phase);
+        extent = make_binary(graph, OP_MUL, extent, step);
+      } else {
+        subscript = coarse;
+        place = make_binary(graph, OP_FLOOR_DIV, index, step);
+      }
+    } else {
+      PUSH(context, definition.indices, index);
+    }
+    PUSH(context, definition.subscripts, subscript);
+    PUSH(context, extents, extent);
+    PUSH(context, places, place);
+  }
+  if (definition.value == node || extents.count > RICCI_MAX_RANK) return node;
+  definition.value = store_padded_operands(algebra, definition.value);
+  return load_at(graph, define_intermediate(algebra, "phases", extents, definition), places);
+}
+
+Node *fix_windows(Algebra *algebra, Node *node) {
+  return rewrite_with(algebra->graph, rewrite_with(algebra->graph, node, fixed, NULL), by_phases, algebra);
+}
