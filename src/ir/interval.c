@@ -51,6 +51,14 @@ static Interval atom_interval(Graph *graph, Node *atom, int *steps) {
     return (Interval){floor(a.least / divisor), floor(a.most / divisor), a.is_capacity};
   }
   case OP_MOD: return args[1]->value.integer > 0 ? below(args[1]) : unbounded;
+  case OP_IFELSE: {
+    Interval a = sum_interval(graph, args[1], steps), b = sum_interval(graph, args[2], steps);
+    return (Interval){fmin(a.least, b.least), fmax(a.most, b.most), a.is_capacity || b.is_capacity};
+  }
+  case OP_ARGMIN:
+  case OP_ARGMAX:
+    return is_constant(args[ARG_LOW], 0) && args[ARG_HIGH]->value.integer > 0 ? below(args[ARG_HIGH])
+                                                                              : unbounded;
   case OP_CHECKED: return below(args[1]);
   case OP_DIGIT: return below(args[2]);
   case OP_LOAD: {

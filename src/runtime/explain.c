@@ -71,6 +71,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
   } else {
     text_add(text, "%s",
              kernel->kind == KERNEL_SELECT   ? "selection"
+             : kernel->kind == KERNEL_ROWS   ? "rows"
+             : kernel->kind == KERNEL_PREFIX ? "prefix"
              : kernel->kind == KERNEL_REDUCE ? "reduction"
              : kernel->collides              ? "scatter"
                                              : "map");

@@ -9,6 +9,7 @@
 
 // A GPU reads the other operand of a product anew for each slab, so thin ones cost it more.
 enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024, SLAB_REACH = 8 };
+enum { KEYS_FOR_EACH_KEPT_RANK = 200 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
 typedef struct Stored {
@@ -67,12 +68,10 @@ static bool varies_by_slab(const Hoister *hoister, const Node *node) {
 
 // The indices of the node in order of first appearance, and for each one with a known range to store it over.
 static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ranges) {
-  Nodes nodes = nodes_under(graph->context, node);
-  FOR_EACH (item, nodes) {
-    if ((*item)->op != OP_INDEX || !depends_on(node, *item)) continue;
+  *indices = indices_in_order(graph->context, node);
+  FOR_EACH (item, *indices) {
     Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_of(graph, *item, node);
     if (!range || range->low->value.integer < 0) return false;
-    PUSH(graph->context, *indices, *item);
     PUSH(graph->context, *ranges, range);
   }
   return indices->count < RICCI_MAX_RANK - 1;
@@ -90,12 +89,23 @@ static int64_t ranks_needed(Graph *graph, Node *reducer) {
   return ranks == INT64_MAX ? 0 : ranks;
 }
 
+// One high rank of each row is found sooner by counting than by keeping all ranks below it.
+static bool needs_ordering(Graph *graph, Node *reducer) {
+  FOR_EACH (index, reducer_rank(reducer)->free) {
+    bool picks_row = false;
+    for (int i = 0; i < ARG_RANK; i++) picks_row |= depends_on(reducer->args[i], *index);
+    if (!picks_row) return true;
+  }
+  int64_t ranks = ranks_needed(graph, reducer);
+  return ranks && (double)ranks * KEYS_FOR_EACH_KEPT_RANK <
+                      fmax(range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
+                           MAX_UNROLLED * KEYS_FOR_EACH_KEPT_RANK);
+}
+
 // The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
 static Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
   Node *index, *key = open_reducer(graph, reducer, &index);
-  if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST)
-    key = key->type == TYPE_REAL ? make_unary(graph, OP_NEG, key)
-                                 : make_binary(graph, OP_SUB, make_int(graph, -1), key);
+  if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST) key = reversed_key(graph, key);
   return make_reducer(graph, OP_SMALLEST, index, key, make_int(graph, ranks));
 }
 
@@ -104,9 +114,7 @@ static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes 
   Node *held = make_op(graph, OP_CHECKED, (Node *[]){rank, ranks, make_bool(graph, false), make_int(graph, 0)});
   subscripts = nodes_with(graph->context, subscripts, held);
   Node *label = load_at(graph, stored->labels, subscripts), *value = load_at(graph, stored->values, subscripts);
-  if (reducer->op == OP_LARGEST)
-    value = value->type == TYPE_REAL ? make_unary(graph, OP_NEG, value)
-                                     : make_binary(graph, OP_SUB, make_int(graph, -1), value);
+  if (reducer->op == OP_LARGEST) value = reversed_key(graph, value);
   Node *exists = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, held, rank),
                              make_binary(graph, OP_NE, label, make_int(graph, NO_LABEL)));
   return make_ifelse(graph, exists, op_gives_position(reducer->op) ? label : value,
@@ -130,7 +138,7 @@ static Node *region_of(Graph *graph, const Node *reducer) {
   return region;
 }
 
-static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
+static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
   Stored *stored = NEW(graph->context, Stored, 1);
   Nodes old = {0}, positions = {0};
@@ -149,7 +157,7 @@ static Stored *store(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ran
        *region = region_of(graph, reducer);
   if (region) stored->needed = substitute(graph, region, old.items, positions.items, old.count);
   Nodes shape = stored->axes;
-  if (op_is_ranked(reducer->op)) {
+  if (is_ordering) {
     shape = nodes_with(graph->context, shape,
                        make_index(graph, "rank", make_int(graph, 0),
                                   make_parameter(graph, reducer_rank(reducer)->value.integer)));
@@ -175,22 +183,9 @@ static bool covers(Graph *graph, const Stored *stored, Nodes subscripts, Node *r
   return region && in_linear_form(graph, needed) == in_linear_form(graph, region);
 }
 
-// The reducer, closed over its indices. A lowered program has no means, so none of its own is mistaken for one.
-static Node *key_of(Graph *graph, Node *reducer, Nodes appearing, Nodes ranges) {
-  Node *closed = reducer;
-  for (int i = 0; i < appearing.count; i++) {
-    const Node *range = ranges.items[i];
-    Node *index = make_index(graph, range->name, make_number(graph, range->low->value),
-                             range->high->is_capacity ? range->high : make_number(graph, range->high->value));
-    closed =
-        make_reducer(graph, OP_MEAN, index, substitute_one(graph, closed, appearing.items[i], index), NULL);
-  }
-  return closed;
-}
-
 static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
-  Stored *stored = map_get(&hoister->stored, key_of(graph, reducer, appearing, ranges));
+  Stored *stored = map_get(&hoister->stored, closed_over(graph, reducer, appearing, ranges));
   while (stored &&
          !covers(graph, stored, subscripts_in(graph, stored, appearing, ranges), region_of(graph, reducer)))
     stored = stored->other;
@@ -201,8 +196,8 @@ static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes ap
   Graph *graph = hoister->graph;
   Stored *stored = find_stored(hoister, shared, appearing, ranges);
   if (!stored) {
-    Node *key = key_of(graph, shared, appearing, ranges);
-    stored = store(hoister, shared, appearing, ranges);
+    Node *key = closed_over(graph, shared, appearing, ranges);
+    stored = store(hoister, shared, shared != reducer, appearing, ranges);
     stored->other = map_get(&hoister->stored, key);
     map_put(graph->context, &hoister->stored, key, stored);
   }
@@ -221,7 +216,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   FOR_EACH (index, reducer->free) {
     is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0;
   }
-  if (op_is_ranked(reducer->op) || repeats > 1) return true;
+  if (repeats > 1) return true;
   if (is_nested)
     return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
            reducer->args[ARG_BODY]->nesting;
@@ -240,18 +235,19 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
-  int64_t ranks = op_is_ranked(node->op) ? ranks_needed(graph, node) : 1;
-  Node *shared = op_is_ranked(node->op) ? as_ordering(graph, node, ranks) : node;
+  bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
+  int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
+  Node *shared = is_ordered ? as_ordering(graph, node, ranks) : node;
   Nodes indices = {0}, ranges = {0};
   if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
-      !(is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
+      !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
     return rewrite_arguments(rewriter, node);
   int element_bytes =
       (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
   double bytes = indices_size(graph, ranges) * (double)ranks * element_bytes;
   if (site->only_survey) {
     if (bytes > scheduler->slab_room &&
-        map_visit(graph->context, &site->surveyed, key_of(graph, shared, indices, ranges)))
+        map_visit(graph->context, &site->surveyed, closed_over(graph, shared, indices, ranges)))
       note_oversize(site, shared, bytes);
     return node;
   }
@@ -274,7 +270,9 @@ static Statement hoist_from(Site *site, const Statement *statement) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
   FOR_EACH (reducer, reducers) {
-    if (!statement->accumulates && has_pair_shape(graph, site->loops, *reducer)) site->kept = *reducer;
+    if (!statement->accumulates &&
+        (has_pair_shape(graph, site->loops, *reducer) || is_running(graph, site->loops, *reducer)))
+      site->kept = *reducer;
   }
   bool is_ordering = statement->tensor->rank > statement->subscripts.count;
   result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);
@@ -300,8 +298,13 @@ static int64_t slab_size(const Scheduler *scheduler, int64_t extent, double row_
   double rows = fmax(scheduler->slab_room / row_bytes, fmin(thinnest, 0.6 * scheduler->room / row_bytes));
   int64_t most =
       rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
-  int64_t even = divide_up(extent, divide_up(extent, most));
-  return smaller(extent, smaller(most, round_up(even, SLAB_MULTIPLE)));
+  int64_t best = 0;
+  // The last slab overlaps the one before it, and one more slab may overlap less.
+  for (int64_t count = divide_up(extent, most), more = 0; more < 2; more++) {
+    int64_t size = smaller(extent, smaller(most, round_up(divide_up(extent, count + more), SLAB_MULTIPLE)));
+    if (!best || round_up(extent, size) < round_up(extent, best)) best = size;
+  }
+  return best;
 }
 
 static void open_slabs(Hoister *hoister, int64_t extent, int64_t slab) {
@@ -435,6 +438,11 @@ static void place_scan(Hoister *hoister, Statements block, const Map *kept) {
   Scheduler *scheduler = hoister->scheduler;
   Kernel kernel;
   end_slabs(hoister);
+  Kernels joined = map_get(kept, block.items[0].tensor) ? scan_as_prefix(scheduler, block) : (Kernels){0};
+  FOR_EACH (prefix, joined) {
+    add_kernel(hoister, *prefix, false);
+  }
+  if (joined.count) return;
   if (schedule_recurrence(scheduler, block, kept, &kernel)) {
     add_kernel(hoister, kernel, false);
     return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/layout.h"
+#include "schedule/fold.h"
 #include "schedule/quick_term.h"
 #include "schedule/recurrence.h"
 
@@ -13,6 +14,8 @@ enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
 typedef enum {
   KERNEL_MAP,       // one element at a time, or one for each lane; reducers are loops
   KERNEL_REDUCE,    // the lanes share the terms of each reducer
+  KERNEL_ROWS,      // the same, with maps along the row after them
+  KERNEL_PREFIX,    // a running result at each step of an index
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
@@ -79,6 +82,23 @@ typedef struct {
 // The label of a rank that no key reached.
 #define NO_LABEL INT64_MAX
 
+// The state of some steps joins that of the next ones. The stores read the state up to their step as `earlier`.
+typedef struct {
+  Node *index;                      // the step
+  FoldState start, term, carry;     // of no step; of one; of all steps before the range of `index`
+  FoldState earlier, later, joined; // variables for two states, and the state of both
+  bool stores_last;                 // only the state of all steps is stored
+  bool is_serial;                   // the steps are taken one by one, as written
+  Node *skips;                      // the condition under which a chain is left as it is; may be NULL
+} Prefix;
+enum { PREFIX_RUN = 32 };
+
+// Of additions on a CPU whose targets may repeat.
+typedef struct {
+  Node *lane;  // the last serial loop, if vectors take it
+  Node *share; // the index that counts shares of the targets; may be NULL
+} Scatter;
+
 // One reducer of a sweep. It has a result for each row or for each column, and a wide one also for each lane.
 typedef struct {
   Op op;
@@ -124,7 +144,7 @@ typedef struct {
   KernelKind kind;
   Nodes indices;     // with known ranges from 0; for a pair kernel, those of the batch
   Nodes serial;      // further loops, whose ranges may depend on the others
-  Statements stores; // their own indices are not used; a sweep's or a scan's only tell what it reads and writes
+  Statements stores; // only those of rows have indices; a sweep's or a scan's only tell what it touches
   bool has_lanes;    // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
@@ -135,6 +155,8 @@ typedef struct {
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
   Selection selection;
+  Prefix prefix;
+  Scatter scatter;
   Sweep sweep;
   LIST(Recurrence *) recurrences;
   Turn turn;
@@ -142,6 +164,10 @@ typedef struct {
   size_t scratch_bytes; // for each CPU thread
 } Kernel;
 typedef LIST(Kernel) Kernels;
+
+static inline bool shares_terms(const Kernel *kernel) {
+  return kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_ROWS;
+}
 
 // Whether it stores once for each value of its indices, so that they can be tiled, split and fused.
 static inline bool is_plain_kernel(const Kernel *kernel) {

@@ -46,7 +46,7 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
       Node *index = make_index(graph, old->name, make_int(graph, 0), int_subtract(graph, old->high, old->low));
       PUSH(graph->context, kernel.indices, index);
       position = int_combine(graph, index, 1, old->low);
-      kernel.collides |= statement->accumulates && nodes_find(&statement->subscripts, old) < 0;
+      kernel.collides |= statement->accumulates && !owns_its_targets(graph, statement, old);
     }
     map_put(graph->context, &renamer.done, old, position);
   }
@@ -63,7 +63,8 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   // A pair tile takes a short index into its rows or columns, or else as a batch.
   Nodes reducers = outer_reducers(graph->context, just(graph->context, store.value));
   if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0])) {
-    unroll_short_indices(graph, &kernel);
+    if (reducers.count != 1 || !is_running(graph, kernel.indices, reducers.items[0]))
+      unroll_short_indices(graph, &kernel);
     return kernel;
   }
   merge_indices(graph, &kernel);
@@ -79,14 +80,17 @@ static bool can_join(Scheduler *scheduler, const Kernel *a, const Kernel *b) {
   int nodes = 0;
   for (int side = 0; side < 2; side++) {
     const Kernel *kernel = side ? b : a;
-    if (kernel->kind != KERNEL_MAP || !is_plain_kernel(kernel)) return false;
+    if (kernel->kind != KERNEL_MAP || kernel->stores.items[0].condition || !is_plain_kernel(kernel))
+      return false;
     Nodes roots = kernel_roots(scheduler->graph, kernel), reducers = outer_reducers(scheduler->context, roots);
     nodes += outer_nodes(scheduler->context, roots).count;
     FOR_EACH (reducer, reducers) {
       first = first ? first : *reducer;
       bool same_range = (*reducer)->args[ARG_LOW] == first->args[ARG_LOW] &&
                         (*reducer)->args[ARG_HIGH] == first->args[ARG_HIGH];
-      if (!same_range || has_pair_shape(scheduler->graph, kernel->indices, *reducer)) return false;
+      if (!same_range || has_pair_shape(scheduler->graph, kernel->indices, *reducer) ||
+          is_running(scheduler->graph, kernel->indices, *reducer))
+        return false;
     }
   }
   return nodes <= MAX_KERNEL_NODES;

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
   LIST(Access) accesses;
   double work, reducer_work, length; // for each element; `length` is that of the longest reducer
-  bool reducers_allow_lanes;
+  bool reducers_allow_lanes, has_ranks;
 } Survey;
 
 static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
@@ -41,7 +41,8 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
     double length = index_size(graph, index);
     survey.length = fmax(survey.length, length);
     survey.reducer_work += expression_work(graph, node);
-    survey.reducers_allow_lanes &= !op_is_ranked(node->op) && allows_lanes(context, term, index);
+    survey.has_ranks |= op_is_ranked(node->op);
+    survey.reducers_allow_lanes &= allows_lanes(context, term, index);
     Nodes inner = nodes_under(context, term);
     FOR_EACH (read, inner) {
       if ((*read)->op == OP_LOAD)
@@ -78,7 +79,7 @@ static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel
   FOR_EACH (loop, kernel->serial) {
     if (depends_on((*loop)->low, index) || depends_on((*loop)->high, index)) return false;
   }
-  return !kernel->stores.items[0].accumulates;
+  return !kernel->collides;
 }
 
 static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Survey *survey) {
@@ -95,9 +96,14 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
     }
   }
   bool can_reduce = survey->length > 1 && survey->reducers_allow_lanes && is_plain_kernel(kernel);
-  if (can_reduce && time_with_lanes(scheduler, kernel, survey, NULL) < least) {
+  if (can_reduce && (survey->has_ranks ? survey->length > MAX_UNROLLED
+                                       : time_with_lanes(scheduler, kernel, survey, NULL) < least)) {
     kernel->kind = KERNEL_REDUCE;
     kernel->group = !scheduler->target->is_gpu ? 1 : survey->length > 128 ? 32 : 8;
+    // An order statistic cannot be split into parts, so a long row gets a whole block.
+    while (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
+           survey->length > 64.0 * kernel->group)
+      kernel->group *= 2;
   } else if (chosen) {
     kernel->indices =
         nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);
@@ -107,7 +113,7 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
 
 // Where all rows meet the same terms, as in a kernel sum, each thread takes several rows and reads a term once.
 static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
-  if (!kernel->has_lanes || survey->length < 64 || !is_plain_kernel(kernel)) return 1;
+  if (!kernel->has_lanes || survey->length < 64 || survey->has_ranks || !is_plain_kernel(kernel)) return 1;
   const Node *lane = kernel->indices.items[kernel->indices.count - 1];
   int held = 0;
   FOR_EACH (access, survey->accesses) {
@@ -124,27 +130,6 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
     rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
   bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
   return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
-}
-
-// The last share overlaps the one before it, so that no row needs a test.
-static void group_rows(const Scheduler *scheduler, Kernel *kernel) {
-  Graph *graph = scheduler->graph;
-  Node **last = &kernel->indices.items[kernel->indices.count - 1], *rows = *last;
-  kernel->stages_terms = scheduler->target->is_gpu;
-  int64_t share =
-      round_up(divide_up(known_size(rows), kernel->rows_at_once), kernel->stages_terms ? BLOCK_TERMS : 1);
-  Node *index = make_index(graph, rows->name, rows->low, make_parameter(graph, share));
-  Statements stores = {0};
-  for (int64_t row = 0; row < kernel->rows_at_once; row++) {
-    Kernel copy = *kernel;
-    Node *offset = make_parameter(graph, smaller(row * share, known_size(rows) - share));
-    substitute_in_kernel(graph, &copy, rows, row ? make_binary(graph, OP_ADD, index, offset) : index);
-    FOR_EACH (store, copy.stores) {
-      PUSH(graph->context, stores, *store);
-    }
-  }
-  kernel->stores = stores;
-  kernel->indices = nodes_with(graph->context, nodes_without(graph->context, kernel->indices, rows), index);
 }
 
 // A reduction down the columns of a large matrix takes a few rows at a time, so that it reads memory in order.
@@ -192,7 +177,7 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts,
                                               kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
                              : kernel;
-  if (kernel.rows_at_once > 1) group_rows(scheduler, &kernel);
+  (kernel.rows_at_once > 1 ? group_rows : take_patches)(scheduler, &kernel);
   PUSH(graph->context, *scheduled, kernel);
   if (parts > 1) schedule_map(scheduler, joining, scheduled);
 }

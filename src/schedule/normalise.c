@@ -8,13 +8,13 @@
 enum { MAX_UNROLLED_NODES = 600 };
 
 static Node *unrolled(Rewriter *rewriter, Node *original) {
-  static const Op steps[OP_COUNT] = {
-      [OP_SUM] = OP_ADD, [OP_PROD] = OP_MUL, [OP_MINIMUM] = OP_MIN, [OP_MAXIMUM] = OP_MAX};
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  if (!steps[node->op] || !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known) return node;
+  if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
+      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
+    return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
-  Node *body = node->args[ARG_BODY], *total = NULL;
+  Node *body = node->args[ARG_BODY];
   if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
     return node;
   Nodes inner = nodes_under(graph->context, body);
@@ -22,11 +22,12 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
     if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
       return node;
   }
-  for (int64_t position = low; position < low + count; position++) {
-    Node *term = reducer_body_at(graph, node, make_int(graph, position));
-    total = total ? make_binary(graph, steps[node->op], total, term) : term;
+  FoldState state = {{reducer_body_at(graph, node, make_int(graph, low)), make_int(graph, low)}};
+  for (int64_t at = low + 1; at < low + count; at++) {
+    Node *position = make_int(graph, at);
+    state = fold_step(graph, node->op, state, reducer_body_at(graph, node, position), position);
   }
-  return total;
+  return state.parts[op_gives_position(node->op)];
 }
 
 Node *unroll_reducers(Graph *graph, Node *node) {
@@ -47,10 +48,16 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     }
     PUSH(graph->context, algebra.statements, statement);
   }
+  statements = share_contractions(scheduler, algebra.statements);
   // A scan first looks for its products.
-  FOR_EACH (statement, algebra.statements) {
-    if (!statement->tensor->scan.number)
-      statement->value = unroll_reducers(graph, group_depths(graph, statement->value));
+  FOR_EACH (statement, statements) {
+    if (statement->tensor->scan.number) continue;
+    statement->value = unroll_reducers(graph, group_depths(graph, statement->value));
+    if (!statement->accumulates) continue;
+    statement->subscripts = nodes_without(graph->context, statement->subscripts, NULL);
+    FOR_EACH (subscript, statement->subscripts) {
+      *subscript = unroll_reducers(graph, *subscript);
+    }
   }
-  return algebra.statements;
+  return statements;
 }

@@ -11,6 +11,8 @@ Statements lift_from_scans(Scheduler *scheduler, Statements statements);
 // Brings scans that do not depend on each other together.
 Statements gather_scans(Scheduler *scheduler, Statements statements);
 
+// The kernels of a scan whose step is slope * state + rest; none for other scans.
+Kernels scan_as_prefix(Scheduler *scheduler, Statements block);
 // The persistent kernel of a scan. It declines if ordinary kernels for each step serve better, or alone can.
 bool schedule_recurrence(Scheduler *scheduler, Statements block, const Map *kept, Kernel *kernel);
 // Its phases, from statements in terms of its own indices that read and write locals.

@@ -17,14 +17,28 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
   return add_laid_out_tensor(scheduler->schedule->program, name, type, extents, scheduler->schedule->real);
 }
 
-// Additions into a float32 tensor are made in float64, since their number has no bound.
+// The tensors of which an element may receive more than a few additions.
+static Map find_long_sums(Graph *graph, Statements statements) {
+  Map added = {0}, long_sums = {0};
+  FOR_EACH (statement, statements) {
+    if (!statement->accumulates) continue;
+    bool repeats = !map_visit(graph->context, &added, statement->tensor) || statement->tensor->scan.number;
+    FOR_EACH (index, statement->indices) {
+      repeats |= !owns_its_targets(graph, statement, *index);
+    }
+    if (repeats) map_visit(graph->context, &long_sums, statement->tensor);
+  }
+  return long_sums;
+}
+
+// Additions into a float32 tensor are made in float64 where their number has no bound.
 static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
   Statements widened = {0}, copies = {0};
-  Map wide = {0};
+  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements);
   FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;
-    if (tensor->is_accumulated && tensor->dtype == DTYPE_F32 && !statement.accumulates) {
+    if (map_get(&long_sums, tensor) && tensor->dtype == DTYPE_F32 && !statement.accumulates) {
       Tensor *total = tensor->output < 0 ? tensor
                                          : add_intermediate(scheduler, tensor->name, TYPE_REAL,
                                                             indices_of_axes(scheduler->graph, tensor));
@@ -53,15 +67,16 @@ static Statements widen_accumulators(Scheduler *scheduler, Statements statements
 }
 
 static void schedule_stage(Scheduler *scheduler, Stage *stage) {
-  Kernels fused = fuse_kernels(scheduler, stage->kernels), scheduled = {0};
+  Kernels fused = fuse_rows(scheduler, fuse_kernels(scheduler, stage->kernels)), scheduled = {0};
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
-    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN) {
+    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS) {
       PUSH(scheduler->context, scheduled, *kernel);
       continue;
     }
     tabulate_digits(scheduler, kernel, &scheduled);
-    if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_product(scheduler, *kernel, &scheduled) &&
+    if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_scatter(scheduler, *kernel, &scheduled) &&
+        !schedule_prefix(scheduler, *kernel, &scheduled) && !schedule_product(scheduler, *kernel, &scheduled) &&
         !schedule_pair(scheduler, *kernel, &scheduled))
       schedule_map(scheduler, *kernel, &scheduled);
   }
@@ -128,8 +143,8 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
 // The other schedules compile sizes into numbers of their own.
 static bool reads_its_ranges(const Kernel *kernel) {
   return kernel->rows_at_once == 1 &&
-         (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_PAIR ||
-          kernel->kind == KERNEL_PANELS || kernel->kind == KERNEL_PRODUCT);
+         (kernel->kind == KERNEL_MAP || shares_terms(kernel) || kernel->kind == KERNEL_PREFIX ||
+          kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_PANELS || kernel->kind == KERNEL_PRODUCT);
 }
 
 bool takes_any_totals(const Schedule *schedule) {

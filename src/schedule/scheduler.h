@@ -17,6 +17,11 @@ Statements inline_statements(Scheduler *scheduler, Statements statements);
 // Applies the laws of algebra, and writes out short reducers.
 Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
+// Stores the contractions that several statements need.
+Statements share_contractions(Scheduler *scheduler, Statements statements);
+// The indices of the node as they first appear in it, and a key that is the same for all equal nodes.
+Nodes indices_in_order(Context *context, Node *node);
+Node *closed_over(Graph *graph, Node *node, Nodes indices, Nodes ranges);
 // Makes one product of long sums that share a large factor. Returns whether it found any.
 bool join_siblings(Scheduler *scheduler, Statements *statements);
 // Gives reducers kernels of their own where that saves work, and slabs where their results are large.
@@ -28,12 +33,25 @@ void merge_indices(Graph *graph, Kernel *kernel);
 void tabulate_digits(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // Joins kernels that run over the same ranges.
 Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels);
+// Joins the reducers over rows with what then reads them in the same row.
+Kernels fuse_rows(Scheduler *scheduler, Kernels kernels);
 
 // Each of these appends the kernel, with any that it needs before or after it. All but the last may decline.
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+
+// Whether the reducer gains one term with each value of one of the indices.
+bool is_running(Graph *graph, Nodes indices, Node *reducer);
+// Whether no two values of the index add into one element.
+bool owns_its_targets(Graph *graph, const Statement *statement, Node *index);
+// Gives each thread `rows_at_once` values of the last index.
+void group_rows(const Scheduler *scheduler, Kernel *kernel);
+// Gives it several elements of a map, where that pays.
+void take_patches(const Scheduler *scheduler, Kernel *kernel);
 
 // These take reducers out of a statement, and of those that follow it, into sweeps. They give no kernels if
 // they decline.

@@ -119,6 +119,17 @@ double contiguity(Graph *graph, const Node *read, const Node *index) {
   return step && llabs(step) < LINE_ELEMENTS ? fmin(run / LINE_ELEMENTS, 1 / (double)llabs(step)) : 0;
 }
 
+Nodes in_order_of_reads(Graph *graph, Node *node) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, node));
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    bool has_all = read->op == OP_LOAD && read->count == node->free.count && read->free.count == read->count;
+    for (int axis = 0; has_all && axis < read->count; axis++) has_all = read->args[axis]->op == OP_INDEX;
+    if (has_all) return (Nodes){read->args, read->count, 0};
+  }
+  return node->free;
+}
+
 bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
   FOR_EACH (item, nodes) {
     const Node *node = *item;
@@ -169,6 +180,10 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
     PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
   }
   if (selection->index) PUSH(context, roots, selection->label);
+  for (int i = 0; i < 2 && kernel->prefix.term.parts[i]; i++) {
+    PUSH(context, roots, kernel->prefix.term.parts[i]);
+    if (kernel->prefix.carry.parts[i]) PUSH(context, roots, kernel->prefix.carry.parts[i]);
+  }
   return roots;
 }
 

@@ -22,5 +22,7 @@ Node *cast(Graph *graph, Node *node, Type type);
 Node *empty_reduction(Graph *graph, Op op, Type type);
 // The reducer of that type, or its value if the range is empty or it only counts. `rank` may be NULL.
 Node *simplest_reduction(Graph *graph, Op op, Type type, Node *index, Node *body, Node *rank);
+// A key whose rising order is the falling order of `key`, and which gives it back in turn.
+Node *reversed_key(Graph *graph, Node *key);
 // The reducer from the results of its parts. `store_part` gives the read of one reducer over a part.
 Node *join_parts(Graph *graph, Op op, Node *part, Node *(*store_part)(Op, void *), void *state);

@@ -23,6 +23,11 @@ Node *simplest_reduction(Graph *graph, Op op, Type type, Node *index, Node *body
                 : make_reducer(graph, op, index, body, rank);
 }
 
+Node *reversed_key(Graph *graph, Node *key) {
+  return key->type == TYPE_REAL ? make_unary(graph, OP_NEG, key)
+                                : make_binary(graph, OP_SUB, make_int(graph, -1), key);
+}
+
 Node *join_parts(Graph *graph, Op op, Node *part, Node *(*store_part)(Op, void *), void *state) {
   Node *result = store_part(op, state);
   if (!op_gives_position(op)) return make_reducer(graph, op, part, result, NULL);

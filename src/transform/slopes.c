@@ -31,7 +31,7 @@ static Node *function_slope(Graph *graph, Op op, Node *x, Node *y) {
   case OP_REAL: return NUMBER(1);
   case OP_NEG: return NUMBER(-1);
   case OP_ABS: return CALL(SIGN, x);
-  case OP_RELU: return ONE_WHERE(BINARY(x, GT, NUMBER(0)));
+  case OP_RELU: return ONE_WHERE(BINARY(y, GT, NUMBER(0)));
   case OP_SQRT: return power_slope(graph, x, make_real(graph, 0.5), y);
   case OP_RSQRT: return scale(graph, -0.5, ZERO_WHERE(BINARY(x, EQ, NUMBER(0)), BINARY(y, DIV, x)));
   case OP_CBRT: return ZERO_WHERE(BINARY(y, EQ, NUMBER(0)), INVERSE(scale(graph, 3, SQUARE(y))));

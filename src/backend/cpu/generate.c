@@ -45,16 +45,11 @@ static void bind_position(Emitter *emitter, Node *index, const char *position, c
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   Holes holes = {0};
-  // Elements that may add into one place all run on one thread.
-  Nodes serial = nodes_without(emitter->context, kernel->collides ? kernel->indices : (Nodes){0}, NULL);
-  FOR_EACH (index, kernel->serial) {
-    PUSH(emitter->context, serial, *index);
-  }
   int step = kernel->has_lanes ? lane_count(emitter) : 1;
-  Node *last = begin_rows(emitter, &holes, launch, kernel->collides ? (Nodes){0} : kernel->indices, step);
+  Node *last = begin_rows(emitter, &holes, launch, kernel->indices, step);
   open_scope(emitter);
   bind_position(emitter, last, "lane", "count", kernel->has_lanes);
-  emit_in_loops(emitter, serial, "");
+  emit_in_loops(emitter, kernel->serial, "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
   fill(emitter, &holes, "uniform", "%s", close_scope(emitter));
@@ -64,6 +59,20 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
        kernel->has_lanes && !outer_reducers(emitter->context, roots).count &&
            outer_nodes(emitter->context, roots).count < MAX_LIGHT_NODES);
   return instantiate(emitter->context, "map.c", &holes);
+}
+
+static const char *write_prefix(Emitter *emitter, Launch *launch) {
+  const Kernel *kernel = emitter->kernel;
+  Holes holes = {0};
+  Node *last =
+      begin_rows(emitter, &holes, launch, kernel->indices, kernel->has_lanes ? lane_count(emitter) : 1);
+  open_scope(emitter);
+  bind_position(emitter, last, "lane", "count", kernel->has_lanes);
+  fill_prefix(emitter, &holes);
+  fill(emitter, &holes, "chain", "%s", close_scope(emitter));
+  fill(emitter, &holes, "row", "%s", close_scope(emitter));
+  fill(emitter, &holes, "uniform", "%s", close_scope(emitter));
+  return instantiate(emitter->context, "prefix.c", &holes);
 }
 
 static const char *write_selection(Emitter *emitter, Launch *launch) {
@@ -96,6 +105,7 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
   case KERNEL_SELECT:
     return (emitter->kernel->pair.reducer ? write_cpu_pair_selection : write_selection)(emitter, launch);
   case KERNEL_TWO_SIDED: return write_cpu_two_sided(emitter, launch);
+  case KERNEL_PREFIX: return write_prefix(emitter, launch);
   case KERNEL_SCAN: return write_cpu_scan(emitter, launch);
   default: return write_map(emitter, launch);
   }

@@ -34,12 +34,22 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
     PUSH(emitter->context, serial, *index);
   }
   begin_units(emitter, &holes, launch, one_thread ? (Nodes){0} : kernel->indices,
-              kernel->rows_at_once > 1 ? BLOCK_TERMS : 256);
+              kernel->group > 32         ? kernel->group
+              : kernel->rows_at_once > 1 ? BLOCK_TERMS
+                                         : 256);
   emit_in_loops(emitter, serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
   return instantiate(emitter->context, "map.cu", &holes);
+}
+
+static const char *write_prefix(Emitter *emitter, Launch *launch) {
+  Holes holes = {0};
+  begin_units(emitter, &holes, launch, emitter->kernel->indices, 128);
+  fill_prefix(emitter, &holes);
+  fill(emitter, &holes, "chain", "%s", close_scope(emitter));
+  return instantiate(emitter->context, "prefix.cu", &holes);
 }
 
 static const char *write_selection(Emitter *emitter, Launch *launch) {
@@ -60,6 +70,8 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
   static const KernelWriter writers[] = {[KERNEL_MAP] = write_map,
                                          [KERNEL_REDUCE] = write_map,
+                                         [KERNEL_ROWS] = write_map,
+                                         [KERNEL_PREFIX] = write_prefix,
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,

@@ -137,9 +137,35 @@ const char *read_code(Emitter *emitter, Node *read) {
   return format_string(emitter->context, read->tensor->is_local ? "%s[%s]" : "s_load(%s + %s)", tensor, offset);
 }
 
+static bool is_checked_along(const Node *access, const Node *index) {
+  for (int axis = 0; axis < access->count; axis++)
+    if (access->args[axis]->op == OP_CHECKED && depends_on(access->args[axis], index)) return true;
+  return false;
+}
+
+// Lanes whose targets are not neighbours add one after the other, so they may repeat.
+static const char *additions_code(Emitter *emitter, const Statement *store, Node *target, const char *count) {
+  Context *context = emitter->context;
+  Node *lane = only_lane(emitter, target),
+       *condition = store->condition ? store->condition : make_bool(emitter->graph, true);
+  const char *values = emit_as(emitter, store->value, true);
+  if (lane && step_along(emitter->graph, target, lane) == 1 && !is_vector(emitter, condition) &&
+      store->value->type == TYPE_REAL && !is_checked_along(target, lane))
+    return format_string(context, "if (%s) v_add_into(%s, %s);", emit_value(emitter, condition),
+                         strided_place(emitter, target, lane), values);
+  const char *offsets = emit_as(emitter, element_offset(emitter, target), true);
+  return format_string(context, "v_add_scattered(%s, %s, %s, %s, %s);", tensor_field(emitter, store->tensor),
+                       offsets, emit_as(emitter, condition, true), count, values);
+}
+
 static const char *store_code(Emitter *emitter, const Statement *store) {
   Context *context = emitter->context;
+  const Kernel *kernel = emitter->kernel;
   Node *target = load_at(emitter->graph, store->tensor, store->subscripts), *lane = only_lane(emitter, target);
+  const Lanes *adding = store->accumulates && (kernel->scatter.lane || lane)
+                            ? map_get(&emitter->lanes, kernel->scatter.lane ? kernel->scatter.lane : lane)
+                            : NULL;
+  if (adding) return additions_code(emitter, store, target, adding->count);
   const char *value = emit_as(emitter, store->value, lane != NULL);
   const char *listed = listed_place(emitter, target, lane);
   if (listed) return format_string(context, "v_store_listed(%s, %s);", listed, value);
@@ -174,12 +200,40 @@ void emit_stores(Emitter *emitter, Statements stores, const char *guard) {
   }
 }
 
+// The condition comes first where it is the same for all lanes, since the rest may then be left out.
+static void emit_in_lanes(Emitter *emitter, Node *lane) {
+  Context *context = emitter->context;
+  Statement store = emitter->kernel->stores.items[0];
+  const char *low = emit_value(emitter, lane->low), *high = emit_value(emitter, lane->high),
+             *name = fresh_name(emitter, "i");
+  bool is_uniform = store.condition && !depends_on(store.condition, lane);
+  const char *test = is_uniform ? format_string(context, "if (%s) ", emit_value(emitter, store.condition)) : "";
+  if (is_uniform) store.condition = NULL;
+  open_scope(emitter);
+  emit_line(emitter, "const int lanes = (int)s_min_int(LANES, %s - %s);", high, name);
+  bind_lanes(emitter, lane, name, "lanes");
+  emit_stores(emitter, (Statements){&store, 1, 1}, "");
+  const char *body = close_scope(emitter);
+  emit_block(
+      emitter,
+      format_string(context, "%sfor (whole %s = %s; %s < %s; %s += LANES)", test, name, low, name, high, name),
+      body);
+}
+
 void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
+  if (emitter->kernel->kind == KERNEL_ROWS) {
+    emit_row(emitter, guard);
+    return;
+  }
   if (!loops.count) {
     emit_stores(emitter, emitter->kernel->stores, guard);
     return;
   }
   Node *index = loops.items[0];
+  if (index == emitter->kernel->scatter.lane) {
+    emit_in_lanes(emitter, index);
+    return;
+  }
   const char *low = emit_value(emitter, index->low), *high = emit_value(emitter, index->high),
              *name = fresh_name(emitter, "i");
   open_scope(emitter);

@@ -98,5 +98,7 @@ void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const c
 // Announces the reducers that the roots need.
 void await_reducers(Emitter *emitter, Nodes roots);
 void emit_reducer(Emitter *emitter, Node *reducer);
+// rows.c
+void emit_row(Emitter *emitter, const char *guard);
 // ranked.c
 const char *emit_order_statistic(Emitter *emitter, Node *reducer);

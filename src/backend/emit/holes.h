@@ -8,6 +8,9 @@ void fill_selection_row(Emitter *emitter, Holes *holes, bool vector);
 // What concerns one key, whose index is bound too.
 void fill_selection_key(Emitter *emitter, Holes *holes, bool vector);
 
+// What concerns one chain of a prefix, whose indices are bound.
+void fill_prefix(Emitter *emitter, Holes *holes);
+
 // Opens the scope of one function of a pair kernel, in which the batch indices are bound.
 void open_pair_function(Emitter *emitter);
 // The same, with two more indices as its scalar parameters.

@@ -65,17 +65,21 @@ static void merge_into_total(Loop *loop, const Fold *fold, const char *const *ot
 static void merge_across(Loop *loop, const Fold *fold) {
   Emitter *emitter = loop->emitter;
   const char *other[2] = {"", ""};
+  bool spans_warps = emitter->kernel->group > 32;
   open_scope(emitter);
   for (int i = 0; i < part_count(fold); i++) {
     other[i] = fresh_name(emitter, "other");
-    emit_line(emitter, "const %s %s = exchange(%s, apart);",
-              type_name(fold->start.parts[i]->type, fold->vector), other[i], fold->total[i]);
+    emit_line(emitter, "const %s %s = %s(%s, apart);", type_name(fold->start.parts[i]->type, fold->vector),
+              other[i], spans_warps ? "exchange_in_block" : "exchange", fold->total[i]);
   }
   merge_into_total(loop, fold, other);
   const char *body = close_scope(emitter);
   const char *width = loop->has_lanes ? "LANES" : format_string(emitter->context, "%d", emitter->kernel->group);
   emit_block(emitter,
-             format_string(emitter->context, "UNROLLED for (int apart = %s / 2; apart > 0; apart /= 2)", width),
+             format_string(emitter->context,
+                           spans_warps ? "UNROLLED for (int apart = 1; apart < %s; apart *= 2)"
+                                       : "UNROLLED for (int apart = %s / 2; apart > 0; apart /= 2)",
+                           width),
              body);
 }
 
@@ -129,7 +133,7 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
   }
   const char *low = emit_value(emitter, reducer->args[ARG_LOW]),
              *high = emit_value(emitter, reducer->args[ARG_HIGH]);
-  bool shared = emitter->kernel->kind == KERNEL_REDUCE && !emitter->scope->in_reducer,
+  bool shared = shares_terms(emitter->kernel) && !emitter->scope->in_reducer,
        is_gpu = emitter->schedule->target.is_gpu;
   Loop loop = {.emitter = emitter,
                .index =

@@ -107,12 +107,15 @@ static Node *within_its_mask(Graph *graph, Node *reducer) {
   Node *index, *term = open_reducer(graph, reducer, &index), *low = index->low, *high = index->high;
   Nodes facts = support_of(graph, term, number_real(empty_reduction(graph, reducer->op, TYPE_REAL)->value), 0);
   Nodes used = {0};
+  // Equal ranges get equal bounds, by which stored results are shared.
+  if (low->op == OP_MAX) low = tighter(graph, OP_MAX, low->args[0], low->args[1]);
+  if (high->op == OP_MIN) high = tighter(graph, OP_MIN, high->args[0], high->args[1]);
   FOR_EACH (fact, facts) {
     bool may_bound = depends_on(*fact, index) && (*fact)->free.count > 1 && !(*fact)->nesting &&
                      nodes_find(&used, *fact) < 0 && !can_fault(graph->context, just(graph->context, *fact));
     if (may_bound && narrow(graph, *fact, index, &low, &high)) PUSH(graph->context, used, *fact);
   }
-  if (!used.count) return reducer;
+  if (low == index->low && high == index->high && !used.count) return reducer;
   return over_range(graph, reducer->op, index, simplify(graph, rewrite_with(graph, term, decided, &used)), low,
                     high);
 }

@@ -34,6 +34,11 @@ FUNCTION void v_store_part(real *address, int count, vreal x) {
 }
 #endif
 
+FUNCTION void v_store_reversed(real *address, vreal x) {
+  x = SHUFFLED(x, x, LANES - 1 - l);
+  __builtin_memcpy(address + 1 - LANES, &x, sizeof x);
+}
+
 // The second read overlaps the first, so that it ends with the last element.
 FUNCTION vreal v_load_alternate(const real *address) {
   const vreal first = UNALIGNED(address), second = UNALIGNED(address + LANES - 1);
@@ -73,6 +78,8 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
     const Stored stored = __builtin_convertvector(values, Stored);                                             \
     if ((step) == 1 && (count) == LANES)                                                                       \
       __builtin_memcpy(address, &stored, sizeof stored);                                                       \
+    else if (__builtin_constant_p(step) && (step) == -1 && (count) == LANES && IS_REAL(address))               \
+      v_store_reversed((real *)(address), __builtin_convertvector(stored, vreal));                             \
     else if ((step) == 1 && IS_REAL(address))                                                                  \
       v_store_part((real *)(address), count, __builtin_convertvector(stored, vreal));                          \
     else                                                                                                       \
@@ -95,3 +102,15 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
     else                                                                                                       \
       for (int l = 0; l < (count); l++) (address)[(offsets)[l]] = (values)[l];                                 \
   } while (0)
+
+// For `+=`. The elements of the target are reals or float64.
+#define v_add_into(address, step, count, values)                                                               \
+  do {                                                                                                         \
+    if ((count) == LANES)                                                                                      \
+      v_add_to(address, sizeof *(address), values, 0);                                                         \
+    else                                                                                                       \
+      for (int l = 0; l < (count); l++) (address)[l] += (values)[l];                                           \
+  } while (0)
+#define v_add_scattered(address, offsets, conditions, count, values)                                           \
+  for (int l = 0; l < (count); l++)                                                                            \
+    if ((conditions)[l]) (address)[(offsets)[l]] += (values)[l]

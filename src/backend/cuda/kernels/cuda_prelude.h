@@ -18,12 +18,23 @@ typedef double real;
 #define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
 #define UNROLLED _Pragma("unroll")
 #define HOT_LOOP _Pragma("unroll 8")
+#define ROW_LOOP _Pragma("unroll 4")
 #define BATCH_LOOP _Pragma("unroll 16")
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
 // With a divisor from 1 to 2, the reciprocal is within one unit in the last place, and needs no branch.
 #define OVER_ONE_TO_TWO(x, y) ((x) * s_reciprocal(y))
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
+
+// The same among the threads of a block. From 32 on, all threads of a warp must hold the same value.
+template <typename Value> FUNCTION Value exchange_in_block(Value value, int apart) {
+  __shared__ Value held[32];
+  if (apart < 32) return exchange(value, apart);
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) held[threadIdx.x / 32] = value;
+  __syncthreads();
+  return held[(threadIdx.x ^ apart) / 32];
+}
 
 // No kernel reads what it writes, so all reads may take the read-only path.
 template <typename Element> FUNCTION Element s_load(const Element *address) { return __ldg(address); }

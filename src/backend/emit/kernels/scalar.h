@@ -101,11 +101,26 @@ FUNCTION whole s_row_of(whole position, const whole *offsets, whole rows) {
   return row;
 }
 
-// Whether key x with label i comes before key y with label j. NaN is last in both orders.
-#define PRECEDES(better, x, i, y, j)                                                                           \
-  (((x) != (x)) != ((y) != (y)) ? (y) != (y) : (x)better(y) || (!((y)better(x)) && (i) < (j)))
-#define RISING(x, i, y, j) PRECEDES(<, x, i, y, j)
-#define FALLING(x, i, y, j) PRECEDES(>, x, i, y, j)
+// Whether key x with label i comes before key y with label j. NaN is last.
+#define RISING(x, i, y, j)                                                                                     \
+  (((x) != (x)) != ((y) != (y)) ? (y) != (y) : (x) < (y) || (!((y) < (x)) && (i) < (j)))
+
+// The number at that place among all of its type in rising order, with NaN after infinity.
+FUNCTION real s_real_of_order(unsigned long long place) {
+  const unsigned long long sign = 1ULL << (REAL_BITS - 1),
+                           below_infinity = REAL_BITS == 32 ? 0x7fffff : 0xfffffffffffff;
+  union {
+    unsigned long long bits;
+    real value;
+  } number = {place & sign ? place ^ sign : ~(place > below_infinity ? place : below_infinity)};
+  return number.value;
+}
+FUNCTION whole s_whole_of_order(unsigned long long place) { return (whole)(place ^ 1ULL << 63); }
+FUNCTION int s_bit_count(whole x) {
+  int count = 0;
+  while (x >> count) count++;
+  return count;
+}
 
 // How a pair kernel joins the results of two blocks.
 #define JOIN_SUM(total, x) ((total) + (x))

@@ -1,0 +1,62 @@
+// A task takes a run of units. A unit is one chain whose steps the lanes share, or a vector of chains.
+typedef struct {
+  $state_type first, second;
+} K(State);
+#define STATE(first, second) ((K(State)){first, second})
+#if $is_real
+#define PICKED(x, y, position) SHUFFLED(x, y, position)
+#else
+#define PICKED(x, y, position)                                                                                 \
+  LANEWISE(vint, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
+#endif
+#define PICKED_STATE(x, y, position)                                                                           \
+  STATE(PICKED((x).first, (y).first, position), PICKED((x).second, (y).second, position))
+
+FUNCTION K(State) K(join)(const K(Arguments) a, K(State) earlier, K(State) later) {
+  $join;
+  return later;
+}
+
+void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
+  enum { STEP = $lanes_take_steps ? LANES : 1, CHAINS = LANES / STEP };
+  const K(Arguments) a = *arguments;
+  $uniform;
+  const whole units_in_row = ($width + CHAINS - 1) / CHAINS;
+  for (whole unit = task * $task_units; unit < s_min_int((task + 1) * $task_units, $row_count * units_in_row);
+       unit++) {
+    const whole row = unit / units_in_row, lane = (unit - row * units_in_row) * CHAINS;
+    const int count = (int)s_min_int(CHAINS, $width - lane);
+    $row;
+    $chain;
+    K(State) start, total, state;
+    $begin;
+    for (whole first = $low; first < $high; first += $run_steps * STEP) {
+      K(State) run = start;
+      for (whole step = first; step < s_min_int($high, first + $run_steps * STEP); step += STEP) {
+        const int steps = (int)s_min_int(STEP, $high - step);
+        {
+          $term;
+        }
+        UNROLLED for (int power = 0; power < 4; power++) if (1 << power < STEP) state =
+            K(join)(a, PICKED_STATE(state, start, l < 1 << power ? LANES + l : l - (1 << power)), state);
+        run = state = K(join)(a, run, state);
+        if (STEP > 1 && steps == STEP) run = PICKED_STATE(state, state, LANES - 1);
+        if (STEP > 1 && RARELY(steps < STEP))
+          run = STATE(LANEWISE($state_type, state.first[steps - 1]),
+                      LANEWISE($state_type, state.second[steps - 1]));
+#if !$stores_last
+        state = K(join)(a, total, state);
+        $finish;
+#endif
+      }
+      total = K(join)(a, total, run);
+    }
+#if $stores_last
+    state = total;
+    $finish;
+#endif
+  }
+}
+#undef STATE
+#undef PICKED
+#undef PICKED_STATE

@@ -1,0 +1,60 @@
+// A thread for each chain, or a warp that shares its steps. Several steps are read before the first is joined.
+namespace K(prefix) {
+constexpr int STEP = $lanes_take_steps ? 32 : 1, AT_ONCE = $run_steps > 1 ? 4 : 1;
+struct State {
+  $state_type first, second;
+};
+#define STATE(first, second)                                                                                   \
+  State { first, second }
+
+FUNCTION State join(const K(Arguments) & a, State earlier, State later) {
+  $join;
+  return later;
+}
+FUNCTION State from_lane(State state, int lane) {
+  return {__shfl_sync(0xffffffff, state.first, lane), __shfl_sync(0xffffffff, state.second, lane)};
+}
+}
+
+extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
+  using namespace K(prefix);
+  const $counter unit = (($counter)blockIdx.x * $block_size + threadIdx.x) / STEP;
+  const int member = threadIdx.x % STEP;
+  if (unit >= ($counter)$units) return;
+  $chain;
+  if ($skips) return;
+  State start, total, state;
+  $begin;
+  State run = start;
+  int taken = 0;
+  for (whole first = $low; first < $high; first += AT_ONCE * STEP) {
+    State terms[AT_ONCE];
+    UNROLLED for (int n = 0; n < AT_ONCE; n++) {
+      const whole step = s_min_int(first + n * STEP + member, $high - 1);
+      $term;
+      terms[n] = first + n * STEP + member < $high ? state : start;
+    }
+    UNROLLED for (int n = 0; n < AT_ONCE; n++) {
+      state = terms[n];
+      UNROLLED for (int apart = 1; apart < STEP; apart *= 2) {
+        const State earlier = from_lane(state, member - apart);
+        if (member >= apart) state = join(a, earlier, state);
+      }
+      run = state = $run_steps > 1 ? join(a, run, state) : state;
+      if (STEP > 1) run = from_lane(state, STEP - 1);
+      const whole step = first + n * STEP + member;
+      if ($stores_last || step >= $high) continue;
+      state = join(a, total, state);
+#if !$stores_last
+      $finish;
+#endif
+    }
+    if ((taken += AT_ONCE) % $run_steps == 0) total = join(a, total, run), run = start;
+  }
+#if $stores_last
+  state = join(a, total, run);
+  if (member) return;
+  $finish;
+#endif
+}
+#undef STATE

@@ -1,0 +1,65 @@
+// The stores of a row in turn. What one stores, the later ones take from its variable.
+#include "backend/emit/emitter.h"
+
+static void emit_along_row(Emitter *emitter, Statements stores, Nodes loops) {
+  Context *context = emitter->context;
+  Node *index = loops.items[0];
+  const char *end = emit_value(emitter, index->high), *name = fresh_name(emitter, "i");
+  bool is_lane = loops.count == 1;
+  open_scope(emitter);
+  if (is_lane && has_vectors(emitter))
+    bind_lanes(emitter, index, name, "lanes");
+  else
+    bind_leaf(emitter, index, name, false);
+  if (is_lane)
+    emit_stores(emitter, stores, "");
+  else
+    emit_along_row(emitter, stores, nodes_without(context, loops, index));
+  const char *body = close_scope(emitter);
+  if (!is_lane) {
+    emit_block(emitter, format_string(context, "for (whole %s = 0; %s < %s; %s++)", name, name, end, name),
+               body);
+  } else if (!has_vectors(emitter)) {
+    emit_block(emitter,
+               format_string(context, "ROW_LOOP for (int %s = member; %s < %s; %s += %d)", name, name, end,
+                             name, emitter->kernel->group),
+               body);
+  } else {
+    emit_line(emitter, "whole %s = 0;", name);
+    emit_block(
+        emitter,
+        format_string(context, "for (const int lanes = LANES; %s + LANES <= %s; %s += LANES)", name, end, name),
+        body);
+    emit_block(emitter, format_string(context, "for (int lanes = %s - %s; lanes > 0; lanes = 0)", end, name),
+               body);
+  }
+}
+
+// The stores from `first` on that have its loops and do not read each other.
+static Statements phase_from(Context *context, Statement *first, const Statement *end) {
+  Statements phase = {first, 0, 0};
+  Map written = {0};
+  for (const Statement *store = first; store < end; store++, phase.count++) {
+    if (store->indices.items != first->indices.items && (store->indices.count || first->indices.count)) break;
+    if (reads_from(nodes_under(context, store->value), &written)) break;
+    map_visit(context, &written, store->tensor);
+  }
+  return phase;
+}
+
+void emit_row(Emitter *emitter, const char *guard) {
+  Statements stores = emitter->kernel->stores;
+  for (Statement *first = stores.items; first < stores.items + stores.count;) {
+    Statements phase = phase_from(emitter->context, first, stores.items + stores.count);
+    if (first->indices.count) {
+      emit_along_row(emitter, phase, first->indices);
+    } else {
+      emit_stores(emitter, phase, guard);
+      FOR_EACH (store, phase) {
+        give_name(emitter, load_at(emitter->graph, store->tensor, store->subscripts),
+                  emit_value(emitter, store->value));
+      }
+    }
+    first += phase.count;
+  }
+}
