@@ -1,48 +1,63 @@
-// Elementary functions on vectors, to within 4 units in the last place.
+// Exponentials and logarithms of vectors, and the functions that are made of them.
 #if REAL_BITS == 32
-#define FRACTION_BITS 23
-#define EXPONENT_BIAS 127
 #define EXP_TERMS 7
 #define LOG_TERMS 5
 #else
-#define FRACTION_BITS 52
-#define EXPONENT_BIAS 1023
 #define EXP_TERMS 13
 #define LOG_TERMS 11
 #endif
-// Added to a small number, it rounds that and leaves it as an integer in the low bits.
-#define ROUNDER ((real)(3LL << (FRACTION_BITS - 1)))
-// The first part of log(2) has so few bits that its product with any exponent is exact.
-#define LOG_2_HIGH ((real)0.693359375)
-#define LOG_2_LOW ((real) - 2.1219444005469058e-4)
+#define LOG2_E ((real)1.4426950408889634)
 
-FUNCTION vreal v_power_of_two(vbool exponent) { return (vreal)((exponent + EXPONENT_BIAS) << FRACTION_BITS); }
+// A long one goes two factors at a time, which halves the wait.
+FUNCTION vreal v_polynomial(vreal x, const real *factors, int count) {
+  const int single = count < 8 ? count - 1 : 1 - count % 2;
+  const vreal square = x * x;
+  vreal sum = v_splat(factors[count - 1]);
+  UNROLLED for (int n = count - 2; n > single; n -= 2) sum = sum * square + (x * factors[n] + factors[n - 1]);
+  UNROLLED for (int n = single - 1; n >= 0; n--) sum = sum * x + factors[n];
+  return sum;
+}
+#define POLYNOMIAL(x, factors) v_polynomial(x, factors, sizeof(factors) / sizeof(real))
+#define ODD_POLYNOMIAL(x, square, factors) (POLYNOMIAL(square, factors) * ((square) * (x)) + (x))
 
-// Splits exp(x) into 2^exponent * (1 + the result).
-FUNCTION vreal v_exp_fraction(vreal x, vbool *exponent) {
-  const vreal shifted = x * (real)1.4426950408889634 + ROUNDER, turns = shifted - ROUNDER;
-  const vreal rest = x - turns * LOG_2_HIGH - turns * LOG_2_LOW;
-  *exponent = (vbool)shifted - (vbool)v_splat(ROUNDER);
+// (exp(x) - 1 - x) / x^2 near 0.
+FUNCTION vreal v_exp_series(vreal x) {
   double factorial = 1;
   UNROLLED for (int n = 2; n <= EXP_TERMS; n++) factorial *= n;
   vreal series = v_splat((real)(1 / factorial));
-  UNROLLED for (int n = EXP_TERMS; n > 2; n--) series = series * rest + (real)(1 / (factorial /= n));
-  return series * (rest * rest) + rest;
+  UNROLLED for (int n = EXP_TERMS; n > 2; n--) series = series * x + (real)(1 / (factorial /= n));
+  return series;
+}
+
+// Splits exp(x) into 2^exponent * (1 + the result).
+FUNCTION vreal v_exp_fraction(vreal x, vbool *exponent) {
+  const vreal shifted = x * LOG2_E + ROUNDER, turns = shifted - ROUNDER;
+  const vreal rest = x - turns * LN_2[0] - turns * LN_2[1];
+  *exponent = (vbool)shifted - (vbool)v_splat(ROUNDER);
+  return v_exp_series(rest) * (rest * rest) + rest;
+}
+
+FUNCTION vreal v_exp_range(vreal x) {
+  return v_lesser(v_splat(EXPONENT_BIAS - 1), v_greater(v_splat(1 - EXPONENT_BIAS), x));
 }
 
 // The scale comes in two halves, so that results overflow and underflow gradually.
-FUNCTION vreal v_exp(vreal x) {
-  vbool exponent;
-  const real limit = EXPONENT_BIAS - 1;
-  const vreal fraction = v_exp_fraction(v_lesser(v_splat(limit), v_greater(v_splat(-limit), x)), &exponent);
+FUNCTION vreal v_scaled(vreal x, vbool exponent) {
   const vbool half = exponent >> 1;
-  return (fraction + 1) * v_power_of_two(half) * v_power_of_two(exponent - half);
+  return x * v_power_of_two(half) * v_power_of_two(exponent - half);
 }
+
+FUNCTION vreal v_exp_over(vreal x, int halvings) {
+  vbool exponent;
+  const vreal fraction = v_exp_fraction(v_exp_range(x), &exponent);
+  return v_scaled(fraction + 1, exponent - halvings);
+}
+FUNCTION vreal v_exp(vreal x) { return v_exp_over(x, 0); }
 
 FUNCTION vreal v_expm1(vreal x) {
   vbool exponent;
   const vreal fraction = v_exp_fraction(v_lesser(v_splat(40), v_greater(v_splat(-40), x)), &exponent);
-  const vreal scale = v_power_of_two(exponent), result = scale * fraction + (scale - 1);
+  const vreal scale = v_power_of_two(exponent), result = v_with_sign(scale * fraction + (scale - 1), x);
   const vbool large = v_gt(x, v_splat(40));
   return RARELY(v_any(large)) ? v_select(large, v_exp(x), result) : result;
 }
@@ -97,27 +112,38 @@ FUNCTION vreal v_exp2(vreal x) {
 }
 #endif
 
-// With x = 2^exponent * m and m near 1, log(m) is twice the inverse hyperbolic tangent of (m - 1) / (m + 1).
-FUNCTION vreal v_log(vreal x) {
+FUNCTION vbool v_is_ordinary(vreal x) { return v_gt(x, v_splat(0)) & v_lt(x, v_splat(INFINITE)); }
+
+// Splits a positive x into 2^turns * (1 + the result), whose last factor is within sqrt(2) of 1.
+FUNCTION vreal v_excess(vreal x, vreal *turns) {
   const vbool tiny = v_lt(x, v_power_of_two((vbool){0} + (1 - EXPONENT_BIAS)));
-  const vbool scaled = (vbool)v_select(tiny, x * (real)(1LL << FRACTION_BITS), x);
+  const vbool scaled = (vbool)v_select(tiny, x * ALL_WHOLE, x);
   const vbool exponent = (scaled - (vbool)v_splat((real)0.7071067811865476)) >> FRACTION_BITS;
-  const vreal excess = (vreal)(scaled - (exponent << FRACTION_BITS)) - 1;
-  const vreal turns = (vreal)(exponent - (tiny & FRACTION_BITS) + (vbool)v_splat(ROUNDER)) - ROUNDER;
-  const vreal ratio = excess / (excess + 2), square = ratio * ratio;
+  *turns = (vreal)(exponent - (tiny & FRACTION_BITS) + (vbool)v_splat(ROUNDER)) - ROUNDER;
+  return (vreal)(scaled - (exponent << FRACTION_BITS)) - 1;
+}
+
+// log(1 + excess) is twice the inverse hyperbolic tangent of excess / (excess + 2). `of_two` is the logarithm
+// of 2 in two parts, and `of_e` that of e.
+FUNCTION vreal v_logarithm(vreal x, real of_two, real of_two_low, real of_e) {
+  vreal turns;
+  const vreal excess = v_excess(x, &turns), ratio = excess / (excess + 2), square = ratio * ratio;
   vreal series = v_splat((real)2 / (2 * LOG_TERMS + 1));
   UNROLLED for (int n = LOG_TERMS - 1; n > 0; n--) series = series * square + (real)2 / (2 * n + 1);
-  const vreal result = turns * LOG_2_HIGH + (turns * LOG_2_LOW + ratio * (square * series - excess) + excess);
+  const vreal small = turns * of_two_low + ratio * of_e * (square * series - excess);
   const vreal special = v_select(v_eq(x, v_splat(0)), v_splat(-INFINITE),
                                  v_select(v_lt(x, v_splat(0)), v_splat(NOT_A_NUMBER), x));
-  return v_select(v_gt(x, v_splat(0)) & v_lt(x, v_splat(INFINITE)), result, special);
+  return v_select(v_is_ordinary(x), turns * of_two + (small + excess * of_e), special);
 }
+FUNCTION vreal v_log(vreal x) { return v_logarithm(x, LN_2[0], LN_2[1], 1); }
+FUNCTION vreal v_log2(vreal x) { return v_logarithm(x, 1, 0, LOG2_E); }
+FUNCTION vreal v_log10(vreal x) { return v_logarithm(x, LOG10_2[0], LOG10_2[1], (real)0.4342944819032518); }
 
 // The second term makes up for the rounding of 1 + x.
 FUNCTION vreal v_log1p(vreal x) {
   OPAQUE(x);
   const vreal sum = x + 1, lost = (x - (sum - 1)) / sum;
-  return v_log(sum) + v_select(v_eq(lost, lost), lost, v_splat(0));
+  return v_with_sign(v_log(sum) + v_only(v_eq(lost, lost), lost), x);
 }
 
 FUNCTION vreal v_tanh(vreal x) {
@@ -131,28 +157,41 @@ FUNCTION vreal v_sigmoid(vreal x) {
 }
 
 FUNCTION vreal v_softplus(vreal x) { return v_relu(x) + v_log1p(v_exp(-v_abs(x))); }
-FUNCTION vreal v_log2(vreal x) { return LANEWISE(vreal, s_log2(x[l])); }
 
-#define ONE_LANE_AT_A_TIME(name)                                                                               \
-  FUNCTION vreal v_##name(vreal x) { return LANEWISE(vreal, s_##name(x[l])); }
-ONE_LANE_AT_A_TIME(cbrt)
-ONE_LANE_AT_A_TIME(log10)
-ONE_LANE_AT_A_TIME(sin)
-ONE_LANE_AT_A_TIME(cos)
-ONE_LANE_AT_A_TIME(tan)
-ONE_LANE_AT_A_TIME(asin)
-ONE_LANE_AT_A_TIME(acos)
-ONE_LANE_AT_A_TIME(atan)
-ONE_LANE_AT_A_TIME(sinh)
-ONE_LANE_AT_A_TIME(cosh)
-ONE_LANE_AT_A_TIME(asinh)
-ONE_LANE_AT_A_TIME(erf)
-ONE_LANE_AT_A_TIME(erfc)
-ONE_LANE_AT_A_TIME(floor)
-ONE_LANE_AT_A_TIME(ceil)
-ONE_LANE_AT_A_TIME(round)
+FUNCTION vreal v_cosh(vreal x) {
+  const vreal half = v_exp_over(v_abs(x), 1);
+  return half + (real)0.25 / half;
+}
 
-FUNCTION vreal v_pow(vreal x, vreal y) { return LANEWISE(vreal, s_pow(x[l], y[l])); }
-FUNCTION vreal v_atan2(vreal x, vreal y) { return LANEWISE(vreal, s_atan2(x[l], y[l])); }
-FUNCTION vreal v_mod(vreal x, vreal y) { return LANEWISE(vreal, s_mod(x[l], y[l])); }
-FUNCTION vreal v_floor_div(vreal x, vreal y) { return v_floor(x / y); }
+FUNCTION vreal v_sinh(vreal x) {
+  const vreal size = v_abs(x), half = v_exp_over(size, 1), small = ODD_POLYNOMIAL(size, x * x, SINH_FACTORS);
+  return v_with_sign(v_select(v_lt(size, v_splat(1)), small, half - (real)0.25 / half), x);
+}
+
+// Where the square might overflow, the 1 beside it has long been lost.
+FUNCTION vreal v_asinh(vreal x) {
+  const vreal size = v_abs(x), square = x * x, small = ODD_POLYNOMIAL(size, square, ASINH_FACTORS);
+  const vbool is_huge = v_gt(size, v_splat(ALL_WHOLE));
+  const vreal large =
+      v_log(size + v_only(~is_huge, v_sqrt(square + 1))) + v_only(is_huge, v_splat(LN_2[0] + LN_2[1]));
+  return v_with_sign(v_select(v_lt(size, v_splat((real)0.5625)), small, large), x);
+}
+
+FUNCTION vreal v_erf(vreal x) {
+  const vreal size = v_lesser(v_splat(REAL_BITS == 32 ? 4 : 6), v_abs(x));
+  const vreal small = POLYNOMIAL(size * size, ERF_FACTORS) * size + size;
+  const vreal large = 1 - v_exp2(POLYNOMIAL(size - 1, ERF_TAIL_FACTORS));
+  return v_with_sign(v_select(v_gt(size, v_splat(1)), large, small), x);
+}
+
+// The exponential would magnify the rounding of x^2, so that is made up for.
+FUNCTION vreal v_erfc(vreal x) {
+  const vreal size = v_lesser(v_splat(REAL_BITS == 32 ? 10.5 : 27.5), v_abs(x)), share = size / (size + 3);
+  const vpair square = v_exact_product(size, size);
+  vbool exponent;
+  const vreal fraction = v_exp_fraction(-square.high, &exponent);
+  const vreal fitted = share * POLYNOMIAL(share - (real)0.5, ERFC_FACTORS);
+  const vreal excess = fitted - square.low * (fitted + 1);
+  const vreal tail = v_scaled((fraction * excess + excess + fraction + 1) / (2 * size + 1), exponent);
+  return v_select(v_lt(x, v_splat(0)), 2 - tail, tail);
+}

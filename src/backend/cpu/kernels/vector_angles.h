@@ -1,0 +1,86 @@
+// Trigonometric functions on vectors, and their inverses.
+
+// Beyond this, three parts of pi are too few, and the C library takes over.
+#define LARGEST_ANGLE ((real)(REAL_BITS == 32 ? 0x1p18 : 0x1p40))
+
+// Of what is left of |x| after whole quarter turns, whose number is in the low bits of `quarters`.
+typedef struct {
+  vreal sine, cosine;
+  vbool quarters, is_odd;
+} vangle;
+
+FUNCTION vangle v_angle(vreal x) {
+  const vreal size = v_abs(x), shifted = size * (real)0.6366197723675814 + ROUNDER, turns = shifted - ROUNDER;
+  const vreal near = v_less_product(size, turns, v_splat(HALF_PI[0]));
+  const vreal rest = v_less_product(near, turns, v_splat(HALF_PI[1])) - turns * HALF_PI[2],
+              square = rest * rest;
+  return (vangle){ODD_POLYNOMIAL(rest, square, SIN_FACTORS),
+                  (POLYNOMIAL(square, COS_FACTORS) * square - (real)0.5) * square + 1, (vbool)shifted,
+                  -((vbool)shifted & 1)};
+}
+
+COLD_FUNCTION vreal v_large_angles(real (*function)(real), vreal x, vreal others) {
+  return LANEWISE(vreal, s_abs(x[l]) > LARGEST_ANGLE ? function(x[l]) : others[l]);
+}
+FUNCTION vreal v_any_angle(real (*function)(real), vreal x, vreal result) {
+  return RARELY(v_any(v_gt(v_abs(x), v_splat(LARGEST_ANGLE)))) ? v_large_angles(function, x, result) : result;
+}
+
+FUNCTION vreal v_sin(vreal x) {
+  const vangle angle = v_angle(x);
+  const vreal sign = (vreal)((angle.quarters << (REAL_BITS - 2)) ^ (vbool)x);
+  return v_any_angle(s_sin, x, v_times_sign(v_select(angle.is_odd, angle.cosine, angle.sine), sign));
+}
+
+FUNCTION vreal v_cos(vreal x) {
+  const vangle angle = v_angle(x);
+  const vreal sign = (vreal)((angle.quarters + 1) << (REAL_BITS - 2));
+  return v_any_angle(s_cos, x, v_times_sign(v_select(angle.is_odd, angle.sine, angle.cosine), sign));
+}
+
+FUNCTION vreal v_tan(vreal x) {
+  const vangle angle = v_angle(x);
+  const vreal ratio =
+      v_select(angle.is_odd, -angle.cosine, angle.sine) / v_select(angle.is_odd, angle.sine, angle.cosine);
+  return v_any_angle(s_tan, x, v_times_sign(ratio, x));
+}
+
+// asin(|x|), or half of acos(|x|) where that is the smaller angle of the two.
+FUNCTION vreal v_small_arc(vreal x, vbool *is_half) {
+  const vreal size = v_abs(x);
+  *is_half = v_gt(size, v_splat((real)0.5));
+  const vreal square = v_select(*is_half, (real)0.5 - (real)0.5 * size, size * size);
+  return ODD_POLYNOMIAL(v_select(*is_half, v_sqrt(square), size), square, ASIN_FACTORS);
+}
+
+FUNCTION vreal v_asin(vreal x) {
+  vbool is_half;
+  const vreal arc = v_small_arc(x, &is_half);
+  return v_with_sign(v_select(is_half, HALF_PI[0] - 2 * arc + HALF_PI[1], arc), x);
+}
+
+FUNCTION vreal v_acos(vreal x) {
+  vbool is_half;
+  const vreal arc = v_with_sign(v_small_arc(x, &is_half), x);
+  return v_select(is_half, 2 * arc + v_only(v_lt(x, v_splat(0)), v_splat(2 * HALF_PI[0])), HALF_PI[0] - arc);
+}
+
+// The angle of a slope up to 1, which is taken against the vertical where it `is_steep`.
+FUNCTION vreal v_angle_of_slope(vreal slope, vbool is_steep) {
+  const vreal angle = ODD_POLYNOMIAL(slope, slope * slope, ATAN_FACTORS);
+  return v_select(is_steep, HALF_PI[0] - angle, angle);
+}
+
+FUNCTION vreal v_atan(vreal x) {
+  const vreal size = v_abs(x);
+  return v_with_sign(v_angle_of_slope(v_lesser(1 / size, size), v_gt(size, v_splat(1))), x);
+}
+
+FUNCTION vreal v_atan2(vreal y, vreal x) {
+  const vreal rise = v_abs(y), run = v_abs(x), zero = {0};
+  const vreal ratio = v_lesser(run, rise) / v_greater(rise, run);
+  // Two zeros, or two infinities, have no ratio.
+  const vreal slope = v_select(v_eq(rise, run), v_real_bool(v_ne(run, zero)), ratio);
+  const vreal angle = v_angle_of_slope(slope, v_gt(rise, run));
+  return v_with_sign(v_select(v_lt(v_with_sign(v_splat(1), x), zero), 2 * HALF_PI[0] - angle, angle), y);
+}
