@@ -69,8 +69,18 @@ int read_operands(const Arguments *arguments, const ricci_formula *formula, Inpu
   return status;
 }
 
+static void print_notes(const char *notes) {
+  while (notes && *notes) {
+    int length = (int)strcspn(notes, "\n");
+    complain(0, "%.*s", length, notes);
+    notes += length + (notes[length] != 0);
+  }
+}
+
+// It ends the reading, and so also prints what that noted.
 int require_all_inputs(const ricci_formula *formula, const Inputs *inputs) {
   for (int i = 0; i < inputs->count; i++) {
+    print_notes(ricci_array_notes(inputs->arrays[i]));
     const char *name = ricci_formula_input_name(formula, i);
     if (!inputs->tensors[i].dtype.bits)
       return complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);

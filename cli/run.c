@@ -39,10 +39,31 @@ void free_outputs(Outputs *outputs) {
   free(outputs->names);
 }
 
+static bool is_real(const DLTensor *tensor, int bits) {
+  return tensor->dtype.code == kDLFloat && tensor->dtype.bits == bits;
+}
+
+// A table of large whole numbers widens the computation, but not the results that are asked for in float32.
+static void narrow_outputs(const Inputs *inputs, Outputs *outputs) {
+  bool has_single = false;
+  for (int i = 0; i < inputs->count; i++) has_single |= inputs->arrays[i] && is_real(&inputs->tensors[i], 32);
+  for (DLTensor *tensor = outputs->tensors; has_single && tensor < outputs->tensors + outputs->count;
+       tensor++) {
+    if (!is_real(tensor, 64)) continue;
+    size_t count = 1;
+    for (int axis = 0; axis < tensor->ndim; axis++) count *= (size_t)tensor->shape[axis];
+    for (size_t i = 0; i < count; i++)
+      memcpy((char *)tensor->data + i * sizeof(float), &(float){(float)((double *)tensor->data)[i]},
+             sizeof(float));
+    tensor->dtype.bits = 32;
+  }
+}
+
 static ricci_status evaluate(const Arguments *arguments, const ricci_formula *formula, const ricci_plan *plan,
                              const Inputs *inputs, ricci_error *error) {
   Outputs outputs;
   ricci_status status = compute_outputs(formula, plan, inputs->tensors, &outputs, error);
+  if (!status && arguments->real_bits == 32) narrow_outputs(inputs, &outputs);
   if (!status)
     status = arguments->output ? ricci_tensors_write_ragged(arguments->output, outputs.tensors, outputs.rows,
                                                             outputs.names, outputs.count, error)

@@ -117,3 +117,11 @@ def test_bad_offsets(run, offsets, words):
     message = run("eval", COPY, "x=x.npz", status=1).stderr
     assert "'x.npz'" in message
     assert words in message
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_offsets_that_start_past_zero(run, order):
+    values = np.arange(16.0).reshape(8, 2)
+    np.savez("x.npz", values=np.asarray(values, order=order), offsets=[1, 3, 4], offsets_2=[1, 2, 4, 4, 7, 8])
+    run("eval", "y[d,s,t,f] = x[d,s,t,f]", "x=x.npz", "-o", "y.json")
+    assert json.loads(Path("y.json").read_text()) == [[values[2:4].tolist(), []], [values[4:7].tolist()]]

@@ -1,6 +1,7 @@
 """Ragged data: packing, batches, moves and the exchange with other libraries."""
 
 import copy
+import itertools
 import pickle
 from collections import namedtuple
 from dataclasses import dataclass
@@ -181,7 +182,9 @@ X = ricci.ragged([[1.0], [2.0, 3.0]])
         (lambda: ricci.Ragged(np.ones(5), [0, 3, 2, 5]), "fall at row 1"),
         (lambda: ricci.Ragged(np.ones(5), [0, 3, 6, 7]), "row 1 ends at offset 6, past the 5"),
         (lambda: ricci.Ragged(np.ones(5), [0, 3]), "ends at offset 3, but there are 5"),
-        (lambda: ricci.Ragged(np.ones(5), [1, 5]), "row 0 starts at offset 1"),
+        (lambda: ricci.Ragged(np.ones(5), [-1, 5]), "row 0 starts at offset -1"),
+        (lambda: ricci.Ragged(np.ones(5), [1, 3, 6]), "row 1 ends at offset 6, past the 5"),
+        (lambda: ricci.Ragged(X, [1, 3]), "past the 2 rows of the next level"),
         (lambda: ricci.Ragged(np.ones(5), [0.0, 5.0]), "int32 or int64"),
         (lambda: ricci.Ragged(1.0, [0]), "need an axis"),
         (lambda: ricci.ragged(pyarrow.array([[1], [], [2, None]])), "row 2 of the Arrow array holds a null"),
@@ -289,3 +292,24 @@ def test_batches_neither_wait_for_the_gpu_nor_disturb_its_work(gpu, rng):
         assert not stream.query()
         for values, numbers in zip(taken, batches, strict=True):
             np.testing.assert_array_equal(host(values), np.concatenate([arrays[i] for i in numbers]))
+
+
+@pytest.mark.parametrize("offsets", [[1, 2, 4, 7], [2, 2, 5], [3], [7, 7]], ids=str)
+def test_offsets_that_start_past_zero(backend, offsets):
+    values = np.arange(14.0).reshape(2, 7).T
+    rows = [values[begin:end] for begin, end in itertools.pairwise(offsets)]
+    x = ricci.Ragged(values, np.int32(offsets))
+    assert x.tolist() == pickle.loads(pickle.dumps(x)).tolist() == [row.tolist() for row in rows]
+    assert x.offsets[0] == 0 and np.shares_memory(x.values, values) == bool(x.values.size)
+    assert backend("y[s] = sum[t,f](x[s,t,f])", x=x).tolist() == [row.sum() for row in rows]
+
+
+def test_offsets_that_pick_rows_of_rows():
+    lists = [[9], [1, 5], [], [2, 0, 1], [7]]
+    assert ricci.Ragged(ricci.ragged(lists), [1, 3, 4]).tolist() == [lists[1:3], lists[3:4]]
+
+
+def test_values_outside_the_offsets_get_no_gradient(compiled):
+    values = torch.arange(6.0, device=compiled.name, requires_grad=True)
+    ricci.formula("l = sum[s,t](x[s,t]^2)")(ricci.Ragged(values, torch.tensor([2, 3, 5]))).backward()
+    assert values.grad.tolist() == [0, 0, 4, 6, 8, 0]

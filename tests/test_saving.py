@@ -6,10 +6,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import ricci
 from support import PROGRAM, with_mount
 
 COUNT = ["eval", "y[i] = i / 7 where i < n"]
@@ -95,3 +97,36 @@ def test_the_folder_decides_whether_a_file_may_be_replaced(run):
     target.parent.chmod(0o755)
     subprocess.run(command, check=True)
     assert (target.read_text(), target.stat().st_mode & 0o777) == ("0\n", 0o444)
+
+
+def test_an_archive_that_is_cut_anywhere_is_refused(tmp_path):
+    path, optimizer = tmp_path / "state.npz", ricci.Adam(ricci.Params(A=np.ones(3), b=1).freeze("b"))
+    optimizer.save(path)
+    whole = path.read_bytes()
+    for size in (*range(0, len(whole), 41), *range(len(whole) - 60, len(whole))):
+        path.write_bytes(whole[:size])
+        for load in (ricci.Params.load, optimizer.load):
+            with pytest.raises(ricci.FileError, match="cut short"):
+                load(path)
+
+
+def test_the_time_of_a_checkpoint_is_linear_in_its_blocks(tmp_path):
+    def seconds(count):
+        names = [f"block{k}" for k in range(count)]
+        params = ricci.Params(dict.fromkeys(names, 1.0))
+        start = time.process_time()
+        optimizer = ricci.Adam(params.freeze(*names))
+        optimizer.save(tmp_path / "state.npz")
+        optimizer.load(tmp_path / "state.npz")
+        return time.process_time() - start
+
+    assert seconds(10_000) < 100 * min(seconds(400) for _ in range(3))
+
+
+def test_more_blocks_than_a_plain_archive_counts(tmp_path):
+    params = ricci.Params({f"b{k}": float(k) for k in range(66_000)}).freeze("b0", "b1", "b7", "b65999")
+    params.save(tmp_path / "many.npz")
+    loaded = ricci.Params.load(tmp_path / "many.npz")
+    assert np.array_equal(loaded.flat, np.arange(66_000)) and loaded.frozen == {"b0", "b1", "b7", "b65999"}
+    with np.load(tmp_path / "many.npz") as file:
+        assert (len(file.files), file["b65999"]) == (66_000, 65_999)

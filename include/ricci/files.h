@@ -16,7 +16,7 @@ typedef struct ricci_array ricci_array;
 /* Reads a .npy file, an array of an archive ("file.npz:name"), nested lists (.json, .jsonl, "file.json:name")
  * or a table. A table has two axes; for a `rank` of 1 or 0, one that is a single row or column loses them.
  * Numbers in text are float64. With `real_bits` of 32 or 64, real numbers are converted to that width; 0 leaves
- * them as they are. */
+ * them as they are. Text with only whole numbers, of which one is above 2^24, stays float64. */
 RICCI_API ricci_status ricci_array_read(const char *path, int rank, int real_bits, ricci_array **array,
                                         ricci_error *error);
 
@@ -43,6 +43,10 @@ RICCI_API ricci_status ricci_array_create(const DLTensor *model, ricci_array **a
 RICCI_API void ricci_array_destroy(ricci_array *array);
 /* It lives as long as the array. */
 RICCI_API const DLTensor *ricci_array_tensor(const ricci_array *array);
+
+/* What the reader decided without being sure, such as to skip a row that is commented out: a line for each
+ * note, or NULL. Of named columns, the first has the notes of all. They live as long as the array. */
+RICCI_API const char *ricci_array_notes(const ricci_array *array);
 
 /* Writes CPU tensors in the format that the path ends with: .npz or .json, or for one tensor also .npy, .csv,
  * .tsv or .jsonl. The file is replaced only once the new one is complete. */

@@ -34,6 +34,13 @@ typedef struct {
 RICCI_API ricci_status ricci_ragged_create(const DLTensor *values, const ricci_rows *rows,
                                            ricci_ragged **ragged, ricci_error *error);
 
+/* The same from `levels` vectors of offsets (int32 or int64, in CPU memory), the outermost first. Row i is the
+ * elements from offsets[i] to before offsets[i + 1]. Offsets that start at 0 must end with the last element;
+ * others may pick any run. The tensor holds just the values of its rows, and counts its offsets from there.
+ * `first`, which may be NULL, gets the position of those among the caller's values. */
+RICCI_API ricci_status ricci_ragged_from_offsets(const DLTensor *values, const DLTensor *offsets, int levels,
+                                                 ricci_ragged **ragged, int64_t *first, ricci_error *error);
+
 /* The next three give row-major values in one new allocation. They do not wait for a GPU that they write to,
  * and CPU memory that they read may be reused when they return. Arrays may have any strides, and hold bool or
  * any width of integer or real. Those on a GPU that are not contiguous, or change their type, pass through CPU

@@ -91,27 +91,34 @@ const DLTensor *read_file_array(Reading *reading, const Archive *archive, int po
   return &reading->array->tensor;
 }
 
-static void check_rows(Context *context, void *argument) {
-  const Reading *reading = argument;
-  require_rows_fit(context, &reading->array->tensor, reading->rows);
+// The array keeps only the values that the offsets pick.
+static void take_rows(Reading *reading, const DLTensor *offsets, int levels) {
+  DLTensor *values = &reading->array->tensor;
+  ricci_ragged *ragged;
+  ricci_error error;
+  if (ricci_ragged_from_offsets(values, offsets, levels, &ragged, NULL, &error)) blame_file(reading, &error);
+  size_t bytes = (size_t)element_count(values) * (values->dtype.bits / 8);
+  size_t unused = ricci_ragged_values(ragged)->byte_offset;
+  if (unused && unused < bytes) memmove(values->data, (char *)values->data + unused, bytes - unused);
+  values->shape[0] = ricci_ragged_values(ragged)->shape[0];
+  reading->rows = ricci_rows_share(ricci_ragged_rows(ragged));
+  ricci_ragged_destroy(ragged);
 }
 
 static void read_archive(Reading *reading, Bytes file, const char *member) {
   Context *context = reading->context;
   Archive archive = open_npz(reading, file);
-  int values = names_find(&archive.names, part_name(context, member, 0));
-  if (values < 0 || names_find(&archive.names, part_name(context, member, 1)) < 0) {
-    read_npy(reading, find_in_npz(reading, &archive, member));
-    return;
+  int values = name_position(&archive.members, part_name(context, member, 0));
+  LIST(DLTensor) offsets = {0};
+  while (values >= 0) {
+    int found = name_position(&archive.members, part_name(context, member, offsets.count + 1));
+    if (found < 0) break;
+    PUSH(context, offsets,
+         *read_file_array(&(Reading){.context = context, .path = reading->path}, &archive, found));
   }
-  for (int level = 1, found; (found = names_find(&archive.names, part_name(context, member, level))) >= 0;
-       level++) {
-    Reading offsets = {.context = context, .path = reading->path};
-    add_offsets(reading, read_file_array(&offsets, &archive, found));
-  }
-  read_npy(reading, npz_member(reading, &archive, values));
-  ricci_error error;
-  if (context_try(context, check_rows, reading, &error)) blame_file(reading, &error);
+  read_npy(reading,
+           offsets.count ? npz_member(reading, &archive, values) : find_in_npz(reading, &archive, member));
+  if (offsets.count) take_rows(reading, offsets.items, offsets.count);
 }
 
 // Cuts the name off "file.npz:name", unless a file is called so.
@@ -142,12 +149,13 @@ static void read_any(Context *context, void *argument) {
   Bytes file = read_file(context, path);
   if (is_json(path, file))
     read_json(reading, file, member, is_json_lines(path));
-  else if (member || is_npz(file))
+  else if (member || is_npz(file) || (file.size < 4 && has_ending(path, ".npz")))
     read_archive(reading, file, member);
   else if (is_npy(file) || has_ending(path, ".npy"))
     read_npy(reading, file);
   else
     read_table(reading, file);
+  hand_over_notes(reading, reading->array);
   if (reading->rows && !reading->takes_rows)
     fail(context, RICCI_ERROR_FILE, "'%s' holds ragged rows, where a dense array is needed", reading->path);
 }
@@ -192,7 +200,9 @@ ricci_status ricci_array_create(const DLTensor *model, ricci_array **array, ricc
 }
 
 void ricci_array_destroy(ricci_array *array) {
-  if (array) ricci_memory_destroy(cpu, array->tensor.data);
+  if (!array) return;
+  ricci_memory_destroy(cpu, array->tensor.data);
+  ricci_text_destroy(array->notes);
   free(array);
 }
 

@@ -52,7 +52,8 @@ Slice next_cell(Slice *line, char separator) {
 }
 
 // A quote that is never closed at the end of a cell is text, or it would swallow the rows below.
-static void take_quoted_lines(Lines *lines, char separator) {
+void take_quoted_lines(Lines *lines, char separator) {
+  if (!memchr(lines->line.start, '"', (size_t)(lines->line.end - lines->line.start))) return;
   const char *text_end = lines->rest.data + lines->rest.size;
   for (Slice rest = lines->line; rest.start; cut_cell(&rest, separator)) {
     const char *quote = closing_quote(rest.start, text_end);
@@ -60,19 +61,6 @@ static void take_quoted_lines(Lines *lines, char separator) {
     extend_line(lines, quote);
     rest.end = lines->line.end;
   }
-}
-
-bool next_row(Lines *lines, char separator) {
-  while (next_line(lines)) {
-    Slice line = lines->line;
-    size_t length = (size_t)(line.end - line.start);
-    // A lone "" is a missing value.
-    bool is_empty = strspn(line.start, " \t,;\"") >= length && strcspn(line.start, ",;\t\r\n") < length;
-    if (lines->is_comment || is_empty) continue;
-    if (memchr(line.start, '"', length)) take_quoted_lines(lines, separator);
-    return true;
-  }
-  return false;
 }
 
 // Takes a decimal comma where commas do not separate cells, Fortran's 1.5D+03, and a Unicode minus.
@@ -94,10 +82,11 @@ static bool parse_cell(Slice cell, char separator, double *value) {
   return end == text + length;
 }
 
+bool is_number(Slice cell, char separator) { return parse_cell(cell, separator, &(double){0}); }
+
 static bool has_only_numbers(Slice line, char separator) {
-  double value;
   while (line.start)
-    if (!parse_cell(next_cell(&line, separator), separator, &value)) return false;
+    if (!is_number(next_cell(&line, separator), separator)) return false;
   return true;
 }
 
@@ -126,47 +115,23 @@ char guess_separator(Slice line) {
   return splits_at(line, ',') && !has_decimal_commas ? ',' : ' ';
 }
 
-// A missing number, or one in a form such as 1.234,5 or 12%. Its line is no title, so it has to be refused.
-static bool is_meant_as_number(Slice cell, char separator) {
-  static const char *const missing[] = {"NA", "N/A", "n/a", "NULL", "null", "None", "missing", "?", "#N/A"};
+bool is_missing(Slice cell) {
+  static const char *const words[] = {"NA", "N/A", "n/a", "NULL", "null", "None", "missing", "?"};
   size_t length = (size_t)(cell.end - cell.start);
-  double value;
-  for (int i = 0; i < COUNT_OF(missing); i++)
-    if (length == strlen(missing[i]) && memcmp(cell.start, missing[i], length) == 0) return true;
-  if (length > MAX_CELL_BYTES) return false;
-  size_t sign = length && strchr("+-", *cell.start), digits = 0, marks = 0, points = 0;
-  for (const char *at = cell.start + sign; at < cell.end; at++) {
-    digits += *at >= '0' && *at <= '9';
-    marks += strchr(",%$'", *at) != NULL;
-    points += *at == '.';
-  }
-  // Points alone may be a date.
-  return (digits && marks && sign + digits + marks + points == length) || parse_cell(cell, separator, &value);
+  for (int i = 0; i < COUNT_OF(words); i++)
+    if (length == strlen(words[i]) && memcmp(cell.start, words[i], length) == 0) return true;
+  return is_spreadsheet_error(cell);
 }
 
-bool has_value(Slice line, char separator) {
-  double value;
-  bool has_other = false, has_near = false;
-  while (line.start) {
-    Slice cell = next_cell(&line, separator);
-    if (parse_cell(cell, separator, &value)) return true;
-    *(is_meant_as_number(cell, separator) ? &has_near : &has_other) |= cell.start != cell.end;
-  }
-  return has_near && !has_other;
+bool has_number(Slice line, char separator) {
+  while (line.start)
+    if (is_number(next_cell(&line, separator), separator)) return true;
+  return false;
 }
 
 // A title may have a number among its words, so under blanks only a line that starts with one counts.
 bool starts_table(Slice line, char separator) {
-  Slice rest = line;
-  return (separator != ' ' || is_meant_as_number(next_cell(&rest, ' '), ' ')) && has_value(line, separator);
-}
-
-Lines skip_titles(Lines lines, bool (*is_row)(Slice, char), Dialect *dialect) {
-  for (Lines before = lines; next_line(&lines); before = lines) {
-    dialect->separator = guess_separator(lines.line);
-    if (!lines.is_comment && is_row(lines.line, dialect->separator)) return before;
-  }
-  return lines;
+  return separator == ' ' ? is_number(next_cell(&line, ' '), ' ') : has_number(line, separator);
 }
 
 // With both marks in a table, one of them may group thousands.
@@ -189,8 +154,9 @@ double cell_number(const Reading *reading, Slice cell, Dialect *dialect, int64_t
          line, column + 1);
   if (!parse_cell(cell, dialect->separator, &value))
     fail(reading->context, RICCI_ERROR_FILE,
-         "'%s', line %" PRId64 ": column %" PRId64 " holds '%.*s', which is not a number", reading->path, line,
-         column + 1, (int)smaller(40, cell.end - cell.start), cell.start);
+         "'%s', line %" PRId64 ": column %" PRId64
+         " holds '%.*s', which is not a number; to skip a line, begin it with '# '",
+         reading->path, line, column + 1, (int)smaller(40, cell.end - cell.start), cell.start);
   check_mark(reading, cell, dialect, line);
   return value;
 }
@@ -200,7 +166,10 @@ void note_number(Numbers *numbers, double value) {
   numbers->exceeds_float32 |= fabs(value) > 0x1p24;
 }
 
-// Positions in a large tensor would not survive float32.
-Dtype dtype_for_numbers(Numbers numbers, int real_bits) {
-  return real_bits != 32 ? DTYPE_F64 : !numbers.has_fraction && numbers.exceeds_float32 ? DTYPE_I64 : DTYPE_F32;
+// Positions and counts would not survive float32, and as integers their products would wrap around.
+Dtype dtype_for_numbers(Reading *reading, Numbers numbers) {
+  if (reading->real_bits != 32) return DTYPE_F64;
+  if (numbers.has_fraction || !numbers.exceeds_float32) return DTYPE_F32;
+  add_note(reading, " has whole numbers that float32 would round, which were read as float64");
+  return DTYPE_F64;
 }

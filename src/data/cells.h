@@ -16,14 +16,14 @@ typedef struct {
 char guess_separator(Slice line);
 // Cuts the next cell off the line, without its blanks and quotes. The line's start is NULL after the last.
 Slice next_cell(Slice *line, char separator);
-// Moves to the next line that is neither a comment nor only separators. It goes on while a quoted cell does.
-bool next_row(Lines *lines, char separator);
-// Whether a cell is a number, or is meant as one.
-bool has_value(Slice line, char separator);
+// Extends the line while a quoted cell goes on.
+void take_quoted_lines(Lines *lines, char separator);
+bool is_number(Slice cell, char separator);
+// Such as NA or #N/A.
+bool is_missing(Slice cell);
+bool has_number(Slice line, char separator);
 bool starts_table(Slice line, char separator);
-// Stops before the first line that `is_row`, whose separator it notes.
-Lines skip_titles(Lines lines, bool (*is_row)(Slice, char), Dialect *dialect);
 // Fails unless the cell holds a number, with the same decimal mark as those before it.
 double cell_number(const Reading *reading, Slice cell, Dialect *dialect, int64_t line, int64_t column);
 void note_number(Numbers *numbers, double value);
-Dtype dtype_for_numbers(Numbers numbers, int real_bits);
+Dtype dtype_for_numbers(Reading *reading, Numbers numbers);

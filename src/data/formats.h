@@ -2,12 +2,14 @@
 #pragma once
 
 #include "base/files.h"
+#include "data/name_list.h"
 #include "ir/layout.h"
 #include "ricci/files.h"
 
 struct ricci_array {
   DLTensor tensor;
   int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK];
+  char *notes;
 };
 
 typedef struct {
@@ -17,7 +19,12 @@ typedef struct {
   ricci_array *array;  // its data is freed if reading fails
   ricci_rows *rows;    // likewise; NULL for a dense array
   bool takes_rows;
+  Names notes;
 } Reading;
+
+// For what was decided without being sure. The text follows the name of the file.
+void add_note(Reading *reading, const char *format, ...) PRINTF_LIKE(2);
+void hand_over_notes(const Reading *reading, ricci_array *array);
 
 // Gives the array its type, shape and memory.
 void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank,
@@ -43,7 +50,7 @@ static inline void write_to_file(void *file, const void *bytes, size_t size) { f
 
 typedef struct {
   Bytes file;
-  Names names;
+  NameList members;
   LIST(size_t) entries; // where the directory describes each member
   const char *comment;
 } Archive;
@@ -58,6 +65,7 @@ Bytes find_in_npz(const Reading *reading, const Archive *archive, const char *na
 // The member that holds the values (level 0) or the offsets of a ragged tensor. An only tensor has no `owner`.
 const char *part_name(Context *context, const char *owner, int level);
 Bytes inflate_bytes(const Reading *reading, Bytes packed, size_t size);
+enum { MAX_COMMENT_BYTES = 65535 };
 void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count,
                const char *comment);
 

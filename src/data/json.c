@@ -180,7 +180,7 @@ void read_json(Reading *reading, Bytes file, const char *member, bool is_lines) 
   if (peek(&json)) read_document(&json, is_lines = true);
   for (int depth = 0; depth < json.rank; depth++)
     json.offsets[depth] = new_offsets(context, (double)json.items[depth]);
-  json.dtype = dtype_for_numbers(json.numbers, reading->real_bits);
+  json.dtype = dtype_for_numbers(reading, json.numbers);
   json.data = shape_array(context, reading->array, json.dtype, &json.items[json.rank], 1, false);
   read_document(&json, is_lines);
   int packed = (int)larger(0, json.rank - 1); // the depth whose items the first axis of the values counts

@@ -43,12 +43,20 @@ Bytes table_text(const Reading *reading, Bytes file) {
   return text;
 }
 
-// A spreadsheet writes these in place of a value. To pass over their row would lose it unseen.
-static bool is_spreadsheet_error(const char *text) {
-  static const char *const errors[] = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"};
-  for (int i = 0; i < COUNT_OF(errors); i++)
-    if (strncmp(text, errors[i], strlen(errors[i])) == 0) return true;
-  return false;
+static bool is_capital(char byte) { return (byte >= 'A' && byte <= 'Z') || (unsigned char)byte >= 0x80; }
+
+bool is_spreadsheet_error(Slice cell) {
+  if (cell.end - cell.start < 2 || *cell.start != '#') return false;
+  if (cell.start + strspn(cell.start, "#") >= cell.end) return true;
+  for (const char *at = cell.start + 2; at < cell.end; at++)
+    if (!is_capital(*at) && !strchr("0/!?_", *at)) return false;
+  return is_capital(cell.start[1]);
+}
+
+// Without their punctuation, such errors could also be a header or a label that is commented out.
+static bool starts_with_error(const char *text) {
+  size_t length = strcspn(text, " \t,;\r\n");
+  return is_spreadsheet_error((Slice){text, text + length}) && strcspn(text, "/!?\r\n") < length;
 }
 
 static void take_line(Lines *lines) {
@@ -64,10 +72,17 @@ bool next_line(Lines *lines) {
     lines->line.start = lines->rest.data;
     take_line(lines);
     const char *first = lines->line.start + strspn(lines->line.start, " \t");
-    lines->is_comment = (*first == '#' && !is_spreadsheet_error(first)) || *first == '%';
+    lines->is_marked = (*first == '#' && !starts_with_error(first)) || *first == '%';
+    lines->is_comment =
+        lines->is_marked && (first + 1 == lines->line.end || first[1] == ' ' || first[1] == '\t');
     if (first != lines->line.end) return true;
   }
   return false;
+}
+
+Slice without_marks(Slice line) {
+  line.start += strspn(line.start, " \t#%");
+  return line;
 }
 
 void extend_line(Lines *lines, const char *place) {

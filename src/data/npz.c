@@ -4,6 +4,7 @@
 #include "data/formats.h"
 
 enum { LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, DIRECTORY_END = 0x06054b50 };
+enum { ZIP64_END = 0x06064b50, ZIP64_END_BYTES = 56, ZIP64_VERSION = 45 };
 enum { ZIP64_LOCATOR = 0x07064b50, ZIP64_LOCATOR_BYTES = 20, ZIP64_RECORD = 1 };
 enum { STORED = 0, DEFLATED = 8, ENCRYPTED = 1 };
 enum {
@@ -95,9 +96,11 @@ Archive open_npz(const Reading *reading, Bytes file) {
     count = field(reading, file, wide_end + 32, 8);
     entry = field(reading, file, wide_end + 48, 8);
   }
-  Archive archive = {.file = file};
-  archive.comment = format_string(context, "%.*s", (int)field(reading, file, end + 20, 2),
-                                  file.data + end + DIRECTORY_END_BYTES);
+  // The comment comes last, and tells which arrays are parameters.
+  size_t comment = end + DIRECTORY_END_BYTES, comment_bytes = field(reading, file, end + 20, 2);
+  field(reading, file, comment + comment_bytes, 0);
+  Archive archive = {.file = file,
+                     .comment = format_string(context, "%.*s", (int)comment_bytes, file.data + comment)};
   for (size_t i = 0; i < count; i++) {
     if (field(reading, file, entry, 4) != DIRECTORY_ENTRY)
       fail(context, RICCI_ERROR_FILE, "cannot read '%s': its directory is damaged", reading->path);
@@ -105,7 +108,7 @@ Archive open_npz(const Reading *reading, Bytes file) {
     field(reading, file, next, 0);
     const char *stored = file.data + entry + DIRECTORY_ENTRY_BYTES;
     if (length >= 4 && memcmp(stored + length - 4, ".npy", 4) == 0) length -= 4;
-    PUSH(context, archive.names, format_string(context, "%.*s", (int)length, stored));
+    add_name(context, &archive.members, format_string(context, "%.*s", (int)length, stored));
     PUSH(context, archive.entries, entry);
     entry = next + field(reading, file, entry + 30, 2) + field(reading, file, entry + 32, 2);
   }
@@ -114,11 +117,11 @@ Archive open_npz(const Reading *reading, Bytes file) {
 
 Bytes find_in_npz(const Reading *reading, const Archive *archive, const char *name) {
   Context *context = reading->context;
-  int position = name ? names_find(&archive->names, name) : archive->names.count == 1 ? 0 : -1;
+  int position = name ? name_position(&archive->members, name) : archive->members.names.count == 1 ? 0 : -1;
   if (position >= 0 && archive->entries.items) return npz_member(reading, archive, position);
   fail(context, RICCI_ERROR_FILE, "'%s' names no array of the archive: write file.npz:name with one of %s.%s",
-       reading->path, names_join(context, &archive->names),
-       name ? suggestion(context, name, &archive->names) : "");
+       reading->path, names_join(context, &archive->members.names),
+       name ? suggestion(context, name, &archive->members.names) : "");
 }
 
 static void put(FILE *file, uint64_t value, int size) {
@@ -140,6 +143,24 @@ static void put_description(FILE *file, const Member *member, const char *name) 
   for (int i = 0; i < COUNT_OF(fields); i++) put(file, fields[i][0], (int)fields[i][1]);
 }
 
+// For more members than the end of the directory can count.
+static void put_wide_end(FILE *file, uint64_t count, uint64_t directory_bytes, uint64_t offset) {
+  const uint64_t fields[][2] = {{ZIP64_END, 4},
+                                {ZIP64_END_BYTES - 12, 8},
+                                {ZIP64_VERSION, 2},
+                                {ZIP64_VERSION, 2},
+                                {0, 8},
+                                {count, 8},
+                                {count, 8},
+                                {directory_bytes, 8},
+                                {offset, 8},
+                                {ZIP64_LOCATOR, 4},
+                                {0, 4},
+                                {offset + directory_bytes, 8},
+                                {1, 4}};
+  for (int i = 0; i < COUNT_OF(fields); i++) put(file, fields[i][0], (int)fields[i][1]);
+}
+
 void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char *const *names, int count,
                const char *comment) {
   Member *members = NEW(context, Member, count + 1);
@@ -151,7 +172,7 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     stream_npy(context, &tensors[i], add_to_checksum, &members[i]);
     members[i].offset = offset;
     offset += LOCAL_HEADER_BYTES + strlen(file_names[i]) + members[i].size;
-    if (offset >= UINT32_MAX || count >= UINT16_MAX || strlen(comment) > UINT16_MAX)
+    if (offset >= UINT32_MAX)
       fail(context, RICCI_ERROR_FILE, "an .npz archive is limited to 4 GiB: write each output as .npy");
     put(file, LOCAL_HEADER, 4);
     put_description(file, &members[i], file_names[i]);
@@ -168,7 +189,9 @@ void write_npz(Context *context, FILE *file, const DLTensor *tensors, const char
     fputs(file_names[i], file);
     directory_bytes += DIRECTORY_ENTRY_BYTES + strlen(file_names[i]);
   }
-  const uint64_t ending[][2] = {{DIRECTORY_END, 4},   {0, 4},      {(uint64_t)count, 2}, {(uint64_t)count, 2},
+  if (count >= UINT16_MAX) put_wide_end(file, (uint64_t)count, directory_bytes, offset);
+  uint64_t short_count = (uint64_t)smaller(count, UINT16_MAX);
+  const uint64_t ending[][2] = {{DIRECTORY_END, 4},   {0, 4},      {short_count, 2},    {short_count, 2},
                                 {directory_bytes, 4}, {offset, 4}, {strlen(comment), 2}};
   for (int i = 0; i < COUNT_OF(ending); i++) put(file, ending[i][0], (int)ending[i][1]);
   fputs(comment, file);

@@ -36,6 +36,7 @@ static void add_block(Context *context, ricci_params *params, const char *name, 
   }
   params->size += block.size;
   PUSH(context, params->blocks, block);
+  add_name(context, &params->block_names, block.name);
 }
 
 static void add_blocks_of(Context *context, ricci_params *params, const ricci_params *model) {
@@ -213,9 +214,7 @@ bool ricci_params_is_frozen(const ricci_params *params, int position) {
 }
 
 int ricci_params_find(const ricci_params *params, const char *name) {
-  for (int i = 0; name && i < params->blocks.count; i++)
-    if (same_string(params->blocks.items[i].name, name)) return i;
-  return -1;
+  return name ? name_position(&params->block_names, name) : -1;
 }
 
 const DLTensor *ricci_params_hold_block(ricci_params *params, int position) {

@@ -17,6 +17,7 @@ struct ricci_params {
   Context context;
   atomic_int holders;
   LIST(ParamsBlock) blocks;
+  NameList block_names;
   DLTensor flat;
   int64_t size;
   Dtype dtype;
@@ -35,7 +36,7 @@ const char *subscripted_name(Context *context, const char *name, const DLTensor 
 
 // The arrays of a file, in CPU memory. It starts with the blocks of its parameters.
 typedef struct {
-  Names names;
+  NameList members;
   LIST(DLTensor) tensors;
 } FileArrays;
 

@@ -1,6 +1,8 @@
 // Parameters as an .npz with an array for each block. What the arrays cannot tell stands in the comment of the
 // archive, which NumPy ignores: "ricci params order=F frozen=010", with a digit for each block. Any
-// arrays after those are not parameters.
+// arrays after those are not parameters. Where the digits would not fit, "runs=1,1,1" gives the lengths of
+// their runs, starting with one of 0.
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/replace.h"
@@ -20,12 +22,12 @@ typedef struct {
 
 void add_file_array(Context *context, FileArrays *arrays, const char *name, const DLTensor *tensor) {
   if (!name || !*name) fail(context, RICCI_ERROR_ARGUMENT, "an array has no name");
-  if (names_find(&arrays->names, name) >= 0)
+  if (name_position(&arrays->members, name) >= 0)
     fail(context, RICCI_ERROR_ARGUMENT, "two arrays of the file would be named '%s'", name);
   dtype_of(context, tensor);
   if (tensor->device.device_type == kDLCUDA || (!tensor->data && element_count(tensor)))
     fail(context, RICCI_ERROR_ARGUMENT, "'%s' is not in CPU memory", name);
-  PUSH(context, arrays->names, name);
+  add_name(context, &arrays->members, name);
   PUSH(context, arrays->tensors, *tensor);
 }
 
@@ -51,16 +53,32 @@ typedef struct {
   const FileArrays *arrays;
 } Content;
 
+static const char *describe_blocks(Context *context, const ricci_params *params, bool as_runs) {
+  Text comment = {.context = context};
+  text_add(&comment, "%sorder=%c %s=", signature, params->column_major ? 'F' : 'C',
+           as_runs ? "runs" : "frozen");
+  int run = 0;
+  for (int i = 0; i < params->blocks.count; i++, run++) {
+    bool is_frozen = ricci_params_is_frozen(params, i);
+    if (!as_runs) text_add(&comment, "%d", is_frozen);
+    if (!as_runs || is_frozen == ricci_params_is_frozen(params, i - 1)) continue;
+    text_add(&comment, "%d,", run);
+    run = 0;
+  }
+  if (as_runs) text_add(&comment, "%d", run);
+  return text_string(&comment);
+}
+
 static void write_archive(Context *context, FILE *file, const void *argument) {
   const Content *content = argument;
   const FileArrays *arrays = content->arrays;
-  Text comment = {.context = context};
-  text_add(&comment, "%sorder=%c frozen=", signature, content->params->column_major ? 'F' : 'C');
-  FOR_EACH (block, content->params->blocks) {
-    text_add(&comment, "%d", block->frozen);
-  }
-  write_npz(context, file, arrays->tensors.items, arrays->names.items, arrays->names.count,
-            text_string(&comment));
+  const char *comment = describe_blocks(context, content->params, false);
+  if (strlen(comment) > MAX_COMMENT_BYTES) comment = describe_blocks(context, content->params, true);
+  if (strlen(comment) > MAX_COMMENT_BYTES)
+    fail(context, RICCI_ERROR_FILE,
+         "a file cannot tell so many scattered frozen blocks: unfreeze them to save");
+  write_npz(context, file, arrays->tensors.items, arrays->members.names.items, arrays->members.names.count,
+            comment);
 }
 
 void write_params_file(Context *context, const char *path, const ricci_params *params,
@@ -87,6 +105,20 @@ static const char *noted(const char *comment, const char *key) {
   return found ? found + strlen(key) : "";
 }
 
+// A digit for each block, whichever way the comment gives them.
+static const char *frozen_digits(Context *context, const Archive *archive) {
+  const char *runs = noted(archive->comment, " runs=");
+  if (!*runs) return noted(archive->comment, " frozen=");
+  int64_t room = archive->members.names.count, used = 0;
+  char *digits = NEW(context, char, room + 1), *end;
+  for (int digit = 0;; digit = !digit, runs = end + 1) {
+    int64_t length = larger(0, smaller(strtoll(runs, &end, 10), room - used));
+    memset(digits + used, '0' + digit, (size_t)length);
+    used += length;
+    if (*end != ',') return digits;
+  }
+}
+
 static void load(Context *context, void *argument) {
   const Request *request = argument;
   ricci_params_options options;
@@ -94,9 +126,9 @@ static void load(Context *context, void *argument) {
   if (!request->path) fail(context, RICCI_ERROR_ARGUMENT, "the path is NULL");
   Reading reading = {.context = context, .path = request->path};
   Archive archive = open_npz(&reading, read_file(context, request->path));
-  const char *order = noted(archive.comment, " order="), *frozen = noted(archive.comment, " frozen=");
+  const char *order = noted(archive.comment, " order="), *frozen = frozen_digits(context, &archive);
   int digits = (int)strspn(frozen, "01"), in_order[2] = {0, 0};
-  int count = digits && digits < archive.names.count ? digits : archive.names.count;
+  int count = digits && digits < archive.members.names.count ? digits : archive.members.names.count;
   if (!count) fail(context, RICCI_ERROR_FILE, "'%s' holds no arrays", request->path);
   DLTensor *blocks = NEW(context, DLTensor, count);
   for (int i = 0; i < count; i++) {
@@ -107,7 +139,7 @@ static void load(Context *context, void *argument) {
 
   options.size = sizeof options;
   options.column_major = *order ? *order == 'F' : in_order[true] && !in_order[false];
-  require_ok(context, ricci_params_create(archive.names.items, blocks, count, &options, request->loaded,
+  require_ok(context, ricci_params_create(archive.members.names.items, blocks, count, &options, request->loaded,
                                           context->error));
   for (int i = 0; i < digits; i++) ricci_params_freeze(*request->loaded, i, frozen[i] == '1');
 }

@@ -115,8 +115,12 @@ typedef struct {
   const ricci_rows *rows;
 } Parts;
 
-void require_rows_fit(Context *context, const DLTensor *values, const ricci_rows *rows) {
+static void require_axis(Context *context, const DLTensor *values) {
   if (values->ndim < 1) fail(context, RICCI_ERROR_ARGUMENT, "the values of a ragged tensor need an axis");
+}
+
+void require_rows_fit(Context *context, const DLTensor *values, const ricci_rows *rows) {
+  require_axis(context, values);
   int64_t length = values->shape[0];
   const int64_t *offsets = ricci_rows_host_offsets(rows);
   if (ricci_rows_total(rows) < length)
@@ -130,19 +134,24 @@ void require_rows_fit(Context *context, const DLTensor *values, const ricci_rows
            length);
 }
 
-static void view(Making *making) {
+void view_values(Making *making, const DLTensor *values, int levels) {
   Context *context = making->context;
-  const Parts *parts = making->request;
-  const DLTensor *values = parts->values;
   if (!values) fail(context, RICCI_ERROR_ARGUMENT, "the values are NULL");
-  if (values->ndim < 0 || values->ndim + ricci_rows_levels(parts->rows) > RICCI_MAX_RANK)
+  if (values->ndim < 0 || levels > RICCI_MAX_RANK - values->ndim)
     fail(context, RICCI_ERROR_ARGUMENT, "the axes of the values and the levels are more than %d",
          RICCI_MAX_RANK);
   if (!dtype_that_holds(values->dtype, &(Dtype){0}))
     fail(context, RICCI_ERROR_ARGUMENT, "the values are not real numbers, integers or bool");
-  if (parts->rows) require_rows_fit(context, values, parts->rows);
+  if (levels) require_axis(context, values);
   take_layout(making->result, values);
-  require_ok(context, ricci_rows_to(parts->rows, values->device, &making->result->rows, context->error));
+}
+
+static void view(Making *making) {
+  Context *context = making->context;
+  const Parts *parts = making->request;
+  view_values(making, parts->values, ricci_rows_levels(parts->rows));
+  if (parts->rows) require_rows_fit(context, parts->values, parts->rows);
+  require_ok(context, ricci_rows_to(parts->rows, parts->values->device, &making->result->rows, context->error));
 }
 
 ricci_status ricci_ragged_create(const DLTensor *values, const ricci_rows *rows, ricci_ragged **ragged,

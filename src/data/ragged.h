@@ -31,5 +31,7 @@ int64_t fill_result(Making *making, const Pieces *pieces, const int64_t *shape, 
 int list_levels(const ricci_rows *rows, const ricci_rows *levels[RICCI_MAX_RANK]);
 // Fails unless the rows end where the values do.
 void require_rows_fit(Context *context, const DLTensor *values, const ricci_rows *rows);
+// Puts the result over the caller's values, which that many levels of rows will divide.
+void view_values(Making *making, const DLTensor *values, int levels);
 // The first row that is not as long as row 0, or -1.
 int64_t find_odd_row(const int64_t *offsets, int64_t count);

@@ -1,13 +1,9 @@
-// Tables of numbers as text. Lines above the first number that hold none are titles or headers, and are
-// skipped.
+// Tables of numbers as text.
 #include <inttypes.h>
 
-#include "data/cells.h"
+#include "data/table_rows.h"
 
 typedef struct {
-  Reading *reading;
-  Dialect dialect;
-  int64_t rows, columns;
   Numbers numbers;
   void *data; // NULL while the table is being measured
   Dtype dtype;
@@ -21,44 +17,44 @@ static bool is_all_empty(Slice line, char separator) {
   return true;
 }
 
-static void read_row(Table *table, Slice line, int64_t number) {
+static void read_row(Table *table, TableRows *rows) {
+  Slice line = rows->lines.line;
   int64_t column = 0;
   for (; line.start; column++) {
-    Slice cell = next_cell(&line, table->dialect.separator);
+    Slice cell = next_cell(&line, rows->dialect.separator);
     // Some programs end each row with a separator.
-    bool is_past_the_row = table->rows ? column >= table->columns : column > 0;
-    if (cell.start == cell.end && is_past_the_row && is_all_empty(line, table->dialect.separator)) break;
-    double value = cell_number(table->reading, cell, &table->dialect, number, column);
+    if (cell.start == cell.end && column >= rows->width && is_all_empty(line, rows->dialect.separator)) break;
+    double value = cell_number(rows->reading, cell, &rows->dialect, rows->lines.number, column);
     note_number(&table->numbers, value);
     if (table->data)
-      write_element(table->data, table->dtype, table->rows * table->columns + column, real_number(value));
+      write_element(table->data, table->dtype, (rows->count - 1) * rows->width + column, real_number(value));
   }
-  if (table->rows && column != table->columns)
-    fail(table->reading->context, RICCI_ERROR_FILE,
+  if (column != rows->width)
+    fail(rows->reading->context, RICCI_ERROR_FILE,
          "'%s', line %" PRId64 ": there are %" PRId64 " numbers, but the rows above have %" PRId64,
-         table->reading->path, number, column, table->columns);
-  table->columns = column;
-  table->rows++;
+         rows->reading->path, rows->lines.number, column, rows->width);
 }
 
-static void read_rows(Table *table, Lines lines) {
-  table->rows = 0;
-  while (next_row(&lines, table->dialect.separator)) read_row(table, lines.line, lines.number);
+// Gives their number.
+static int64_t read_rows(Table *table, TableRows rows) {
+  rows.is_quiet = table->data != NULL;
+  while (next_row(&rows)) read_row(table, &rows);
+  return rows.count;
 }
 
 void read_table(Reading *reading, Bytes file) {
   Context *context = reading->context;
-  Table table = {.reading = reading};
-  Lines lines = skip_titles((Lines){.rest = table_text(reading, file)}, starts_table, &table.dialect);
-  read_rows(&table, lines);
-  if (!table.rows) fail(context, RICCI_ERROR_FILE, "'%s' holds no numbers", reading->path);
-  table.dtype = dtype_for_numbers(table.numbers, reading->real_bits);
-  int64_t count = table.rows * table.columns, shape[] = {table.rows, table.columns};
-  int rank = reading->rank == 0 && count == 1                                ? 0
-             : reading->rank == 1 && (table.rows == 1 || table.columns == 1) ? 1
-                                                                             : 2;
+  Table table = {0};
+  TableRows rows = {.reading = reading, .lines.rest = table_text(reading, file)};
+  find_first_row(&rows, starts_table);
+  int64_t shape[] = {read_rows(&table, rows), rows.width}, count = shape[0] * shape[1];
+  if (!count) fail(context, RICCI_ERROR_FILE, "'%s' holds no numbers", reading->path);
+  table.dtype = dtype_for_numbers(reading, table.numbers);
+  int rank = reading->rank == 0 && count == 1                         ? 0
+             : reading->rank == 1 && (shape[0] == 1 || shape[1] == 1) ? 1
+                                                                      : 2;
   table.data = shape_array(context, reading->array, table.dtype, rank == 1 ? &count : shape, rank, false);
-  read_rows(&table, lines);
+  read_rows(&table, rows);
 }
 
 void write_table(Context *context, FILE *file, const DLTensor *tensor, char separator) {

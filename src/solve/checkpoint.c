@@ -79,7 +79,7 @@ ricci_status ricci_optimizer_save(const ricci_optimizer *optimizer, const ricci_
 
 static const DLTensor *read_like(Reading *reading, const Archive *archive, const char *name,
                                  const DLTensor *model) {
-  int position = names_find(&archive->names, name);
+  int position = name_position(&archive->members, name);
   if (position < 0)
     fail(reading->context, RICCI_ERROR_FILE,
          "'%s' is no checkpoint of this optimiser and these parameters: it has no array '%s'", reading->path,
@@ -126,11 +126,11 @@ static void load(Context *context, void *argument) {
   int64_t blocks = layout->blocks.count;
   const DLTensor *steps = read_like(&reading, &archive, steps_name, &(DLTensor){.ndim = 1, .shape = &blocks});
   const char *first = layout->blocks.items[0].name;
-  if (count < 3 && names_find(&archive.names, format_string(context, "%s%s", prefixes[count], first)) >= 0)
+  if (count < 3 && name_position(&archive.members, format_string(context, "%s%s", prefixes[count], first)) >= 0)
     fail(context, RICCI_ERROR_FILE, "'%s' is a checkpoint of another kind of optimiser", request->path);
   int64_t *taken = NEW(context, int64_t, blocks);
   for (int i = 0; i < blocks; i++) {
-    int position = names_find(&archive.names, layout->blocks.items[i].name);
+    int position = name_position(&archive.members, layout->blocks.items[i].name);
     bool is_known = dtype_of(context, steps) == DTYPE_I64 && position >= 0 && position < blocks;
     taken[i] = is_known ? ((const int64_t *)steps->data)[position] : -1;
   }

@@ -77,7 +77,21 @@ static void test_nested_rows(DLDevice device) {
   CHECK(ricci_rows_create(&offsets, NULL, device, NULL, &inner, &error) && strstr(error.message, "row 2"));
 }
 
+static void test_offsets_that_start_past_zero(void) {
+  float numbers[] = {9, 1, 5, 2, 7};
+  DLTensor values = {numbers, cpu, 1, f32, (int64_t[]){5}, NULL, 0};
+  DLTensor offsets = {(int32_t[]){1, 2, 4}, cpu, 1, i32, (int64_t[]){3}, NULL, 0};
+  ricci_ragged *part;
+  int64_t first;
+  CHECK(!ricci_ragged_from_offsets(&values, &offsets, 1, &part, &first, &error) && first == 1);
+  CHECK(has_offsets(ricci_ragged_rows(part), (int64_t[]){0, 1, 3}, 2) && has_values(part, numbers + 1, 3));
+  ricci_ragged_destroy(part);
+  values.shape[0] = 3;
+  CHECK(ricci_ragged_from_offsets(&values, &offsets, 1, &part, NULL, &error) && strstr(error.message, "row 1"));
+}
+
 int main(void) {
+  test_offsets_that_start_past_zero();
   if (!ricci_cuda_device_count()) puts("skipped on a GPU: there is none");
   for (int on_gpu = 0; on_gpu <= (ricci_cuda_device_count() > 0); on_gpu++) {
     DLDevice device = {on_gpu ? kDLCUDA : kDLCPU, 0};

@@ -48,6 +48,7 @@ static void read_array(const char *name, int rank, int real_bits) {
   ricci_error error = {0};
   if (succeeded(ricci_array_read_ragged(path_of(name), rank, real_bits, &array, &rows, &error), &error))
     read_through(ricci_array_tensor(array), rows);
+  REQUIRE(!ricci_array_notes(array) || ricci_array_notes(array)[0] == '\'');
   ricci_array_destroy(array);
   ricci_rows_destroy(rows);
 }

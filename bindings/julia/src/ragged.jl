@@ -4,7 +4,8 @@
     Ragged(values, offsets)
 
 Rows of unequal length over `values`, without a copy. The last axis of `values` is the packed one, and row `i` is its
-part `offsets[i]+1:offsets[i+1]`. For rows of rows, `offsets` is a tuple with the outermost level first.
+part `offsets[i]+1:offsets[i+1]`. For rows of rows, `offsets` is a tuple with the outermost level first. If
+the offsets start past 0, it keeps just the values that they pick, and counts its offsets from there.
 
 A formula reads the axes of a row from the last to the first: `x[s,t,f]` is `x[s][f,t]`.
 """
@@ -43,14 +44,37 @@ function over_rows(values::AbstractArray, rows::Ptr{Cvoid}, nesting::Int=0)
 end
 
 function Ragged(values::AbstractArray, offsets::Union{AbstractVector{<:Integer},Tuple{Any,Vararg}}; nesting::Int=0)
+    return first(pick_rows(values, offsets, nesting))
+end
+
+"The `Ragged`, and how many of the values lie before its first row."
+function pick_rows(values::AbstractArray, offsets, nesting::Int=0)
     packed = prepare(:values, values)
     packed isa AbstractArray && ndims(packed) > 0 || refuse("the values must be an array of numbers with an axis")
     packed = packed isa DenseArray ? packed : assign!(allocate_beside(packed, eltype(packed), size(packed)), packed)
-    rows = make_rows(offsets isa Tuple ? offsets : (offsets,), device_of(packed))
-    ragged = GC.@preserve rows over_rows(packed, rows.pointer, nesting)
-    finalize(ragged_handle(ragged)) # which checks that the rows end where the values do
-    return ragged
+    levels = Any[on_host(prepare(:offsets, level)) for level in (offsets isa Tuple ? offsets : (offsets,))]
+    layout, unused = reversed_layout(packed), Ref{Int64}()
+    handle = GC.@preserve packed layout make_handle(destroy_ragged) do made
+        @checked ricci_ragged_from_offsets(describe(packed, pointer(layout))::Ref{DLTensor},
+            Tensors(levels)::Ptr{DLTensor}, length(levels)::Cint, made::Ptr{Ptr{Cvoid}}, unused::Ref{Int64})
+    end
+    ragged = GC.@preserve handle begin
+        rows = @c ricci_ragged_rows(handle::Ptr{Cvoid})::Ptr{Cvoid}
+        total = @c ricci_rows_total(rows::Ptr{Cvoid})::Int64
+        over_rows(total == size(packed)[end] ? packed : span_of(packed, unused[], unused[] + total), rows, nesting)
+    end
+    finalize(handle)
+    return ragged, unused[]
 end
+
+"The gradient of all of `values`, from that of the part which `pick_rows` kept."
+function among_all(values::AbstractArray, gradient::AbstractArray, unused::Int64)
+    size(gradient) == size(values) && return gradient
+    whole = assign!(allocate_beside(gradient, eltype(gradient), size(values)), 0)
+    assign!(span_of(whole, unused, unused + size(gradient)[end]), gradient)
+    return whole
+end
+among_all(::AbstractArray, no_gradient, ::Int64) = no_gradient
 
 levels_of(ragged::Ragged) = ragged.offsets isa Tuple ? ragged.offsets : (ragged.offsets,)
 with_values(ragged::Ragged, values::AbstractArray) = Ragged(values, ragged.offsets, ragged.rows, ragged.nesting)

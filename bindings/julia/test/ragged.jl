@@ -55,6 +55,15 @@ end
     end
 end
 
+@testset "offsets that start past 0 on $name" for (name, place) in PLACES
+    values = reshape(collect(1.0:14), 2, 7)
+    xs = Ragged(place(values), [1, 2, 2, 5])
+    @test collect(xs) == [values[:, 2:2], values[:, 3:2], values[:, 3:5]] && xs.offsets == [0, 1, 1, 4]
+    @test Array(ricci"y[s] = sum[t,f](x[s,t,f])"(xs)) == [7, 0, 45]
+    @test collect(Ragged(place(values[1, :]), ([1, 3], [1, 2, 4, 6, 7]))) == [[[5, 7], [9, 11]]]
+    @test refuses(() -> Ragged(place(values), [1, 4, 8]), "past the 7")
+end
+
 @testset "mistakes" begin
     @test refuses(() -> ragged([rand(2, 3), rand(3, 3)]), "row 2")
     @test refuses(() -> ragged([1.0, 2.0]), "row 1")

@@ -94,5 +94,35 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *arguments) {
   return finish(&target, status, part, &error, Py_None);
 }
 
-PyMethodDef ragged_methods[] = {
-    {"pack", pack, METH_VARARGS, NULL}, {"take", take, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+// (the layout of the values, [(layout, place) of each level's offsets]) gives (rows, first value, end).
+static PyObject *pick_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *description, *levels;
+  Layout values = {0}, layouts[RICCI_MAX_RANK] = {0};
+  DLTensor offsets[RICCI_MAX_RANK];
+  if (!PyArg_ParseTuple(arguments, "OO!", &description, &PyList_Type, &levels) ||
+      !read_layout(description, &values))
+    return NULL;
+  int count = PyList_Size(levels) < RICCI_MAX_RANK ? (int)PyList_Size(levels) : RICCI_MAX_RANK;
+  for (int i = 0; i < count; i++) {
+    if (!PyArg_ParseTuple(PyList_GetItem(levels, i), "OO&", &description, as_address,
+                          &layouts[i].tensor.data) ||
+        !read_layout(description, &layouts[i]))
+      return NULL;
+    offsets[i] = layouts[i].tensor;
+  }
+  ricci_ragged *ragged;
+  ricci_error error;
+  int64_t first;
+  if (ricci_ragged_from_offsets(&values.tensor, offsets, count, &ragged, &first, &error))
+    return raise_error(&error);
+  const ricci_rows *rows = ricci_ragged_rows(ragged);
+  PyObject *result =
+      Py_BuildValue("NLL", share_rows(rows), (long long)first, (long long)first + ricci_rows_total(rows));
+  ricci_ragged_destroy(ragged);
+  return result;
+}
+
+PyMethodDef ragged_methods[] = {{"pick_rows", pick_rows, METH_VARARGS, NULL},
+                                {"pack", pack, METH_VARARGS, NULL},
+                                {"take", take, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};

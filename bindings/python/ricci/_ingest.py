@@ -34,7 +34,7 @@ def _from_jagged(tensor: Any) -> Ragged:
     if known is None:
         host = on_host(offsets)
         begin, end = int(host[0]), int(host[-1])
-        known = (offsets, Ragged(values[begin:end], host - begin)._rows, begin, end)
+        known = (offsets, Ragged(values[:end], host)._rows, begin, end)
         for old in list(_known_offsets)[: -KEPT_OFFSETS + 1] if key else ():
             _known_offsets.pop(old, None)
         if key:

@@ -186,18 +186,22 @@ class Params:
     def slice(self, name: str) -> Any:
         """Where the block lies in `flat`."""
         if name not in self._slices:
-            reject_unknown("block", [name], list(self))
+            self._require_blocks([name])
         return self._slices[name]
+
+    def _require_blocks(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self._slices]:
+            reject_unknown("block", unknown, list(self))
 
     def freeze(self, *names: str) -> "Params":
         """Fits and optimisers leave these blocks as they are, and their gradient is 0."""
-        reject_unknown("block", names, list(self))
+        self._require_blocks(names)
         self._frozen |= set(names)
         return self
 
     def unfreeze(self, *names: str) -> "Params":
         """With no names, all blocks."""
-        reject_unknown("block", names, list(self))
+        self._require_blocks(names)
         self._frozen -= set(names or self)
         return self
 
@@ -275,9 +279,8 @@ class Params:
         if out is not None and not self._has_layout_of(out):
             raise ArgumentError("out= must be parameters of the same layout")
         gradient = self._over(empty_beside(self._flat, self._size)) if out is None else out
-        for name in self._shapes:
-            if name not in written:
-                gradient[name] = 0.0
+        for name in self._shapes.keys() - written:
+            gradient[name] = 0.0
         return gradient
 
     def _places_for(self, names: tuple[str, ...], home: tuple[int, int]) -> list[int] | None:

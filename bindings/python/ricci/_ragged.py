@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from ricci import _native, _packing
-from ricci._arrays import CPU, is_tensor, layout_of, prepare
+from ricci._arrays import CPU, Layout, is_tensor, layout_of, prepare
 from ricci._errors import ArgumentError, BoundsError
 from ricci._kinds import NUMPY, Device, kind_of
 
@@ -31,17 +31,19 @@ def make_rows(levels: list[Any], home: Device) -> Any:
     return rows
 
 
-def _fitted(packed: Any, rows: Any) -> Any:
-    """The values as a Ragged holds them, if they end where the rows do."""
-    kind = kind_of(packed)
+def _adopted(packed: Any) -> tuple[Any, Layout]:
+    """The values as a Ragged holds them."""
+    kind = kind_of(packed, "the values")
     ready = kind.adopt("the values", packed)
-    rows.check_values(layout_of(ready))
-    return ready if kind is NUMPY or is_tensor(ready) else packed
+    return ready if kind is NUMPY or is_tensor(ready) else packed, layout_of(ready)
 
 
 @final
 class Ragged:
-    """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are not copied, and may be a Ragged too."""
+    """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are not copied, and may be a Ragged too.
+
+    If the offsets start past 0, it keeps a view of the values they pick, and counts its offsets from there.
+    """
 
     __slots__ = ("_offsets", "_packed", "_rows")
     _packed: Any
@@ -50,9 +52,10 @@ class Ragged:
 
     def __init__(self, values: Any, offsets: Any) -> None:
         inner = values._host_offsets() if type(values) is Ragged else []
-        packed = values._packed if inner else values
-        self._rows, self._offsets = make_rows([offsets, *inner], kind_of(packed, "the values").home), None
-        self._packed = _fitted(packed, self._rows)
+        packed, layout = _adopted(values._packed if inner else values)
+        levels = [prepare("the offsets", on_host(offsets)), *inner]
+        self._rows, begin, end = _native.pick_rows(layout, [(layout_of(level), level) for level in levels])
+        self._packed, self._offsets = packed if end - begin == packed.shape[0] else packed[begin:end], None
 
     @staticmethod
     def _over(packed: Any, rows: Any, offsets: Any = None) -> "Ragged":
@@ -165,11 +168,10 @@ class Ragged:
 
     def with_values(self, packed: Any) -> "Ragged":
         """The same rows over another packed array, such as one label for each frame."""
-        kind = kind_of(packed, "the values")
+        kind, (held, layout) = kind_of(packed, "the values"), _adopted(packed)
         rows = self._rows.to(kind.home)
-        return Ragged._over(
-            _fitted(packed, rows), rows, self._offsets if kind is kind_of(self._packed) else None
-        )
+        rows.check_values(layout)
+        return Ragged._over(held, rows, self._offsets if kind is kind_of(self._packed) else None)
 
     def to(self, device: Any = None, dtype: Any = None) -> "Ragged":
         """On that device and of that type; itself, if it is so already."""
