@@ -61,6 +61,7 @@ def test_tables(run, text):
         ("1\n" + "#2\n" * 25, [[1]], "has 5 more notes"),
         ("Run 7\n1.5 -2\n3000 4\n", ROWS, "line 1: this line was taken for the header"),
         ("1.5kg\n2\n", [[2]], "line 1: this line was taken for the header"),
+        ("By,Jo\nDate,2024-01-05\nx,y\n1.5,-2\n3000,4\n", ROWS, "line 2: this line was taken for a title"),
         ("x,y\nmeasured in 2024\n1.5,-2\n3000,4\n", ROWS, "line 2: this line was taken for a title"),
         ("0,1\n1.5,-2\n3000,4\n", [[0, 1], *ROWS], "line 1: this line was read as a row"),
         ("0\r\n1.5\r\n", [[0], [1.5]], "line 1: this line was read as a row"),

@@ -92,7 +92,8 @@ static bool line_is_row(TableRows *rows) {
   // A lone "" is a missing value, or else the blank line of a single column.
   if (!survey.filled && !is_named && !is_last) return rows->is_below_header = false;
   if (!rows->is_below_header) return line_above_header_is_row(rows, survey);
-  if (!fits(rows, survey)) {
+  if (!fits(rows, survey) ||
+      (survey.words && survey.has_quantity && rows->lines.number < rows->last_names_line)) {
     // In a single column, a blank may as well lie within a cell, as in "< 0.01".
     if (is_named || (rows->width == 1 && is_last && survey.has_quantity)) return true;
     if (survey.has_quantity) note_line(rows, "this line was taken for a title, and skipped");
@@ -104,12 +105,22 @@ static bool line_is_row(TableRows *rows) {
   return false;
 }
 
+// A block of titles such as "Date,2024-01-05" may have the table's number of cells too.
+static void find_last_names(TableRows *rows) {
+  for (Lines ahead = rows->lines; next_line(&ahead) && ahead.number < rows->first_row_line;) {
+    Survey survey = survey_line(rows, ahead.line);
+    if (!ahead.is_marked && fits(rows, survey) && survey.words == survey.wanted && !survey.has_quantity)
+      rows->last_names_line = ahead.number;
+  }
+}
+
 void find_first_row(TableRows *rows, bool (*is_row)(Slice, char)) {
   for (Lines ahead = rows->lines; next_line(&ahead);) {
     rows->dialect.separator = guess_separator(ahead.line);
     if (ahead.is_marked || !is_row(ahead.line, rows->dialect.separator)) continue;
     rows->first_row_line = ahead.number;
     if (!rows->width) rows->width = survey_line(rows, ahead.line).filled;
+    find_last_names(rows);
     return;
   }
   rows->lines.rest.size = 0;

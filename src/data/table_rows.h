@@ -8,9 +8,10 @@ typedef struct {
   Reading *reading;
   Lines lines; // at the present row
   Dialect dialect;
-  int64_t width, count;   // of the cells in a row, and of the rows so far
-  const int *wanted_by;   // negative for the columns that may hold anything; NULL if there are none
-  int64_t first_row_line; // titles and the header lie above it; 0 if the header has been passed
+  int64_t width, count;    // of the cells in a row, and of the rows so far
+  const int *wanted_by;    // negative for the columns that may hold anything; NULL if there are none
+  int64_t first_row_line;  // titles and the header lie above it; 0 if the header has been passed
+  int64_t last_names_line; // the last of those that has only words, or 0
   bool has_header, is_below_header, is_quiet;
 } TableRows;
 
