@@ -129,6 +129,11 @@ def test_parameters_go_between_python_and_julia(julia, tmp_path):
     assert back["A"].tolist() == [[0, 1, -1], [3, 4, 5]] and back.frozen == {"k"}
 
 
+@pytest.mark.parametrize("params", sorted(ROOT.glob("tests/stored/*/params.npz")), ids=lambda p: p.parent.name)
+def test_what_a_release_stored_opens(julia, params):
+    julia("-O0", "--compile=min", ROOT / "tests/stored/read.jl", params.parent)
+
+
 def test_formulas_outlive_precompilation(julia, tmp_path):
     (tmp_path / "Model.jl").write_text("""module Model
         using Ricci

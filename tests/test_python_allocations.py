@@ -113,6 +113,7 @@ def use_formulas():
 def use_ragged_data():
     rows = ricci.ragged([[np.arange(3.0), [4, 5]], [np.ones(1, ">f8")]])
     assert rows.take([1, 0]).tolist() == [[[1]], [[0, 1, 2], [4, 5]]]
+    assert rows[0].tolist() == [[0, 1, 2], [4, 5]]
     assert ricci.ragged([torch.ones(2), torch.zeros(1)]).tolist() == [[1, 1], [0]]
     given = ricci.Ragged(np.arange(3.0), [0, 1, 3])
     assert ricci.formula("y[s,t] = 2 * x[s,t]")(given).tolist() == [[0], [2, 4]]

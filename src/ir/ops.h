@@ -46,33 +46,33 @@ enum {
   X(MUL,        "mul",       "*",           INFIX,    2, WIDEST, 1, MULTIPLY) \
   X(DIV,        "div",       "/",           INFIX,    2, REAL,   6, MULTIPLY) \
   X(MOD,        "mod",       "%",           INFIX,    2, WIDEST, 60, MULTIPLY) \
-  X(POW,        "pow",       "^",           INFIX,    2, REAL,   80, POWER) \
+  X(POW,        "pow",       "^",           INFIX,    2, REAL,   56, POWER) \
   X(NEG,        "neg",       "-",           PREFIX,   1, WIDEST, 1, PREFIX) \
   X(NOT,        "not",       "!",           PREFIX,   1, BOOL,   1, PREFIX) \
   X(ABS,        "abs",       "abs",         FUNCTION, 1, WIDEST, 1, ATOM) \
   X(SIGN,       "sign",      "sign",        FUNCTION, 1, WIDEST, 3, ATOM) \
   X(SQRT,       "sqrt",      "sqrt",        FUNCTION, 1, REAL,   8, ATOM) \
   X(RSQRT,      "rsqrt",     "rsqrt",       FUNCTION, 1, REAL,   12, ATOM) \
-  X(CBRT,       "cbrt",      "cbrt",        FUNCTION, 1, REAL,   80, ATOM) \
+  X(CBRT,       "cbrt",      "cbrt",        FUNCTION, 1, REAL,   26, ATOM) \
   X(EXP,        "exp",       "exp",         FUNCTION, 1, REAL,   12, ATOM) \
   X(EXPM1,      "expm1",     "expm1",       FUNCTION, 1, REAL,   18, ATOM) \
   X(LOG,        "log",       "log",         FUNCTION, 1, REAL,   24, ATOM) \
   X(LOG1P,      "log1p",     "log1p",       FUNCTION, 1, REAL,   34, ATOM) \
-  X(LOG2,       "log2",      "log2",        FUNCTION, 1, REAL,   80, ATOM) \
-  X(LOG10,      "log10",     "log10",       FUNCTION, 1, REAL,   80, ATOM) \
-  X(SIN,        "sin",       "sin",         FUNCTION, 1, REAL,   80, ATOM) \
-  X(COS,        "cos",       "cos",         FUNCTION, 1, REAL,   80, ATOM) \
-  X(TAN,        "tan",       "tan",         FUNCTION, 1, REAL,   80, ATOM) \
-  X(ASIN,       "asin",      "asin",        FUNCTION, 1, REAL,   80, ATOM) \
-  X(ACOS,       "acos",      "acos",        FUNCTION, 1, REAL,   80, ATOM) \
-  X(ATAN,       "atan",      "atan",        FUNCTION, 1, REAL,   80, ATOM) \
-  X(ATAN2,      "atan2",     "atan2",       FUNCTION, 2, REAL,   80, ATOM) \
-  X(SINH,       "sinh",      "sinh",        FUNCTION, 1, REAL,   80, ATOM) \
-  X(COSH,       "cosh",      "cosh",        FUNCTION, 1, REAL,   80, ATOM) \
+  X(LOG2,       "log2",      "log2",        FUNCTION, 1, REAL,   24, ATOM) \
+  X(LOG10,      "log10",     "log10",       FUNCTION, 1, REAL,   24, ATOM) \
+  X(SIN,        "sin",       "sin",         FUNCTION, 1, REAL,   16, ATOM) \
+  X(COS,        "cos",       "cos",         FUNCTION, 1, REAL,   16, ATOM) \
+  X(TAN,        "tan",       "tan",         FUNCTION, 1, REAL,   20, ATOM) \
+  X(ASIN,       "asin",      "asin",        FUNCTION, 1, REAL,   14, ATOM) \
+  X(ACOS,       "acos",      "acos",        FUNCTION, 1, REAL,   14, ATOM) \
+  X(ATAN,       "atan",      "atan",        FUNCTION, 1, REAL,   14, ATOM) \
+  X(ATAN2,      "atan2",     "atan2",       FUNCTION, 2, REAL,   20, ATOM) \
+  X(SINH,       "sinh",      "sinh",        FUNCTION, 1, REAL,   18, ATOM) \
+  X(COSH,       "cosh",      "cosh",        FUNCTION, 1, REAL,   18, ATOM) \
   X(TANH,       "tanh",      "tanh",        FUNCTION, 1, REAL,   26, ATOM) \
-  X(ASINH,      "asinh",     "asinh",       FUNCTION, 1, REAL,   80, ATOM) \
-  X(ERF,        "erf",       "erf",         FUNCTION, 1, REAL,   80, ATOM) \
-  X(ERFC,       "erfc",      "erfc",        FUNCTION, 1, REAL,   80, ATOM) \
+  X(ASINH,      "asinh",     "asinh",       FUNCTION, 1, REAL,   34, ATOM) \
+  X(ERF,        "erf",       "erf",         FUNCTION, 1, REAL,   18, ATOM) \
+  X(ERFC,       "erfc",      "erfc",        FUNCTION, 1, REAL,   28, ATOM) \
   X(SIGMOID,    "sigmoid",   "sigmoid",     FUNCTION, 1, REAL,   20, ATOM) \
   X(SOFTPLUS,   "softplus",  "softplus",    FUNCTION, 1, REAL,   50, ATOM) \
   X(RELU,       "relu",      "relu",        FUNCTION, 1, WIDEST, 1, ATOM) \

@@ -195,7 +195,9 @@ function rrule(::typeof(collect), ragged::Ragged)
 end
 
 function rrule(::Type{Ragged}, values::AbstractArray, offsets::Union{AbstractVector,Tuple})
-    return Ragged(values, offsets), tangent -> (NoTangent(), part_of_tangent(unthunk(tangent), :values), NoTangent())
+    ragged, unused = Ricci.pick_rows(values, offsets)
+    gradient(tangent) = Ricci.among_all(values, unthunk(part_of_tangent(unthunk(tangent), :values)), unused)
+    return ragged, tangent -> (NoTangent(), gradient(tangent), NoTangent())
 end
 
 function rrule(::typeof(Ricci.ragged), list::AbstractVector; axis=nothing, more...)

@@ -31,6 +31,11 @@ end
     @test dot(w, dot_d) ≈ dot(grad_a, v) rtol = 1e-6
 end
 
+@testset "values outside the offsets get no gradient" begin
+    xs, pull_back = rrule(Ragged, rand(2, 5), [1, 2, 4])
+    @test pull_back(Tangent{typeof(xs)}(values=[1.0 2 3; 4 5 6]))[2] == [0 1 2 3 0; 0 4 5 6 0]
+end
+
 @testset "ragged inputs and outputs" begin
     f, list = ricci"y[s,t] = x[s,t]^2", [[1.0, 2], Float64[], [3.0]]
     ys, pull_back = rrule(f, ragged(list))
