@@ -61,6 +61,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     }
   } else if (kernel->kind == KERNEL_PANELS) {
     text_add(text, "split for tensor cores");
+  } else if (kernel->kind == KERNEL_NESTED) {
+    text_add(text, "nested products");
   } else if (kernel->sweep.row) {
     describe_sweep(text, kernel);
   } else if (kernel->pair.reducer) {

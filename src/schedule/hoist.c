@@ -41,6 +41,8 @@ typedef struct {
   Hoister *hoister;
   Nodes loops;
   Node *kept;       // the one reducer that stays in a pair kernel
+  bool keeps_inner; // so do the products in its terms
+  bool is_in_kept;
   bool only_survey; // nothing is stored; `row_bytes` is filled in
   Map surveyed;
   double *row_bytes; // for each loop, what the oversize results that depend on it take for one of its values
@@ -216,6 +218,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   FOR_EACH (index, reducer->free) {
     is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0;
   }
+  if (is_nested && site->keeps_inner && site->is_in_kept) return false;
   if (repeats > 1) return true;
   if (is_nested)
     return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
@@ -235,6 +238,12 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
+  if (node == site->kept && site->keeps_inner) {
+    site->is_in_kept = true;
+    node = rewrite_arguments(rewriter, node);
+    site->is_in_kept = false;
+    return node;
+  }
   bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
   Node *shared = is_ordered ? as_ordering(graph, node, ranks) : node;
@@ -263,6 +272,21 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   return read_stored(site->hoister, node, shared, indices, ranges);
 }
 
+// A reducer of the statement whose inner products need no storage; NULL if there is none.
+static Node *nested_reducer(const Hoister *hoister, const Statement *statement) {
+  Context *context = hoister->graph->context;
+  Nodes reducers = outer_reducers(context, just(context, statement->value)), loops = {0};
+  FOR_EACH (index, statement->indices) {
+    if (index_size(hoister->graph, *index) > 1) PUSH(context, loops, *index);
+  }
+  FOR_EACH (reducer, reducers) {
+    if (!statement->accumulates && !statement->tensor->scan.number &&
+        has_nested_products(hoister->scheduler, loops, *reducer))
+      return *reducer;
+  }
+  return NULL;
+}
+
 static Statement hoist_from(Site *site, const Statement *statement) {
   Graph *graph = site->hoister->graph;
   Rewriter rewriter = {graph, hoisted, site, {0}};
@@ -274,6 +298,7 @@ static Statement hoist_from(Site *site, const Statement *statement) {
         (has_pair_shape(graph, site->loops, *reducer) || is_running(graph, site->loops, *reducer)))
       site->kept = *reducer;
   }
+  site->keeps_inner = !site->kept && (site->kept = nested_reducer(site->hoister, statement)) != NULL;
   bool is_ordering = statement->tensor->rank > statement->subscripts.count;
   result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);
   result.condition = rewrite(&rewriter, result.condition);
@@ -416,7 +441,7 @@ static void place_statement(Hoister *hoister, Statement statement, Tensor *label
     hoister->slabs = interrupted;
     return;
   }
-  if (!in_slab && !labels) place_sweeps(hoister, &statement, following);
+  if (!in_slab && !labels && !nested_reducer(hoister, &statement)) place_sweeps(hoister, &statement, following);
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
     if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
     add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);

@@ -19,6 +19,7 @@ typedef enum {
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
+  KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
   KERNEL_SCAN,      // all steps of one or more recurrences
@@ -72,6 +73,19 @@ enum { PRODUCT_RUN_TERMS = 2 * PRODUCT_STAGE_TERMS };
 static inline int resident_products(const PairTile *pair) {
   return pair->block_columns <= 64 || pair->longest <= PRODUCT_RUN_TERMS ? 2 : 1;
 }
+
+// Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum
+// is that tile's own product. With a key, all sums are measured from its running maximum.
+enum { MAX_INNER_PRODUCTS = 2, NESTED_TILE = 64 };
+typedef struct {
+  PairTile inner[MAX_INNER_PRODUCTS + 1]; // the last is for a trial
+  Node *panels[MAX_INNER_PRODUCTS];
+  int inner_count;
+  Node *key, *peak;    // the latter is a variable
+  Nodes terms, totals; // of the plain sums, and variables for them
+  Node *wide_total;    // a variable; NULL if there is no wide sum
+  Statements results;  // the kernel's stores in those variables
+} Nested;
 
 // Each value of the index offers a key, which is the value of the kernel's one store. The target of that store
 // and `labels` have one more axis, for the rank.
@@ -154,6 +168,7 @@ typedef struct {
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
+  Nested nested;
   Selection selection;
   Prefix prefix;
   Scatter scatter;

@@ -62,6 +62,10 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   if (labels || !is_plain_kernel(&kernel)) return kernel;
   // A pair tile takes a short index into its rows or columns, or else as a batch.
   Nodes reducers = outer_reducers(graph->context, just(graph->context, store.value));
+  if (reducers.count == 1 && has_nested_products(scheduler, kernel.indices, reducers.items[0])) {
+    kernel.kind = KERNEL_NESTED;
+    return kernel;
+  }
   if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0])) {
     if (reducers.count != 1 || !is_running(graph, kernel.indices, reducers.items[0]))
       unroll_short_indices(graph, &kernel);

@@ -78,8 +78,7 @@ bool is_tiled_reducer(const Node *reducer) {
   return has_tiled_fold(reducer) && reducer->args[ARG_LOW]->known && reducer->args[ARG_HIGH]->known;
 }
 
-// A tile reads its operands over all that any of its rows needs, so that has to be safe.
-static bool find_box(Graph *graph, PairTile *pair, Node *term) {
+bool find_box(Graph *graph, PairTile *pair, Node *term) {
   Node *depth = pair->depth, *bounds = make_binary(graph, OP_LT, depth->low, depth->high);
   pair->is_bounded = !bounds->known;
   pair->box = pair->is_bounded ? box_of(graph, depth, term) : depth;
@@ -157,10 +156,12 @@ static bool joins_operands(const Node *node, Op op) {
   return node->op == op && node->args[0]->op == OP_VARIABLE && node->args[1]->op == OP_VARIABLE;
 }
 
-bool sums_products(const PairTile *pair) {
-  return pair->reducer->op == OP_SUM &&
-         (joins_operands(pair->term, OP_MUL) || joins_operands(pair->term, OP_CHAIN));
+bool is_product_of_operands(const PairTile *pair) {
+  return (joins_operands(pair->term, OP_MUL) || joins_operands(pair->term, OP_CHAIN)) &&
+         pair->operands[LEFT].values.count == 1 && pair->operands[RIGHT].values.count == 1;
 }
+
+bool sums_products(const PairTile *pair) { return pair->reducer->op == OP_SUM && is_product_of_operands(pair); }
 
 Bilinear bilinear_form(const PairTile *pair) {
   const Node *term = pair->term;

@@ -8,6 +8,8 @@ Node *extract_operands(Graph *graph, PairTile *pair, Node *term);
 Nodes operand_variables(Context *context, const PairTile *pair);
 // Whether a pair tile can take this kind of reducer, with the same range for all its elements.
 bool is_tiled_reducer(const Node *reducer);
+// A tile reads the term over all that any of its rows needs. False if that is not safe.
+bool find_box(Graph *graph, PairTile *pair, Node *term);
 // Gives the tile another reducer over the same pairs, and keeps all else.
 bool match_operands(Graph *graph, Node *reducer, PairTile *pair);
 bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair);
@@ -15,6 +17,7 @@ bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *
 bool suits_a_tile(double rows, double columns, bool has_grouped_depth);
 // Takes the largest pair of indices that fits, with the later one as the column. `best` starts empty.
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best);
+bool is_product_of_operands(const PairTile *pair);
 // Whether it is a sum of left * right, however short.
 bool sums_products(const PairTile *pair);
 Bilinear bilinear_form(const PairTile *pair);

@@ -23,11 +23,11 @@ enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8, LEAST_ROWS = 32 };
 enum { WIDEST_PANEL = 128, COLUMN_MULTIPLE = 16, LEAST_PART_TERMS = 256 };
 
 // The narrowest panels that take no more of them than the widest.
-static int panel_width(int64_t columns) {
+int panel_width(int64_t columns) {
   return (int)round_up(divide_up(columns, divide_up(columns, WIDEST_PANEL)), COLUMN_MULTIPLE);
 }
 
-static Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair) {
+Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair) {
   Nodes batch = {0};
   FOR_EACH (index, kernel->indices) {
     if (*index != pair->column && depends_on(pair->operands[RIGHT].values.items[0], *index))
@@ -37,11 +37,12 @@ static Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairT
 }
 
 static int64_t panel_floats(const PairTile *pair) {
-  int64_t columns = known_size(pair->column);
-  return 2 * round_up(columns, panel_width(columns)) * round_up(pair->longest, PRODUCT_STAGE_TERMS);
+  int64_t columns = known_size(pair->column),
+          width = pair->block_columns ? pair->block_columns : panel_width(columns);
+  return 2 * round_up(columns, width) * round_up(pair->longest, PRODUCT_STAGE_TERMS);
 }
 
-static double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair) {
+double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair) {
   return 4 * indices_size(graph, batch_of_panels(graph->context, kernel, pair)) * (double)panel_floats(pair);
 }
 
@@ -64,9 +65,8 @@ static int64_t choose_parts(const Scheduler *scheduler, const Kernel *kernel) {
   return 2 * depth < (double)pair->longest ? 1 : best;
 }
 
-static void add_panels(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
-  const PairTile *pair = &kernel->pair;
   Node *zero = make_int(graph, 0);
   Kernel packing = {.kind = KERNEL_PANELS,
                     .indices = batch_of_panels(graph->context, kernel, pair),
@@ -77,10 +77,11 @@ static void add_panels(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled)
   Tensor *panels =
       add_intermediate(scheduler, "panels", TYPE_REAL, nodes_with(graph->context, packing.indices, within));
   Nodes start = nodes_with(graph->context, packing.indices, zero);
-  packing.panels = kernel->panels = load_at(graph, panels, start);
+  packing.panels = load_at(graph, panels, start);
   PUSH(graph->context, packing.stores,
        (Statement){.tensor = panels, .subscripts = start, .value = pair->operands[RIGHT].values.items[0]});
   PUSH(graph->context, *scheduled, packing);
+  return packing.panels;
 }
 
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
@@ -108,7 +109,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   pair->block_columns = panel_width(known_size(pair->column));
   pair->tile_rows = pair->block_rows / 16;
   pair->tile_columns = pair->block_columns / 16;
-  add_panels(scheduler, &kernel, scheduled);
+  kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
   add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel), PRODUCT_STAGE_TERMS, scheduled);
   return true;
 }

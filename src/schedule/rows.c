@@ -74,8 +74,7 @@ static const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
   return NULL;
 }
 
-// Renames the guest's indices to the host's. False unless it reads the host's results in its own row alone.
-static bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
+bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
   for (bool has_renamed = true; has_renamed;) {
     Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, guest));
     has_renamed = false;
@@ -155,8 +154,11 @@ static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
   Kernels fused = {0};
   FOR_EACH (kernel, kernels) {
-    Kernel *host = is_whole_map(kernel) ? find_source(scheduler->graph, &fused, kernel) : NULL;
-    if (!host || !can_host(scheduler, host) || !join_rows(scheduler, host, *kernel))
+    Kernel *host = is_whole_map(kernel) || kernel->kind == KERNEL_NESTED
+                       ? find_source(scheduler->graph, &fused, kernel)
+                       : NULL;
+    if (host && follow_peak(scheduler, host, *kernel)) continue;
+    if (!host || !is_whole_map(kernel) || !can_host(scheduler, host) || !join_rows(scheduler, host, *kernel))
       PUSH(scheduler->context, fused, *kernel);
   }
   FOR_EACH (kernel, fused) {

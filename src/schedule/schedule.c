@@ -75,9 +75,13 @@ static void schedule_stage(Scheduler *scheduler, Stage *stage) {
       continue;
     }
     tabulate_digits(scheduler, kernel, &scheduled);
-    if (!schedule_select(scheduler, *kernel, &scheduled) && !schedule_scatter(scheduler, *kernel, &scheduled) &&
-        !schedule_prefix(scheduler, *kernel, &scheduled) && !schedule_product(scheduler, *kernel, &scheduled) &&
-        !schedule_pair(scheduler, *kernel, &scheduled))
+    if (kernel->kind == KERNEL_NESTED)
+      schedule_nested(scheduler, *kernel, &scheduled);
+    else if (!schedule_select(scheduler, *kernel, &scheduled) &&
+             !schedule_scatter(scheduler, *kernel, &scheduled) &&
+             !schedule_prefix(scheduler, *kernel, &scheduled) &&
+             !schedule_product(scheduler, *kernel, &scheduled) &&
+             !schedule_pair(scheduler, *kernel, &scheduled))
       schedule_map(scheduler, *kernel, &scheduled);
   }
   stage->kernels = scheduled;
@@ -144,7 +148,8 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
 static bool reads_its_ranges(const Kernel *kernel) {
   return kernel->rows_at_once == 1 &&
          (kernel->kind == KERNEL_MAP || shares_terms(kernel) || kernel->kind == KERNEL_PREFIX ||
-          kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_PANELS || kernel->kind == KERNEL_PRODUCT);
+          kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_NESTED || kernel->kind == KERNEL_PANELS ||
+          kernel->kind == KERNEL_PRODUCT);
 }
 
 bool takes_any_totals(const Schedule *schedule) {

@@ -44,6 +44,21 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
+// Whether the products in the reducer's terms can stay in its kernel, which `schedule_nested` then takes.
+bool has_nested_products(const Scheduler *scheduler, Nodes indices, Node *reducer);
+void schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+// Joins a sum to the kernel of the maximum that it is measured from, if it can.
+bool follow_peak(Scheduler *scheduler, Kernel *host, Kernel guest);
+// Renames the guest's indices to the host's. False unless it reads the host's results in its own row alone.
+bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest);
+
+// The right operand of a product on tensor cores: its width, the indices that it has of the kernel's batch, its
+// size, and the kernel that stores it. The last gives a read of its start.
+int panel_width(int64_t columns);
+Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair);
+double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair);
+Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled);
+
 // Whether the reducer gains one term with each value of one of the indices.
 bool is_running(Graph *graph, Nodes indices, Node *reducer);
 // Whether no two values of the index add into one element.

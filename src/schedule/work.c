@@ -238,7 +238,9 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   FOR_EACH (tensor, own) {
     add_tensor(context, written, *tensor);
   }
-  if (kernel->kind == KERNEL_PRODUCT) add_tensor(context, read, kernel->panels->tensor);
+  if (kernel->panels && kernel->kind != KERNEL_PANELS) add_tensor(context, read, kernel->panels->tensor);
+  for (int i = 0; i < MAX_INNER_PRODUCTS && kernel->nested.panels[i]; i++)
+    add_tensor(context, read, kernel->nested.panels[i]->tensor);
   Nodes nodes = nodes_under_all(context, kernel_roots(graph, kernel));
   FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor))

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backend/cuda/nested.h"
 #include "backend/cuda/pair.h"
 #include "backend/cuda/product.h"
 #include "backend/cuda/scan.h"
@@ -75,6 +76,7 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,
+                                         [KERNEL_NESTED] = write_cuda_nested,
                                          [KERNEL_SELECT] = write_selection,
                                          [KERNEL_TWO_SIDED] = write_cuda_two_sided,
                                          [KERNEL_SCAN] = write_cuda_scan,

@@ -116,7 +116,8 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   bool is_single = emitter->schedule->real == DTYPE_F32;
-  const char *const files[] = {"pair_hooks.cu", "pair.cu", is_single ? "squares.cu" : "bilinear_float64.cu"};
+  const char *const files[] = {"pair_block.cu", "pair_hooks.cu", "pair.cu",
+                               is_single ? "squares.cu" : "bilinear_float64.cu"};
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
   fill_pair_hooks(emitter, &holes);

@@ -5,3 +5,10 @@
 
 const char *write_cuda_panels(Emitter *emitter, Launch *launch);
 const char *write_cuda_product(Emitter *emitter, Launch *launch);
+
+// The code that brings panels to the tensor cores, for so many blocks on a multiprocessor. It sizes the launch.
+const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int resident);
+// Whether the right operand is the first factor as written.
+static inline bool is_turned(const PairTile *pair) {
+  return pair->term->args[0] != pair->operands[LEFT].variables.items[0];
+}

@@ -99,6 +99,8 @@ void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const c
 void await_reducers(Emitter *emitter, Nodes roots);
 void emit_reducer(Emitter *emitter, Node *reducer);
 // rows.c
+// Stores, after which reads of the same elements take the stored values.
+void emit_and_keep(Emitter *emitter, Statements stores, const char *guard);
 void emit_row(Emitter *emitter, const char *guard);
 // ranked.c
 const char *emit_order_statistic(Emitter *emitter, Node *reducer);

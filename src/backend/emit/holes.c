@@ -111,7 +111,7 @@ void fill_batch(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
   fill(emitter, holes, "low", "%s", emit_value(emitter, depth->low));
   fill(emitter, holes, "high", "%s", emit_value(emitter, depth->high));
-  if (emitter->kernel->panels) {
+  if (emitter->kernel->panels || emitter->kernel->kind == KERNEL_NESTED) {
     fill(emitter, holes, "box_low", "%s", emit_value(emitter, pair->box->low));
     fill(emitter, holes, "box_high", "%s", emit_value(emitter, pair->box->high));
   }
@@ -138,6 +138,16 @@ static void fill_bounds(Emitter *emitter, Holes *holes) {
   }
 }
 
+void fill_block(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  fill(emitter, holes, "tile_rows", "%d", kernel->pair.tile_rows);
+  fill(emitter, holes, "tile_columns", "%d", kernel->pair.tile_columns);
+  fill(emitter, holes, "term_multiple", "%d",
+       kernel->kind == KERNEL_NESTED ? NESTED_TILE : PRODUCT_STAGE_TERMS);
+  fill_batch(emitter, holes);
+  fill_bounds(emitter, holes);
+}
+
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   static const char *const counts[] = {"left_count", "right_count", "fixed_count"};
   const PairTile *pair = &emitter->kernel->pair;
@@ -145,12 +155,9 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
     fill(emitter, holes, counts[side], "%d", pair->operands[side].values.count);
   fill(emitter, holes, "left_along_depth", "%d", pair->operands[LEFT].contiguous_in_depth);
   fill(emitter, holes, "right_along_depth", "%d", pair->operands[RIGHT].contiguous_in_depth);
-  fill(emitter, holes, "tile_rows", "%d", pair->tile_rows);
-  fill(emitter, holes, "tile_columns", "%d", pair->tile_columns);
   fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS || pair->is_bounded);
   fill(emitter, holes, "total_type", "%s", pair->longest > MAX_NARROW_TERMS ? "double" : "real");
-  fill_batch(emitter, holes);
-  fill_bounds(emitter, holes);
+  fill_block(emitter, holes);
   fill_terms(emitter, holes, operand);
 }
 

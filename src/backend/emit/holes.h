@@ -20,6 +20,8 @@ void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name
 typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
 // The sizes and the batch.
 void fill_batch(Emitter *emitter, Holes *holes);
+// Those, the tile and the bounds.
+void fill_block(Emitter *emitter, Holes *holes);
 // Those, the reduction and its terms.
 void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand);
 // Assigns the values to `array[...]`, as vectors if that is asked for.

@@ -47,6 +47,14 @@ static Statements phase_from(Context *context, Statement *first, const Statement
   return phase;
 }
 
+void emit_and_keep(Emitter *emitter, Statements stores, const char *guard) {
+  emit_stores(emitter, stores, guard);
+  FOR_EACH (store, stores) {
+    give_name(emitter, load_at(emitter->graph, store->tensor, store->subscripts),
+              emit_value(emitter, store->value));
+  }
+}
+
 void emit_row(Emitter *emitter, const char *guard) {
   Statements stores = emitter->kernel->stores;
   for (Statement *first = stores.items; first < stores.items + stores.count;) {
@@ -54,11 +62,7 @@ void emit_row(Emitter *emitter, const char *guard) {
     if (first->indices.count) {
       emit_along_row(emitter, phase, first->indices);
     } else {
-      emit_stores(emitter, phase, guard);
-      FOR_EACH (store, phase) {
-        give_name(emitter, load_at(emitter->graph, store->tensor, store->subscripts),
-                  emit_value(emitter, store->value));
-      }
+      emit_and_keep(emitter, phase, guard);
     }
     first += phase.count;
   }

@@ -23,8 +23,8 @@ typedef struct {
 
 typedef struct {
   Algebra *algebra;
-  Map named;
-  Map subtracted; // tensors
+  Map named, pairs; // by tensor, and by reducer
+  Map subtracted;   // tensors
 } Splitter;
 
 // A second pass would compute the terms of a running logsumexp, or of pairs in few dimensions, all over again.
@@ -72,6 +72,19 @@ static Node *unguarded(Node *node) {
   return is_guard ? node->args[2] : node;
 }
 
+static Node *stored_if_dense(Algebra *algebra, const char *name, Nodes indices, Node *value) {
+  Nodes extents = {0};
+  FOR_EACH (index, indices) {
+    if (!has_known_range(*index) || !is_constant((*index)->low, 0)) return value;
+    PUSH(algebra->graph->context, extents, (*index)->high);
+  }
+  if (indices.count > RICCI_MAX_RANK || 32 * indices_size(algebra->graph, indices) > algebra->room ||
+      can_fault(algebra->graph->context, just(algebra->graph->context, value)))
+    return value;
+  Statement definition = {.indices = indices, .subscripts = indices, .value = value};
+  return load_at(algebra->graph, define_intermediate(algebra, name, extents, definition), indices);
+}
+
 static Node *with_pairs(Rewriter *rewriter, Node *original) {
   Splitter *splitter = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -84,8 +97,15 @@ static Node *with_pairs(Rewriter *rewriter, Node *original) {
     pair = (Pair){substitute(graph, named->pair.peak, named->subscripts.items, total->args, total->count),
                   substitute(graph, named->pair.rest, named->subscripts.items, total->args, total->count)};
   } else if (is_worth_splitting(graph, total)) {
-    pair.peak = finite_peak(graph, total);
-    pair.rest = rest_under(graph, total, pair.peak);
+    Pair *known = map_get(&splitter->pairs, total);
+    if (!known) {
+      known = NEW(graph->context, Pair, 1);
+      known->peak = stored_if_dense(splitter->algebra, "peak", total->free, finite_peak(graph, total));
+      known->rest =
+          stored_if_dense(splitter->algebra, "rest", total->free, rest_under(graph, total, known->peak));
+      map_put(graph->context, &splitter->pairs, total, known);
+    }
+    pair = *known;
   } else {
     return node;
   }
@@ -99,6 +119,23 @@ static Node *stored_like(Algebra *algebra, const char *name, const Statement *mo
   Nodes extents = {model->tensor->extents, model->tensor->rank, 0};
   Statement definition = {.indices = model->indices, .subscripts = model->subscripts, .value = value};
   return load_at(algebra->graph, define_intermediate(algebra, name, extents, definition), model->subscripts);
+}
+
+static Statements without_unread(Context *context, Statements statements, const Map *candidates) {
+  Map read = {0};
+  Statements kept = {0};
+  FOR_EACH (statement, statements) {
+    Nodes nodes = statement_nodes(context, statement);
+    FOR_EACH (node, nodes) {
+      if ((*node)->op == OP_LOAD) map_visit(context, &read, (*node)->tensor);
+    }
+  }
+  FOR_EACH (statement, statements) {
+    const Tensor *tensor = statement->tensor;
+    if (!map_get(candidates, tensor) || tensor->output >= 0 || map_get(&read, tensor))
+      PUSH(context, kept, *statement);
+  }
+  return kept;
 }
 
 Statements split_peaks(Algebra *algebra, Statements statements) {
@@ -130,5 +167,5 @@ Statements split_peaks(Algebra *algebra, Statements statements) {
     }
     PUSH(graph->context, algebra->statements, statement);
   }
-  return algebra->statements;
+  return without_unread(graph->context, algebra->statements, &splitter.named);
 }

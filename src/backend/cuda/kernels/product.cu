@@ -1,27 +1,12 @@
-// A block of 128 rows of a product on tensor cores; schedule/product.c has its loops. Each warp takes 16 rows,
-// and each thread two of those and 8 of the 32 terms of a stage. The kernel for the architecture defines
-// `Pipeline`.
+// A block of 128 rows of a product on tensor cores; schedule/product.c has its loops.
 namespace K(pair) {
-constexpr int RUN_STAGES = 2, NARROW_RUNS = 32; // so many runs are added in float32
+constexpr int NARROW_RUNS = 32; // so many runs are added in float32
 
-FUNCTION int row_in_block(int half) { return threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4; }
+// A thread's left operands on their way from global memory.
+struct LeftShare : Rows {
+  Four raw[2][2][LeftHooks::READS + 1]; // for each part of the stage and each of the rows
+  using Rows::Rows;
 
-struct LeftShare {
-  Four raw[2][2][LeftHooks::READS + 1]; // for each half of the stage and of the rows
-  whole rows[2];
-  int lows[2], highs[2], end; // counted from the start of the block's terms
-
-  __device__ __forceinline__ LeftShare(const Arguments &a, const Block &block) : end(block.high - block.low) {
-    UNROLLED for (int half = 0; half < 2; half++) {
-      whole low = block.low, high = block.high;
-      rows[half] = block.top + min(row_in_block(half), block.rows - 1);
-      if ($is_bounded) range_of_row(a, block.batch, rows[half], &low, &high);
-      lows[half] = (int)s_max_int(0, s_min_int(low - block.low, end));
-      highs[half] = (int)s_max_int(0, s_min_int(high - block.low, end));
-    }
-  }
-
-  FUNCTION int term_of(int stage, int part) { return stage * STAGE_TERMS + 16 * part + threadIdx.x % 4 * 4; }
   __device__ __forceinline__ int within(int term) const {
     return $has_whole_stages ? term : min(term, end - 1);
   }
@@ -39,13 +24,7 @@ struct LeftShare {
     UNROLLED for (int half = 0; half < 2; half++) {
       Four made;
       LeftHooks::make(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half], &made);
-      UNROLLED for (int n = 0; n < 4; n++) {
-        const bool counts = (!$is_bounded || first + n >= lows[half]) &&
-                            (($has_whole_stages && !$is_bounded) || first + n < highs[half]);
-        const float x = counts ? made.values[n] * SPLIT_SCALE : 0, leading = leading_part(x);
-        fragments.leading[n / 2][n % 2 * 2 + half] = __float_as_uint(leading);
-        fragments.rest[n / 2][n % 2 * 2 + half] = __float_as_uint(x - leading);
-      }
+      UNROLLED for (int n = 0; n < 4; n++) fragments.put(half, n, takes(half, first + n) ? made.values[n] : 0);
     }
   }
 };
@@ -85,7 +64,7 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, const float (
     Four results;
     float poison = 0;
     UNROLLED for (int n = 0; n < 4; n++) {
-      results.values[n] = sums[8 * group + n / 2 * 4 + 2 * half + n % 2] * (1 / SPLIT_SCALE / SPLIT_SCALE);
+      results.values[n] = sums[sum_at(half, group, n)] * (1 / SPLIT_SCALE / SPLIT_SCALE);
       poison = fmaf(results.values[n], 0, poison);
     }
     if (poison == 0)
@@ -96,12 +75,18 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, const float (
   if (RARELY(doubts)) finish_as_written(a, block, doubts);
 }
 
-FUNCTION const Panel *first_panel(const Arguments &a, const Block &block) {
-  const whole *batch = block.batch;
-  $find_panels;
-  const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
-  return (const Panel *)($panels) + block.side / COLUMNS * stages + (block.low - $box_low) / STAGE_TERMS;
-}
+struct Stream {
+  const Panel<COLUMNS> *first;
+
+  __device__ __forceinline__ Stream(const Arguments &a, const Block &block) {
+    const whole *batch = block.batch;
+    $find_panels;
+    const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
+    first = (const Panel<COLUMNS> *)($panels) + block.side / COLUMNS * stages +
+            (block.low - $box_low) / STAGE_TERMS;
+  }
+  __device__ __forceinline__ Source at(int stage) const { return {first + stage, sizeof *first}; }
+};
 }
 
 extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {
@@ -113,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
   UNROLLED for (int part = 0; part < 2; part++) if (stages > 0) left.fetch(a, block, 0, part);
-  Pipeline pipeline(memory, first_panel(a, block), stages);
+  Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   float sums[SUMS] = {};
 #if $has_runs
   float totals[SUMS] = {};
@@ -128,9 +113,9 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
       left.split(a, block, stage, part, fragments[part]);
       if (stage + 1 < stages) left.fetch(a, block, stage + 1, part);
       if (part == 0) pipeline.await(stage);
-      pipeline.multiply(sums, fragments[part], stage, part, part || stage % RUN_STAGES);
+      pipeline.multiply<COLUMNS, $is_turned>(sums, fragments[part], stage, part, part || stage % RUN_STAGES);
       // With two blocks, there are other warps to keep the cores busy, but no registers for both parts.
-      if (part || $resident_blocks > 1) pipeline.await_sums(sums);
+      if (part || $resident_blocks > 1) await_sums(sums);
     }
     pipeline.release(stage);
 #if $has_runs

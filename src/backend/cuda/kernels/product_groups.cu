@@ -1,27 +1,16 @@
 // For sm_90: panels arrive by bulk copies, and each group of four warps multiplies them in the background. No
 // barrier joins the two groups, so that one splits its operands while the other has the cores.
 namespace K(pair) {
-constexpr int SLOTS = $slots;
-
-FUNCTION void add_product(float (&sums)[SUMS], const unsigned (&left)[4], const Four *right, bool adds) {
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, $adds_number, 0;"
-               "wgmma.mma_async.sync.aligned.m64n$panel_columns"
-               "k8.f32.tf32.tf32 $product_operands, adds, 1, 1; }"
-               : $sum_operands
-               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
-                 "l"(describe_matrix(right, COLUMNS * sizeof(Four))), "r"((int)adds));
-}
-
-struct Pipeline {
+template <typename Stream> struct Pipeline {
   struct Shared {
-    Panel slots[SLOTS];
+    char slots[SLOTS][SLOT_BYTES];
     unsigned long long filled[SLOTS], emptied[SLOTS];
   } & shared;
-  const Panel *panels;
-  int stages;
+  const Stream stream;
+  const int stages;
 
-  __device__ __forceinline__ Pipeline(char *memory, const Panel *first, int count)
-      : shared(*(Shared *)memory), panels(first), stages(count) {
+  __device__ __forceinline__ Pipeline(char *memory, Stream panels, int count)
+      : shared(*(Shared *)memory), stream(panels), stages(count) {
     if (threadIdx.x == 0) {
       UNROLLED for (int slot = 0; slot < SLOTS; slot++) {
         prepare_arrival(&shared.emptied[slot], THREADS / 32);
@@ -33,31 +22,29 @@ struct Pipeline {
   }
 
   __device__ __forceinline__ void copy(int stage) {
-    start_copy(&shared.slots[stage % SLOTS], panels + stage, sizeof(Panel), &shared.filled[stage % SLOTS]);
+    const Source source = stream.at(stage);
+    start_copy(shared.slots[stage % SLOTS], source.start, source.bytes, &shared.filled[stage % SLOTS]);
   }
   __device__ __forceinline__ void await(int stage) {
     await_arrival(&shared.filled[stage % SLOTS], stage / SLOTS % 2);
   }
 
-  __device__ __forceinline__ void multiply(float (&sums)[SUMS], Fragments &left, int stage, int part,
+  template <int WIDTH, bool IS_TURNED>
+  __device__ __forceinline__ void multiply(float (&sums)[WIDTH / 2], Fragments &left, int stage, int part,
                                            bool adds) {
-    const Panel &right = shared.slots[stage % SLOTS];
+    const auto &right = *(const Panel<WIDTH> *)shared.slots[stage % SLOTS];
     UNROLLED for (int n = 0; n < 2; n++) settle(left.leading[n]), settle(left.rest[n]);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED for (int n = 0; n < 2; n++) {
       const int run = 4 * part + 2 * n;
       // The order follows the formula, so that a product has the same bits whichever side gives the rows.
-      add_product(sums, $is_turned ? left.leading[n] : left.rest[n],
-                  $is_turned ? right.rest[run] : right.leading[run], adds || n);
-      add_product(sums, $is_turned ? left.rest[n] : left.leading[n],
-                  $is_turned ? right.leading[run] : right.rest[run], true);
+      add_product(sums, IS_TURNED ? left.leading[n] : left.rest[n],
+                  IS_TURNED ? right.rest[run] : right.leading[run], adds || n);
+      add_product(sums, IS_TURNED ? left.rest[n] : left.leading[n],
+                  IS_TURNED ? right.leading[run] : right.rest[run], true);
       add_product(sums, left.leading[n], right.leading[run], true);
     }
     end_products();
-  }
-
-  __device__ __forceinline__ void await_sums(float (&sums)[SUMS]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" : $sum_operands::"memory");
   }
 
   // The slot of the stage before has been left by now, so its next panel is asked for.

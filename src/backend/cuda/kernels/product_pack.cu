@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   whole batch[$batch_rank];
   $find_batch;
   $find_panels;
-  Panel &packed = ((Panel *)($panels))[within];
+  Panel<COLUMNS> &packed = ((Panel<COLUMNS> *)($panels))[within];
   Four leading[4], rest[4];
   UNROLLED for (int four = 0; four < 4; four++) {
     const whole depth = s_min_int(first + 4 * four, $box_high - 1);

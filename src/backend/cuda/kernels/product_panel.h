@@ -6,14 +6,9 @@ constexpr float SPLIT_SCALE = 0x1p13f;
 
 // One product takes two runs. Run 4 * p + e holds the terms 16 * p + e + {0, 4, 8, 12}, so that a thread's left
 // operands are neighbours.
-struct Panel {
-  Four leading[STAGE_TERMS / 4][COLUMNS], rest[STAGE_TERMS / 4][COLUMNS];
+template <int WIDTH> struct Panel {
+  Four leading[STAGE_TERMS / 4][WIDTH], rest[STAGE_TERMS / 4][WIDTH];
 };
 // Columns are shuffled, so that each thread's sums are four neighbours.
 FUNCTION int place_of(int column) { return (column & ~14) | (column & 2) << 2 | (column & 12) >> 1; }
-
-// A thread's left operands for two products.
-struct Fragments {
-  unsigned leading[2][4], rest[2][4];
-};
 }

@@ -1,0 +1,113 @@
+#include "backend/cuda/nested.h"
+
+#include "backend/cuda/fours.h"
+#include "backend/cuda/product.h"
+#include "backend/emit/holes.h"
+#include "schedule/work.h"
+
+static const char *inner_hole(Emitter *emitter, int number, const char *name) {
+  return format_string(emitter->context, "%s_%s", number ? "second" : "first", name);
+}
+
+// Without a second product, its holes repeat those of the first, and it has no stages.
+static void fill_inner(Emitter *emitter, Holes *holes, int number) {
+  const Kernel *kernel = emitter->kernel;
+  const PairTile *inner = &kernel->nested.inner[number % kernel->nested.inner_count];
+  fill(emitter, holes, inner_hole(emitter, number, "stages"), "%d",
+       number < kernel->nested.inner_count ? (int)divide_up(inner->longest, PRODUCT_STAGE_TERMS) : 0);
+  fill(emitter, holes, inner_hole(emitter, number, "is_whole"), "%d",
+       inner->longest % PRODUCT_STAGE_TERMS == 0);
+  fill(emitter, holes, inner_hole(emitter, number, "is_turned"), "%d", is_turned(inner));
+  open_pair_function_at(emitter, inner->row, "row", inner->depth, "depth");
+  fill(emitter, holes, inner_hole(emitter, number, "low"), "%s", emit_value(emitter, inner->depth->low));
+  fill(emitter, holes, inner_hole(emitter, number, "high"), "%s", emit_value(emitter, inner->depth->high));
+  emit_line(emitter, "return %s;", four_code(emitter, inner->operands[LEFT].values.items[0], inner->depth));
+  fill(emitter, holes, inner_hole(emitter, number, "left"), "%s", close_scope(emitter));
+}
+
+static void open_term(Emitter *emitter) {
+  const Kernel *kernel = emitter->kernel;
+  open_pair_function_at(emitter, kernel->pair.row, "row", kernel->pair.depth, "column");
+  for (int i = 0; i < kernel->nested.inner_count; i++)
+    give_name(emitter, kernel->nested.inner[i].reducer, format_string(emitter->context, "inner[%d]", i));
+  if (kernel->nested.peak) bind_leaf(emitter, kernel->nested.peak, "peak", false);
+}
+
+static Node *quick_form(Emitter *emitter, Node *term) {
+  return quick_loop_term(emitter->graph, term, just(emitter->context, emitter->kernel->pair.depth), false).term;
+}
+
+static void fill_terms(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  const Nested *nested = &kernel->nested;
+  open_term(emitter);
+  emit_line(emitter, "return %s;", nested->key ? emit_value(emitter, quick_form(emitter, nested->key)) : "0");
+  fill(emitter, holes, "key", "%s", close_scope(emitter));
+  Nodes terms = nodes_joined(emitter->context, nested->terms, kernel->pair.operands[LEFT].values);
+  FOR_EACH (term, terms) {
+    *term = quick_form(emitter, *term);
+  }
+  open_term(emitter);
+  emit_into(emitter, "terms", terms, false);
+  fill(emitter, holes, "terms", "%s", close_scope(emitter));
+}
+
+static bool is_wide_store(const Emitter *emitter, const Statement *store) {
+  return depends_on(load_at(emitter->graph, store->tensor, store->subscripts), emitter->kernel->pair.column);
+}
+
+static void fill_results(Emitter *emitter, Holes *holes, bool wide) {
+  const Kernel *kernel = emitter->kernel;
+  const Nested *nested = &kernel->nested;
+  open_pair_function_at(emitter, kernel->pair.row, "row", kernel->pair.column, "column");
+  if (nested->peak) bind_leaf(emitter, nested->peak, "peak", false);
+  if (nested->wide_total) bind_leaf(emitter, nested->wide_total, "wide", false);
+  for (int i = 0; i < nested->totals.count; i++)
+    bind_leaf(emitter, nested->totals.items[i], format_string(emitter->context, "totals[%d]", i), false);
+  FOR_EACH (store, nested->results) {
+    if (is_wide_store(emitter, store) == wide) emit_stores(emitter, (Statements){store, 1, 1}, "");
+  }
+  fill(emitter, holes, wide ? "wide_results" : "row_results", "%s", close_scope(emitter));
+}
+
+static void fill_as_written(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  open_pair_function(emitter);
+  bind_leaf(emitter, kernel->pair.row, "row", false);
+  for (int wide = 0; wide < 2; wide++) {
+    if (wide) open_scope(emitter), bind_leaf(emitter, kernel->pair.column, "column", false);
+    FOR_EACH (store, kernel->stores) {
+      if (is_wide_store(emitter, store) == wide) emit_and_keep(emitter, (Statements){store, 1, 1}, "");
+    }
+  }
+  fill(emitter, holes, "wide_as_written", "%s", close_scope(emitter));
+  fill(emitter, holes, "row_as_written", "%s", close_scope(emitter));
+}
+
+const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
+  const Kernel *kernel = emitter->kernel;
+  const Nested *nested = &kernel->nested;
+  Holes holes = {0};
+  fill_block(emitter, &holes);
+  fill(emitter, &holes, "has_whole_stages", "%d",
+       kernel->pair.longest % NESTED_TILE == 0 && !kernel->pair.box->high->is_capacity);
+  fill(emitter, &holes, "inner_count", "%d", nested->inner_count);
+  fill(emitter, &holes, "plain_count", "%d", nested->terms.count);
+  fill(emitter, &holes, "has_key", "%d", nested->key != NULL);
+  fill(emitter, &holes, "has_wide", "%d", nested->wide_total != NULL);
+  fill(emitter, &holes, "has_wide_totals", "%d", nested->wide_total && kernel->pair.longest > MAX_NARROW_TERMS);
+  open_pair_function(emitter);
+  for (int number = 0; number < MAX_INNER_PRODUCTS; number++)
+    fill(emitter, &holes, inner_hole(emitter, number, "panels"), "%s",
+         address_code(emitter, nested->panels[number % nested->inner_count]));
+  fill(emitter, &holes, "panels", "%s", kernel->panels ? address_code(emitter, kernel->panels) : "0");
+  fill(emitter, &holes, "find_panels", "%s", close_scope(emitter));
+  for (int number = 0; number < MAX_INNER_PRODUCTS; number++) fill_inner(emitter, &holes, number);
+  fill_terms(emitter, &holes);
+  for (int wide = 0; wide < 2; wide++) fill_results(emitter, &holes, wide);
+  fill_as_written(emitter, &holes);
+  const char *block = instantiate(emitter->context, "pair_block.cu", &holes),
+             *pipeline = write_pipeline(emitter, &holes, launch, 1);
+  return format_string(emitter->context, "%s\n%s\n%s", block, pipeline,
+                       instantiate(emitter->context, "nested.cu", &holes));
+}
