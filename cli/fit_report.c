@@ -7,7 +7,7 @@
 
 // With the fewest digits that read back as the same number.
 static void print_number(double value, bool is_single, bool as_json) {
-  char digits[32];
+  char digits[40];
   for (int precision = is_single ? 6 : 15; precision <= 17; precision++) {
     snprintf(digits, sizeof digits, "%.*g", precision, value);
     if (is_single ? strtof(digits, NULL) == (float)value : strtod(digits, NULL) == value) break;

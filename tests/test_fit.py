@@ -159,7 +159,7 @@ def test_acceleration_pays_in_a_valley():
 )
 def test_hard_starts(text, start, want, solver):
     result = ricci.fit(interpreted(text), start, solver=solver)
-    assert result.converged or "sqrt(5)" in text, result.reason
+    assert result.converged, result.reason
     assert_close(result.params.flat, np.array(want, float), 1e-7, np.where(want, np.abs(want), 100))
 
 

@@ -5,15 +5,15 @@
 // step without damping, or else once steps of every length have failed.
 #include <string.h>
 
+#include "solve/damping.h"
 #include "solve/progress.h"
-#include "solve/search.h"
 
-static const double FIRST_DAMPING = 1e-4, MOST_DAMPING = 1e200;
-// The quality of a step is its gain as a share of the prediction. Above the least it is taken. Below a poor one
-// it is shortened. A correction is worth its price below a good one, or with QR below a fine one.
-static const double LEAST_QUALITY = 1e-4, POOR_QUALITY = 0.25, GOOD_QUALITY = 0.75, FINE_QUALITY = 0.9;
+static const double MOST_DAMPING = 1e200;
 // A step whose correction is a larger share of it has left the region in which the model holds.
 static const double MOST_CORRECTION = 0.75;
+// Steps by ratio are for long valleys. From a poor start they would only lead an unknown to where it has no
+// effect.
+enum { PLAIN_STEPS = 20 };
 // Cancellation within a model makes its rounding larger than can be told from outside.
 static const double NOISE_MARGIN = 64;
 // A descent that gains less in so many inner iterations, in the logarithm of its cost, takes a detour; and a
@@ -31,8 +31,9 @@ typedef struct {
   ricci_fit_summary summary;
   Progress progress;
   bool has_stopped, has_detoured;
-  double damping, growth;
-  double cost_at_check, cost_at_restart;
+  bool has_step_tolerance; // of the caller's
+  Damping damping;
+  double cost_at_check, cost_at_restart, cost_at_doubt, cost_at_evening;
 } Fit;
 
 static void stop(Fit *fit, ricci_stop reason) {
@@ -104,7 +105,7 @@ static void conclude(Fit *fit, ricci_stop reason) {
   Surroundings surroundings = probe_vanished(fit->search);
   if (surroundings == BETTER_AT_TRIAL && move_to_trial(fit)) {
     fit->summary.iterations++;
-    fit->damping = FIRST_DAMPING;
+    fit->damping = first_damping();
   } else {
     stop(fit, surroundings == LIKE_A_MINIMUM ? reason : RICCI_STOP_NOT_A_MINIMUM);
   }
@@ -114,12 +115,28 @@ static bool has_small_gain(const Search *search, Step step) {
   return step.gain <= search->options.cost_tolerance * search->point.cost;
 }
 
-static bool is_within_tolerance(const Search *search, Step step) {
-  return has_small_gain(search, step) || (step.is_short && step.is_solved);
+// An unknown that came from afar may still have far to go in the scale that matters here. So unless the caller
+// says what is short, a step is short only if its gain is slight too.
+static bool is_small_step(const Fit *fit, Step step) {
+  const Search *search = fit->search;
+  double slight = fmax(search->options.step_tolerance * search->point.cost,
+                       fmax(search->rounding, pow(search->epsilon, 4) * fit->summary.first_cost));
+  return step.is_short && step.is_solved && (fit->has_step_tolerance || step.gain <= slight);
 }
 
-static bool is_negligible(const Search *search, Step step) {
-  return is_within_tolerance(search, step) || step.gain <= search->noise;
+static bool is_within_tolerance(const Fit *fit, Step step) {
+  return has_small_gain(fit->search, step) || is_small_step(fit, step);
+}
+
+// Towards a singular root, steps halve the distance until the least damping outweighs the Jacobian along them.
+// What is left of the residuals there is less than the solver can tell from zero.
+static bool is_at_singular_root(const Search *search, Step step) {
+  return step.length < step.gain &&
+         search->point.cost <= search->system->solver->least_damping * search->motion;
+}
+
+static bool is_negligible(const Fit *fit, Step step) {
+  return is_within_tolerance(fit, step) || step.gain <= fit->search->noise;
 }
 
 // False if the step was solved for, or if there is no direct solver to turn to.
@@ -146,7 +163,7 @@ static Step propose_full_step(Search *search) {
 static void polish(Fit *fit, Step step) {
   Search *search = fit->search;
   for (double last_length = INFINITY;; step = propose_full_step(search)) {
-    bool is_last = is_within_tolerance(search, step);
+    bool is_last = is_within_tolerance(fit, step);
     ricci_stop reason = !is_last                       ? RICCI_STOP_ROUNDING
                         : has_small_gain(search, step) ? RICCI_STOP_SMALL_GAIN
                                                        : RICCI_STOP_SMALL_STEP;
@@ -185,7 +202,7 @@ static bool try_corrected(Search *search) {
 static void shorten_step(Fit *fit, Step step, Bend bend) {
   Search *search = fit->search;
   enum { MOST_HALVINGS = 3 };
-  fit->damping = fmax(fit->damping, step.length / bend.step / 10);
+  fit->damping.factor = fmax(fit->damping.factor, step.length / bend.step / 10);
   for (int halvings = 1; halvings <= MOST_HALVINGS; halvings++) {
     place_on_curve(search, ldexp(1, -halvings));
     if (!try_corrected(search) && search->trial.cost < search->point.cost) return;
@@ -199,9 +216,14 @@ static double try_step(Fit *fit, Step step) {
   evaluate_point(search, &search->trial);
   double quality = quality_of_trial(search, step);
   bool is_cheap = search->system->kind == RICCI_SOLVER_QR;
-  if (!isfinite(quality) || search->options.without_acceleration || step.predicted <= search->noise ||
+  if (search->options.without_acceleration || step.predicted <= search->noise ||
       quality >= (is_cheap ? FINE_QUALITY : GOOD_QUALITY))
     return quality;
+  if (is_cheap && fit->summary.iterations > PLAIN_STEPS) {
+    place_by_ratio(search);
+    search->is_by_ratio = try_corrected(search);
+  }
+  if (!isfinite(search->trial.cost)) return 0;
   Bend bend = correct_step(search);
   bool holds = bend.correction <= MOST_CORRECTION * MOST_CORRECTION * bend.step;
   if (!holds && is_cheap) return 0;
@@ -209,16 +231,6 @@ static double try_step(Fit *fit, Step step) {
   if (search->system->solver->is_iterative && quality_of_trial(search, step) < POOR_QUALITY)
     shorten_step(fit, step, bend);
   return quality_of_trial(search, step);
-}
-
-// Nielsen's rule, but quicker to trust a model that is nearly exact.
-static void adapt_damping(Fit *fit, double quality) {
-  enum { MOST_GROWTH = 16 };
-  bool is_taken = quality > LEAST_QUALITY;
-  double excess = 2 * quality - 1, least = fabs(quality - 1) < 0.02 ? 0.1 : 1.0 / 3;
-  fit->damping *= is_taken ? fmax(least, 1 - excess * excess * excess) : fit->growth;
-  fit->damping = fmax(fit->damping, fit->search->system->solver->least_damping);
-  fit->growth = is_taken ? 2 : fmin(2 * fit->growth, MOST_GROWTH);
 }
 
 // Ends the fit if the full step is negligible too. Otherwise damping has come to hide a step worth taking, and
@@ -229,37 +241,76 @@ static bool looks_past_damping(Fit *fit) {
   if (cost == fit->cost_at_check) return false;
   fit->cost_at_check = cost;
   Step full = propose_full_step(search);
-  if (is_negligible(search, full)) {
+  if (is_negligible(fit, full)) {
     polish(fit, full);
+  } else if (is_at_singular_root(search, full)) {
+    stop(fit, RICCI_STOP_ROUNDING);
   } else if (fit->cost_at_restart - cost > fmax(search->noise, search->options.cost_tolerance * cost)) {
     fit->cost_at_restart = cost;
-    fit->damping = search->system->solver->least_damping;
-    fit->growth = 4;
+    fit->damping = least_damping(search);
   }
   return true;
 }
 
+// After a step that gained little. Residuals that are only rounding would otherwise be chased for many more.
+static bool ends_in_rounding(Fit *fit, Step step) {
+  Search *search = fit->search;
+  double cost = search->point.cost;
+  bool is_tiny = cost <= pow(search->epsilon, 1.5) * fit->summary.first_cost;
+  if (fit->has_stopped || !(is_tiny || step.is_short) || cost > fit->cost_at_doubt / 2) return false;
+  fit->cost_at_doubt = cost;
+  Step full = propose_full_step(search);
+  if (!(is_tiny || full.is_short) || !full.is_solved || !is_lost_in_rounding(search)) return false;
+  conclude(fit, RICCI_STOP_ROUNDING);
+  return true;
+}
+
+// A tiny column asks for a wild step however much it is damped. Even scales leave it alone.
+static void try_even_scales(Fit *fit) {
+  double cost = fit->search->point.cost;
+  if (cost < fit->cost_at_evening / 2)
+    fit->damping = even_damping(fit->search);
+  else
+    stop(fit, RICCI_STOP_NO_DESCENT);
+  fit->cost_at_evening = cost;
+}
+
+// Steps of every length have failed.
+static void end_without_descent(Fit *fit) {
+  Search *search = fit->search;
+  Step full = propose_full_step(search);
+  if (is_negligible(fit, full) || full.gain <= search->rounding)
+    polish(fit, full);
+  else if (is_level(search) || is_lost_in_rounding(search))
+    conclude(fit, RICCI_STOP_ROUNDING);
+  else
+    try_even_scales(fit);
+}
+
 static void iterate(Fit *fit) {
   Search *search = fit->search;
-  bool has_restarted = fit->cost_at_restart == search->point.cost;
-  Step step = propose_step(search, fit->damping, has_restarted ? search->squares : usual_scales(search), false);
+  double cost = search->point.cost;
+  const double *scales = cost == fit->cost_at_restart && !fit->damping.is_even
+                             ? search->squares
+                             : damping_scales(search, &fit->damping);
+  Step step = propose_step(search, fit->damping.factor, scales, false);
   if (turns_to_direct_solver(search, step)) return;
-  bool is_small = is_negligible(search, step) || (step.length == 0 && isfinite(step.gain));
+  bool is_small = is_negligible(fit, step) || is_at_singular_root(search, step) ||
+                  (step.length == 0 && isfinite(step.gain));
   if (is_small && looks_past_damping(fit)) return;
   fit->summary.iterations++;
   double quality = try_step(fit, step);
   bool is_taken = quality > LEAST_QUALITY && move_to_trial(fit);
-  adapt_damping(fit, is_taken ? quality : 0);
-  if (is_taken) return;
-  if (step.gain <= search->noise || (step.length == 0 && isfinite(step.gain)) || fit->damping > MOST_DAMPING) {
-    Step full = propose_full_step(search);
-    if (is_negligible(search, full) || full.gain <= search->rounding)
-      polish(fit, full);
-    else if (is_level(search))
-      conclude(fit, RICCI_STOP_ROUNDING);
-    else
-      stop(fit, RICCI_STOP_NO_DESCENT);
-  }
+  if (search->point.cost > cost / 2 && ends_in_rounding(fit, step)) return;
+  adapt_damping(search, &fit->damping, is_taken ? quality : 0);
+  bool is_stuck = step.gain <= search->noise || (step.length == 0 && isfinite(step.gain)) ||
+                  fit->damping.factor > MOST_DAMPING;
+  if (is_taken || !is_stuck)
+    choose_scales(search, &fit->damping, quality, 1 - search->point.cost / cost);
+  else if (fit->damping.is_even) // which may have hidden an unknown in small units
+    fit->damping = first_damping();
+  else
+    end_without_descent(fit);
 }
 
 // A merit, and the number of inner iterations at which it was noted.
@@ -280,10 +331,10 @@ static bool is_slow(const Fit *fit, Pace *pace, double merit, int64_t span, doub
 // False if the search is stuck.
 static bool step_on_detour(Fit *fit) {
   Search *search = fit->search;
-  Step step = propose_step(search, fit->damping, usual_scales(search), false);
+  Step step = propose_step(search, fit->damping.factor, usual_scales(search), false);
   fit->summary.iterations++;
   double quality = try_step(fit, step);
-  adapt_damping(fit, quality);
+  adapt_damping(search, &fit->damping, quality);
   if (!(quality > LEAST_QUALITY)) return step.gain > search->noise;
   swap_points(&search->point, &search->trial);
   adapt_decay(search);
@@ -297,7 +348,7 @@ static bool step_on_detour(Fit *fit) {
 // then goes on from the best point of all.
 static void take_detour(Fit *fit) {
   Search *search = fit->search;
-  double damping = fit->damping;
+  double factor = fit->damping.factor;
   int64_t first = search->system->iterations;
   int last_step = fit->summary.iterations + (search->options.max_iterations - fit->summary.iterations) / 2;
   fit->has_detoured = true;
@@ -309,8 +360,8 @@ static void take_detour(Fit *fit) {
     goes_on = step_on_detour(fit) && !is_slow(fit, &pace, detour_merit(search), span, SLOW_DETOUR_GAIN);
   }
   end_decay(search);
-  fit->damping = damping;
-  fit->growth = 2;
+  fit->damping.factor = factor;
+  fit->damping.growth = 2;
   if (!fit->has_stopped && !linearize_point(search, false)) fail_on_derivative(search);
 }
 
@@ -319,6 +370,7 @@ static void descend(Context *context, void *argument) {
   Fit *fit = argument;
   refuse_underflow(fit->search);
   if (!stops_at_cost(fit) && !linearize_point(fit->search, false)) fail_on_derivative(fit->search);
+  if (!fit->has_stopped && find_offsets(fit->search)) linearize_point(fit->search, false);
   for (Pace pace = {0, log(fit->search->point.cost)}; may_go_on(fit);)
     if (!fit->has_detoured && is_slow(fit, &pace, log(fit->search->point.cost), SLOW_SPAN, SLOW_GAIN) &&
         can_decay(fit->search))
@@ -332,15 +384,15 @@ static void run(Context *context, void *argument) {
   Search *search = fit->search = begin_search(fit->model, fit->params, fit->inputs, fit->options);
   ricci_fit_options *options = &search->options;
   if (!options->max_iterations) options->max_iterations = 2000;
-  if (options->step_tolerance == 0) options->step_tolerance = 1e-10;
+  fit->has_step_tolerance = options->step_tolerance > 0;
+  if (!fit->has_step_tolerance) options->step_tolerance = 1e-10;
   if (options->cost_tolerance == 0)
     options->cost_tolerance = search->system->kind == RICCI_SOLVER_QR ? 1e-16 : 1e-10;
   fit->summary = (ricci_fit_summary){.size = sizeof fit->summary,
                                      .first_cost = search->point.cost,
                                      .dof = (int64_t)search->all_rows - (search->columns - search->fixed)};
-  fit->damping = FIRST_DAMPING;
-  fit->growth = 2;
-  fit->cost_at_check = fit->cost_at_restart = INFINITY;
+  fit->damping = first_damping();
+  fit->cost_at_check = fit->cost_at_restart = fit->cost_at_doubt = fit->cost_at_evening = INFINITY;
   fit->progress = begin_progress(options->progress);
   // The best point is kept even if the model fails on the way.
   ricci_status status = context_try(context, descend, fit, context->error);

@@ -13,6 +13,7 @@ static const double SCALE_MEMORY = 0.1;
 // back. So in small models, whose starting values tell their sizes, a change by that size is priced at this
 // many costs or more.
 static const double PRICE_OF_DOUBLING = 20;
+static const double NOTABLE_FALL = 1e-4;
 
 static Search *make_search(ricci_model *model) {
   Machine *machine = &model->machine;
@@ -22,6 +23,9 @@ static Search *make_search(ricci_model *model) {
                           &search->trial.unknowns,
                           &search->corrected.unknowns,
                           &search->start,
+                          &search->travelled,
+                          &search->settled,
+                          &search->offset_sizes,
                           &search->lower,
                           &search->upper,
                           &search->gradient,
@@ -29,6 +33,7 @@ static Search *make_search(ricci_model *model) {
                           &search->largest_squares,
                           &search->recent_squares,
                           &search->levelled,
+                          &search->even,
                           &search->held,
                           &search->damping,
                           &search->solution,
@@ -133,6 +138,28 @@ static void compare_ranks(Search *search) {
                         "the options, the bounds, the type or the kind of device of their fit");
 }
 
+static Loss loss_of(const Search *search) {
+  return (Loss){(int)search->options.loss, search->options.loss_scale};
+}
+
+// From the values of the model. A rank that has none still takes part in the sum.
+static void take_residuals(Search *search, Point *point, bool has_values) {
+  ricci_model *model = search->model;
+  Machine *machine = search->machine;
+  if (model->real == DTYPE_F32)
+    RUN_SUMMING(machine, single_residuals, search->rows, SLOT_COST, point->residuals,
+                (const float *)model->values);
+  else
+    RUN_SUMMING(machine, double_residuals, search->rows, SLOT_COST, point->residuals,
+                (const double *)model->values);
+  if (search->options.loss)
+    RUN_SUMMING(machine, robust_cost, search->rows, SLOT_COST, point->residuals, loss_of(search));
+  point->size = search->is_on_detour ? size_under_pull(search, point->unknowns) : 0;
+  point->misfit = total_of_ranks(machine, has_values ? fetch_sums(machine, SLOT_COST).of[0] : INFINITY) / 2;
+  point->cost = point->misfit + search->decay * point->size;
+  search->evaluations++;
+}
+
 Search *begin_search(ricci_model *model, const ricci_params *params, const DLTensor *inputs,
                      const ricci_fit_options *options) {
   if (!model->search) model->search = make_search(model);
@@ -146,12 +173,16 @@ Search *begin_search(ricci_model *model, const ricci_params *params, const DLTen
   search->all_rows = total_of_ranks(search->machine, (double)search->rows);
   if (search->all_rows == 0) fail(&model->context, RICCI_ERROR_ARGUMENT, "there are no residuals");
   copy_vector(search->machine, search->start, search->point.unknowns, search->columns);
-  clear_memory(search->machine, search->largest_squares, sizeof(double) * (size_t)search->columns);
-  clear_memory(search->machine, search->recent_squares, sizeof(double) * (size_t)search->columns);
+  double *zeros[] = {search->largest_squares, search->recent_squares, search->travelled, search->offset_sizes};
+  for (int i = 0; i < COUNT_OF(zeros); i++)
+    clear_memory(search->machine, zeros[i], sizeof(double) * (size_t)search->columns);
+  search->settled_cost = INFINITY;
   search->evaluations = 0;
   search->is_on_detour = false;
   search->decay = 0;
-  evaluate_point(search, &search->point);
+  set_point(model, search->point.unknowns);
+  model->evaluator->evaluate(model);
+  take_residuals(search, &search->point, true);
   if (!isfinite(search->point.cost)) fail_on_start(search);
   System *system = search->system = find_system(model, search->options.solver);
   system->iterations = 0;
@@ -173,27 +204,18 @@ ricci_status try_search(ricci_model *model, void (*job)(Context *, void *), void
   return status;
 }
 
-static Loss loss_of(const Search *search) {
-  return (Loss){(int)search->options.loss, search->options.loss_scale};
+static void evaluate_model(Context *context, void *model) {
+  (void)context;
+  ((ricci_model *)model)->evaluator->evaluate(model);
 }
 
 void evaluate_point(Search *search, Point *point) {
   ricci_model *model = search->model;
-  Machine *machine = search->machine;
+  ricci_error error;
   set_point(model, point->unknowns);
-  model->evaluator->evaluate(model);
-  if (model->real == DTYPE_F32)
-    RUN_SUMMING(machine, single_residuals, search->rows, SLOT_COST, point->residuals,
-                (const float *)model->values);
-  else
-    RUN_SUMMING(machine, double_residuals, search->rows, SLOT_COST, point->residuals,
-                (const double *)model->values);
-  if (search->options.loss)
-    RUN_SUMMING(machine, robust_cost, search->rows, SLOT_COST, point->residuals, loss_of(search));
-  point->size = search->is_on_detour ? size_under_pull(search, point->unknowns) : 0;
-  point->misfit = total_of_ranks(machine, fetch_sums(machine, SLOT_COST).of[0]) / 2;
-  point->cost = point->misfit + search->decay * point->size;
-  search->evaluations++;
+  ricci_status status = context_try(&model->context, evaluate_model, model, &error);
+  if (status && status != RICCI_ERROR_BOUNDS) fail(&model->context, status, "%s", error.message);
+  take_residuals(search, point, !status);
 }
 
 // A residual is uncertain by about what the rounding of the unknowns does to it.
@@ -216,14 +238,25 @@ bool linearize_point(Search *search, bool for_covariance) {
   transposed_product(system, search->target, search->gradient, search->is_on_detour ? NULL : search->squares);
   if (search->is_on_detour) add_decay_to_gradient(search);
   system->is_new = true;
-  Scales scales = {search->largest_squares, search->recent_squares, search->start, SCALE_MEMORY,
-                   system->kind == RICCI_SOLVER_QR ? PRICE_OF_DOUBLING * search->point.cost : 0};
+  bool has_fallen = search->point.cost < (1 - NOTABLE_FALL) * search->settled_cost;
+  if (has_fallen) search->settled_cost = search->point.cost;
+  search->settled_steps = has_fallen ? 0 : search->settled_steps + 1;
+  Scales scales = {search->largest_squares,
+                   search->recent_squares,
+                   search->travelled,
+                   search->settled,
+                   search->start,
+                   search->offset_sizes,
+                   SCALE_MEMORY,
+                   system->kind == RICCI_SOLVER_QR ? PRICE_OF_DOUBLING * search->point.cost : 0,
+                   has_fallen};
   RUN_SUMMING(machine, survey_unknowns, search->columns, SLOT_POINT, search->held, scales,
               search->point.unknowns, search->gradient, search->squares, search->lower, search->upper);
   Sums sums = fetch_sums(machine, SLOT_POINT);
   search->rounding = cost_rounding(search, sums.of[0]);
   search->noise = fmin(search->rounding, sqrt(search->epsilon) * search->point.cost);
   search->vanished = sums.of[2];
+  search->motion = sums.of[3];
   return sums.of[1] == 0;
 }
 

@@ -21,21 +21,27 @@ typedef struct Search {
 
   Point point, trial, corrected;
   double *start, *lower, *upper;
-  bool has_bounds; // also tells whether `lower` and `upper` hold any from the last call
+  double *travelled;             // the farthest that each unknown has been from its start
+  double *offset_sizes;          // 0 for an unknown whose value tells its size
+  double *settled, settled_cost; // how large each had been when the cost last fell notably, and that cost
+  int settled_steps;             // since then
+  bool has_bounds;               // also tells whether `lower` and `upper` hold any from the last call
 
   // Known once the point is linearized.
   double *weights, *weighted;
   const double *target; // the residuals, with their weights
-  double *gradient, *squares, *largest_squares, *recent_squares, *levelled;
+  double *gradient, *squares, *largest_squares, *recent_squares, *levelled, *even;
   double *held; // 1 or 0
   // How much of the cost may be rounding. That bound can be far too high, so until steps have failed only the
   // noise counts, which is at most a small share of the cost.
   double rounding, noise;
+  double motion;   // the squares of the unknowns' sizes, without offsets, in the scales of their columns
   double vanished; // the number of free unknowns that have no effect
 
   // Of the last step.
   double *damping, *solution, *step, *product, *pinned, *spare;
   const double *scales, *held_in_step;
+  bool is_by_ratio; // its trial is that of `place_by_ratio`
 
   // On a detour the point may be worse than the best.
   bool is_on_detour;
@@ -49,10 +55,12 @@ Search *begin_search(ricci_model *model, const ricci_params *params, const DLTen
 // Runs a job that begins a search, so that a failure on one rank ends all, and then puts the model in order.
 ricci_status try_search(ricci_model *model, void (*job)(Context *, void *), void *argument,
                         const ricci_fit_options *options, ricci_error *error);
-// Sets the residuals and the cost.
+// Sets the residuals and the cost, which is infinite where the model reads outside a table.
 void evaluate_point(Search *search, Point *point);
 // False if a derivative is not finite.
 bool linearize_point(Search *search, bool for_covariance);
+// At the linearized start. If it finds any, linearize again.
+bool find_offsets(Search *search);
 // What the damping is in terms of.
 const double *usual_scales(Search *search);
 // Fails if the cost is 0 although the residuals are not.
@@ -76,6 +84,10 @@ void factor_system(Search *search, double factor, const double *scales, const do
 // Sets the unknowns of the trial.
 Step propose_step(Search *search, double factor, const double *scales, bool is_exact);
 
+// Sets the unknowns of the corrected point to where the step leads in their logarithms. That follows a valley
+// along which a factor changes by many orders.
+void place_by_ratio(Search *search);
+
 // Squares, in the scales of the damping.
 typedef struct {
   double step, correction;
@@ -85,8 +97,10 @@ typedef struct {
 Bend correct_step(Search *search);
 // Sets them anew, to a share of the way along the curve that ends there.
 void place_on_curve(Search *search, double share);
-// Whether no free unknown has a slope to speak of.
+// Whether no free unknown has a slope to speak of, or is running away.
 bool is_level(Search *search);
+// Whether the last step is so short that the model's own rounding hides it. Overwrites the trial.
+bool is_lost_in_rounding(Search *search);
 
 // Moves the unknowns that have no effect here, which shows a saddle, a peak or a plateau.
 typedef enum { LIKE_A_MINIMUM, NO_MINIMUM, BETTER_AT_TRIAL } Surroundings;

@@ -4,6 +4,8 @@
 #include "solve/kernels/step_routines.h"
 
 enum { MAX_PINNINGS = 3 };
+// Rounding may throw an unknown that has no effect far in a few steps. This many take a valley.
+enum { LONG_DRIFT = 30 };
 
 static Domain domain_of(const Search *search) {
   return (Domain){search->lower, search->upper, search->model->is_single};
@@ -23,15 +25,16 @@ void factor_system(Search *search, double factor, const double *scales, const do
   search->scales = scales;
   search->held_in_step = held;
   system->damping = search->damping;
-  system->scales = scales;
+  // Even scales say nothing of the diagonal, which a preconditioner needs.
+  system->scales = scales == search->even ? search->recent_squares : scales;
   system->solver->factor(system);
   system->is_new = false;
 }
 
 static void place_trial(Search *search, bool keeps_held_steps) {
   RUN_SUMMING(search->machine, make_trial, search->columns, SLOT_STEP, search->trial.unknowns, search->step,
-              search->point.unknowns, search->solution, search->gradient, search->held_in_step, search->start,
-              domain_of(search), search->options.step_tolerance, search->epsilon * search->epsilon,
+              search->point.unknowns, search->solution, search->gradient, search->held_in_step,
+              search->travelled, domain_of(search), search->options.step_tolerance, search->epsilon,
               keeps_held_steps);
 }
 
@@ -42,44 +45,75 @@ static bool solve_for_product(Search *search, bool is_exact) {
   return system->solver->solve(system, (Equations){search->product, search->spare, search->solution, is_exact});
 }
 
-// The others were moved as if no bound were in the way, so they are solved for again.
-static void solve_with_pins(Search *search, double factor, bool is_exact) {
+// The others were moved as if the pinned ones could follow, so they are solved for again.
+static void solve_with_pins(Search *search, const double *pinned_step, double factor, bool is_exact) {
   System *system = search->system;
-  RUN(search->machine, pin_at_bounds, search->columns, search->pinned, search->step, search->held_in_step,
-      search->point.unknowns, search->solution, domain_of(search));
-  system->form->times(system, search->step, search->product);
+  system->form->times(system, pinned_step, search->product);
   add_multiple(search->machine, search->product, 1, search->target, search->rows);
   factor_system(search, factor, search->scales, search->pinned);
   solve_for_product(search, is_exact);
   place_trial(search, true);
 }
 
-Step propose_step(Search *search, double factor, const double *scales, bool is_exact) {
+static void keep_within_bounds(Search *search, double factor, bool is_exact) {
+  for (int pass = 0; pass < MAX_PINNINGS && fetch_sums(search->machine, SLOT_STEP).of[3] > 0; pass++) {
+    RUN(search->machine, pin_at_bounds, search->columns, search->pinned, search->step, search->held_in_step,
+        search->point.unknowns, search->solution, domain_of(search));
+    solve_with_pins(search, search->step, factor, is_exact);
+  }
+}
+
+// Of the step to the trial, as if it were the solution.
+static Step measure_trial(Search *search, bool is_solved) {
   Machine *machine = search->machine;
+  search->system->form->times(search->system, search->step, search->product);
+  dot_product(machine, SLOT_CURVATURE, search->product, search->product, search->rows);
+  double price = search->is_on_detour ? search->decay * size_under_pull(search, search->step) : 0;
+  Sums sums = fetch_sums(machine, SLOT_STEP);
+  double length = total_of_ranks(machine, fetch_sums(machine, SLOT_CURVATURE).of[0]);
+  return (Step){fabs(sums.of[0]) / 2, -sums.of[1] - length / 2 - price, length, sums.of[2] == 0, is_solved};
+}
+
+// An unknown with a large offset has few digits left for its step. What it cannot reach is no gain to be had.
+static Step allow_for_rounding(Search *search, Step step, double factor, bool is_exact) {
+  if (!(step.predicted < 0.9 * step.gain && step.gain < 16 * search->rounding)) return step;
+  RUN_SUMMING(search->machine, pin_coarse, search->columns, SLOT_OTHER, search->pinned, search->spare,
+              search->held_in_step, search->step, search->solution, search->squares, step.gain / 16);
+  Sums counts = fetch_sums(search->machine, SLOT_OTHER);
+  if (counts.of[0] == 0 || counts.of[1] == 0) return step;
+  solve_with_pins(search, search->spare, factor, is_exact);
+  Step pinned = measure_trial(search, step.is_solved);
+  pinned.gain = fabs(pinned.predicted);
+  return pinned;
+}
+
+Step propose_step(Search *search, double factor, const double *scales, bool is_exact) {
   System *system = search->system;
   factor_system(search, factor, scales, search->held);
   bool is_solved =
       system->solver->solve(system, (Equations){search->target, search->gradient, search->solution, is_exact});
   if (system->was_interrupted) return (Step){NAN, NAN, NAN, false, true};
   place_trial(search, false);
-  Sums free_step = search->has_bounds ? fetch_sums(machine, SLOT_STEP) : (Sums){0};
-  for (int pass = 0; search->has_bounds && pass < MAX_PINNINGS && fetch_sums(machine, SLOT_STEP).of[3] > 0;
-       pass++)
-    solve_with_pins(search, factor, is_exact);
-  system->form->times(system, search->step, search->product);
-  dot_product(machine, SLOT_CURVATURE, search->product, search->product, search->rows);
-  double price = search->is_on_detour ? search->decay * size_under_pull(search, search->step) : 0;
-  Sums sums = fetch_sums(machine, SLOT_STEP);
-  if (!search->has_bounds) free_step = sums;
-  double length = total_of_ranks(machine, fetch_sums(machine, SLOT_CURVATURE).of[0]);
-  return (Step){fabs(free_step.of[0]) / 2, -sums.of[1] - length / 2 - price, length, free_step.of[2] == 0,
-                is_solved};
+  search->is_by_ratio = false;
+  Sums free_step = search->has_bounds ? fetch_sums(search->machine, SLOT_STEP) : (Sums){0};
+  if (free_step.of[3] == 0)
+    return allow_for_rounding(search, measure_trial(search, is_solved), factor, is_exact);
+  keep_within_bounds(search, factor, is_exact);
+  Step step = measure_trial(search, is_solved);
+  step.gain = fabs(free_step.of[0]) / 2;
+  step.is_short = free_step.of[2] == 0;
+  return step;
+}
+
+void place_by_ratio(Search *search) {
+  RUN(search->machine, step_by_ratio, search->columns, search->corrected.unknowns, search->point.unknowns,
+      search->step, domain_of(search));
 }
 
 void place_on_curve(Search *search, double share) {
   RUN_SUMMING(search->machine, follow_curve, search->columns, SLOT_OTHER, search->corrected.unknowns,
               search->point.unknowns, search->step, search->solution, search->held_in_step, search->scales,
-              domain_of(search), share);
+              domain_of(search), share, search->is_by_ratio);
 }
 
 // The trial itself gives the second derivative along the step, so this takes no further evaluation.
@@ -95,13 +129,38 @@ Bend correct_step(Search *search) {
 
 bool is_level(Search *search) {
   RUN_SUMMING(search->machine, count_slopes, search->columns, SLOT_OTHER, search->point.unknowns,
-              search->gradient, search->squares, search->largest_squares, search->held, search->point.cost,
-              search->rounding, cbrt(search->epsilon));
+              search->gradient, search->squares, search->largest_squares, search->held, search->travelled,
+              search->settled, search->point.cost, search->rounding, cbrt(search->epsilon), search->epsilon,
+              search->settled_steps > LONG_DRIFT);
   return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
 }
 
+// Gives whether the step is short.
+static bool place_behind(Search *search, Point *point, double share) {
+  RUN_SUMMING(search->machine, step_back, search->columns, SLOT_OTHER, point->unknowns, search->point.unknowns,
+              search->step, search->travelled, domain_of(search), share, pow(search->epsilon, 0.25));
+  return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
+}
+
+// A kink or a wall that stops the step lies ahead, so it looks behind, where only rounding makes residuals
+// rough.
+bool is_lost_in_rounding(Search *search) {
+  Machine *machine = search->machine;
+  const double share = 1.0 / 32;
+  if (!place_behind(search, &search->trial, share)) return false;
+  place_behind(search, &search->corrected, 2 * share);
+  evaluate_point(search, &search->trial);
+  evaluate_point(search, &search->corrected);
+  if (!isfinite(search->trial.cost + search->corrected.cost)) return false;
+  RUN_SUMMING(machine, find_roughness, search->rows, SLOT_OTHER, search->point.residuals,
+              search->trial.residuals, search->corrected.residuals, search->product, search->system->weights,
+              share);
+  Sums sums = fetch_sums(machine, SLOT_OTHER);
+  return total_of_ranks(machine, sums.of[0] - sums.of[1] / 16) > 0;
+}
+
 Surroundings probe_vanished(Search *search) {
-  static const double shares[] = {0.3, 0.3, 0.3, 1e-2, 1e-2, 1e-2, 1e-5, 1e-8, 1e-12};
+  static const double shares[] = {0.3, 0.3, 0.3, 1e-2, 1e-2, 1e-2, 1e-5, 1e-8, 1e-10, 1e-12, 1e-14};
   double cost = search->point.cost, margin = fmax(search->rounding, sqrt(search->epsilon) * cost);
   if (search->vanished == 0 || cost <= search->rounding) return LIKE_A_MINIMUM;
   bool rises = false;

@@ -40,13 +40,16 @@ ROUTINE(weigh_residuals, double *weights, *weighted; const double *residuals; Lo
 typedef struct {
   double *largest; // the most squares that each column has had
   double *recent;  // what the damping is in terms of
-  const double *start;
+  double *travelled, *settled;
+  const double *start, *offset_sizes;
   double memory;   // the share of the last scale that the next keeps at least
   double doubling; // the least price, in squares, of changing an unknown by its own size
+  bool has_fallen;
 } Scales;
 
 // Holds what the gradient pushes against a bound. It adds up the squares of the unknowns in the scale of their
-// columns, and counts derivatives that are not finite and free columns that have vanished.
+// columns, and counts derivatives that are not finite and free columns that have vanished. The last sum is
+// like the first, without offsets.
 SUMMING(survey_unknowns, double *held; Scales scales;
         const double *point, *gradient, *squares, *lower, *upper) {
   const double x = a.point[i], gradient = a.gradient[i], squares = is_finite(a.squares[i]) ? a.squares[i] : 0;
@@ -55,13 +58,17 @@ SUMMING(survey_unknowns, double *held; Scales scales;
   const double largest = a.scales.largest[i] = at_least(a.scales.largest[i], squares);
   double scale = at_least(a.scales.memory * a.scales.recent[i], squares);
   if (a.scales.doubling > 0) {
-    const double size = at_least(x * x, a.scales.start[i] * a.scales.start[i]);
-    scale = at_least(scale, size > 0 ? at_most(a.scales.doubling / size, 1e12 * largest) : 0);
+    const double start = a.scales.start[i], found = a.scales.offset_sizes[i];
+    const double size = found > 0 ? at_least(fabs(x - start), found) : at_least(fabs(x), fabs(start));
+    scale = at_least(scale, size > 0 ? at_most(a.scales.doubling / (size * size), 1e12 * largest) : 0);
   }
   a.scales.recent[i] = scale;
+  a.scales.travelled[i] = at_least(a.scales.travelled[i], fabs(x - a.scales.start[i]));
+  a.scales.settled[i] = a.scales.has_fallen ? at_least(fabs(x), a.scales.travelled[i]) : a.scales.settled[i];
+  const double own = own_size(x, a.scales.travelled[i]);
   a.held[i] = one_if(held);
   return sums_of(squares * x * x, one_if(!is_finite(gradient + a.squares[i])),
-                 one_if(!held & has_vanished(squares, largest)), 0);
+                 one_if(!held & has_vanished(squares, largest)), squares * own * own);
 }
 
 SUMMING(add_scales, const double *squares) { return one_sum(a.squares[i]); }

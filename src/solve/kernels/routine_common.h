@@ -40,6 +40,10 @@ INLINE double one_if(bool condition) { return condition ? 1.0 : 0.0; }
 // A column of the Jacobian has vanished if it has next to nothing left of its largest size.
 INLINE bool has_vanished(double squares, double largest) { return squares <= 1e-12 * largest; }
 
+// The value of an unknown may be mostly an offset, as that of a date is. So it counts as a size only as far as
+// the unknown has travelled.
+INLINE double own_size(double value, double travelled) { return at_most(fabs(value), travelled); }
+
 // Between -1 and 1, and the same on every device.
 INLINE double noise_at(uint64_t position) {
   position = (position + 1) * 0x9e3779b97f4a7c15ULL;
