@@ -76,12 +76,12 @@ def main() -> None:
                 misjudged[name] += misjudges
                 evaluations[name] += outcome.evaluations
                 marks = "*" * solves + "?" * (not outcome.converged) + "!" * misjudges
-                line += f"  {name} {np.sum(problem.values(outcome.point) ** 2):11.5e} {outcome.evaluations:4} {marks:2}"
+                squares = np.sum(problem.values(outcome.point) ** 2)
+                line += f"  {name} {squares:11.5e} {outcome.evaluations:4} {marks:2}"
             print(line, flush=True)
     for name in solved:
-        print(
-            f"{name:6}{solved[name]} solved, {misjudged[name]} converged with a slope, {evaluations[name]} evaluations"
-        )
+        verdict = f"{solved[name]} solved, {misjudged[name]} converged with a slope"
+        print(f"{name:6}{verdict}, {evaluations[name]} evaluations")
     sys.exit(misjudged["ricci"] > 0 or solved["ricci"] < max(solved.values()))
 
 

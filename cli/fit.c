@@ -51,6 +51,7 @@ static int solve(const Problem *problem) {
   if (ricci_model_create(problem->formula, problem->params, problem->inputs.tensors, &planning, &model, &error))
     return complain(EXIT_FAILED, "%s", error.message);
   if (ricci_model_warning(model)) complain(0, "%s", ricci_model_warning(model));
+  if (ricci_fit_warning(model)) complain(0, "%s", ricci_fit_warning(model));
   ricci_fit_options options = arguments->fit.options;
   options.size = sizeof options;
   options.lower = problem->bounds;

@@ -1,7 +1,9 @@
 // The starting values, data and bounds of a fit.
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "fit.h"
 
@@ -61,11 +63,62 @@ static int read_start(Problem *problem) {
   return status;
 }
 
+// Gives the path under which a pipe's text can be read more than once, or NULL. The caller closes `copy`.
+static const char *copy_of_pipe(const char *path, FILE **copy, char name[static 32]) {
+  FILE *pipe = fopen(path, "rb");
+  char bytes[1 << 14];
+  bool is_whole = pipe && (*copy = tmpfile());
+  for (size_t count = sizeof bytes; is_whole && count == sizeof bytes;) {
+    count = fread(bytes, 1, sizeof bytes, pipe);
+    is_whole = !ferror(pipe) && fwrite(bytes, 1, count, *copy) == count;
+  }
+  if (pipe) fclose(pipe);
+  if (!is_whole || fflush(*copy)) return NULL;
+  snprintf(name, 32, "/dev/fd/%d", fileno(*copy));
+  return name;
+}
+
+// In `y[i] = a * x[i]`, the column y would go unread and the model would be fitted to zero. The `count` names
+// are known to be columns, and there is room for one more.
+static int refuse_defined_columns(const Problem *problem, const char *path, const char **names, int count,
+                                  const ricci_table_options *options) {
+  for (int i = 0; (names[count] = ricci_formula_defined_vector(problem->formula, i)); i++) {
+    ricci_array *arrays[MAX_NAMES + 1];
+    ricci_error error;
+    ricci_status status = ricci_columns_read(path, names, count + 1, options, arrays, &error);
+    for (int k = 0; k <= count; k++) ricci_array_destroy(arrays[k]);
+    // A column counts even if its cells cannot be read.
+    if (status == RICCI_ERROR_FILE && strstr(error.message, "' has no ")) continue;
+    if (status && status != RICCI_ERROR_FILE) return complain(EXIT_FAILED, "%s", error.message);
+    return complain(
+        EXIT_FAILED,
+        "the formula defines '%s', which is also a column of '%s'. A fit brings its outputs to zero, so "
+        "write the difference, as in 'residual[i] = ... - %s[i]'; or else choose another name",
+        names[count], problem->arguments->fit.data, names[count]);
+  }
+  return 0;
+}
+
+static int read_columns(Problem *problem, const char *path, const char **names, const int *positions,
+                        int count) {
+  const FitArguments *fit = &problem->arguments->fit;
+  ricci_table_options options = {sizeof options, fit->skip, fit->columns.items, fit->columns.count,
+                                 problem->arguments->real_bits};
+  ricci_array *arrays[MAX_NAMES];
+  ricci_error error;
+  if (ricci_columns_read(path, names, count, &options, arrays, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
+  for (int i = 0; i < count; i++)
+    problem->inputs.tensors[positions[i]] =
+        *ricci_array_tensor(problem->inputs.arrays[positions[i]] = arrays[i]);
+  return refuse_defined_columns(problem, path, names, count, &options);
+}
+
 // The vectors that nothing else has given come from the table.
 static int read_data(Problem *problem) {
   const FitArguments *fit = &problem->arguments->fit;
   Inputs *inputs = &problem->inputs;
-  const char *names[MAX_NAMES];
+  const char *names[MAX_NAMES + 1];
   int positions[MAX_NAMES], count = 0;
   for (int i = 0; i < inputs->count; i++) {
     const char *name = ricci_formula_input_name(problem->formula, i);
@@ -79,15 +132,17 @@ static int read_data(Problem *problem) {
   }
   if (fit->data && !count)
     return complain(EXIT_FAILED, "the formula has no vector left to take from '%s'", fit->data);
-  ricci_table_options options = {sizeof options, fit->skip, fit->columns.items, fit->columns.count,
-                                 problem->arguments->real_bits};
-  ricci_array *arrays[MAX_NAMES];
-  ricci_error error;
-  if (count && ricci_columns_read(fit->data, names, count, &options, arrays, &error))
-    return complain(EXIT_FAILED, "%s", error.message);
-  for (int i = 0; i < count; i++)
-    inputs->tensors[positions[i]] = *ricci_array_tensor(inputs->arrays[positions[i]] = arrays[i]);
-  return 0;
+  if (!count) return 0;
+  struct stat kind;
+  FILE *copy = NULL;
+  char name[32];
+  bool is_pipe = !stat(fit->data, &kind) && (S_ISFIFO(kind.st_mode) || S_ISCHR(kind.st_mode));
+  const char *path = is_pipe ? copy_of_pipe(fit->data, &copy, name) : fit->data;
+  int status =
+      path ? read_columns(problem, path, names, positions, count)
+           : complain(EXIT_FAILED, "cannot copy '%s' to a temporary file: %s", fit->data, strerror(errno));
+  if (copy) fclose(copy);
+  return status;
 }
 
 // An empty side leaves the limit as it is.

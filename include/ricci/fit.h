@@ -129,7 +129,8 @@ typedef struct {
   ricci_solver solver;
   int max_iterations; /* default: 2000 */
   /* A fit has converged when a step without damping would gain at most this share of the cost, or change each
-   * unknown by at most this share. The defaults are 1e-10, but 1e-16 for the cost with QR. */
+   * unknown by at most this share of both its value and its way from the start. The defaults are 1e-10, but
+   * 1e-16 for the cost with QR. The default for steps holds only where they gain next to nothing. */
   double cost_tolerance, step_tolerance;
   double target_cost; /* stops once the cost is this low */
   bool without_acceleration;
@@ -146,7 +147,14 @@ typedef struct {
   const ricci_ranks *ranks;
 } ricci_fit_options;
 
-/* Starts from `params` and leaves the best point in them. Not to converge is no error: see the summary. */
+/* What to tell the user before a fit, or NULL: that it is about to square what looks like a loss. */
+RICCI_API const char *ricci_fit_warning(const ricci_model *model);
+/* The names of the vectors that a formula defines; NULL past the last. Data with such a name would go unread.
+ */
+RICCI_API const char *ricci_formula_defined_vector(const ricci_formula *formula, int position);
+
+/* Starts from `params` and leaves the best point in them. Not to converge is no error: see the summary. It
+ * refuses an output that is a state of a scan which another statement reads, unless the outputs were named. */
 RICCI_API ricci_status ricci_fit(ricci_model *model, ricci_params *params, const DLTensor *inputs,
                                  const ricci_fit_options *options, ricci_fit_summary *summary,
                                  ricci_error *error);

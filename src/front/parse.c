@@ -43,5 +43,7 @@ Program *parse_program(Context *context, const char *text, int base, Names outpu
   unify_extents(program);
   program_prune(program);
   // A copy works out the types of states, which were read before their statements.
-  return program->scan_count ? program_copy(context, program, NULL, NULL) : program;
+  if (program->scan_count) program = program_copy(context, program, NULL, NULL);
+  program->outputs_are_inferred = !outputs.count && !parser.outputs.count;
+  return program;
 }

@@ -79,8 +79,9 @@ typedef LIST(RaggedInput) RaggedInputs;
 typedef struct {
   Graph *graph;
   int base, scan_count;
-  RaggedInputs ragged; // also those that only a derivative has
-  RowsList rows;       // once it is bound
+  bool outputs_are_inferred; // nobody named them; false in any copy
+  RaggedInputs ragged;       // also those that only a derivative has
+  RowsList rows;             // once it is bound
   Tensors tensors, inputs, outputs;
   NameMap by_name;
   Statements statements;

@@ -66,6 +66,10 @@ static void create(Context *context, void *argument) {
   model->real = model->layout->dtype;
   model->residuals = model->callbacks.residual_count;
   lay_out_model(model);
+  if (model->residuals == 1 && model->unknowns > 1)
+    model->doubt =
+        "a fit squares its residuals, and there is only one. If that is a loss or a likelihood, the result "
+        "is not its minimum: give one residual for each observation, or minimise it with an optimiser";
   clear_frozen(model);
   wait_for(&model->machine);
 }

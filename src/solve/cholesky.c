@@ -72,7 +72,7 @@ static double *zero_matrix(System *system, int64_t size) {
 }
 
 void use_cholesky(System *system) {
-  static const LinearSolver solver = {factor, solve, 1e-13, false};
+  static const LinearSolver solver = {factor, solve, 1e-13, false, NULL};
   Factors *factors = ON_HOST(system->machine, &system->memory, Factors, 1);
   bool is_wide = system->rows < system->columns && !system->is_shared;
   *factors = (Factors){.size = is_wide ? system->rows : system->columns};

@@ -65,7 +65,7 @@ static bool solve(System *system, Equations equations) {
 }
 
 void use_conjugate_gradients(System *system) {
-  static const LinearSolver solver = {factor, solve, 1e-13, true};
+  static const LinearSolver solver = {factor, solve, 1e-13, true, NULL};
   int64_t columns = system->columns;
   Vectors *vectors = ON_HOST(system->machine, &system->memory, Vectors, 1);
   double *memory = ON_DEVICE(system->machine, &system->memory, double, 3 * columns + system->rows);

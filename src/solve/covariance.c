@@ -47,6 +47,10 @@ static double trace_of_damping(const Search *search) {
 }
 
 // The variance, or NaN. One step of refinement, to first order, takes the damping out of it again.
+static double without_damping(double variance, double owed) {
+  return fabs(owed) <= MOST_SHARE_OF_DAMPING * variance ? variance + owed : NAN;
+}
+
 static double solve_column(Search *search, int64_t unknown, const double *damping, double *column) {
   System *system = search->system;
   Machine *machine = search->machine;
@@ -56,7 +60,22 @@ static double solve_column(Search *search, int64_t unknown, const double *dampin
               sizeof *column * (size_t)search->columns);
   double owed = 0;
   for (int64_t i = 0; i < search->columns; i++) owed += damping[i] * column[i] * column[i];
-  return owed <= MOST_SHARE_OF_DAMPING * column[unknown] ? column[unknown] + owed : NAN;
+  return without_damping(column[unknown], owed);
+}
+
+// Of all unknowns, or NULL if the solver has no quicker way than columns. What twice the damping takes from a
+// variance is what it owes to the damping.
+static const double *find_all_variances(Search *search, int64_t wanted) {
+  System *system = search->system;
+  if (!system->solver->invert_diagonal || !system->solver->invert_diagonal(system, wanted, search->solution))
+    return NULL;
+  double *variances = vector_on_host(search, search->solution, search->columns);
+  factor_system(search, 2 * trace_of_damping(search), search->squares, search->held);
+  system->solver->invert_diagonal(system, wanted, search->solution);
+  const double *damped = vector_on_host(search, search->solution, search->columns);
+  for (int64_t i = 0; i < search->columns; i++)
+    variances[i] = without_damping(variances[i], variances[i] - damped[i]);
+  return variances;
 }
 
 static void spread_undefined(const Request *request) {
@@ -83,13 +102,14 @@ static void invert(Context *context, void *argument) {
   factor_system(search, trace_of_damping(search), search->squares, search->held);
   const double *damping = vector_on_host(search, search->damping, search->columns);
   double *column = ON_HOST(search->machine, &request->model->scratch, double, search->columns);
+  const double *variances = request->covariance ? NULL : find_all_variances(search, count);
   for (int64_t i = 0; i < count; i++) {
     if (search->options.is_interrupted && search->options.is_interrupted(search->options.state))
       fail(context, RICCI_ERROR_CALLBACK, "interrupted");
     bool is_solved = unknowns[i] >= 0 && !isnan(scale);
-    double variance = is_solved           ? scale * solve_column(search, unknowns[i], damping, column)
-                      : unknowns[i] == -1 ? 0
-                                          : NAN;
+    double variance = !is_solved  ? (unknowns[i] == -1 ? 0 : NAN)
+                      : variances ? scale * variances[unknowns[i]]
+                                  : scale * solve_column(search, unknowns[i], damping, column);
     if (request->standard_errors) request->standard_errors[i] = sqrt(variance);
     for (int64_t j = 0; request->covariance && j <= i; j++)
       request->covariance[i * count + j] = request->covariance[j * count + i] =

@@ -381,6 +381,7 @@ static void descend(Context *context, void *argument) {
 
 static void run(Context *context, void *argument) {
   Fit *fit = argument;
+  if (fit->model->refusal) fail(context, RICCI_ERROR_ARGUMENT, "%s", fit->model->refusal);
   Search *search = fit->search = begin_search(fit->model, fit->params, fit->inputs, fit->options);
   ricci_fit_options *options = &search->options;
   if (!options->max_iterations) options->max_iterations = 2000;

@@ -7,6 +7,7 @@
 #include "runtime/devices.h"
 #include "runtime/formula.h"
 #include "runtime/plan.h"
+#include "solve/intent.h"
 #include "transform/rows.h"
 
 static void destroy_plan(void *plan) { ricci_plan_destroy(plan); }
@@ -263,6 +264,7 @@ static void create(Context *context, void *argument) {
   formula->program = bound.program;
   model->real = bound.real;
   lay_out_model(model);
+  read_intent(model, bound.program, request->formula->program->outputs_are_inferred);
   offer_inputs(model, request->inputs, formula->inputs, count);
   if (reads_lengths) {
     formula->source = program_copy(context, source, NULL, NULL);

@@ -40,6 +40,7 @@ struct ricci_model {
   struct FormulaModel *formula;
   const DLTensor *outputs;
   const char *warning;
+  const char *refusal, *doubt; // about its outputs as the residuals of a fit; may be NULL
   int base;
 
   // What the last call left for the next.

@@ -70,7 +70,7 @@ static Householder make_householder(System *system, int64_t rows) {
 }
 
 void use_qr(System *system) {
-  static const LinearSolver solver = {factor, solve, 1e-22, false};
+  static const LinearSolver solver = {factor, solve, 1e-22, false, NULL};
   Factors *factors = ON_HOST(system->machine, &system->memory, Factors, 1);
   factors->whole = make_householder(system, system->rows);
   factors->damped = make_householder(system, 2 * system->columns);

@@ -42,6 +42,22 @@ static bool solve(System *system, Equations equations) {
   return true;
 }
 
+static bool invert_diagonal(System *system, int64_t solves, double *diagonal) {
+  enum { SOLVES_FOR_FACTORS = 64 };
+  Machine *machine = system->machine;
+  const Factors *factors = system->factors;
+  int64_t kept = factors->groups.kept_count, count = factors->group_count;
+  if (solves < 2 * kept + SOLVES_FOR_FACTORS) return false;
+  double *inverse = ON_DEVICE(machine, &system->model->scratch, double, (kept * kept));
+  for (int64_t column = 0; column < kept; column++) {
+    set_unit_vector(machine, inverse + column * kept, column, kept);
+    cholesky_solve(&system->algebra, factors->matrix, kept, inverse + column * kept);
+  }
+  RUN_HEAVY(machine, invert_group, kept + count, 4 * factors->work / (double)count, factors->groups, inverse,
+            diagonal);
+  return true;
+}
+
 static void list_uses(System *system, const Elimination *plan, Groups *groups) {
   int32_t *starts = new_indices(system, plan->kept_count + 1);
   for (int32_t group = 0; group < plan->group_count; group++)
@@ -104,7 +120,7 @@ static int64_t count_parts(const System *system, int64_t kept) {
 }
 
 void use_schur(System *system) {
-  static const LinearSolver solver = {factor, solve, 1e-13, false};
+  static const LinearSolver solver = {factor, solve, 1e-13, false, invert_diagonal};
   Machine *machine = system->machine;
   Pool *pool = &system->memory;
   const Elimination *plan = plan_elimination(system);

@@ -28,6 +28,8 @@ typedef struct {
   bool (*solve)(System *, Equations);
   double least_damping; // as a share of the diagonal, which keeps a singular matrix within its reach
   bool is_iterative;
+  // The diagonal of the inverse, if that costs less than so many solves; otherwise false. May be NULL.
+  bool (*invert_diagonal)(System *, int64_t solves, double *diagonal);
 } LinearSolver;
 
 struct System {

@@ -14,7 +14,7 @@ end
 "All that a fit was asked, so that its covariance can be computed later."
 struct Problem
     residuals::Union{Formula,Residuals}
-    data::Vector{Any}
+    data::Vector{Any} # after the fit, copies; for functions, a copy of their last value
     device::Any
     bounds::Vector{Vector{Float64}} # none, or the lower and the upper
     rules::NamedTuple
@@ -98,6 +98,8 @@ end
 
 function solve(problem::Problem, point::Params, callback, progress::Bool)
     return with_problem(problem, point) do model, inputs, visit, settings
+        warning = @c ricci_fit_warning(model::Ptr{Cvoid})::Cstring
+        warning == C_NULL || @warn unsafe_string(warning)
         vector, found = similar(point.flat, residual_count(model)), Ref(ricci_fit_summary())
         visit.callback, settings.residuals = callback, address(vector)
         callback === nothing || (settings.callback = @cfunction(visit_step, Bool, (Ref{Visit}, Ptr{ricci_fit_summary})))
@@ -117,6 +119,32 @@ function solve(problem::Problem, point::Params, callback, progress::Bool)
             is_whole && summary.converged, reason, SOLVERS[summary.solver+1], summary.iterations, summary.evaluations,
             summary.linear_iterations, summary.dof, summary.workspace_bytes, problem, copy(point), nothing)
     end
+end
+
+# The caller may go on to change the data. What functions read cannot be copied, so a small fit gets its errors now.
+function keep_for_errors!(result::FitResult)
+    problem = result.problem
+    if problem.residuals isa Formula
+        map!(array -> array === nothing ? nothing : copy(array), problem.data, problem.data)
+        return result
+    end
+    push!(problem.data, copy(result.residuals))
+    try
+        result.solver == :qr && result.reason != "interrupted" && problem.ranks === nothing && result.stderr
+    catch failure
+        # It fails again for whoever asks.
+        failure isa InterruptException && rethrow()
+    end
+    return result
+end
+
+function require_same_value(result::FitResult)
+    problem = result.problem
+    problem.residuals isa Residuals && !isempty(problem.data) || return
+    now, before = on_host(prepare(:value, problem.residuals.value(copy(result.reached)))), problem.data[1]
+    atol = eps(eltype(before))^0.75 * sqrt(result.first_cost)
+    size(now) == size(before) && all(isapprox.(now, before; rtol=1e-3, atol)) ||
+        refuse("the residuals have changed since the fit: ask for its errors before you change their data")
 end
 
 function Problem(residuals::Union{Formula,Residuals}, point::Params, ranks; data::Union{NamedTuple,AbstractDict}=(;),
@@ -148,7 +176,7 @@ function fit(residuals::Union{Formula,Residuals,AbstractString}, params::Union{P
     return together(comm) do
         point = params isa Params ? copy(params) : Params(params)
         model = residuals isa AbstractString ? Formula(residuals) : residuals
-        solve(Problem(model, point, comm; more...), point, callback, progress)
+        keep_for_errors!(solve(Problem(model, point, comm; more...), point, callback, progress))
     end
 end
 
@@ -158,7 +186,10 @@ function invert!(errors, matrix, result::FitResult, part::UnitRange{Int}, absolu
             settings::Ref{ricci_fit_options}, absolute_sigma::Bool, (first(part) - 1)::Int64, length(part)::Int64,
             errors::Ptr{Cdouble}, matrix::Ptr{Cdouble})
     end
-    together(() -> with_problem(compute, result.problem, result.reached), result.problem.ranks)
+    together(result.problem.ranks) do
+        require_same_value(result)
+        with_problem(compute, result.problem, result.reached)
+    end
 end
 
 """

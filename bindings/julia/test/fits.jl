@@ -85,3 +85,23 @@ end
     end
     @test refuses(() -> fit(Residuals(; functions..., jvp=(p, v) -> [1]), start; solver=:matrix_free), "6 elements")
 end
+
+@testset "a result owns what its errors need" begin
+    buffer = [t t]
+    expected = sqrt.(diag(inv(design'design)) * sum(abs2, design * (design \ y) - y) / 15)
+    functions = Residuals(value=p -> p.c[1] .+ p.c[2] * buffer[:, 1] - y, jvp=(p, v) -> v.c[1] .+ v.c[2] * buffer[:, 1],
+        vjp=(p, u) -> [sum(u), dot(u, buffer[:, 1])])
+    r = fit(line, Params(c=zeros(2)); data=(t=view(buffer, :, 1), y))
+    small, lazy = (fit(functions, Params(c=zeros(2)); solver) for solver in (:auto, :cholesky))
+    buffer .*= 10
+    @test round_trip(r).stderr.c ≈ expected
+    @test r.stderr.c ≈ expected
+    @test small.stderr.c ≈ expected
+    @test refuses(() -> lazy.stderr, "changed since the fit")
+end
+
+@testset "what is no residual" begin
+    states = ricci"scan i { level[i] = level[i-1] + a * t[i]; seen[i] = level[i-1] }; r[i] = seen[i] - y[i]"
+    @test refuses(() -> fit(states, Params(a=1); data=(; t, y)), "'level' is a state")
+    @test_logs (:warn, r"squares its outputs") fit(ricci"f = a + b", Params(a=1, b=2))
+end

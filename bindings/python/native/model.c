@@ -63,7 +63,7 @@ static int call_vjp(void *model, const void *point, const void *cotangent, void 
   return call_function(model, 2, point, cotangent, gradient);
 }
 
-// (capsule, the shape and the rows of each output, warning)
+// (capsule, the shape and the rows of each output, warning, warning for a fit)
 static PyObject *describe(Model *model, const ricci_formula *formula) {
   PyObject *shapes = PyList_New(formula ? ricci_formula_output_count(formula) : 0);
   for (int i = 0; shapes && i < PyList_Size(shapes); i++) {
@@ -73,7 +73,9 @@ static PyObject *describe(Model *model, const ricci_formula *formula) {
     if (!shape || PyList_SetItem(shapes, i, shape)) Py_CLEAR(shapes);
   }
   PyObject *capsule = shapes ? PyCapsule_New(model, capsule_name, destroy) : NULL;
-  if (capsule) return Py_BuildValue("NNz", capsule, shapes, ricci_model_warning(model->model));
+  if (capsule)
+    return Py_BuildValue("NNzz", capsule, shapes, ricci_model_warning(model->model),
+                         ricci_fit_warning(model->model));
   Py_XDECREF(shapes);
   destroy_model(model);
   return NULL;

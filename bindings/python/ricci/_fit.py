@@ -1,7 +1,10 @@
 """Nonlinear least squares."""
 
 import sys
+import warnings
+from collections import namedtuple
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,16 +12,20 @@ import numpy as np
 
 from ricci import _native
 from ricci._arrays import place_of
+from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_errors
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
-from ricci._model import Call, Residuals, using_functions, using_model
+from ricci._model import Call, Residuals
 from ricci._optimizers import positive
-from ricci._params import Params, assign, empty_beside
+from ricci._params import Params, assign, empty_beside, type_name
 from ricci._plan import Options
+from ricci._ragged import on_host
 from ricci._ranks import ranks_of, together
 
 LOSSES = ("linear", "huber", "soft_l1", "cauchy")
 SOLVERS = ("auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free")
+# These take a whole solve for each standard error, so beyond a few only those that are read are computed.
+ITERATIVE_SOLVERS, FEW_ERRORS = ("sparse_cg", "matrix_free"), 100
 
 
 @dataclass(frozen=True)
@@ -46,28 +53,39 @@ class FitResult:
     linear_iterations: int
     dof: int
     workspace_size: int
-    _invert: Callable[[bool | None, slice, Any, Any], None] = field(repr=False, compare=False)
+    _covariance: Covariance = field(repr=False, compare=False)
     _stderr: Params | None = field(default=None, repr=False, compare=False)
 
     @property
     def stderr(self) -> Params:
         """The standard errors: 0 for what was held fixed, and NaN for what the data do not determine."""
         if self._stderr is None:
-            flat = self.params.flat
-            errors = np.empty(len(flat))
-            self._invert(None, slice(0, len(flat)), errors, None)
-            self._stderr = self.params._over(empty_beside(flat, len(flat)))
-            self._stderr.flat = errors
+            # Ranks must solve together, and only one of them may go on to read a block.
+            is_alone = not getattr(self._covariance.problem, "ranks", None)
+            is_costly = self.solver in ITERATIVE_SOLVERS and len(self.params.flat) > FEW_ERRORS
+            self._stderr = standard_errors(self._covariance, is_alone and is_costly)
         return self._stderr
 
     def covariance(self, name: str | None = None, *, absolute_sigma: bool | None = None) -> Any:
         """Of the elements of one block, or of all, in the order of `params.flat`."""
         part = slice(0, len(self.params.flat)) if name is None else self.params.slice(name)
-        matrix = np.empty((part.stop - part.start,) * 2)
-        self._invert(absolute_sigma, part, None, matrix)
+        is_absolute = self._covariance.absolute_sigma if absolute_sigma is None else bool(absolute_sigma)
+        matrix = self._covariance.matrix(part, is_absolute)
         result = empty_beside(self.params.flat, matrix.shape)
         assign(result, matrix)
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The type of a formula's outputs has no name to be pickled by.
+        residuals = self.residuals._asdict() if hasattr(self.residuals, "_asdict") else self.residuals
+        errors = None if isinstance(self._stderr, ErrorsByBlock) else self._stderr
+        return self.__dict__ | {"residuals": residuals, "_stderr": errors}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(self.residuals, dict):
+            make: Any = namedtuple
+            self.residuals = make("Outputs", list(self.residuals), rename=True)(*self.residuals.values())
 
 
 def _flat_bounds(params: Params, bounds: Any) -> tuple[Any, Any]:
@@ -81,7 +99,7 @@ def _flat_bounds(params: Params, bounds: Any) -> tuple[Any, Any]:
             target = side.flat if name is None else side[name]
             try:
                 if limit is not None:
-                    assign(target, limit.flat if type(limit) is Params else limit)
+                    assign(target, limit.flat if isinstance(limit, Params) else limit)
             except (TypeError, ValueError) as error:
                 raise ArgumentError(f"a bound of '{name or 'flat'}' does not fit it: {error}") from None
     return sides[0].flat, sides[1].flat
@@ -98,18 +116,37 @@ def _tolerance(value: float | None) -> float:
     return 0.0 if value is None else value or sys.float_info.min
 
 
-def _opener(
+def _data_and_options(
     residuals: Any, params: Params, data: Mapping[str, Any] | None, device: Any
-) -> Callable[[Params], Call]:
+) -> tuple[list[Any], Options]:
     if isinstance(residuals, Residuals):
         if data:
             raise ArgumentError("data is for formulas; functions bring their own")
-        return lambda point: using_functions(residuals, point, Options(device=device))
+        return [], Options(device=device)
     if not isinstance(residuals, Formula):
         raise ArgumentError(f"the residuals are a formula or a ricci.Residuals, not {type(residuals).__name__}")
+    for name in residuals.outputs:
+        if data and name in data:
+            raise ArgumentError(
+                f"the formula defines '{name}', so there is no input '{name}' for the data. A fit brings its "
+                f"outputs to zero, so write the difference, as in 'residual[i] = ... - {name}[i]'"
+            )
     values = residuals._data_beside(params, (), dict(data or {}))
-    options = residuals._options if device is None else replace(residuals._options, device=device)
-    return lambda point: using_model(residuals, point, values, options)
+    return values, residuals._options if device is None else replace(residuals._options, device=device)
+
+
+def _keep_for_errors(result: FitResult, problem: Problem, call: Call, values: Any) -> None:
+    """The caller may go on to change the data."""
+    kept = result._covariance
+    if isinstance(problem.residuals, Residuals):
+        slack = np.finfo(type_name(values)).eps ** 0.75 * result.first_cost**0.5
+        kept.problem, kept.last_value = problem, (np.array(on_host(values)), slack)
+        if result.solver == "qr" and result.reason != "interrupted" and not problem.ranks:
+            kept.compute_now()
+        return
+    # A fit that is done is worth more than its errors. PyTorch's lack of memory is a RuntimeError.
+    with suppress(MemoryError, RuntimeError):
+        kept.problem = problem.with_own_data(call)
 
 
 def fit(
@@ -148,8 +185,8 @@ def fit(
     with together(ranks):
         residuals = formula(residuals) if isinstance(residuals, str) else residuals
         point = params.copy() if isinstance(params, Params) else Params(params).copy()
-        open_call = _opener(residuals, point, data, device)
-        options = (
+        inputs, options = _data_and_options(residuals, point, data, device)
+        rules = (
             *_flat_bounds(point, bounds),
             _position("loss", loss, LOSSES),
             positive("loss_scale", loss_scale),
@@ -160,24 +197,19 @@ def fit(
             target_cost,
             not acceleration,
             not detour,
-            ranks._description if ranks else None,
         )
-
+        problem = Problem(residuals, inputs, options, rules, ranks)
         if progress is None:
             progress = sys.stderr is not None and sys.stderr.isatty() and not (ranks and ranks.rank)
-        with open_call(point) as call:
+        with problem.open(point) as call:
+            if call.model.fit_warning:
+                warnings.warn(call.model.fit_warning, UserWarning, stacklevel=2)
             values = empty_beside(point.flat, call.model.residual_count)
-            settings = (*options, point._stream())
             summary = _native.fit(
-                call.native, settings, place_of(values), report if callback else None, progress
+                call.native, problem.settings(point), place_of(values), report if callback else None, progress
             )
-    reached = point.copy()
-
-    def invert(is_absolute: bool | None, part: slice, errors: Any, matrix: Any) -> None:
-        is_absolute = absolute_sigma if is_absolute is None else is_absolute
-        with together(ranks), open_call(reached) as call:
-            settings, count = (*options, reached._stream()), part.stop - part.start
-            _native.covariance(call.native, settings, is_absolute, part.start, count, errors, matrix)
-
     parts, named = call.model.split(values, point._home()), getattr(residuals, "_named", None)
-    return FitResult(point, named(*parts) if named else parts[0], *summary, invert)
+    covariance = Covariance("there was no memory for a copy of its data", point.copy(), bool(absolute_sigma))
+    result = FitResult(point, named(*parts) if named else parts[0], *summary, covariance)
+    _keep_for_errors(result, problem, call, values)
+    return result

@@ -43,6 +43,7 @@ class Model:
     handle: object
     outputs: list[tuple[tuple[int, ...], Any]]  # the packed shape, and the rows or None
     signature: tuple[Any, ...]
+    fit_warning: str | None
 
     @property
     def residual_count(self) -> int:
@@ -60,9 +61,18 @@ class Model:
 class Call:
     """A model with its arguments. No other thread has the model until the call is left."""
 
-    def __init__(self, model: Model, params: Params, native: tuple[Any, ...], kept: list[Model], owners: Any):
+    def __init__(
+        self,
+        model: Model,
+        params: Params,
+        native: tuple[Any, ...],
+        kept: list[Model],
+        arrays: list[Any],
+        rows: tuple[Any, ...] | None,
+    ) -> None:
+        """`arrays` own the data, in the order of the inputs; `rows` has an entry for the blocks too."""
         self.model, self.params, self.native = model, params, native
-        self._kept, self._owners = kept, owners
+        self._kept, self.arrays, self.rows = kept, arrays, rows
 
     def __enter__(self) -> "Call":
         return self
@@ -132,13 +142,13 @@ def using_model(formula: "Formula", params: Params, data: list[Any], options: Op
         described = map(layout_of, given)
         layouts = [None if value is None else next(described) for value in data]
         settings = _settings(options, params._home())
-        handle, outputs, warning = _native.make_model(
+        handle, outputs, warning, fit_warning = _native.make_model(
             formula._handle, description, layouts, places, rows, settings
         )
         if warning:
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
-        model = Model(handle, outputs, signature)
-    return Call(model, params, (model.handle, *arguments), formula._models, given)
+        model = Model(handle, outputs, signature, fit_warning)
+    return Call(model, params, (model.handle, *arguments), formula._models, given, rows)
 
 
 def _memory_at(address: int, count: int, model: Any) -> Any:
@@ -192,7 +202,14 @@ def using_functions(residuals: Residuals, params: Params, options: Options) -> C
             target[name] = 0.0 if name in params.frozen else gradient[name]
 
     description = params._description()
-    handle, _, _ = _native.make_model(count, description, [], [], None, _settings(options, params._home()))
+    handle, _, _, fit_warning = _native.make_model(
+        count, description, [], [], None, _settings(options, params._home())
+    )
     return Call(
-        Model(handle, [(shape, None)], ()), params, (handle, description, [], (value, jvp, vjp)), [], None
+        Model(handle, [(shape, None)], (), fit_warning),
+        params,
+        (handle, description, [], (value, jvp, vjp)),
+        [],
+        [],
+        None,
     )

@@ -188,3 +188,31 @@ ROUTINE(backward_group, Groups groups; const double *halfway, *reduced; double *
     WITH_SIZE(size, backward_sized, a.groups, a.halfway, a.reduced, a.solution, i - a.groups.kept_count);
   }
 }
+
+// With v the unit vector over L and u = W v, it is v'v + u' K u, where K is the inverse of the reduced matrix.
+INLINE double group_variance(Groups groups, const double *inverse, int64_t group, int unknown) {
+  const int32_t start = groups.member_starts[group], *members = groups.members + start;
+  const int64_t size = groups.sizes[group], count = groups.member_starts[group + 1] - start;
+  const double *panel = groups.panels + groups.panel_starts[group];
+  double own[16];
+  for (int t = 0; t < size; t++) own[t] = one_if(t == unknown);
+  divide_by_factor(size, panel, own);
+  double variance = short_dot(size, own, own);
+  for (int64_t slot = size; slot < count; slot++) {
+    const double *column = inverse + members[slot] * groups.kept_count;
+    double total = 0;
+    for (int64_t other = size; other < count; other++)
+      total += column[members[other]] * short_dot(size, panel + other * size, own);
+    variance += total * short_dot(size, panel + slot * size, own);
+  }
+  return variance;
+}
+
+// The diagonal of the inverse of the whole matrix. The items are the kept unknowns, and then the groups.
+ROUTINE(invert_group, Groups groups; const double *inverse; double *diagonal) {
+  const int64_t group = i - a.groups.kept_count;
+  if (group < 0) a.diagonal[a.groups.kept_columns[i]] = a.inverse[i * (a.groups.kept_count + 1)];
+  for (int t = 0; group >= 0 && t < a.groups.sizes[group]; t++)
+    a.diagonal[a.groups.members[a.groups.member_starts[group] + t]] =
+        group_variance(a.groups, a.inverse, group, t);
+}

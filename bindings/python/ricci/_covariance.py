@@ -1,0 +1,179 @@
+"""What the result of a fit keeps, so that it can give its errors later."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ricci import _native
+from ricci._arrays import DeviceArray, is_tensor, prepare
+from ricci._errors import ArgumentError
+from ricci._model import Call, Residuals, using_functions, using_model
+from ricci._params import Params, assign, empty_beside
+from ricci._plan import Options
+from ricci._ragged import Ragged, on_host
+from ricci._ranks import Ranks, together
+
+if TYPE_CHECKING:
+    from ricci._formula import Formula
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a fit was asked. `rules` are the options of the library, up to the ranks."""
+
+    residuals: "Formula | Residuals"
+    data: list[Any]
+    options: Options
+    rules: tuple[Any, ...]
+    ranks: Ranks | None
+
+    def open(self, point: Params) -> Call:
+        if isinstance(self.residuals, Residuals):
+            return using_functions(self.residuals, point, self.options)
+        return using_model(self.residuals, point, self.data, self.options)
+
+    def settings(self, point: Params) -> tuple[Any, ...]:
+        return *self.rules, self.ranks._description if self.ranks else None, point._stream()
+
+    def with_own_data(self, call: Call) -> "Problem":
+        """From the arrays of the call, so that lists are not packed again."""
+        arrays, rows = iter(call.arrays), call.rows or [None] * len(self.data)
+        pairs = zip(self.data, rows, strict=True)
+        return replace(
+            self, data=[None if given is None else _own(given, next(arrays), row) for given, row in pairs]
+        )
+
+
+def _copy(array: Any) -> Any:
+    """Elements that share their memory, as in a broadcast or in sliding windows, go on sharing it."""
+    if is_tensor(array):
+        array = array.detach()
+        span = 1 + sum((extent - 1) * step for extent, step in zip(array.shape, array.stride(), strict=True))
+        if not 0 < span < array.numel():
+            return array.clone()
+        return array.as_strided((span,), (1,)).clone().as_strided(array.shape, array.stride())
+    if not isinstance(array, np.ndarray):
+        return array
+    if not array.flags.forc and min(array.strides) >= 0:
+        span = array.itemsize + sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
+        if span < array.nbytes:
+            view = np.lib.stride_tricks.as_strided
+            return view(
+                view(array, (span // array.itemsize,), (array.itemsize,)).copy(), array.shape, array.strides
+            )
+    return np.array(array)
+
+
+def _own(given: Any, array: Any, rows: Any) -> Any:
+    if type(array) is DeviceArray:
+        return copy.deepcopy(given)
+    return _copy(array) if rows is None else Ragged._over(_copy(array), rows)
+
+
+@dataclass(eq=False)
+class Covariance:
+    """Of the parameters that a fit reached. It is computed in parts, as they are asked for."""
+
+    problem: Problem | str  # or why there is none
+    reached: Params
+    absolute_sigma: bool
+    # What functions read cannot be copied. So their last value is kept, with how far rounding may move it.
+    last_value: tuple[Any, float] | None = None
+    whole: Any = field(default=None, init=False)
+
+    def compute_now(self) -> None:
+        # If that fails, it fails again for whoever asks.
+        with suppress(Exception):
+            self.whole = self.matrix(slice(0, len(self.reached.flat)), self.absolute_sigma)
+
+    def matrix(self, part: slice, absolute_sigma: bool) -> Any:
+        if self.whole is not None and absolute_sigma == self.absolute_sigma:
+            return self.whole[part, part]
+        matrix = np.empty((part.stop - part.start,) * 2)
+        self._invert(part, absolute_sigma, None, matrix)
+        return matrix
+
+    def standard_errors(self, part: slice) -> Any:
+        if self.whole is not None:
+            return np.sqrt(self.whole.diagonal()[part])
+        errors = np.empty(part.stop - part.start)
+        self._invert(part, self.absolute_sigma, errors, None)
+        return errors
+
+    def _invert(self, part: slice, absolute_sigma: bool, errors: Any, matrix: Any) -> None:
+        if isinstance(self.problem, str):
+            raise ArgumentError(f"this result cannot compute errors, because {self.problem}")
+        with together(self.problem.ranks), self.problem.open(self.reached) as call:
+            self._require_same_value(self.problem.residuals)
+            settings, count = self.problem.settings(self.reached), part.stop - part.start
+            _native.covariance(call.native, settings, absolute_sigma, part.start, count, errors, matrix)
+
+    def _require_same_value(self, functions: Any) -> None:
+        if self.last_value is None:
+            return
+        then, slack = self.last_value
+        now = np.ravel(on_host(prepare("the value", functions.value(self.reached.copy()))))
+        if now.shape != then.shape or not np.allclose(now, then, 1e-3, slack):
+            raise ArgumentError(
+                "the residuals have changed since the fit: ask for its errors before you change their data"
+            )
+
+    def __deepcopy__(self, _: object) -> "Covariance":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        problem, advice = self.problem, ": read stderr.flat before you pickle it"
+        if isinstance(problem, Problem) and problem.ranks:
+            problem = "its data were spread over ranks" + advice
+        elif isinstance(problem, Problem) and isinstance(problem.residuals, Residuals):
+            try:
+                pickle.dumps(problem.residuals)
+            except (pickle.PicklingError, AttributeError, TypeError):
+                problem = "its functions could not be pickled" + advice
+        return self.__dict__ | {"problem": problem}
+
+
+class ErrorsByBlock(Params):  # type: ignore[misc]
+    """Computes a block when it is read, and turns into plain Params once the whole vector is needed."""
+
+    def __init__(self, errors: Params, compute: Callable[[slice], Any]) -> None:
+        self.__dict__.update(errors.__dict__, _pending=(errors, compute, set(errors)))
+
+    def __getitem__(self, name: str) -> Any:
+        errors, compute, missing = self.__dict__["_pending"]
+        if name in missing:
+            assign(errors.flat[errors.slice(name)], compute(errors.slice(name)))
+            missing.discard(name)
+        return errors[name]
+
+    def _complete(self) -> Any:
+        for name in self:
+            self[name]
+        del self.__dict__["_pending"]
+        self.__class__ = Params  # type: ignore[assignment]
+        return self._flat
+
+    _flat = property(_complete)
+
+    def _over(self, vector: Any) -> Params:
+        other = Params._over(self, vector)
+        other.__dict__.pop("_pending", None)
+        return other
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._complete()
+        return self.__reduce_ex__(protocol)
+
+
+def standard_errors(covariance: Covariance, is_by_block: bool) -> Params:
+    flat = covariance.reached.flat
+    errors = covariance.reached._over(empty_beside(flat, len(flat)))
+    if is_by_block:
+        return ErrorsByBlock(errors, covariance.standard_errors)
+    errors.flat = covariance.standard_errors(slice(0, len(flat)))
+    return errors
