@@ -57,6 +57,19 @@ def test_a_line_at_nine_gigahertz(compiled, unit, tolerance, rng):
     assert result.params["c"] / unit - centre == pytest.approx(want.x[0], abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("offset", "span", "solver"),
+    [*((1.7e9, 10, solver) for solver in SOLVERS), (1.7e12, 1000, "qr"), (1.7e12, 1000, "cholesky")],
+)
+def test_a_line_over_unix_times(offset, span, solver, rng):
+    t, z = offset + np.linspace(0, span, 100), rng.normal(size=100)
+    y = 2 + 3 * (t - offset) / span + z + rng.normal(0, 0.01, 100)
+    want = np.linalg.lstsq(np.c_[t - offset, np.ones(100), z], y)[1][0] / 2
+    formula = interpreted("r[i] = a * t[i] + b + c * z[i] - y[i]")
+    result = ricci.fit(formula, {"a": 1, "b": 0, "c": 0}, {"t": t, "z": z, "y": y}, solver=solver)
+    assert (result.converged, result.cost) == (True, pytest.approx(want, rel=1e-3))
+
+
 def test_an_unknown_that_came_from_afar_goes_all_the_way():
     formula = interpreted("coarse = 1e-3 * (t - 1.7e9); fine = (t - 1.7e9 - 0.1) / sqrt(1e-4 + (t - 1.7e9)^2)")
     want = least_squares(lambda d: np.r_[1e-3 * d, (d - 0.1) / np.sqrt(1e-4 + d**2)], [0.09]).x[0]

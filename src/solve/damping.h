@@ -27,6 +27,9 @@ Damping first_damping(void);
 Damping least_damping(const Search *search);
 // In even scales, for when the others lead nowhere.
 Damping even_damping(Search *search);
+static inline bool is_least(const Search *search, const Damping *damping) {
+  return !damping->is_even && damping->factor <= search->system->solver->least_damping;
+}
 const double *damping_scales(Search *search, const Damping *damping);
 void adapt_damping(const Search *search, Damping *damping, double quality);
 // After a step that gained this share of the cost, which is 0 if it was not taken.

@@ -33,6 +33,7 @@ typedef struct {
   bool has_stopped, has_detoured;
   bool has_step_tolerance; // of the caller's
   Damping damping;
+  // Where each of these was last done, so that none repeats without progress.
   double cost_at_check, cost_at_restart, cost_at_doubt, cost_at_evening;
 } Fit;
 
@@ -126,13 +127,6 @@ static bool is_small_step(const Fit *fit, Step step) {
 
 static bool is_within_tolerance(const Fit *fit, Step step) {
   return has_small_gain(fit->search, step) || is_small_step(fit, step);
-}
-
-// Towards a singular root, steps halve the distance until the least damping outweighs the Jacobian along them.
-// What is left of the residuals there is less than the solver can tell from zero.
-static bool is_at_singular_root(const Search *search, Step step) {
-  return step.length < step.gain &&
-         search->point.cost <= search->system->solver->least_damping * search->motion;
 }
 
 static bool is_negligible(const Fit *fit, Step step) {
@@ -233,6 +227,16 @@ static double try_step(Fit *fit, Step step) {
   return quality_of_trial(search, step);
 }
 
+static bool leaps(Fit *fit, Step step) {
+  Search *search = fit->search;
+  if (!leap_along_step(search, step)) return false;
+  if (!may_go_on(fit)) return true;
+  fit->summary.iterations++;
+  swap_points(&search->trial, &search->corrected);
+  if (!move_to_trial(fit)) stop(fit, RICCI_STOP_NO_DESCENT);
+  return true;
+}
+
 // Ends the fit if the full step is negligible too. Otherwise damping has come to hide a step worth taking, and
 // starts again from nothing, in the present scales, unless the last such start led nowhere.
 static bool looks_past_damping(Fit *fit) {
@@ -241,10 +245,12 @@ static bool looks_past_damping(Fit *fit) {
   if (cost == fit->cost_at_check) return false;
   fit->cost_at_check = cost;
   Step full = propose_full_step(search);
-  if (is_negligible(fit, full)) {
-    polish(fit, full);
-  } else if (is_at_singular_root(search, full)) {
+  if (is_at_singular_root(search, full)) {
     stop(fit, RICCI_STOP_ROUNDING);
+  } else if (leaps(fit, full)) {
+    return true;
+  } else if (is_negligible(fit, full)) {
+    polish(fit, full);
   } else if (fit->cost_at_restart - cost > fmax(search->noise, search->options.cost_tolerance * cost)) {
     fit->cost_at_restart = cost;
     fit->damping = least_damping(search);
@@ -261,7 +267,7 @@ static bool ends_in_rounding(Fit *fit, Step step) {
   fit->cost_at_doubt = cost;
   Step full = propose_full_step(search);
   if (!(is_tiny || full.is_short) || !full.is_solved || !is_lost_in_rounding(search)) return false;
-  conclude(fit, RICCI_STOP_ROUNDING);
+  if (!leaps(fit, full)) conclude(fit, RICCI_STOP_ROUNDING);
   return true;
 }
 
@@ -279,6 +285,7 @@ static void try_even_scales(Fit *fit) {
 static void end_without_descent(Fit *fit) {
   Search *search = fit->search;
   Step full = propose_full_step(search);
+  if (leaps(fit, full)) return;
   if (is_negligible(fit, full) || full.gain <= search->rounding)
     polish(fit, full);
   else if (is_level(search) || is_lost_in_rounding(search))
@@ -298,6 +305,7 @@ static void iterate(Fit *fit) {
   bool is_small = is_negligible(fit, step) || is_at_singular_root(search, step) ||
                   (step.length == 0 && isfinite(step.gain));
   if (is_small && looks_past_damping(fit)) return;
+  if (is_least(search, &fit->damping) && leaps(fit, step)) return;
   fit->summary.iterations++;
   double quality = try_step(fit, step);
   bool is_taken = quality > LEAST_QUALITY && move_to_trial(fit);

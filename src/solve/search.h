@@ -99,6 +99,9 @@ Bend correct_step(Search *search);
 void place_on_curve(Search *search, double share);
 // Whether no free unknown has a slope to speak of, or is running away.
 bool is_level(Search *search);
+// For a step with the least damping: whether the corrected point is now a better one, far along it.
+bool leap_along_step(Search *search, Step step);
+bool is_at_singular_root(Search *search, Step step);
 // Whether the last step is so short that the model's own rounding hides it. Overwrites the trial.
 bool is_lost_in_rounding(Search *search);
 

@@ -78,7 +78,8 @@ static Step measure_trial(Search *search, bool is_solved) {
 static Step allow_for_rounding(Search *search, Step step, double factor, bool is_exact) {
   if (!(step.predicted < 0.9 * step.gain && step.gain < 16 * search->rounding)) return step;
   RUN_SUMMING(search->machine, pin_coarse, search->columns, SLOT_OTHER, search->pinned, search->spare,
-              search->held_in_step, search->step, search->solution, search->squares, step.gain / 16);
+              search->held_in_step, search->step, search->solution, search->squares,
+              step.gain / 16 / (double)search->columns);
   Sums counts = fetch_sums(search->machine, SLOT_OTHER);
   if (counts.of[0] == 0 || counts.of[1] == 0) return step;
   solve_with_pins(search, search->spare, factor, is_exact);
@@ -136,10 +137,67 @@ bool is_level(Search *search) {
 }
 
 // Gives whether the step is short.
-static bool place_behind(Search *search, Point *point, double share) {
+static bool place_behind(Search *search, Point *point, const double *step, double share) {
   RUN_SUMMING(search->machine, step_back, search->columns, SLOT_OTHER, point->unknowns, search->point.unknowns,
-              search->step, search->travelled, domain_of(search), share, pow(search->epsilon, 0.25));
+              step, search->travelled, domain_of(search), share, pow(search->epsilon, 0.25));
   return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
+}
+
+// Of the solution: the slope of the cost along it, the square of J times it, and what the damping adds to that.
+typedef struct {
+  double slope, length, price;
+} Direction;
+
+// Leaves the damping times the solution in `spare`.
+static Direction measure_solution(Search *search) {
+  Machine *machine = search->machine;
+  double *product = search->corrected.residuals;
+  search->system->form->times(search->system, search->solution, product);
+  multiply_vectors(machine, search->spare, search->damping, search->solution, search->columns);
+  dot_product(machine, SLOT_CURVATURE, product, product, search->rows);
+  dot_product(machine, SLOT_OTHER, search->gradient, search->solution, search->columns);
+  dot_product(machine, SLOT_PULL, search->spare, search->solution, search->columns);
+  return (Direction){fetch_sums(machine, SLOT_OTHER).of[0],
+                     total_of_ranks(machine, fetch_sums(machine, SLOT_CURVATURE).of[0]),
+                     fetch_sums(machine, SLOT_PULL).of[0]};
+}
+
+// The least damping hides directions in which the Jacobian is small, such as that of a line's slope over dates.
+// A solution that it has cut short still points along them, even if the step is lost in the last digits.
+bool leap_along_step(Search *search, Step step) {
+  System *system = search->system;
+  double damping = system->solver->least_damping;
+  // Lengths as shares of the price. One below the least is only the rounding of its terms.
+  const double least = 1e4 * search->epsilon * search->epsilon / damping, most = 0.1;
+  if (least > most || !(step.length < most * step.gain || step.gain < 16 * search->rounding)) return false;
+  return_to_point(search);
+  if (search->held_in_step != search->held) {
+    factor_system(search, damping, search->scales, search->held);
+    system->solver->solve(system, (Equations){search->target, search->gradient, search->solution, true});
+  }
+  Direction way = measure_solution(search);
+  if (way.length >= most * way.price && way.price > 1e-6 * way.length) {
+    // A second solve leaves only the hidden part.
+    system->solver->solve(system, (Equations){NULL, search->spare, search->solution, true});
+    way = measure_solution(search);
+  }
+  double gain = way.slope * way.slope / way.length / 2;
+  if (!(way.length < most * way.price && way.length > least * way.price &&
+        gain > fmax(search->noise, search->options.cost_tolerance * search->point.cost)))
+    return false;
+  place_behind(search, &search->corrected, search->solution, way.slope / way.length);
+  evaluate_point(search, &search->corrected);
+  return search->corrected.cost < search->point.cost - gain / 4;
+}
+
+// Towards a singular root, steps halve the distance until the least damping outweighs the Jacobian along them.
+// By then the residuals are less than the rounding of the way that the unknowns have come.
+bool is_at_singular_root(Search *search, Step step) {
+  double cost = search->point.cost, resolution = 64 * search->epsilon;
+  if (!(step.length < step.gain && cost <= search->system->solver->least_damping * search->motion))
+    return false;
+  RUN_SUMMING(search->machine, weigh_travel, search->columns, SLOT_OTHER, search->travelled, search->squares);
+  return cost <= resolution * resolution * fetch_sums(search->machine, SLOT_OTHER).of[0];
 }
 
 // A kink or a wall that stops the step lies ahead, so it looks behind, where only rounding makes residuals
@@ -147,8 +205,8 @@ static bool place_behind(Search *search, Point *point, double share) {
 bool is_lost_in_rounding(Search *search) {
   Machine *machine = search->machine;
   const double share = 1.0 / 32;
-  if (!place_behind(search, &search->trial, share)) return false;
-  place_behind(search, &search->corrected, 2 * share);
+  if (!place_behind(search, &search->trial, search->step, share)) return false;
+  place_behind(search, &search->corrected, search->step, 2 * share);
   evaluate_point(search, &search->trial);
   evaluate_point(search, &search->corrected);
   if (!isfinite(search->trial.cost + search->corrected.cost)) return false;

@@ -88,6 +88,10 @@ SUMMING(count_slopes, const double *point, *gradient, *squares, *largest, *held,
   return one_sum(one_if((a.held[i] == 0) & (!is_level | runs_away)));
 }
 
+SUMMING(weigh_travel, const double *travelled, *squares) {
+  return one_sum(a.squares[i] * a.travelled[i] * a.travelled[i]);
+}
+
 // Goes back by a share of the step. Counts the unknowns for which the step is long.
 SUMMING(step_back, double *trial; const double *point, *step, *travelled; Domain domain;
         double share, tolerance) {
