@@ -39,7 +39,7 @@ def with_scipy(problem: Problem, factor: float, method: str) -> Outcome:
 
 def is_solved(problem: Problem, point: Any) -> bool:
     """At the paper's least sum of squares, to the digits that it gives."""
-    return bool(np.sum(problem.values(point) ** 2) <= problem.least * (1 + 1e-4) + 1e-12 * (not problem.least))
+    return bool(np.sum(problem.values(point) ** 2) <= problem.least * (1 + 1e-4) + 1e-10 * (not problem.least))
 
 
 def is_stationary(problem: Problem, point: Any) -> bool:

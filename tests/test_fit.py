@@ -188,6 +188,7 @@ def test_a_trial_that_is_not_finite_shrinks_the_step():
         ("r = x - 2 + 5 * (x > 1)", {"x": 0}, "no step lowers"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:a fit squares")
 def test_what_is_no_minimum_has_not_converged(text, start, words, solver):
     result = ricci.fit(interpreted(text), start, solver=solver)
     assert not result.converged

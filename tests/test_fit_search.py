@@ -115,12 +115,12 @@ def test_powells_singular_function_reaches_zero(compiled):
 def test_problems_of_more_garbow_and_hillstrom(number):
     problem = PROBLEMS[number - 1]
     formula = interpreted(problem.formula, base=1)
-    for factor in (1, 10, 100):
+    # From the last start, the third leads into a valley without end.
+    for factor in (1, 10) if number == 3 else (1, 10, 100):
         outcome = mgh.with_ricci(problem, formula, factor)
         assert outcome.converged and outcome.evaluations < 600
         assert mgh.is_stationary(problem, outcome.point)
-        # From that start, the third has a valley of its own.
-        assert mgh.is_solved(problem, outcome.point) or (number, factor) == (3, 100)
+        assert mgh.is_solved(problem, outcome.point)
 
 
 @pytest.mark.parametrize(("count", "solver"), [(4, "auto"), (60, "auto"), (300, "auto"), (300, "sparse_cg")])
@@ -133,10 +133,12 @@ def test_large_residuals_do_not_make_a_fit_crawl(compiled, count, solver):
     assert result.cost == pytest.approx(want, rel=1e-8)
 
 
-def test_a_valley_without_end_is_no_minimum():
-    beale = PROBLEMS[4]
-    result = ricci.fit(interpreted(beale.formula, base=1), {"x": [-100, 1.01]}, beale.data)
-    assert (result.converged, "valley" in result.reason, result.params["x"][0] < -1e5) == (False, True, True)
+@pytest.mark.parametrize(("number", "start"), [(3, [0, 100]), (5, [-100, 1.01])])
+def test_a_valley_without_end_is_no_minimum(number, start):
+    problem = PROBLEMS[number - 1]
+    result = ricci.fit(interpreted(problem.formula, base=1), {"x": start}, problem.data)
+    assert (result.converged, "valley" in result.reason) == (False, True)
+    assert abs(result.params.flat).max() > 1e5
 
 
 @pytest.mark.parametrize("solver", ["qr", "matrix_free"])

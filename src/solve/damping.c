@@ -59,7 +59,7 @@ static void change_turns(Damping *damping, double gain) {
 static void judge_challenger(Damping *damping, double quality, double gain) {
   bool wins = gain > damping->other_gain, is_settled = gain > 0 && quality < GOOD_QUALITY;
   if (!wins && !is_settled && damping->turn++ < LONGEST_TURN) return;
-  damping->patience = wins ? LEAST_PATIENCE : (int)smaller(2 * damping->patience, MOST_PATIENCE);
+  damping->patience = wins ? LEAST_PATIENCE : (int)smaller(2 * (int64_t)damping->patience, MOST_PATIENCE);
   damping->turn = damping->slow_steps = 0;
   if (!wins) change_turns(damping, gain);
 }

@@ -103,6 +103,10 @@ static bool move_to_trial(Fit *fit) {
 
 // At a point where the gradient shows no way on.
 static void conclude(Fit *fit, ricci_stop reason) {
+  if (reason == RICCI_STOP_ROUNDING && is_running_away(fit->search)) {
+    stop(fit, RICCI_STOP_NO_DESCENT);
+    return;
+  }
   Surroundings surroundings = probe_vanished(fit->search);
   if (surroundings == BETTER_AT_TRIAL && move_to_trial(fit)) {
     fit->summary.iterations++;

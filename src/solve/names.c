@@ -25,8 +25,8 @@ const char *ricci_stop_reason(ricci_stop stop) {
       [RICCI_STOP_CALLBACK] = "stopped by the callback",
       [RICCI_STOP_INTERRUPTED] = "interrupted",
       [RICCI_STOP_NO_DESCENT] =
-          "no step lowers the cost, despite its slope: a kink, a wall of NaN, the edge of a table, "
-          "a valley without end or a wrong derivative",
+          ("no step lowers the cost, despite its slope: a kink, a wall of NaN, the edge of a table, "
+           "a valley without end or a wrong derivative"),
       [RICCI_STOP_NOT_A_MINIMUM] =
           "some unknowns have no effect here, at a saddle, a peak or a plateau: start elsewhere"};
   return WORD_AT(reasons, stop);

@@ -240,7 +240,9 @@ bool linearize_point(Search *search, bool for_covariance) {
   system->is_new = true;
   bool has_fallen = search->point.cost < (1 - NOTABLE_FALL) * search->settled_cost;
   if (has_fallen) search->settled_cost = search->point.cost;
-  search->settled_steps = has_fallen ? 0 : search->settled_steps + 1;
+  search->slight_gains =
+      has_fallen ? 0 : search->slight_gains + (search->point.cost < search->last_cost - search->rounding);
+  search->last_cost = search->point.cost;
   Scales scales = {search->largest_squares,
                    search->recent_squares,
                    search->travelled,

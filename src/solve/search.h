@@ -24,8 +24,9 @@ typedef struct Search {
   double *travelled;             // the farthest that each unknown has been from its start
   double *offset_sizes;          // 0 for an unknown whose value tells its size
   double *settled, settled_cost; // how large each had been when the cost last fell notably, and that cost
-  int settled_steps;             // since then
-  bool has_bounds;               // also tells whether `lower` and `upper` hold any from the last call
+  int slight_gains;              // the steps since then that gained more than rounding
+  double last_cost;
+  bool has_bounds; // also tells whether `lower` and `upper` hold any from the last call
 
   // Known once the point is linearized.
   double *weights, *weighted;
@@ -97,8 +98,10 @@ typedef struct {
 Bend correct_step(Search *search);
 // Sets them anew, to a share of the way along the curve that ends there.
 void place_on_curve(Search *search, double share);
-// Whether no free unknown has a slope to speak of, or is running away.
+// Whether no free unknown has a slope to speak of.
 bool is_level(Search *search);
+// Whether an unknown has grown manyfold for next to no gain, as in a valley that falls for ever.
+bool is_running_away(Search *search);
 // For a step with the least damping: whether the corrected point is now a better one, far along it.
 bool leap_along_step(Search *search, Step step);
 bool is_at_singular_root(Search *search, Step step);

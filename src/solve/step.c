@@ -4,8 +4,6 @@
 #include "solve/kernels/step_routines.h"
 
 enum { MAX_PINNINGS = 3 };
-// Rounding may throw an unknown that has no effect far in a few steps. This many take a valley.
-enum { LONG_DRIFT = 30 };
 
 static Domain domain_of(const Search *search) {
   return (Domain){search->lower, search->upper, search->model->is_single};
@@ -131,9 +129,17 @@ Bend correct_step(Search *search) {
 bool is_level(Search *search) {
   RUN_SUMMING(search->machine, count_slopes, search->columns, SLOT_OTHER, search->point.unknowns,
               search->gradient, search->squares, search->largest_squares, search->held, search->travelled,
-              search->settled, search->point.cost, search->rounding, cbrt(search->epsilon), search->epsilon,
-              search->settled_steps > LONG_DRIFT);
+              search->point.cost, search->rounding, cbrt(search->epsilon), search->epsilon);
   return fetch_sums(search->machine, SLOT_OTHER).of[0] == 0;
+}
+
+// Rounding alone may throw an unknown that has no effect as far, but not in steps that gain.
+bool is_running_away(Search *search) {
+  enum { LEAST_STEPS = 8, LEAST_GROWTH = 10 };
+  if (search->slight_gains < LEAST_STEPS) return false;
+  RUN_SUMMING(search->machine, count_grown, search->columns, SLOT_OTHER, search->point.unknowns,
+              search->settled, search->held, LEAST_GROWTH);
+  return fetch_sums(search->machine, SLOT_OTHER).of[0] > 0;
 }
 
 // Gives whether the step is short.

@@ -129,11 +129,30 @@ static void test_callbacks(ricci_solver solver) {
   ricci_params_destroy(params);
 }
 
+static void test_what_is_no_residual(void) {
+  ricci_params *params = rosenbrock_start();
+  const char *texts[] = {"scan t < 5 { h[t] = h[t-1] + x; g[t] = h[t-1] - y }", "loss = x^2 + y^2"};
+  for (int is_loss = 0; is_loss < 2; is_loss++) {
+    ricci_formula *formula;
+    ricci_model *model;
+    CHECK(!ricci_formula_create(texts[is_loss], NULL, &formula, &error));
+    CHECK(!ricci_model_create(formula, params, NULL, NULL, &model, &error));
+    CHECK(is_loss ? !ricci_formula_defined_vector(formula, 0)
+                  : !strcmp(ricci_formula_defined_vector(formula, 1), "g"));
+    ricci_formula_destroy(formula);
+    CHECK(is_loss ? strstr(ricci_fit_warning(model), "'loss'") != NULL : !ricci_fit_warning(model));
+    CHECK(ricci_fit(model, params, NULL, NULL, NULL, &error) == (is_loss ? RICCI_OK : RICCI_ERROR_ARGUMENT));
+    ricci_model_destroy(model);
+  }
+  ricci_params_destroy(params);
+}
+
 int main(void) {
   test_flat_gradient(false);
   test_flat_gradient(true);
   for (ricci_solver solver = RICCI_SOLVER_QR; ricci_solver_name(solver); solver++) test_formula_fit(solver);
   test_callbacks(RICCI_SOLVER_AUTO);
   test_callbacks(RICCI_SOLVER_MATRIX_FREE);
+  test_what_is_no_residual();
   return 0;
 }

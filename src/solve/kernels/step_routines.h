@@ -75,17 +75,19 @@ SUMMING(follow_curve, double *corrected; const double *point, *step, *solution, 
 }
 
 // Counts the free unknowns along which the cost still has a slope: one that neither rounding explains, nor is
-// small for a change of the unknown's own size, nor ends within its last digit. One that has grown tenfold
-// for next to no gain counts too: it is in a valley that falls for ever.
-SUMMING(count_slopes, const double *point, *gradient, *squares, *largest, *held, *travelled, *settled;
-        double cost, noise, tolerance, epsilon; bool may_run_away) {
+// small for a change of the unknown's own size, nor ends within its last digit.
+SUMMING(count_slopes, const double *point, *gradient, *squares, *largest, *held, *travelled;
+        double cost, noise, tolerance, epsilon) {
   const double gradient = fabs(a.gradient[i]), reach = a.largest[i] > 0 ? sqrt(2 * a.cost / a.largest[i]) : 0;
   const double size = at_least(own_size(a.point[i], a.travelled[i]), reach);
   const bool is_level =
       (gradient * gradient <= 2 * a.noise * a.squares[i]) | (gradient * size <= a.tolerance * a.cost) |
       (gradient <= (a.squares[i] + 2 * a.cost / (size * size)) * 8 * a.epsilon * fabs(a.point[i]));
-  const bool runs_away = a.may_run_away & (a.settled[i] > 0) & (fabs(a.point[i]) > 10 * a.settled[i]);
-  return one_sum(one_if((a.held[i] == 0) & (!is_level | runs_away)));
+  return one_sum(one_if((a.held[i] == 0) & !is_level));
+}
+
+SUMMING(count_grown, const double *point, *settled, *held; double growth) {
+  return one_sum(one_if((a.held[i] == 0) & (a.settled[i] > 0) & (fabs(a.point[i]) > a.growth * a.settled[i])));
 }
 
 SUMMING(weigh_travel, const double *travelled, *squares) {
