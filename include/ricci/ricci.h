@@ -28,7 +28,8 @@ typedef enum {
   RICCI_ERROR_DEVICE = 5, /* no such device, or its compiler or driver failed */
   RICCI_ERROR_FILE = 6,
   RICCI_ERROR_CALLBACK = 7, /* a function of the caller failed */
-  RICCI_ERROR_RANKS = 8     /* one of the ranks failed, or they differ; all of them get this */
+  RICCI_ERROR_RANKS = 8,    /* one of the ranks failed, or they differ; all of them get this */
+  RICCI_ERROR_CANCELLED = 9 /* see ricci_set_cancel_check */
 } ricci_status;
 
 /* Owned by the caller and written only on failure. Every function accepts NULL in its place. */
@@ -41,6 +42,18 @@ RICCI_API const char *ricci_version(void);
 
 /* Frees a string that a function of this library returned through a `char **`. */
 RICCI_API void ricci_text_destroy(char *text);
+
+/* ---- Cancelling ---- */
+
+typedef struct {
+  bool (*is_cancelled)(void *state); /* NULL for no check */
+  void *state;
+} ricci_cancel_check;
+
+/* Sets the check for the later calls of this thread, and returns the one it had. Work on the CPU asks it about
+ * every 50 ms, always on this thread. On true the call returns RICCI_ERROR_CANCELLED. Its outputs then mean
+ * nothing, but its plan or model serves again. */
+RICCI_API ricci_cancel_check ricci_set_cancel_check(ricci_cancel_check check);
 
 /* ---- Formulas ---- */
 

@@ -1,7 +1,9 @@
 #include "base/stack.h"
 
+#include <errno.h>
 #include <pthread.h>
 
+#include "base/cancel.h"
 #include "base/threads.h"
 
 // The deepest formula takes about a third of this.
@@ -12,6 +14,7 @@ typedef struct {
   void (*job)(Context *, void *);
   void *argument;
   ricci_error *error;
+  Watch *watch;
   ricci_status status;
 } Attempt;
 
@@ -28,17 +31,20 @@ static bool is_short_of_stack(void) {
 
 static void *make_attempt(void *argument) {
   Attempt *attempt = argument;
+  follow_watch(attempt->watch);
   attempt->status = context_try(attempt->context, attempt->job, attempt->argument, attempt->error);
   return NULL;
 }
 
 ricci_status context_try_on_thread(Context *context, void (*job)(Context *, void *), void *argument,
                                    size_t stack_bytes, ricci_error *error) {
-  Attempt attempt = {context, job, argument, error, RICCI_OK};
+  Attempt attempt = {context, job, argument, error, current_watch(), RICCI_OK};
   pthread_t thread;
   if (!start_thread(&thread, make_attempt, &attempt, stack_bytes))
     return report(error, RICCI_ERROR_MEMORY, "out of memory: no thread can be started");
-  pthread_join(thread, NULL);
+  for (struct timespec wake = next_wake(); pthread_timedjoin_np(thread, NULL, &wake) == ETIMEDOUT;
+       wake = next_wake())
+    is_cancelled();
   return attempt.status;
 }
 

@@ -1,11 +1,13 @@
 #include "base/threads.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/context.h"
 
 // Waking a sleeping thread takes longer than a small kernel, so threads poll for a moment before they sleep.
@@ -17,6 +19,7 @@ typedef struct {
   int64_t count;
   int threads, joined;
   int processor; // of the caller
+  Watch *watch;
   _Atomic int64_t next;
 } Job;
 
@@ -72,7 +75,7 @@ static void move_away_from(int processor) {
 }
 
 static void drain(Job *job, int worker) {
-  for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count;)
+  for (int64_t task; (task = atomic_fetch_add(&job->next, 1)) < job->count && !is_cancelled();)
     job->task(job->argument, task, worker);
 }
 
@@ -89,7 +92,9 @@ static void *serve(void *unused) {
       pool.active++;
       pthread_mutex_unlock(&pool.lock);
       move_away_from(job->processor);
+      follow_watch(job->watch);
       drain(job, worker);
+      follow_watch(NULL);
       pthread_mutex_lock(&pool.lock);
       if (--pool.active == 0) pthread_cond_signal(&pool.left);
     }
@@ -150,13 +155,20 @@ static void withdraw(void) {
   for (int poll = 0; poll < POLLS_BEFORE_SLEEP && pool.active; poll++) pause_briefly();
   pthread_mutex_lock(&pool.lock);
   pool.job = NULL;
-  while (pool.active) pthread_cond_wait(&pool.left, &pool.lock);
+  while (pool.active) {
+    struct timespec wake = next_wake();
+    if (pthread_cond_timedwait(&pool.left, &pool.lock, &wake) != ETIMEDOUT) continue;
+    // The workers learn of a cancellation only through this thread.
+    pthread_mutex_unlock(&pool.lock);
+    is_cancelled();
+    pthread_mutex_lock(&pool.lock);
+  }
   pool.busy = false;
   pthread_mutex_unlock(&pool.lock);
 }
 
 void parallel_for(int threads, int64_t count, Task task, void *argument) {
-  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), 0};
+  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), current_watch(), 0};
   bool shared = job.threads > 1 && post(&job);
   drain(&job, 0);
   if (shared) withdraw();

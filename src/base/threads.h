@@ -15,4 +15,5 @@ bool start_thread(pthread_t *thread, void *(*function)(void *), void *argument, 
 
 int default_thread_count(void);
 // Runs tasks 0 to count - 1. While the pool serves another caller, they all run on the calling thread.
+// Once the caller's watch is cancelled, no more of them start.
 void parallel_for(int threads, int64_t count, Task task, void *argument);

@@ -4,6 +4,7 @@
 #include "backend/cuda/driver.h"
 #include "backend/cuda/queues.h"
 #include "backend/reference/interpreter.h"
+#include "base/cancel.h"
 #include "ir/rows.h"
 #include "runtime/devices.h"
 #include "runtime/plan.h"
@@ -106,6 +107,7 @@ static ricci_status launch_all(Run *run, const Launch *launches, int count, void
   Word words[MAX_ARGUMENTS];
   ricci_status status = RICCI_OK;
   for (const Launch *launch = launches; launch < launches + count && !status; launch++) {
+    if (is_cancelled()) return RICCI_ERROR_CANCELLED;
     for (int i = 0; i < launch->arguments.count; i++)
       words[i] = argument_word(run, &launch->arguments.items[i]);
     site.threads = launch->kernel->scratch_bytes ? schedule->scratch_threads : schedule->target.threads;
@@ -137,27 +139,40 @@ static ricci_status report_record(const ricci_plan *plan, const int64_t *record,
              : RICCI_OK;
 }
 
+static ricci_status launch_stages(Run *run, void *stream, ricci_error *error) {
+  const ricci_plan *plan = run->plan;
+  const Launch *launches = plan->module.launches.items;
+  ricci_status status = RICCI_OK;
+  FOR_EACH (stage, plan->schedule->stages) {
+    int64_t extent = stage->rows ? plan->rows.items[stage->rows->number]->longest : stage->extent;
+    for (int64_t start = 0; !status && (start == 0 || start < extent); start += larger(1, stage->slab)) {
+      run->slab_start = stage->is_reverse ? extent - 1 - start : smaller(start, extent - stage->slab);
+      status = launch_all(run, launches, stage->kernels.count, stream, error);
+    }
+    launches += stage->kernels.count;
+  }
+  return status;
+}
+
+static ricci_status run_on_cpu(Run *run, ricci_error *error) {
+  const ricci_plan *plan = run->plan;
+  if (plan->sites.count) memset(run->workspace, 0, FAULT_RECORD_BYTES);
+  Watch watch;
+  begin_watch(&watch);
+  ricci_status status = end_watch(&watch, launch_stages(run, NULL, error), error);
+  return !status && plan->sites.count ? report_record(plan, (const int64_t *)run->workspace, error) : status;
+}
+
 ricci_status ricci_plan_run(const ricci_plan *plan, const DLTensor *inputs, const DLTensor *outputs,
                             void *workspace, void *stream, ricci_error *error) {
   Run run = {plan, inputs, outputs, workspace, 0};
   ricci_status status = check_run(&run, error);
   if (status) return status;
   if (!plan->backend) return interpret(plan->program, inputs, outputs, error);
-  bool checks_on_cpu = plan->sites.count && !ricci_plan_needs_wait(plan);
-  if (checks_on_cpu) memset(workspace, 0, FAULT_RECORD_BYTES);
+  if (plan->device.device_type != kDLCUDA) return run_on_cpu(&run, error);
   if (ricci_plan_needs_wait(plan))
     status = cuda_clear(plan->device.device_id, workspace, FAULT_RECORD_BYTES, stream, error);
-  if (!status && plan->schedule->has_queues) return launch_on_queues(&run, stream, error);
-  const Launch *launches = plan->module.launches.items;
-  FOR_EACH (stage, plan->schedule->stages) {
-    int64_t extent = stage->rows ? plan->rows.items[stage->rows->number]->longest : stage->extent;
-    for (int64_t start = 0; !status && (start == 0 || start < extent); start += larger(1, stage->slab)) {
-      run.slab_start = stage->is_reverse ? extent - 1 - start : smaller(start, extent - stage->slab);
-      status = launch_all(&run, launches, stage->kernels.count, stream, error);
-    }
-    launches += stage->kernels.count;
-  }
-  return !status && checks_on_cpu ? report_record(plan, workspace, error) : status;
+  return status ? status : (plan->schedule->has_queues ? launch_on_queues : launch_stages)(&run, stream, error);
 }
 
 ricci_status ricci_plan_wait(const ricci_plan *plan, const void *workspace, void *stream, ricci_error *error) {

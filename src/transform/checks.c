@@ -43,7 +43,7 @@ static void reject_certain_fault(Graph *graph, const FaultSite *site, Node *subs
 
 // `earlier` holds the checked subscripts of the axes before this one.
 static Node *checked_subscript(Rewriter *rewriter, Tensor *tensor, int axis, Node *original,
-                               Node *const *earlier) {
+                               Node *const *earlier, bool is_target) {
   Graph *graph = rewriter->graph;
   const Guard *guard = rewriter->state;
   Node *subscript = rewrite(rewriter, original), *stored = stored_extent_at(graph, tensor, axis, earlier);
@@ -54,14 +54,12 @@ static Node *checked_subscript(Rewriter *rewriter, Tensor *tensor, int axis, Nod
   Node *active = make_bool(graph, false);
   int number = 0;
   if (!proves_in_range(graph, subscript, extent, guard->facts)) {
-    FaultSite site = fault_site(graph->context, guard->program, tensor, axis, original);
+    FaultSite site =
+        fault_site(graph->context, (Access){tensor, axis, guard->program->base, original, is_target, NULL});
     if (!guard->active && site.extent >= 0) reject_certain_fault(graph, &site, subscript);
     active = guard->active ? guard->active : make_bool(graph, true);
-    // One site for each axis and origin, so that equal reads stay one node.
-    const FaultSite *sites = guard->sites->items;
-    while (number < guard->sites->count && (sites[number].tensor != site.tensor || sites[number].axis != axis ||
-                                            !same_string(sites[number].origin, site.origin)))
-      number++;
+    // Equal sites are one, so that equal reads stay one node.
+    while (number < guard->sites->count && !same_fault_site(&guard->sites->items[number], &site)) number++;
     if (number == guard->sites->count) PUSH(graph->context, *guard->sites, site);
   }
   return make_op(graph, OP_CHECKED, (Node *[]){subscript, stored, active, make_int(graph, number)});
@@ -71,7 +69,7 @@ static Node *checked_read(Rewriter *rewriter, Node *read) {
   Graph *graph = rewriter->graph;
   Node *subscripts[RICCI_MAX_RANK], *in_empty_axis = NULL;
   for (int axis = 0; axis < read->count; axis++) {
-    subscripts[axis] = checked_subscript(rewriter, read->tensor, axis, read->args[axis], subscripts);
+    subscripts[axis] = checked_subscript(rewriter, read->tensor, axis, read->args[axis], subscripts, false);
     if (read->tensor->shape[axis] == 0) in_empty_axis = subscripts[axis];
     // No row exists that a later axis could be measured in.
     if (in_empty_axis && axis < read->tensor->levels) break;
@@ -90,6 +88,13 @@ static Node *checked_reducer(Rewriter *rewriter, Node *node) {
   return make_reducer(graph, node->op, index, body, rewrite(rewriter, reducer_rank(node)));
 }
 
+// The second operand of `&&` or `||` counts only where the first leaves the result open.
+static Node *checked_logic(Rewriter *rewriter, Node *node) {
+  Node *first = rewrite(rewriter, node->args[0]);
+  Rewriter open = under_condition(rewriter, first, node->op == OP_AND);
+  return make_binary(rewriter->graph, node->op, first, rewrite(&open, node->args[1]));
+}
+
 static Node *checked(Rewriter *rewriter, Node *node) {
   const Guard *guard = rewriter->state;
   if (!node->has_load || node->known || map_get(guard->safe, node)) return node;
@@ -103,6 +108,8 @@ static Node *checked(Rewriter *rewriter, Node *node) {
              otherwise = under_condition(rewriter, condition, false);
     result = make_ifelse(rewriter->graph, condition, rewrite(&taken, node->args[1]),
                          rewrite(&otherwise, node->args[2]));
+  } else if ((node->op == OP_AND || node->op == OP_OR) && node->args[1]->has_load) {
+    result = checked_logic(rewriter, node);
   } else if (op_is_reducer(node->op)) {
     result = checked_reducer(rewriter, node);
   } else {
@@ -131,7 +138,8 @@ static void check_statement(Rewriter *rewriter, Statement *statement) {
     const ScanPlace *scan = &statement->tensor->scan;
     *subscript = rewrite(&renamer, *subscript);
     if (!statement->accumulates || (scan->number && axis == scan->time_axis)) continue;
-    *subscript = checked_subscript(rewriter, statement->tensor, axis, *subscript, statement->subscripts.items);
+    *subscript =
+        checked_subscript(rewriter, statement->tensor, axis, *subscript, statement->subscripts.items, true);
     if ((*subscript)->op != OP_CHECKED) continue;
     Node *in_bounds = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, *subscript, (*subscript)->args[0]),
                                   make_bool(graph, statement->tensor->shape[axis] > 0));

@@ -88,6 +88,29 @@ static void test_a_run_checks_its_tensors(void) {
   ricci_formula_destroy(formula);
 }
 
+static bool is_third_check(void *count) { return ++*(int *)count == 3; }
+
+static void test_a_cancelled_plan_serves_again(ricci_backend backend) {
+  ricci_formula *formula = parse("y[i] = sum[j < n[0]](x[i] * cos(j))");
+  enum { COUNT = 100000 };
+  static double x[COUNT], y[COUNT];
+  double n = 1e5;
+  int64_t count = COUNT, one = 1;
+  for (int i = 0; i < COUNT; i++) x[i] = i;
+  DLTensor inputs[] = {doubles(&n, 1, &one), doubles(x, 1, &count)}, output = doubles(y, 1, &count);
+  ricci_plan *plan;
+  ricci_plan_options options = {.size = sizeof options, .backend = backend, .threads = 2};
+  CHECK(!ricci_plan_create(formula, inputs, NULL, &options, &plan, &error));
+  int checks = 0;
+  CHECK(!ricci_set_cancel_check((ricci_cancel_check){is_third_check, &checks}).is_cancelled);
+  CHECK(ricci_plan_run_from_host(plan, inputs, &output, &error) == RICCI_ERROR_CANCELLED && checks == 3);
+  n = 1;
+  CHECK(!ricci_plan_run_from_host(plan, inputs, &output, &error) && y[COUNT - 1] == x[COUNT - 1]);
+  CHECK(ricci_set_cancel_check((ricci_cancel_check){0}).state == &checks);
+  ricci_plan_destroy(plan);
+  ricci_formula_destroy(formula);
+}
+
 static void test_options_of_another_size(void) {
   ricci_formula *formula;
   ricci_formula_options options = {.size = offsetof(ricci_formula_options, base), .base = 99};
@@ -120,6 +143,8 @@ int main(void) {
     for (int k = 0; k < COLUMNS; k++) points[i][k] = sin(i * COLUMNS + k);
   test_a_plan_outlives_its_formula_and_serves_threads_and_forks();
   test_a_run_checks_its_tensors();
+  test_a_cancelled_plan_serves_again(RICCI_BACKEND_COMPILED);
+  test_a_cancelled_plan_serves_again(RICCI_BACKEND_REFERENCE);
   test_options_of_another_size();
   test_every_beginning_of_a_formula();
   return 0;

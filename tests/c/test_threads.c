@@ -72,6 +72,25 @@ static void check_fit(double slope) {
   ricci_params_destroy(params);
 }
 
+static bool is_second_check(void *count) { return ++*(int *)count == 2; }
+
+// The check serves this thread alone, so the others go on.
+static void check_cancelling(void) {
+  enum { COUNT = 20000 };
+  static double sums[COUNT];
+  ricci_formula *slow;
+  ricci_plan *plan;
+  DLTensor x = doubles(points, 0, NULL), output = doubles(sums, 1, (int64_t[]){COUNT});
+  ricci_plan_options options = {.size = sizeof options, .backend = RICCI_BACKEND_REFERENCE};
+  CHECK(!ricci_formula_create("y[i] = sum[j < 10^6](sin(x * i * j)) where i < 20000", NULL, &slow, &error));
+  CHECK(!ricci_plan_create(slow, &x, NULL, &options, &plan, &error));
+  ricci_set_cancel_check((ricci_cancel_check){is_second_check, &(int){0}});
+  CHECK(ricci_plan_run_from_host(plan, &x, &output, &error) == RICCI_ERROR_CANCELLED);
+  ricci_set_cancel_check((ricci_cancel_check){0});
+  ricci_plan_destroy(plan);
+  ricci_formula_destroy(slow);
+}
+
 static void *work(void *argument) {
   int number = *(const int *)argument;
   pthread_barrier_wait(&start);
@@ -100,6 +119,7 @@ int main(void) {
     numbers[i] = i;
     CHECK(!pthread_create(&threads[i], NULL, work, &numbers[i]));
   }
+  check_cancelling();
   for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
   ricci_plan_destroy(shared_plan);
   ricci_formula_destroy(spread);

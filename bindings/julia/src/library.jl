@@ -3,8 +3,8 @@
 """
     Ricci.Error
 
-What Ricci throws. Its `kind` is `:formula`, `:argument`, `:bounds`, `:memory`, `:device`, `:file`, `:callback`
-or `:ranks`.
+What Ricci throws. Its `kind` is `:formula`, `:argument`, `:bounds`, `:memory`, `:device`, `:file`, `:callback`,
+`:ranks` or `:cancelled`.
 """
 struct Error <: Exception
     kind::Symbol
@@ -13,7 +13,7 @@ end
 
 Base.showerror(io::IO, error::Error) = print(io, "Ricci.Error: ", error.message)
 
-const ERROR_KINDS = (:formula, :argument, :bounds, :memory, :device, :file, :callback, :ranks)
+const ERROR_KINDS = (:formula, :argument, :bounds, :memory, :device, :file, :callback, :ranks, :cancelled)
 
 function Error(error::ricci_error)
     bytes = collect(error.message)

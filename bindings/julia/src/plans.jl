@@ -68,7 +68,9 @@ end
 
 function run!(plan::Plan, inputs::Tensors, outputs::Tensors)
     if !is_gpu(plan.home)
-        return @checked ricci_plan_run_from_host(plan::Ptr{Cvoid}, inputs::Ptr{DLTensor}, outputs::Ptr{DLTensor})
+        return interruptibly() do
+            @checked ricci_plan_run_from_host(plan::Ptr{Cvoid}, inputs::Ptr{DLTensor}, outputs::Ptr{DLTensor})
+        end
     end
     stream = stream_on(plan.device)
     workspace = plan.workspace_size == 0 ? C_NULL : create_memory(plan.device, plan.workspace_size)

@@ -35,6 +35,20 @@ static PyObject *read_library(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
   return library;
 }
 
+// Runs Python's signal handlers. The exception of one stays set until the call ends.
+static bool has_signal_raised(void *Py_UNUSED(state)) {
+  PyGILState_STATE gil = PyGILState_Ensure();
+  bool has_raised = PyErr_Occurred() || PyErr_CheckSignals();
+  PyGILState_Release(gil);
+  return has_raised;
+}
+
+// A pending call, since those run on the main thread, the only one that has signal handlers.
+static int watch_for_signals(void *Py_UNUSED(argument)) {
+  ricci_set_cancel_check((ricci_cancel_check){has_signal_raised, NULL});
+  return 0;
+}
+
 static PyMethodDef methods[] = {{"count_gpus", count_gpus, METH_NOARGS, NULL},
                                 {"read_library", read_library, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
@@ -51,5 +65,6 @@ PyMODINIT_FUNC PyInit__native(void) {
       add_rows_type(module) || PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);
+  if (module) Py_AddPendingCall(watch_for_signals, NULL);
   return module;
 }

@@ -46,6 +46,7 @@ def from_status(status: int, message: str) -> Error:
         FileError,
         Error,
         RankError,
+        Error,
     )
     return kinds[status - 1](message)
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/cancel.h"
 #include "base/files.h"
 #include "base/stack.h"
 #include "ir/faults.h"
@@ -21,7 +22,8 @@ typedef struct {
   Map values;  // of defined tensors, row-major
   Slot *slots; // by the id of the node
   Node **canonical;
-  uint64_t clock;
+  const char **index_names; // of the reducers that are running, by their number
+  uint64_t clock, passes;
   int64_t step; // of the scan that is running
   const Survey *survey;
   int64_t *positions; // of the survey's indices
@@ -43,12 +45,19 @@ static bool is_nan(Number number) { return number.is_real && isnan(number.real);
 static int64_t evaluate_bound(Interpreter *in, const Node *node) {
   return number_integer(op_apply(OP_CEIL, (Number[]){evaluate(in, node)}));
 }
+// Each pass of a loop comes here.
+static void stop_if_cancelled(Interpreter *in) {
+  enum { PASSES_BETWEEN_CHECKS = 64 };
+  if (++in->passes % PASSES_BETWEEN_CHECKS == 0 && is_cancelled())
+    fail(in->context, RICCI_ERROR_CANCELLED, "the call was cancelled");
+}
 static void set_index(Interpreter *in, const Node *index, int64_t value) {
   in->slots[index->id] = (Slot){integer_number(value), ++in->clock};
 }
 
 // The place of an element. With fewer subscripts than axes, the number of a row of the next axis.
-static int64_t locate(Interpreter *in, const Tensor *tensor, Node *const *subscripts, int count) {
+static int64_t locate(Interpreter *in, const Tensor *tensor, Node *const *subscripts, int count,
+                      bool is_target) {
   int64_t place = 0;
   for (int axis = 0; axis < count; axis++) {
     Number number = evaluate(in, subscripts[axis]);
@@ -57,7 +66,8 @@ static int64_t locate(Interpreter *in, const Tensor *tensor, Node *const *subscr
     int64_t position = number_integer(number), extent = row ? row[1] - row[0] : tensor->shape[axis];
     bool whole = number_real(number) == floor(number_real(number));
     if (!whole || position < 0 || position >= extent) {
-      FaultSite site = fault_site(in->context, in->program, tensor, axis, subscripts[axis]);
+      FaultSite site = fault_site(
+          in->context, (Access){tensor, axis, in->program->base, subscripts[axis], is_target, in->index_names});
       require_ok(in->context, report_fault(in->context->error, &site, whole ? position : NOT_A_POSITION));
     }
     if (axis <= tensor->levels) {
@@ -96,6 +106,7 @@ static Number empty_value(const Node *reducer) {
 
 static Number term_at(Interpreter *in, const Node *reducer, int64_t position) {
   const Node *index = in->canonical[reducer->tag];
+  stop_if_cancelled(in);
   if (index) set_index(in, index, position);
   return evaluate(in, reducer->args[ARG_BODY]);
 }
@@ -120,8 +131,9 @@ static Number order_statistic(Interpreter *in, const Node *reducer, int64_t low,
   if (!all.terms) fail(in->context, RICCI_ERROR_MEMORY, "out of memory");
   ricci_error error;
   ricci_status status = context_try(in->context, gather_terms, &all, &error);
-  qsort(all.terms, (size_t)all.count, sizeof(Term),
-        reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? rising : falling);
+  if (!status)
+    qsort(all.terms, (size_t)all.count, sizeof(Term),
+          reducer->op == OP_SMALLEST || reducer->op == OP_ARGSMALLEST ? rising : falling);
   Term chosen = all.terms[rank];
   free(all.terms);
   if (status) fail(in->context, status, "%s", error.message);
@@ -175,21 +187,28 @@ static Number compute(Interpreter *in, const Node *node) {
     // A reducer further out may have the same canonical index.
     const Node *index = in->canonical[node->tag];
     int64_t outer = index ? in->slots[index->id].value.integer : 0;
+    const char *outer_name = in->index_names[node->tag];
+    in->index_names[node->tag] = node->name;
     Number value = reduce(in, node);
+    in->index_names[node->tag] = outer_name;
     if (index) set_index(in, index, outer);
     return value;
   }
   if (node->op == OP_IFELSE)
     return evaluate(in, node->args[number_real(evaluate(in, node->args[0])) != 0 ? 1 : 2]);
+  if (node->op == OP_AND || node->op == OP_OR) {
+    bool first = number_real(evaluate(in, node->args[0])) != 0;
+    return integer_number(first == (node->op == OP_OR) ? first : number_real(evaluate(in, node->args[1])) != 0);
+  }
   if (node->op == OP_ROW_OF) return row_holding(in, node);
   if (node->op == OP_ROW_SIZE) {
     const int64_t *row = rows_at_level(node->tensor->rows, node->count)->offsets +
-                         locate(in, node->tensor, node->args, node->count);
+                         locate(in, node->tensor, node->args, node->count, false);
     return integer_number(row[1] - row[0]);
   }
   if (node->op == OP_LOAD) {
     const Tensor *tensor = node->tensor;
-    int64_t place = locate(in, tensor, node->args, node->count);
+    int64_t place = locate(in, tensor, node->args, node->count, false);
     if (tensor->input >= 0)
       return read_element(dltensor_data(&in->inputs[tensor->input]), tensor->dtype, place);
     return ((const Number *)map_get(&in->values, tensor))[place];
@@ -219,6 +238,7 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
     int64_t low = evaluate_bound(in, index->low), high = evaluate_bound(in, index->high);
     if (index == time_index(statement)) high = smaller(high, (low += in->step) + 1);
     for (int64_t position = low; position < high; position++) {
+      stop_if_cancelled(in);
       set_index(in, index, position);
       execute(in, statement, values, depth + 1);
     }
@@ -227,7 +247,7 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
   if (statement->condition && number_real(evaluate(in, statement->condition)) == 0) return;
   Number value = as_type(evaluate(in, statement->value), statement->tensor->type);
   Number *target =
-      &values[locate(in, statement->tensor, statement->subscripts.items, statement->subscripts.count)];
+      &values[locate(in, statement->tensor, statement->subscripts.items, statement->subscripts.count, true)];
   *target = statement->accumulates ? combine(OP_ADD, *target, value) : value;
 }
 
@@ -270,9 +290,13 @@ static void evaluate_bounds(Context *context, void *argument) {
 }
 
 static bool succeeds(Interpreter *in, void (*job)(Context *, void *), void *argument) {
-  if (in->survey->skips_faults) return context_try(in->context, job, argument, NULL) == RICCI_OK;
-  job(in->context, argument);
-  return true;
+  if (!in->survey->skips_faults) {
+    job(in->context, argument);
+    return true;
+  }
+  ricci_status status = context_try(in->context, job, argument, NULL);
+  if (status == RICCI_ERROR_CANCELLED) fail(in->context, status, "the call was cancelled");
+  return !status;
 }
 
 static void survey_from(Interpreter *in, int depth) {
@@ -285,6 +309,7 @@ static void survey_from(Interpreter *in, int depth) {
   Bounds bounds = {in, survey->indices.items[depth], 0, 0};
   if (!succeeds(in, evaluate_bounds, &bounds)) return;
   for (in->positions[depth] = bounds.low; in->positions[depth] < bounds.high; in->positions[depth]++) {
+    stop_if_cancelled(in);
     set_index(in, bounds.index, in->positions[depth]);
     survey_from(in, depth + 1);
   }
@@ -305,6 +330,7 @@ static void run(Context *context, void *argument) {
   in->context = context;
   in->slots = NEW(context, Slot, graph->count + 1);
   in->canonical = NEW(context, Node *, MAX_DEPTH + 2);
+  in->index_names = NEW(context, const char *, MAX_DEPTH + 2);
   for (size_t i = 0; i < graph->capacity; i++) {
     Node *node = graph->table[i];
     if (node && node->op == OP_INDEX && node->tag > 0) in->canonical[node->tag] = node;
@@ -320,14 +346,18 @@ static void run(Context *context, void *argument) {
   survey_from(in, 0);
 }
 
+static ricci_status run_watched(Interpreter in, ricci_error *error) {
+  Watch watch;
+  begin_watch(&watch);
+  return end_watch(&watch, run_deep_job(run, &in, error), error);
+}
+
 ricci_status interpret(const Program *bound, const DLTensor *inputs, const DLTensor *outputs,
                        ricci_error *error) {
-  return run_deep_job(run, &(Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1},
-                      error);
+  return run_watched((Interpreter){.program = bound, .inputs = inputs, .outputs = outputs, .clock = 1}, error);
 }
 
 ricci_status interpret_survey(const Program *bound, const DLTensor *inputs, const Survey *survey,
                               ricci_error *error) {
-  return run_deep_job(run, &(Interpreter){.program = bound, .inputs = inputs, .clock = 1, .survey = survey},
-                      error);
+  return run_watched((Interpreter){.program = bound, .inputs = inputs, .clock = 1, .survey = survey}, error);
 }
