@@ -1,4 +1,4 @@
-"""Formulas inside torch.compile, on the arrays of JAX and CuPy, and as SciPy's operators."""
+"""Formulas in PyTorch's graphs and forward mode, on the arrays of JAX and CuPy, and as SciPy's operators."""
 
 import os
 import pickle
@@ -10,6 +10,7 @@ import ricci
 import torch
 from scipy.sparse.linalg import lsqr
 from support import DISTANCES, assert_close, pair_distances
+from torch.autograd import forward_ad
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 distances = ricci.formula(DISTANCES)
@@ -190,3 +191,100 @@ def test_other_threads_run_during_a_call():
         return seen
 
     assert any(is_seen_partly() for _ in range(50))
+
+
+cubes = ricci.formula("y[i] = sum[k](x[i,k]^3)")
+picks = ricci.formula("y[i] = s * x[i,at[i]] * w[i]; top[i] = argmax[k](x[i,k])")
+POINT, DIRECTION = torch.linspace(-1, 2, 24, dtype=torch.float64).reshape(2, 3, 4)
+LAYOUT = ricci.Params(x=POINT)
+
+
+def plain_cubes(x):
+    return (x**3).sum(1)
+
+
+def plain_rows(x):
+    return torch.stack([(x[0, :1] ** 3).sum(), (x[0, 1:] ** 3).sum()])
+
+
+def plain_distances(x):
+    return (x[:, None] - POINT - 5).norm(dim=2)
+
+
+# Each with the same in PyTorch alone.
+DENSE_CALLS = {
+    "dense": (lambda x: cubes(x), plain_cubes),
+    "mixed": (
+        lambda x: torch.mul(*picks(2, x, torch.arange(3), np.ones(3))),
+        lambda x: 2 * x.diagonal() * x.argmax(1),
+    ),
+    "params": (lambda x: cubes(LAYOUT.like(x.flatten())), plain_cubes),
+    "cdist": (lambda x: ricci.cdist(x, POINT + 5), plain_distances),
+    "knn": (lambda x: ricci.knn(x, POINT + 5, 2)[0], lambda x: plain_distances(x).sort()[0][:, :2]),
+}
+RAGGED_CALLS = {
+    "ragged": (lambda x: cubes(ricci.Ragged(x[0], [0, 1, 4])), plain_rows),
+    "list": (lambda x: cubes([x[0, :1], x[0, 1:]]), plain_rows),
+    "batch": (lambda x: cubes(ricci.Ragged(x[0], [0, 1, 4])[[1, 0]]), lambda x: plain_rows(x).flip(0)),
+}
+
+
+def tangent_of(function, point=POINT):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(point, DIRECTION))).tangent
+
+
+@pytest.mark.parametrize("name", DENSE_CALLS | RAGGED_CALLS)
+def test_the_forward_mode_keeps_its_tangent(name):
+    ours, plain = (DENSE_CALLS | RAGGED_CALLS)[name]
+    ours(POINT)  # so that the call has a plan, and may take the quick way
+    torch.testing.assert_close(tangent_of(ours), tangent_of(plain))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: torch.func.jvp(f, (POINT,), (DIRECTION,)),
+        lambda f: torch.func.linearize(f, POINT)[1](DIRECTION),
+        lambda f: torch.func.jacfwd(torch.func.jacfwd(f))(POINT),
+        lambda f: torch.func.hessian(lambda x: f(x).sum())(POINT),
+        lambda f: tangent_of(
+            lambda x: torch.autograd.grad(f(x).sum(), x, create_graph=True)[0], POINT.clone().requires_grad_()
+        ),
+    ],
+    ids=["jvp", "linearize", "jacfwd twice", "hessian", "over reverse"],
+)
+def test_transforms_on_the_forward_mode(transform):
+    torch.testing.assert_close(transform(lambda x: cubes(x)), transform(plain_cubes))
+
+
+def test_what_would_drop_a_tangent_is_refused():
+    loss = ricci.formula("loss = sum[i,k](x[i,k]^2)")
+    for call in (
+        lambda x: cubes(x, out=torch.empty(3, dtype=torch.float64)),
+        lambda x: loss.value_and_grad(LAYOUT.like(x.flatten())),
+        lambda x: loss.jacobian(LAYOUT.like(x.flatten())),
+    ):
+        with pytest.raises(ricci.ArgumentError, match=r"tangent|forward mode"):
+            tangent_of(call)
+
+
+def trace(function):
+    # In PyTorch 2.16 the function has only its private name.
+    return torch.jit._trace.trace(function, POINT.clone(), check_trace=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", DENSE_CALLS)
+def test_a_trace_is_right(name):
+    ours, plain = DENSE_CALLS[name]
+    ours(POINT)
+    torch.testing.assert_close(trace(ours)(DIRECTION.flip(1)), plain(DIRECTION.flip(1)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", RAGGED_CALLS)
+def test_a_trace_of_ragged_rows_is_refused(name):
+    with pytest.raises(ricci.ArgumentError, match=r"torch\.jit\.trace"):
+        trace(RAGGED_CALLS[name][0])

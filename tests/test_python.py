@@ -200,3 +200,19 @@ def test_inputs_on_two_devices_are_refused(gpu):
 def test_a_missing_gpu_is_explained():
     with pytest.raises(ricci.DeviceError, match=r"cuda:63|driver|CUDA could not start"):
         double.options(device="cuda:63")([1.0])
+
+
+@pytest.mark.parametrize(
+    "z", [np.array([1j, 2]), [1j, 2], torch.tensor([1j, 2])], ids=["array", "list", "tensor"]
+)
+def test_complex_data_are_told_what_to_pass(z):
+    with pytest.raises(ricci.ArgumentError, match=r"'x' holds complex.*\.real and its \.imag"):
+        double(z)
+    with pytest.raises(ricci.ArgumentError, match=r"'z' holds complex.*\.real and its \.imag"):
+        ricci.fit(ricci.formula("r[i] = a - z[i]"), ricci.Params(a=1), data={"z": z})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", ">f8"])
+def test_the_data_of_a_fit_are_converted_as_those_of_a_call(dtype):
+    result = ricci.fit(ricci.formula("r[i] = a - z[i]"), ricci.Params(a=1), data={"z": np.array([2, 4], dtype)})
+    assert result.params["a"] == pytest.approx(3)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ricci._arrays import CUDA, is_tensor, needs_gradient, prepare
+from ricci._arrays import CUDA, has_plain_type, is_tensor, needs_gradient, prepare
 from ricci._errors import ArgumentError
 from ricci._ingest import as_ragged, is_nested_tensor
 from ricci._kinds import NUMPY, Kind, kind_of, leading_kind
@@ -15,8 +15,8 @@ from ricci._ragged import Ragged
 def _is_plain(value: Any) -> bool:
     kind = type(value)
     if kind is np.ndarray:
-        return not value.dtype.hasobject
-    return kind is float or kind is int or (is_tensor(value) and not value.is_nested)
+        return has_plain_type(value)
+    return kind is float or kind is int or (is_tensor(value) and not value.is_nested and has_plain_type(value))
 
 
 class Arguments:

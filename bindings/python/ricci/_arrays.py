@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ricci import _native
 from ricci._errors import ArgumentError
+from ricci._recording import is_in_jit_trace, is_recorded_forward, may_be_recording
 
 CPU, CUDA = 1, 2
 # DLPack's type code and bits.
@@ -40,24 +41,21 @@ def is_tensor(value: object) -> bool:
     return type(value) in _tensor_types
 
 
-def needs_gradient(values: Iterable[Any]) -> bool:
+def needs_gradient(values: Collection[Any]) -> bool:
+    """In either mode. A trace counts too, since it also has to see what is done with real values."""
     for value in values:
-        if getattr(value, "requires_grad", False) is True:
-            return is_tensor(value) and bool(sys.modules["torch"].is_grad_enabled())
-    return False
-
-
-def is_being_traced() -> bool:
-    """By `torch.compile` or `torch.export`."""
-    torch = sys.modules.get("torch")
-    try:
-        return torch is not None and torch.compiler.is_compiling()
-    except AttributeError:  # before PyTorch 2.3
-        return False
+        if getattr(value, "requires_grad", False) is True and is_tensor(value):
+            return bool(sys.modules["torch"].is_grad_enabled()) or is_recorded_forward(values)
+    return is_recorded_forward(values) and any(is_tensor(v) and v.is_floating_point() for v in values)
 
 
 def exchange_for(value: object) -> object:
-    return _tensor_types[type(value)] if is_tensor(value) else None
+    """For packing a list. None while PyTorch records, since the extension would miss a tangent."""
+    if not is_tensor(value):
+        return None
+    if is_in_jit_trace():
+        raise ArgumentError("torch.jit.trace cannot follow the packing of a list of tensors")
+    return None if may_be_recording() else _tensor_types[type(value)]
 
 
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -87,6 +85,11 @@ class DeviceArray:
 
 
 def unsupported(name: str, type_name: str) -> ArgumentError:
+    if "complex" in type_name:
+        return ArgumentError(
+            f"'{name}' holds {type_name}, but formulas have no complex numbers: pass its .real and its .imag "
+            "as two inputs, and write the formula for both parts, as in 'r[i] = sqrt(re[i]^2 + im[i]^2)'"
+        )
     return ArgumentError(f"'{name}' holds {type_name}, which is not supported: use {', '.join(TYPES)}")
 
 
@@ -116,6 +119,11 @@ def _as_numpy(name: str, value: Any) -> np.ndarray[Any, Any]:
 @cache
 def _plain_torch_types() -> frozenset[Any]:
     return frozenset(getattr(sys.modules["torch"], name) for name in TYPES)
+
+
+def has_plain_type(array: Any) -> bool:
+    """Of a NumPy array or a tensor."""
+    return array.dtype in (_PLAIN_NUMPY_TYPES if type(array) is np.ndarray else _plain_torch_types())
 
 
 def _as_plain_tensor(name: str, tensor: Any) -> Any:

@@ -14,7 +14,6 @@ from ricci import _native
 from ricci._arguments import Arguments, writable_part
 from ricci._arrays import (
     gather,
-    is_being_traced,
     is_of_ready_tensors,
     is_tensor,
     layouts_of,
@@ -27,6 +26,8 @@ from ricci._linear import linear_operator
 from ricci._model import Model, using_model
 from ricci._params import Params
 from ricci._plan import Options, Plan
+from ricci._ragged import Ragged
+from ricci._recording import is_being_traced, is_recorded_forward, refuse_recording
 
 VJP, JVP, GRAD, BACKWARD = range(4)
 KEPT_SIGNATURES, KEPT_PLANS_FOR_SIGNATURE = 256, 16
@@ -78,6 +79,7 @@ class Formula:
             if (
                 gathered
                 and plan.gives_plain_arrays
+                and not (plan.is_recording and plan.is_recording())
                 and (not plan.has_scalars or _native.accepts(plan.handle, gathered[1]))
             ):
                 results = plan.run(gathered[1], None)
@@ -112,6 +114,7 @@ class Formula:
         out = named.pop("out", None) if "out" not in self.inputs else None
         both, names, inputs = self._gradient_call(params, of, values, named)
         given, count = Arguments(self.inputs, inputs), len(self.outputs)
+        refuse_recording("value_and_grad", given.values)
         plan, places, _owners = both._plan_for(given.values, given.rows)
         results = [allocate() for allocate in plan.allocators[:count]]
         gradient = params._room_for_gradient(out, names)
@@ -133,7 +136,9 @@ class Formula:
         With `sparse=True` it is in compressed rows: SciPy's for NumPy parameters, and PyTorch's for tensors.
         """
         sparse = named.pop("sparse", False) if "sparse" not in self.inputs else False
-        with using_model(self, params, self._data_beside(params, values, named)) as call:
+        data = self._data_beside(params, values, named)
+        refuse_recording("jacobian", (params.flat, *(v.packed if type(v) is Ragged else v for v in data)))
+        with using_model(self, params, data) as call:
             return call.sparse_jacobian() if sparse else call.dense_jacobian()
 
     def linear_operator(self, name: str, /, *values: Any, **named: Any) -> Any:
@@ -162,14 +167,16 @@ class Formula:
 
     def _call_in_full(self, values: Sequence[Any], out: Any) -> list[Any]:
         given = Arguments(self.inputs, values)
-        if not needs_gradient(given.values):
+        if not (needs_gradient(given.values) or is_recorded_forward(given.values)):
             return (
                 given.dress(*self._run(given.values, given.rows))
                 if out is None
                 else self._call_into(given, out)
             )
         if out is not None:
-            raise ArgumentError("out= cannot be used while an input requires a gradient")
+            raise ArgumentError(
+                "out= cannot be used while an input requires a gradient, has a tangent or is traced"
+            )
         # Importing PyTorch is slow, so it waits until a tensor shows that it is there.
         from ricci._autograd import call_with_gradient
 
@@ -191,7 +198,8 @@ class Formula:
         self, params: Params, of: Any, values: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple["Formula", tuple[str, ...], list[Any]]:
         """The formula for `value_and_grad`, the blocks whose gradient it gives, and its inputs."""
-        blocks = _require_params(params)._detached_blocks()
+        refuse_recording("value_and_grad", (_require_params(params).flat,))
+        blocks = params._detached_blocks()
         if not isinstance(of, str | None):
             raise ArgumentError(f"of= takes the name of an output, not {of!r}")
         # A training loop repeats one form of call, so its names are checked and sorted once.

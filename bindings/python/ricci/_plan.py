@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ricci import _native
-from ricci._arrays import CUDA, TYPES, DeviceArray, Layout
+from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, is_tensor
 from ricci._errors import ArgumentError
 from ricci._kinds import as_own_error, kind_of, leading_kind, parse_device
+from ricci._recording import quick_recording_test
 
 _warned: set[str] = set()
 # A CUDA graph replays kernels that read the rows of their plan, and nothing tells when the graph is gone.
@@ -86,6 +87,7 @@ class Plan:
         self.gives_plain_arrays = not (
             rows or self.output_rows or any(getattr(value, "requires_grad", False) for value in values)
         )
+        self.is_recording = quick_recording_test() if any(map(is_tensor, values)) else None
         on_gpu = kind.home[0] == CUDA
         # JAX, or a library with another stream, may reuse an array's memory as soon as the call returns.
         self._always_waits = (

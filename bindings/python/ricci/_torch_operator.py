@@ -13,6 +13,7 @@ import torch
 from ricci._arrays import TYPE_NAMES, WIDENED
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, from_recipe
+from ricci._recording import is_in_forward_mode
 
 KEPT_FORMULAS = 256
 _formula_for = lru_cache(KEPT_FORMULAS)(from_recipe)
@@ -103,8 +104,8 @@ _disable_tracing: Any = torch.compiler.disable
 _outside_the_graph = _disable_tracing(_call_eagerly)
 
 
-def traced_call(formula: Formula, values: Sequence[Any], out: Any) -> list[Any]:
-    """Only dense tensors and numbers go into the graph; any other call interrupts it."""
+def _operands(values: Sequence[Any]) -> tuple[list[Any], list[Any], str] | None:
+    """None unless the values are dense tensors and numbers."""
     tensors, numbers, pattern = [], [], ""
     for value in values:
         if isinstance(value, torch.Tensor) and not value.is_nested:
@@ -113,9 +114,25 @@ def traced_call(formula: Formula, values: Sequence[Any], out: Any) -> list[Any]:
         elif isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
             numbers.append(value)
             pattern += "i" if isinstance(value, (int, torch.SymInt)) else "f"
+    return (tensors, numbers, pattern) if tensors and len(pattern) == len(values) else None
+
+
+def traced_call(formula: Formula, values: Sequence[Any], out: Any) -> list[Any]:
+    """Only dense tensors and numbers go into the graph; any other call interrupts it."""
+    operands = _operands(values)
     results: list[Any]
-    if out is None and tensors and len(pattern) == len(values):
-        results = operator(formula._recipe, tensors, numbers, pattern)
+    # PyTorch gives an operator no way to state its forward derivative.
+    if out is None and operands and not is_in_forward_mode():
+        results = operator(formula._recipe, *operands)
     else:
         results = _outside_the_graph(formula, values, out)
+    return results
+
+
+def operator_call(formula: Formula, values: Sequence[Any], rows: Any) -> list[Any]:
+    """For a graph that cannot be interrupted."""
+    operands = _operands(values)
+    if rows or not operands:
+        raise ArgumentError("make_fx and torch.func.linearize follow only calls on dense tensors and numbers")
+    results: list[Any] = operator(formula._recipe, *operands)
     return results
