@@ -167,3 +167,48 @@ def test_derivatives_print_in_the_notation():
 def test_an_inner_sum_is_not_mistaken_for_the_outer_one(compiled, rng):
     x, w = rng.random((20, 30)), rng.random(5)
     assert_close(compiled("y[c] = w[c] * sum[i,j](x[i,j])", x=x, w=w), w * x.sum())
+
+
+def test_and_and_or_guard_reads(backend):
+    formula = backend.formula("""
+        up[i] = i > 0 && x[i] > x[i-1]
+        jumps[i] = i == 0 || x[i] > 3 * x[i-1]
+        nested[i] = i > 0 && (i < 2 || x[i-2] > 2) && x[i-1] < x[i]
+        found[n] = !(at[n] < 0 || at[n] > 3) && sum[j](x[j] * x[at[n]]) > 200
+        h[c] = 0 where c < 2; h[0] += x[i] where i < 4 if i > 1 && x[i-2] > 2""")
+    got = formula(X, [-1, 3, 0, 4])
+    assert [y.tolist() for y in got] == [[0, 1, 1, 1], [1, 1, 0, 0], [0, 1, 0, 1], [0, 1, 0, 0], [16, 0]]
+    rising = backend("y[s,t] = t > 0 && x[s,t] > x[s,t-1]", x=[[1.0, 2], [], [3.0]])
+    assert rising.packed.tolist() == [0, 1, 0]
+    with pytest.raises(ricci.BoundsError):
+        backend("y[i] = x[i] > 0 && x[i-1] > 0", x=X)
+
+
+def test_derivatives_keep_such_guards(backend):
+    loss = backend.formula(
+        "y = sum[i](ifelse(i > 0 && x[i] > x[i-1], (x[i] - x[i-1])^2, 0) + (i == 0 || x[i-1] > 2) * x[i])"
+    )
+    assert_close(loss.grad("x")(X), [-5, -4, -3, 15])
+    assert_close(loss.jvp("x")(X, [0.0, 1, 0, 1]), 11)
+
+
+@pytest.mark.parametrize(
+    ("text", "base", "advice"),
+    [
+        ("d[i] = x[i] - x[i-1]", 0, ["ifelse(i-1 >= 0, x[i-1], 0)", "x[i+1] - x[i]"]),
+        ("d = sum[k](x[k] - x[k-2])", 1, ["ifelse(k-2 >= 1, x[k-2], 0)", "x[k+2] - x[k]"]),
+        ("y[i] = sum[k < 2](x[i] * x[i-k])", 0, ["ifelse(i-k >= 0, x[i-k], 0)"]),
+        ("y[i] = x[2*i+1] where i < 4", 0, ["ifelse(2*i+1 < size(x, 0), x[2*i+1], 0)"]),
+        ("y[i] = x[i]; y[i-1] += x[i]", 0, ["'if i-1 >= 0'"]),
+    ],
+)
+def test_a_shift_out_of_bounds_shows_what_to_write(backend, text, base, advice):
+    with pytest.raises(ricci.BoundsError) as failure:
+        backend.formula(text, base=base)(X)
+    assert all(words in str(failure.value) for words in advice), failure.value
+
+
+def test_an_own_definition_hides_the_librarys_only_from_the_formula():
+    text = "use euclidean\n"
+    text += "def rescaled_by(x) -> y { y[i,k] = 2 * x[i,k] }; u = rescaled_by(a); d = euclidean(u, b)"
+    assert ricci.formula(text).options(backend="reference")([[3.0, 4]], [[0.0, 0]]).item() == 10

@@ -4,8 +4,10 @@
 
 enum { MAX_STATEMENTS = 10000, MAX_EXPANDED_TOKENS = 1 << 24 };
 
+// The formula and the library each find their own first, so a name that the library gains breaks no formula.
 static Definition *find_definition(const Parser *parser, const char *name) {
-  return name_map_get(&parser->definitions_by_name, name);
+  Definition *own = name_map_get(&parser->definitions_by_name[parser->is_in_library], name);
+  return own ? own : name_map_get(&parser->definitions_by_name[true], name);
 }
 
 static bool starts_with_word(const Parser *parser, const char *word) {
@@ -16,10 +18,12 @@ static void parse_definition(Parser *parser) {
   expect_token(parser, "def");
   const Token *name = expect_name(parser, "the name of the definition");
   if (parser->scope->prefix) fail_at(parser->context, name, "a definition cannot stand inside another");
-  if (find_definition(parser, name->text))
+  NameMap *by_name = &parser->definitions_by_name[parser->is_in_library];
+  if (name_map_get(by_name, name->text))
     fail_at(parser->context, name, "there is already a definition '%s'", name->text);
   Definition *definition = NEW(parser->context, Definition, 1);
   definition->name = name->text;
+  definition->is_of_library = parser->is_in_library;
   expect_token(parser, "(");
   if (!token_is(parser->token, ")")) definition->parameters = parse_names(parser, "a parameter");
   expect_token(parser, ")");
@@ -36,7 +40,7 @@ static void parse_definition(Parser *parser) {
   }
   definition->end = parser->token;
   PUSH(parser->context, parser->definitions, definition);
-  name_map_put(parser->context, &parser->definitions_by_name, definition->name, definition);
+  name_map_put(parser->context, by_name, definition->name, definition);
 }
 
 static void parse_use(Parser *parser) {
@@ -51,12 +55,16 @@ static void parse_use(Parser *parser) {
   }
   if (names_find(&parser->libraries, name->text) >= 0) return;
   PUSH(parser->context, parser->libraries, name->text);
+  bool was_in_library = parser->is_in_library;
+  parser->is_in_library = true;
   for (parser->token = tokenize(parser->context, text); parser->token->kind != TOKEN_END;) {
     if (starts_with_word(parser, "def"))
       parse_definition(parser);
     else if (token_is(parser->token++, "use"))
-      parse_use(parser);
+      do parse_use(parser);
+      while (accept_token(parser, ","));
   }
+  parser->is_in_library = was_in_library;
   parser->token = resume;
 }
 
@@ -116,7 +124,10 @@ static void expand(Parser *parser, Definition *definition) {
   parser->token = definition->body;
   int outer_base = parser->base;
   parser->base = parser->program->base;
+  bool was_in_library = parser->is_in_library;
+  parser->is_in_library = definition->is_of_library;
   parse_block(parser);
+  parser->is_in_library = was_in_library;
   parser->base = outer_base;
   FOR_EACH (name, definition->results) {
     Tensor *value = find_tensor(parser, *name);

@@ -52,7 +52,7 @@ typedef struct {
   const char *name;
   Names parameters, results;
   const Token *body, *end;
-  bool expanding;
+  bool expanding, is_of_library;
 } Definition;
 
 typedef LIST(RangeText) RangeTexts;
@@ -81,7 +81,8 @@ typedef struct {
   OpenScan *scan; // NULL outside one
   Scope *scope, *outermost;
   LIST(Definition *) definitions;
-  NameMap definitions_by_name;
+  NameMap definitions_by_name[2]; // the formula's own, and the library's
+  bool is_in_library;             // the text at hand is the library's
   int64_t expanded_tokens;
   Names libraries;
   Names outputs; // as the text declares them

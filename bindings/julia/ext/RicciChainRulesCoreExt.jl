@@ -153,6 +153,9 @@ end
 @non_differentiable Formula(::AbstractString)
 @non_differentiable Ricci.derivative(::Formula, ::Int, ::Tuple)
 @non_differentiable Ricci.options(::Formula)
+@non_differentiable Ricci.choose_metric(::Any...)
+@non_differentiable Ricci.has_type(::Any...)
+@non_differentiable Ricci.reject_negative(::Any...)
 @non_differentiable Ricci.metric_formula(::Any...)
 @non_differentiable Ricci.library_formula(::Any...)
 

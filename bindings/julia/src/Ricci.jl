@@ -8,7 +8,7 @@ module Ricci
 
 import Libdl
 import Serialization
-using LinearAlgebra: Adjoint, Transpose
+using LinearAlgebra: Adjoint, Symmetric, Transpose, cholesky, issuccess
 using SparseArrays: SparseMatrixCSC
 
 export Formula, @ricci_str, vjp, jvp, grad, backward, options, explain, workspace_size
@@ -19,6 +19,7 @@ export cdist, knn
 
 include("structs.jl")
 include("library.jl")
+include("cancel.jl")
 include("devices.jl")
 include("device_array.jl")
 include("tensors.jl")
@@ -36,6 +37,7 @@ include("models.jl")
 include("residuals.jl")
 include("jacobian.jl")
 include("fit.jl")
+include("mahalanobis.jl")
 include("distances.jl")
 include("copies.jl")
 include("precompile.jl")

@@ -7,17 +7,25 @@ const METRICS = (:braycurtis, :canberra, :chebyshev, :cityblock, :correlation, :
     :jensenshannon, :mahalanobis, :minkowski, :seuclidean, :sqeuclidean)
 const METRIC_ALIASES = Dict(:manhattan => :cityblock, :l1 => :cityblock, :l2 => :euclidean)
 const MINKOWSKI_CASES = Dict(1 => :cityblock, 2 => :euclidean, Inf => :chebyshev)
-const NEAREST = """
-
-distance[i,r] = smallest[j](d[i,j], r) where r <= count
-index[i,r] = argsmallest[j](d[i,j], r) where r <= count"""
+# On rows longer than this, the quick form of these metrics is worth a look at its result.
+const QUICK_METRICS, SHORT_ROW = (:cosine, :correlation), 16
 
 const metric_formulas = Dict{String,Formula}()
 const metric_lock = ReentrantLock()
 
-function library_formula(metric::Symbol, definition::Name, names::Tuple=(), ending::String="")
-    text = "use $metric\nd = $definition($(join((:a, :b, names...), ", ")))$ending"
+function library_formula(file::Symbol, statements::String)
+    text = "use $file\n$statements"
     return @lock metric_lock get!(() -> Formula(text), metric_formulas, text)
+end
+
+function metric_formula(metric::Symbol, definition::Symbol, names::Tuple, finds_nearest::Bool)
+    finds_nearest || return library_formula(metric, "d = $definition($(join(names, ", ")))")
+    # A search takes roots only of what it finds, if nothing stands between the two.
+    call, unit = definition == :euclidean ? ("d, factor = rescaled_euclidean", " / factor") : ("d = $definition", "")
+    return library_formula(metric, """
+        $call($(join(names, ", ")))
+        distance[i,r] = smallest[j](d[i,j], r)$unit where r <= count
+        index[i,r] = argsmallest[j](d[i,j], r) where r <= count""")
 end
 
 "The metric, and the names of the arguments that its formula takes."
@@ -31,26 +39,56 @@ function choose_metric(name::Name, given::Tuple, power)
     end
     metric == :minkowski && haskey(MINKOWSKI_CASES, positive(:p, power)) &&
         return choose_metric(MINKOWSKI_CASES[power], filter(!=(:p), given), 2)
-    return metric, filter(argument -> argument != :w || argument in given, taken)
+    return metric, filter(in(given), taken)
 end
 
-function metric_formula(name::Name, given::Tuple, power, ending::String)
-    metric, names = choose_metric(name, given, power)
-    return library_formula(metric, :w in names ? "weighted_$metric" : metric, names, ending), names
+"`more` holds `out` for the distances, or the `count` of the nearest."
+function apply_metric(metric::Symbol, definition::Symbol, inputs::NamedTuple, more::NamedTuple)
+    return evaluate(metric_formula(metric, definition, keys(inputs), haskey(more, :count)), (), merge(inputs, more))
 end
 
-function default_argument(name::Symbol, a, b)
-    name == :V && return library_formula(:seuclidean, :pooled_variance)(a, b)
-    size(a, 1) + size(b, 1) > size(a, 2) ||
-        refuse("mahalanobis needs VI, or more rows than columns to estimate it from")
-    covariance = library_formula(:mahalanobis, :pooled_covariance)(a, b)
-    return is_foreign(covariance) ? assign!(similar(covariance), inv(on_host(covariance))) : inv(covariance)
+function reject_negative(name::Symbol, weights)
+    search = name == :w ? "found = max[k](w[k] < 0) > 0" : "found = max[k](V[k] < 0) > 0"
+    library_formula(:cityblock, search)(weights) == 0 ||
+        refuse("'$name' holds a negative $(name == :w ? "weight" : "variance")")
 end
 
-function measure(a, b, metric::Name, arguments::NamedTuple, ending::String, more::NamedTuple)
-    formula, names = metric_formula(metric, keys(arguments), get(arguments, :p, 2), ending)
-    chosen = map(name -> haskey(arguments, name) ? arguments[name] : default_argument(name, a, b), names)
-    return evaluate(formula, (), merge((; a, b), NamedTuple{names}(chosen), more))
+has_type(T::Type, inputs::NamedTuple) = any(array -> stored_type(eltype(array)) === T, values(inputs))
+
+function by_angle(metric::Symbol, definition::Symbol, inputs::NamedTuple, more::NamedTuple)
+    is_wide = has_type(Float64, inputs)
+    if is_wide || inputs.a isa AbstractMatrix && size(inputs.a, 2) > SHORT_ROW
+        found = apply_metric(metric, Symbol(:quick_, definition), inputs, more)
+        distances = haskey(more, :count) ? found.distance : found
+        (is_wide || library_formula(:cosine, "answer = is_too_near(d)")(distances) == 0) && return found
+    end
+    return apply_metric(metric, definition, inputs, more)
+end
+
+function by_mahalanobis(inputs::NamedTuple, more::NamedTuple)
+    is_single = has_type(Float32, inputs) && !has_type(Float64, inputs)
+    wide = map(array -> array isa AbstractArray{<:Real} ? in_precision(Float64, array) : array, inputs)
+    rows = haskey(wide, :VI) ? whitened_by(wide.a, wide.b, wide.VI) : whitened_together(wide.a, wide.b)
+    if rows === nothing
+        is_single || return apply_metric(:mahalanobis, :mahalanobis, wide, more)
+        found = apply_metric(:mahalanobis, :mahalanobis, wide, haskey(more, :count) ? more : (;))
+        haskey(more, :count) && return (; distance=in_precision(Float32, found.distance), found.index)
+        return evaluate(library_formula(:mahalanobis, "d[i,j] = found[i,j]"), (in_precision(Float32, found),), more)
+    end
+    is_single || return apply_metric(:euclidean, :euclidean, (; a=rows.u, b=rows.v), more)
+    (a, a_rest), (b, b_rest) = float32_parts(rows.u), float32_parts(rows.v)
+    return apply_metric(:mahalanobis, :euclidean_of_parts, (; a, b, a_rest, b_rest), more)
+end
+
+function measure(a, b, name::Name, arguments::NamedTuple, more::NamedTuple)
+    metric, names = choose_metric(name, keys(arguments), get(arguments, :p, 2))
+    inputs = merge((; a, b), NamedTuple{names}(map(name -> arguments[name], names)))
+    haskey(inputs, :w) && reject_negative(:w, inputs.w)
+    haskey(inputs, :V) && reject_negative(:V, inputs.V)
+    metric == :mahalanobis && return by_mahalanobis(inputs, more)
+    metric == :seuclidean && isempty(names) && return apply_metric(metric, :pooled_seuclidean, inputs, more)
+    definition = haskey(inputs, :w) ? Symbol(:weighted_, metric) : metric
+    return (metric in QUICK_METRICS ? by_angle : apply_metric)(metric, definition, inputs, more)
 end
 
 """
@@ -60,7 +98,7 @@ The distance from each row of `a` to each row of `b`, under SciPy's names and ar
 `a'` and `b'`, which copies nothing.
 """
 function cdist(a, b, name::Name=:euclidean; metric::Name=name, out=nothing, arguments...)
-    return measure(a, b, metric, values(arguments), "", (; out))
+    return measure(a, b, metric, values(arguments), (; out))
 end
 
 """
@@ -71,5 +109,5 @@ to the lower row. Past the number of points, the distance is `Inf` and the row i
 """
 function knn(queries, points, k::Integer, name::Name=:euclidean; metric::Name=name, arguments...)
     k >= 0 || refuse("k must be at least 0, not $k")
-    return measure(queries, points, metric, values(arguments), NEAREST, (; count=k))
+    return measure(queries, points, metric, values(arguments), (; count=k))
 end

@@ -14,6 +14,11 @@ function stored_type(::Type{T}) where {T}
     return T === Float16 ? Float32 : T <: Integer ? Int64 : T <: Real ? Float64 : nothing
 end
 
+function refuse_complex(name::Symbol, T::Type)
+    refuse("'$name' holds $T, but formulas have no complex numbers: pass real($name) and imag($name) as two inputs, " *
+           "and write the formula for both parts, as in 'r[i] = sqrt(re[i]^2 + im[i]^2)'")
+end
+
 "The value as an array that the library can read: itself, wherever that is possible."
 prepare(::Symbol, number::Real) = fill(convert(stored_type(typeof(number)), number))
 
@@ -24,10 +29,12 @@ function prepare(name::Symbol, array::AbstractArray{T}) where {T}
     # The elements of a Vector{Any} or a Vector{Real} show their type only one by one.
     narrowed = isconcretetype(T) ? array : isempty(array) ? zeros(size(array)) : map(identity, array)
     stored = stored_type(eltype(narrowed))
+    eltype(narrowed) <: Complex && refuse_complex(name, eltype(narrowed))
     stored === nothing && refuse("'$name' holds $(eltype(narrowed)), but only real numbers are supported")
     return is_gpu(device_of(array)) ? stored.(array) : convert(Array{stored}, narrowed)
 end
 
+prepare(name::Symbol, number::Complex) = refuse_complex(name, typeof(number))
 prepare(name::Symbol, value) = refuse("'$name' must be an array or a real number, not $(typeof(value))")
 
 "The descriptions of some arrays, for a C function. It keeps them and their shapes alive."

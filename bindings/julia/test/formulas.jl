@@ -47,7 +47,7 @@ end
     @test total(trues(70)) == 70
     @test ricci"y = 2 * x"(π) == 2π
     @test ricci"y[i] = i where i <= n".([2, 3]) == [[1, 2], [1, 2, 3]]
-    @test refuses(() -> total([1im]), "Complex")
+    @test refuses(() -> total([1im]), "Complex") && refuses(() -> total(2im), "imag(")
     @test refuses(() -> total([1, missing]), "Missing")
     @test refuses(() -> total("12"), "String")
 end
@@ -125,4 +125,38 @@ end
     @test distance ≈ [sort(euclidean(a, b); dims=2) fill(Inf, 7)]
     @test refuses(() -> cdist(a, b; metric=:cosine, p=2), "no argument 'p'")
     @test refuses(() -> cdist(a, b; metric=:euclid), "no metric")
+    @test refuses(() -> cdist(a, b; w=[1, -1, 1]), "negative weight")
+end
+
+@testset "Float32 distances of hard data" begin
+    each(f, a, b) = [f(Float64.(x), Float64.(y)) for x in eachrow(a), y in eachrow(b)]
+    agrees(got, want) = eltype(got) == Float32 && all(isapprox.(got, want; rtol=1e-5))
+    near = randn(Float32, 5, 20)
+    other = near .* (1 .+ 1f-4 .* randn(Float32, 5, 20))
+    @test agrees(cdist(near, other, :cosine), each((x, y) -> 1 - dot(x, y) / norm(x) / norm(y), near, other))
+    huge = 1f25 * near
+    @test agrees(knn(huge, other, 5).distance, sort(each((x, y) -> norm(x - y), huge, other); dims=2))
+
+    rows = Float32.(randn(40, 3) * [1 0 1; 0 1 1; 0 0 1e-4])
+    centred = rows .- sum(Float64.(rows); dims=1) / 40
+    inverse = inv(centred'centred / 39)
+    first, second = rows[1:20, :], rows[21:40, :]
+    @testset "$name" for (name, place) in PLACES
+        @test agrees(Array(cdist(place(first), place(second), :mahalanobis)),
+            each((x, y) -> sqrt(dot(x - y, inverse, x - y)), first, second))
+    end
+    @test agrees(cdist(first, second, :mahalanobis; VI=ones(Float32, 3, 3)),
+        each((x, y) -> abs(sum(x - y)), first, second))
+    @test refuses(() -> cdist(first[:, [1, 2, 1]], second[:, [1, 2, 1]], :mahalanobis), "singular")
+end
+
+@testset "Ctrl-C ends a call" begin
+    slow, x = options(ricci"y[i] = sum[j](sin(x[i] * z[j]))"; backend=:reference), rand(10^5)
+    slow([1.0], [1.0])
+    Base.exit_on_sigint(false)
+    run(`sh -c "sleep 0.5; kill -INT $(getpid())"`; wait=false)
+    seconds = @elapsed @test_throws InterruptException slow(x, x)
+    Base.exit_on_sigint(!isinteractive())
+    @test seconds < 5
+    @test slow([2.0], [3.0]) ≈ [sin(6)]
 end

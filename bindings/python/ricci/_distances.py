@@ -1,13 +1,19 @@
 """`cdist` and `knn`, from the formulas of the library."""
 
+import sys
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ricci._arrays import is_tensor, prepare
+from ricci._arrays import WIDENED, is_tensor
 from ricci._errors import ArgumentError, reject_unknown
 from ricci._formula import Formula, formula
+from ricci._kinds import kind_of, leading_kind
+from ricci._library import library_formula
+from ricci._mahalanobis import as_array, float32_parts, narrowed, whitened_by, whitened_together, widened
+from ricci._recording import is_being_recorded_as_graph
 
 # For each metric, the arguments that SciPy gives it. All but `w` have a default.
 METRICS: dict[str, tuple[str, ...]] = {
@@ -27,24 +33,41 @@ METRICS: dict[str, tuple[str, ...]] = {
 }
 ALIASES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 MINKOWSKI_CASES = {1: "cityblock", 2: "euclidean", float("inf"): "chebyshev"}
+# On rows longer than this, the quick form of these metrics is worth a look at its result.
+QUICK_METRICS, SHORT_ROW = ("cosine", "correlation"), 16
 NEAREST = """
-distance[i,r] = smallest[j](d[i,j], r) where r < count
+distance[i,r] = smallest[j](d[i,j], r){unit} where r < count
 index[i,r] = argsmallest[j](d[i,j], r) where r < count"""
 
 
 @cache
-def _metric_formula(metric: str, definition: str, names: tuple[str, ...], ending: str) -> Formula:
-    return formula(f"use {metric}\nd = {definition}({', '.join(names)}){ending}")
+def _metric_formula(metric: str, definition: str, names: tuple[str, ...], finds_nearest: bool) -> Formula:
+    # A search takes roots only of what it finds, if nothing stands between the two.
+    is_rescaled = finds_nearest and definition == "euclidean"
+    call = f"d, factor = rescaled_{definition}" if is_rescaled else f"d = {definition}"
+    ending = NEAREST.format(unit=" / factor" if is_rescaled else "") if finds_nearest else ""
+    return formula(f"use {metric}\n{call}({', '.join(names)}){ending}")
 
 
-def _inverse_covariance(a: Any, b: Any) -> Any:
-    if len(a) + len(b) <= a.shape[1]:
-        raise ArgumentError("mahalanobis needs VI, or more rows than columns to estimate it from")
-    covariance = _metric_formula("mahalanobis", "pooled_covariance", ("a", "b"), "")(a, b)
-    return covariance.inverse() if is_tensor(covariance) else np.linalg.inv(covariance)
+def _apply(metric: str, definition: str, inputs: dict[str, Any], count: int | None, out: Any) -> Any:
+    """The distances or, with a count, the nearest."""
+    chosen = _metric_formula(metric, definition, tuple(inputs), count is not None)
+    return chosen(**inputs, out=out) if count is None else chosen(**inputs, count=count)
 
 
-def _resolve(a: Any, b: Any, metric: str, given: dict[str, Any], ending: str) -> tuple[Formula, dict[str, Any]]:
+def _may_decide_by(value: Any) -> bool:
+    """A graph would keep the decision for other values."""
+    return not (kind_of(value).is_capturing() or (is_tensor(value) and is_being_recorded_as_graph()))
+
+
+def _reject_negative(name: str, weights: Any) -> None:
+    search = library_formula(f"found = max[k]({name}[k] < 0) > 0")
+    if _may_decide_by(weights) and search(weights):
+        raise ArgumentError(f"'{name}' holds a negative {'weight' if name == 'w' else 'variance'}")
+
+
+def _resolve(metric: str, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The metric's own name, and the arguments in the order of its definition."""
     metric = ALIASES.get(str(metric).lower(), str(metric).lower())
     reject_unknown("metric", [metric], list(METRICS))
     given = {name: value for name, value in given.items() if value is not None}
@@ -56,21 +79,66 @@ def _resolve(a: Any, b: Any, metric: str, given: dict[str, Any], ending: str) ->
             raise ArgumentError(f"p must be above 0, not {power}")
         if not is_tensor(power) and power in MINKOWSKI_CASES:
             metric = MINKOWSKI_CASES[given.pop("p")]
-    if metric == "seuclidean" and "V" not in given:
-        given["V"] = _metric_formula(metric, "pooled_variance", ("a", "b"), "")(a, b)
-    if metric == "mahalanobis" and "VI" not in given:
-        given["VI"] = _inverse_covariance(prepare("a", a), prepare("b", b))
-    names = ("a", "b", *(name for name in METRICS[metric] if name in given))
-    definition = f"weighted_{metric}" if "w" in given else metric
-    return _metric_formula(metric, definition, names, ending), {"a": a, "b": b, **given}
+    for name in given.keys() & {"w", "V"}:
+        _reject_negative(name, given[name])
+    return metric, {name: given[name] for name in METRICS[metric] if name in given}
+
+
+def _type_names(arrays: Iterable[Any]) -> set[str]:
+    names = {str(getattr(array, "dtype", None)).removeprefix("torch.") for array in arrays}
+    return {WIDENED.get(name, name) for name in names}
+
+
+def _by_angle(metric: str, definition: str, inputs: dict[str, Any], count: int | None, out: Any) -> Any:
+    is_wide = "float64" in _type_names(inputs.values())
+    shape = getattr(inputs["a"], "shape", None) or (0,)
+    if is_wide or (shape[-1] > SHORT_ROW and all(map(_may_decide_by, inputs.values()))):
+        found = _apply(metric, f"quick_{definition}", inputs, count, out)
+        is_too_near = library_formula("use cosine\nanswer = is_too_near(d)")
+        if is_wide or not is_too_near(found if count is None else found[0]):
+            return found
+    return _apply(metric, definition, inputs, count, out)
+
+
+def _by_mahalanobis(inputs: dict[str, Any], count: int | None, out: Any) -> Any:
+    arrays = {name: as_array(name, value) for name, value in inputs.items()}
+    is_single = _type_names(arrays.values()) & {"float32", "float64"} == {"float32"}
+    wide = {name: widened(array) for name, array in arrays.items()}
+    rows = whitened_by(*wide.values()) if "VI" in wide else whitened_together(*wide.values())
+    # JAX's arrays have gone to NumPy, and the result goes back.
+    is_of_jax = leading_kind(map(kind_of, arrays.values())).library == "jax"
+    home: Any = sys.modules["jax"].numpy.asarray if is_of_jax else lambda array: array
+    if rows is None:
+        found = _apply("mahalanobis", "mahalanobis", wide, count, None)
+        distances = found if count is None else found[0]
+        distances = home(narrowed(distances) if is_single else distances)
+        if count is not None:
+            return type(found)(distances, home(found[1]))
+        return distances if out is None else library_formula("d[i,j] = found[i,j]")(distances, out=out)
+    if not is_single:
+        return _apply("euclidean", "euclidean", {"a": home(rows[0]), "b": home(rows[1])}, count, out)
+    (a, a_rest), (b, b_rest) = (map(home, float32_parts(side)) for side in rows)
+    parts = {"a": a, "b": b, "a_rest": a_rest, "b_rest": b_rest}
+    return _apply("mahalanobis", "euclidean_of_parts", parts, count, out)
+
+
+def _measure(a: Any, b: Any, metric: str, given: dict[str, Any], count: int | None, out: Any) -> Any:
+    metric, arguments = _resolve(metric, given)
+    inputs = {"a": a, "b": b, **arguments}
+    if metric == "mahalanobis":
+        return _by_mahalanobis(inputs, count, out)
+    if metric == "seuclidean" and not arguments:
+        return _apply(metric, "pooled_seuclidean", inputs, count, out)
+    definition = f"weighted_{metric}" if "w" in arguments else metric
+    return (_by_angle if metric in QUICK_METRICS else _apply)(metric, definition, inputs, count, out)
 
 
 def cdist(a: Any, b: Any, metric: str = "euclidean", *, out: Any = None, **arguments: Any) -> Any:
     """The distance from each row of `a` to each row of `b`, under SciPy's names and arguments."""
     if metric == "euclidean" and not arguments:
-        return _metric_formula(metric, metric, ("a", "b"), "")(a, b, out=out)
-    distances, inputs = _resolve(a, b, metric, arguments, "")
-    return distances(**inputs, out=out)
+        distances = _metric_formula(metric, metric, ("a", "b"), False)
+        return distances(a, b) if out is None else distances(a, b, out=out)
+    return _measure(a, b, metric, arguments, None, out)
 
 
 def knn(queries: Any, points: Any, k: int, metric: str = "euclidean", **arguments: Any) -> tuple[Any, Any]:
@@ -80,6 +148,5 @@ def knn(queries: Any, points: Any, k: int, metric: str = "euclidean", **argument
     """
     if not isinstance(k, int | np.integer) or k < 0:
         raise ArgumentError(f"k must be a whole number of at least 0, not {k!r}")
-    nearest, inputs = _resolve(queries, points, metric, arguments, NEAREST)
-    found: tuple[Any, Any] = nearest(**inputs, count=int(k))
+    found: tuple[Any, Any] = _measure(queries, points, metric, arguments, int(k), None)
     return found

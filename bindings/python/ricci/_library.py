@@ -1,0 +1,10 @@
+"""Formulas that the package itself makes of the library's definitions."""
+
+from functools import cache
+
+from ricci._formula import Formula, formula
+
+
+@cache
+def library_formula(text: str) -> Formula:
+    return formula(text)
