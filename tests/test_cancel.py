@@ -65,3 +65,14 @@ def test_the_shell():
             assert process.wait(PATIENCE) == -signal.SIGINT
         finally:
             process.kill()
+
+
+def test_a_fit_in_the_shell_within_one_evaluation():
+    text = "r = sum[i < 10^6, j < 10^6](sin(c * i * j))"
+    with subprocess.Popen([PROGRAM, "fit", text, "--start", "c=1", "--backend", "reference"]) as process:
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(PATIENCE) != 0
+        finally:
+            process.kill()

@@ -219,6 +219,7 @@ DENSE_CALLS = {
         lambda x: 2 * x.diagonal() * x.argmax(1),
     ),
     "params": (lambda x: cubes(LAYOUT.like(x.flatten())), plain_cubes),
+    "new params": (lambda x: cubes(ricci.Params(x=x)), plain_cubes),
     "cdist": (lambda x: ricci.cdist(x, POINT + 5), plain_distances),
     "knn": (lambda x: ricci.knn(x, POINT + 5, 2)[0], lambda x: plain_distances(x).sort()[0][:, :2]),
 }

@@ -212,3 +212,10 @@ def test_an_own_definition_hides_the_librarys_only_from_the_formula():
     text = "use euclidean\n"
     text += "def rescaled_by(x) -> y { y[i,k] = 2 * x[i,k] }; u = rescaled_by(a); d = euclidean(u, b)"
     assert ricci.formula(text).options(backend="reference")([[3.0, 4]], [[0.0, 0]]).item() == 10
+
+
+def test_such_guards_hold_in_long_rows_and_in_the_gradient_of_a_scan(compiled):
+    rows = ricci.Ragged(np.ones(5002), [0, 5000, 5001, 5002])
+    assert compiled("y[s] = s > 0 && sum[t](x[s-1,t]) > sum[t](x[s,t])", x=rows).tolist() == [0, 1, 0]
+    scan = compiled.formula("scan t { h[t] = x[t] * (t > 0 && tanh(h[t-1] + x[t-1]) > 0) }")
+    assert scan.vjp("x")(X, np.ones(4)).tolist() == [0, 1, 1, 1]

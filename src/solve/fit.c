@@ -408,7 +408,13 @@ static void run(Context *context, void *argument) {
   fit->cost_at_check = fit->cost_at_restart = fit->cost_at_doubt = fit->cost_at_evening = INFINITY;
   fit->progress = begin_progress(options->progress);
   // The best point is kept even if the model fails on the way.
+  search->machine->is_cancellable = true;
   ricci_status status = context_try(context, descend, fit, context->error);
+  search->machine->is_cancellable = false;
+  if (status == RICCI_ERROR_CANCELLED) {
+    stop(fit, RICCI_STOP_INTERRUPTED);
+    status = RICCI_OK;
+  }
   end_progress(&fit->progress);
   update_summary(fit);
   store_point(fit->model, best_point(search)->unknowns, fit->params);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "base/embedded.h"
 #include "base/memory_limit.h"
 #include "base/threads.h"
@@ -167,7 +168,11 @@ void run_routine(Machine *machine, Routine *routine, double work, Head *argument
     sums[0] = chunks.loop(arguments, 0, arguments->count);
   } else {
     chunks.count = smaller(wanted, arguments->count);
+    Watch watch;
+    if (machine->is_cancellable) begin_watch(&watch);
     parallel_for(machine->threads, chunks.count, run_chunk, &chunks);
+    if (machine->is_cancellable)
+      require_ok(machine->context, end_watch(&watch, RICCI_OK, machine->context->error));
   }
   for (int chunk = 1; arguments->total && chunk < chunks.count; chunk++)
     for (int k = 0; k < COUNT_OF(sums->of); k++) sums[0].of[k] += sums[chunk].of[k];

@@ -31,6 +31,7 @@ typedef struct {
   void *stream;
   int threads;
   bool is_gpu, has_wide_vectors;
+  bool is_cancellable; // a routine may be left half done, which an optimiser's may not
   Pool memory;
   Sums *sums, *partials, fetched[SLOT_COUNT];
   unsigned *finished_blocks;

@@ -199,7 +199,15 @@ ricci_status try_search(ricci_model *model, void (*job)(Context *, void *), void
       options && options->size > offsetof(ricci_fit_options, ranks) ? options->ranks : NULL;
   if (!model && ranks) return ricci_ranks_check(ranks, "the model is NULL", error);
   if (!model) return report(error, RICCI_ERROR_ARGUMENT, "the model is NULL");
+  // Ranks agree to stop between steps, so none may leave in the middle of one.
+  ricci_cancel_check outer = ricci_set_cancel_check((ricci_cancel_check){0});
+  bool has_own_check =
+      !outer.is_cancelled && options && options->size > offsetof(ricci_fit_options, is_interrupted);
+  if (!ranks)
+    ricci_set_cancel_check(has_own_check ? (ricci_cancel_check){options->is_interrupted, options->state}
+                                         : outer);
   ricci_status status = try_with_ranks(&model->context, job, argument, ranks, true, error);
+  ricci_set_cancel_check(outer);
   end_system(model);
   return status;
 }

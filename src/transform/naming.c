@@ -71,7 +71,8 @@ static Node *named_in_step(Rewriter *rewriter, Node *original) {
   StepNamer *namer = rewriter->state;
   const Statement *statement = namer->statement;
   Context *context = rewriter->graph->context;
-  if (original->op == OP_IFELSE || op_is_reducer(original->op)) return original;
+  Op op = original->op;
+  if (op == OP_IFELSE || op == OP_AND || op == OP_OR || op_is_reducer(op)) return original;
   Node *node = rewrite_arguments(rewriter, original);
   bool gives_its_slope = node->op == OP_SIGMOID || node->op == OP_TANH || node->op == OP_EXP, has_state = false;
   if (!gives_its_slope || original == statement->value || node->free.count < statement->indices.count)

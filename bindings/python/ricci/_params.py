@@ -14,6 +14,7 @@ from ricci._arrays import CPU, CUDA, is_tensor, place_of, prepare
 from ricci._errors import ArgumentError, DeviceError, reject_unknown
 from ricci._kinds import kind_of
 from ricci._plan import Options
+from ricci._recording import is_recorded_forward, refuse_recording
 
 REAL_TYPES = ("float32", "float64")
 
@@ -98,7 +99,12 @@ class Params:
         self._flat = _allocate(self._size, _choose_type(values.values(), dtype), device, tensors)
         for name, value in values.items():
             assign(self[name], value)
-        if any(tensor.requires_grad for tensor in tensors):
+        if is_recorded_forward(tensors):
+            # A tangent or a trace has to follow the copy.
+            for name, value in values.items():
+                if is_tensor(value):
+                    self[name].copy_(value)
+        elif any(tensor.requires_grad for tensor in tensors):
             self._flat.requires_grad_()
 
     def _lay_out(self, shapes: dict[str, tuple[int, ...]], order: str) -> None:
@@ -244,6 +250,7 @@ class Params:
 
     def _write(self, name: str, target: Any, value: Any) -> None:
         value = prepare(name, value)
+        refuse_recording(f"what is assigned to '{name}'", [value])
         if np.shape(value) not in ((), target.shape):
             raise ArgumentError(f"'{name}' has the shape {tuple(target.shape)}, not {tuple(np.shape(value))}")
         assign(target, value)
