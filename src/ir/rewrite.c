@@ -70,3 +70,22 @@ Nodes indices_needed(Context *context, Nodes nodes) {
   }
   return indices;
 }
+
+Nodes indices_in_order(Context *context, Node *node) {
+  Nodes nodes = nodes_under(context, node), indices = {0};
+  FOR_EACH (item, nodes) {
+    if ((*item)->op == OP_INDEX && depends_on(node, *item)) PUSH(context, indices, *item);
+  }
+  return indices;
+}
+
+// A lowered program has no means, so none of its own reducers is mistaken for such a key.
+Node *closed_over(Graph *graph, Node *node, Nodes indices, Nodes ranges) {
+  for (int i = 0; i < indices.count; i++) {
+    const Node *range = ranges.items[i];
+    Node *index = make_index(graph, range->name, make_number(graph, range->low->value),
+                             range->high->is_capacity ? range->high : make_number(graph, range->high->value));
+    node = make_reducer(graph, OP_MEAN, index, substitute_one(graph, node, indices.items[i], index), NULL);
+  }
+  return node;
+}

@@ -28,3 +28,8 @@ Nodes nodes_under(Context *context, Node *root);
 Nodes nodes_under_all(Context *context, Nodes roots);
 // The indices that the nodes depend on, and those that their ranges do in turn, outermost first.
 Nodes indices_needed(Context *context, Nodes nodes);
+// The indices of the node, as they first appear in it.
+Nodes indices_in_order(Context *context, Node *node);
+// A key that is the same for lowered nodes that are equal but for the names of these indices, over these
+// ranges.
+Node *closed_over(Graph *graph, Node *node, Nodes indices, Nodes ranges);

@@ -199,7 +199,8 @@ static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes ap
   Stored *stored = find_stored(hoister, shared, appearing, ranges);
   if (!stored) {
     Node *key = closed_over(graph, shared, appearing, ranges);
-    stored = store(hoister, shared, shared != reducer, appearing, ranges);
+    stored =
+        store(hoister, shared, op_is_ranked(reducer->op) && needs_ordering(graph, reducer), appearing, ranges);
     stored->other = map_get(&hoister->stored, key);
     map_put(graph->context, &hoister->stored, key, stored);
   }
@@ -252,7 +253,7 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
       !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
     return rewrite_arguments(rewriter, node);
   int element_bytes =
-      (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (shared != node ? 8 : 0);
+      (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (is_ordered ? 8 : 0);
   double bytes = indices_size(graph, ranges) * (double)ranks * element_bytes;
   if (site->only_survey) {
     if (bytes > scheduler->slab_room &&
@@ -265,7 +266,7 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
          format_string(graph->context, "%s[%s]", operations[node->op].spelling, node->name));
     return rewrite_arguments(rewriter, node);
   }
-  if (shared != node)
+  if (is_ordered)
     node =
         remake(graph, node,
                (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});

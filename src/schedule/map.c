@@ -42,7 +42,7 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
     survey.length = fmax(survey.length, length);
     survey.reducer_work += expression_work(graph, node);
     survey.has_ranks |= op_is_ranked(node->op);
-    survey.reducers_allow_lanes &= allows_lanes(context, term, index);
+    survey.reducers_allow_lanes &= !is_pinned_sum(node) && allows_lanes(context, term, index);
     Nodes inner = nodes_under(context, term);
     FOR_EACH (read, inner) {
       if ((*read)->op == OP_LOAD)
@@ -154,12 +154,14 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, co
     double for_threads = fmin(64 / ceil(units), fmin(survey->length / 512, survey->reducer_work / 32768));
     return larger((int64_t)for_threads, parts_for_streaming(scheduler, kernel, survey));
   }
-  double wanted =
-      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR * (kernel->rows_at_once > 1 ? 2 : 1);
-  double terms_for_each_thread = survey->length / kernel->group;
-  return terms_for_each_thread <= 64
-             ? 1
-             : (int64_t)fmin(wanted / (elements * kernel->group), terms_for_each_thread / 16);
+  double resident =
+      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR / (elements * kernel->group);
+  double terms = survey->length / kernel->group; // for each thread
+  if (terms <= 64) return 1;
+  // While parts stay long, several waves of blocks make a last one that is half empty matter less.
+  return (int64_t)(kernel->rows_at_once > 1
+                       ? fmin(2 * resident, terms / 16)
+                       : fmax(fmin(resident, terms / 16), fmin(4 * resident, terms / 256)));
 }
 
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {

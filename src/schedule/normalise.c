@@ -37,7 +37,7 @@ Node *unroll_reducers(Graph *graph, Node *node) {
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, scheduler->room / 2, {0}};
-  statements = split_peaks(&algebra, statements);
+  statements = split_peaks(&algebra, keep_tiny_exponentials(graph, statements));
   algebra.statements = (Statements){0};
   FOR_EACH (original, statements) {
     Statement statement = *original;

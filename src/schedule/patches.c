@@ -10,7 +10,13 @@
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-enum { LEAST_PATCHED_ELEMENTS = 1 << 20, MAX_PATCH_NODES = 1600, PATCH = 4, CPU_VECTORS = 4 };
+enum {
+  LEAST_PATCHED_ELEMENTS = 1 << 20,
+  MAX_PATCH_NODES = 1600,
+  MAX_LIGHT_NODES = 24,
+  PATCH = 4,
+  CPU_VECTORS = 4
+};
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
 enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
 
@@ -109,7 +115,8 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
   else if (other && !other->high->is_capacity && known_size(other) >= 4 * (int64_t)PATCH)
     repeat_stores(graph, kernel, other, in_runs(graph, kernel, other, PATCH), make_int(graph, 1), PATCH);
   else if (known_size(lane) >= 4 * 32 * (int64_t)PATCH)
-    take_shares(graph, kernel, lane, PATCH, 32);
+    take_shares(graph, kernel, lane,
+                nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH, 32);
 }
 
 // Whether a reducer reads a row of its own for each term, of which one vector is only a small part.

@@ -12,7 +12,8 @@ typedef struct {
   Graph *graph;
   Nodes varying;
   bool has_operands;
-  bool checks_operands;
+  unsigned checks_operands;
+  bool sees_negative_zero;
   Map done;
 } Quickener;
 
@@ -43,6 +44,21 @@ static Node *finite_or_nan(Graph *graph, Node *node) {
   return make_binary(graph, OP_ADD, node, make_binary(graph, OP_SUB, node, node));
 }
 
+// The product of two factors that do not vary. NaN where it has underflowed, or nearly.
+static Node *scale_of(Graph *graph, Node *a, Node *b) {
+  Node *product = times(graph, a, b), *zero = make_real(graph, 0);
+  if (!a || !b ||
+      (a->op == OP_CONSTANT && fabs(a->value.real) >= 0x1p-10) !=
+          (b->op == OP_CONSTANT && fabs(b->value.real) >= 0x1p-10))
+    return product;
+  if (product->op == OP_CONSTANT) return fabs(product->value.real) > 1e-30 ? product : make_real(graph, NAN);
+  Node *is_lost = make_binary(
+      graph, OP_AND,
+      make_binary(graph, OP_EQ, make_binary(graph, OP_MUL, product, make_real(graph, 0x1p-53)), zero),
+      make_binary(graph, OP_AND, make_binary(graph, OP_NE, a, zero), make_binary(graph, OP_NE, b, zero)));
+  return make_ifelse(graph, is_lost, make_real(graph, NAN), product);
+}
+
 static Node *multiply_out(Graph *graph, Product product) {
   Node *total = NULL;
   FOR_EACH (factor, product.factors) {
@@ -53,7 +69,7 @@ static Node *multiply_out(Graph *graph, Product product) {
 }
 
 static Product joined(Graph *graph, Product a, Product b) {
-  Product product = {times(graph, a.fixed, b.fixed), nodes_without(graph->context, a.factors, NULL)};
+  Product product = {scale_of(graph, a.fixed, b.fixed), nodes_without(graph->context, a.factors, NULL)};
   FOR_EACH (factor, b.factors) {
     PUSH(graph->context, product.factors, *factor);
   }
@@ -117,7 +133,7 @@ static Product quotient_of(Quickener *q, Node *node, bool may_regroup) {
   Product inverse = {make_binary(graph, OP_DIV, make_real(graph, 1), divisor), {0}};
   if (varies(q, divisor)) {
     if (!q->has_operands || size_bound(divisor, 0) > LARGEST_DIVISOR) return single(q, node);
-    q->checks_operands = true;
+    q->checks_operands |= CHECKS_SIZES;
     inverse = single(q, make_unary(graph, OP_RECIPROCAL, divisor));
   }
   return joined(graph, product_of(q, node->args[0], may_regroup), inverse);
@@ -125,7 +141,7 @@ static Product quotient_of(Quickener *q, Node *node, bool may_regroup) {
 
 // Within an exponent, an infinity that only the quick form has would go unnoticed; so only scales are moved.
 static Node *exponential_of(Quickener *q, Node *exponent) {
-  Quickener inner = {q->graph, q->varying, false, false, {0}};
+  Quickener inner = {.graph = q->graph, .varying = q->varying};
   Product product = product_of(&inner, exponent, false);
   product.fixed = times(q->graph, make_real(q->graph, M_LOG2E), product.fixed);
   return make_unary(q->graph, OP_EXP2, multiply_out(q->graph, product));
@@ -148,10 +164,10 @@ static Product build_product(Quickener *q, Node *node, bool may_regroup) {
   case OP_EXP: return single(q, exponential_of(q, args[0]));
   case OP_IFELSE: return single(q, make_ifelse(graph, args[0], quick(q, args[1]), quick(q, args[2])));
   case OP_SIGN:
-    if (!q->has_operands || args[0]->op != OP_SUB || args[0]->args[0]->count || args[0]->args[1]->count ||
-        !varies(q, args[0]->args[0]) || !varies(q, args[0]->args[1]))
+    if (!q->has_operands || q->sees_negative_zero || args[0]->op != OP_SUB || args[0]->args[0]->count ||
+        args[0]->args[1]->count || !varies(q, args[0]->args[0]) || !varies(q, args[0]->args[1]))
       return single(q, node);
-    q->checks_operands = true;
+    q->checks_operands |= CHECKS_SIZES | CHECKS_ZEROS;
     return (Product){make_real(graph, 0.5), single(q, make_unary(graph, OP_QUICK_SIGN, args[0])).factors};
   default: return single(q, node);
   }
@@ -172,16 +188,29 @@ static QuickTerm quicken(Quickener *q, Node *term, bool has_factor) {
   if (term->type != TYPE_REAL || !varies(q, term)) return (QuickTerm){term, NULL, false};
   Product product = product_of(q, term, false);
   Node *factor = has_factor ? finite_or_nan(q->graph, product.fixed) : NULL;
+  // Without a large factor, products in the terms could underflow.
+  if (factor && product.factors.count > 1)
+    factor = make_ifelse(
+        q->graph,
+        make_binary(q->graph, OP_LE, make_unary(q->graph, OP_ABS, factor), make_real(q->graph, OPERAND_LIMIT)),
+        factor, make_real(q->graph, NAN));
   if (has_factor) product.fixed = NULL;
   return (QuickTerm){multiply_out(q->graph, product), factor, q->checks_operands};
 }
 
 QuickTerm quick_loop_term(Graph *graph, Node *term, Nodes indices, bool has_factor) {
-  return quicken(&(Quickener){graph, indices, false, false, {0}}, term, has_factor);
+  return quicken(&(Quickener){.graph = graph, .varying = indices}, term, has_factor);
 }
 
 QuickTerm quick_pair_term(Graph *graph, Node *term, Nodes operands) {
-  return quicken(&(Quickener){graph, operands, true, false, {0}}, term, true);
+  Quickener q = {.graph = graph, .varying = operands, .has_operands = true};
+  Nodes nodes = nodes_under(graph->context, term);
+  FOR_EACH (item, nodes) {
+    Op op = (*item)->op;
+    q.sees_negative_zero |= (op == OP_DIV || op == OP_ATAN2 || op == OP_POW || op == OP_RSQRT) &&
+                            varies(&q, (*item)->args[op == OP_DIV]);
+  }
+  return quicken(&q, term, true);
 }
 
 static Node *only_reciprocal(Context *context, Node *term) {

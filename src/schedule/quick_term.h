@@ -4,14 +4,15 @@
 
 #include "ir/program.h"
 
-// What `checks_operands` asks for: each operand is a number of at most this size. A CPU also takes no -0, and a
-// GPU nothing tiny.
+// What `checks_operands` asks for: each operand is a number of at most this size, and on a GPU not tiny. A
+// quick sign also needs 0 in place of -0.
+enum { CHECKS_SIZES = 1, CHECKS_ZEROS = 2 };
 #define OPERAND_LIMIT 0x1p40
 
 typedef struct {
   Node *term;
-  Node *factor;         // multiplies the sum; NULL for 1
-  bool checks_operands; // the form holds only for plain operands
+  Node *factor;             // multiplies the sum; NULL for 1
+  unsigned checks_operands; // the form holds only for plain operands
 } QuickTerm;
 
 // For loops over `indices`. With `has_factor`, what does not depend on them moves out of the sum.

@@ -39,7 +39,7 @@ static double length_of_rows(Graph *graph, const Kernel *kernel, Nodes rows) {
     FOR_EACH (other, kernel->indices) {
       if (depends_on(*item, *other) && nodes_find(&rows, *other) < 0) return -1;
     }
-    if (!has_own_row || term->nesting || op_is_ranked((*item)->op)) return -1;
+    if (!has_own_row || term->nesting || is_pinned_sum(*item) || op_is_ranked((*item)->op)) return -1;
     longest = fmax(longest, index_size(graph, index));
   }
   return longest;
@@ -138,6 +138,24 @@ static Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *k
   return NULL;
 }
 
+// Rows of one shape run together even if neither needs the other, so that what needs both can follow.
+static bool join_alike(Scheduler *scheduler, Kernel *host, Kernel guest) {
+  Graph *graph = scheduler->graph;
+  if (host->indices.count != guest.indices.count || !is_whole_map(&guest) || !can_host(scheduler, host) ||
+      !can_host(scheduler, &guest) ||
+      length_of_rows(graph, host, host->indices) != length_of_rows(graph, &guest, guest.indices))
+    return false;
+  for (int i = 0; i < host->indices.count; i++) {
+    Node *own = guest.indices.items[i], *row = host->indices.items[i];
+    if (own->high != row->high &&
+        (known_size(own) != known_size(row) || own->high->is_capacity || row->high->is_capacity))
+      return false;
+    substitute_in_kernel(graph, &guest, own, row);
+  }
+  guest.indices = host->indices;
+  return join_rows(scheduler, host, guest);
+}
+
 static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
   double length = length_of_rows(graph, kernel, kernel->indices);
@@ -158,6 +176,8 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
                        ? find_source(scheduler->graph, &fused, kernel)
                        : NULL;
     if (host && follow_peak(scheduler, host, *kernel)) continue;
+    Kernel *last = fused.count ? &fused.items[fused.count - 1] : NULL;
+    if (last && last != host && join_alike(scheduler, last, *kernel)) continue;
     if (!host || !is_whole_map(kernel) || !can_host(scheduler, host) || !join_rows(scheduler, host, *kernel))
       PUSH(scheduler->context, fused, *kernel);
   }

@@ -3,6 +3,7 @@
 #include "ir/rows.h"
 #include "schedule/scans.h"
 #include "schedule/work.h"
+#include "transform/laws/laws.h"
 
 // Slabs that stay in the last level of cache, and are large enough to keep the device busy.
 enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
@@ -113,7 +114,8 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target 
   Scheduler scheduler = {context, lowered->graph, NULL, &target, (double)limit, 0};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
-  Statements statements = widen_accumulators(&scheduler, lowered->statements);
+  Statements statements =
+      widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, lowered->statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;

@@ -19,9 +19,6 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
 // Stores the contractions that several statements need.
 Statements share_contractions(Scheduler *scheduler, Statements statements);
-// The indices of the node as they first appear in it, and a key that is the same for all equal nodes.
-Nodes indices_in_order(Context *context, Node *node);
-Node *closed_over(Graph *graph, Node *node, Nodes indices, Nodes ranges);
 // Makes one product of long sums that share a large factor. Returns whether it found any.
 bool join_siblings(Scheduler *scheduler, Statements *statements);
 // Gives reducers kernels of their own where that saves work, and slabs where their results are large.

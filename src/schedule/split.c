@@ -15,7 +15,9 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
   double bytes = 0;
   FOR_EACH (item, reducers) {
     const Node *reducer = *item;
-    if (op_is_ranked(reducer->op) || reducer->args[ARG_LOW] != low || reducer->args[ARG_HIGH] != high) return 1;
+    if (op_is_ranked(reducer->op) || is_pinned_sum(reducer) || reducer->args[ARG_LOW] != low ||
+        reducer->args[ARG_HIGH] != high)
+      return 1;
     bytes += reducer->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 16;
   }
   if ((!low->known || !high->known) && !kernel->pair.is_bounded) return 1;

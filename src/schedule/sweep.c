@@ -13,7 +13,8 @@ static void add_candidates(Context *context, Statement *statement, const Map *un
   FOR_EACH (item, reducers) {
     Node *reducer = *item, *high = reducer->args[ARG_HIGH];
     Nodes free = reducer->free;
-    bool fits = !op_is_ranked(reducer->op) && reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
+    bool fits = !op_is_ranked(reducer->op) && !is_pinned_sum(reducer) &&
+                reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
                 is_whole_range(reducer->args[ARG_LOW], high) && high->value.integer >= LEAST_SWEPT_SIDE;
     FOR_EACH (index, free) {
       fits = fits && (*index)->op == OP_INDEX && is_whole_range((*index)->low, (*index)->high);

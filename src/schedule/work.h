@@ -33,6 +33,10 @@ double contiguity(Graph *graph, const Node *read, const Node *index);
 Nodes in_order_of_reads(Graph *graph, Node *node);
 // Whether all that the nodes do with two indices is to address memory that they run through as one.
 bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner);
+// Whether the terms of the reducer must be added one after the other, in the same blocks in every kernel.
+static inline bool is_pinned_sum(const Node *reducer) {
+  return reducer->op == OP_SUM && reducer->args[ARG_BODY]->op == OP_PINNED;
+}
 // Whether vector code can take the values of `index` as its lanes.
 bool allows_lanes(Context *context, Node *node, const Node *index);
 

@@ -57,6 +57,8 @@ static Node *power(Graph *graph, Node *base, double exponent) {
   if (exponent == 0) return make_real(graph, 1);
   if (exponent == 1) return base;
   if (fabs(exponent) == 0.5) return make_unary(graph, exponent > 0 ? OP_SQRT : OP_RSQRT, base);
+  if (fabs(exponent) - floor(fabs(exponent)) == 0.5 && 2 * fabs(exponent) <= MAX_MULTIPLIED_POWER)
+    return power(graph, power(graph, base, copysign(0.5, exponent)), 2 * fabs(exponent));
   if (exponent != floor(exponent) || fabs(exponent) > MAX_MULTIPLIED_POWER)
     return make_binary(graph, OP_POW, base, make_real(graph, exponent));
   if (exponent < 0) return power(graph, make_binary(graph, OP_DIV, make_real(graph, 1), base), -exponent);

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/generate.h"
+#include "base/cancel.h"
 #include "base/replace.h"
 #include "base/threads.h"
 
@@ -46,6 +47,8 @@ static void *load(Context *context, int device, Bytes binary) {
   if (!library)
     fail(context, RICCI_ERROR_DEVICE, "cannot load compiled kernels (TMPDIR must allow programs to run): %s",
          dlerror());
+  bool (**watcher)(void) = dlsym(library, "is_cancelled");
+  if (watcher) *watcher = is_cancelled;
   return library;
 }
 

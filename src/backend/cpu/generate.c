@@ -11,6 +11,9 @@
 // A task should outweigh handing it out, and a light element is worth a second copy for whole vectors.
 enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16, MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
 
+// A task asks whether it is cancelled after about this much work.
+enum { WATCHED_WORK = 1 << 22 };
+
 static int lane_count(const Emitter *emitter) {
   return target_lanes(&emitter->schedule->target, emitter->schedule->real);
 }
@@ -28,6 +31,10 @@ static Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes in
   open_scope(emitter);
   fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));
   fill(emitter, holes, "row_count", "%s", emit_count(emitter, outer));
+  int64_t watched = 1;
+  while ((double)watched * emitter->kernel->work < (double)units * WATCHED_WORK && watched < units)
+    watched *= 2;
+  fill(emitter, holes, "unwatched_units", "%s", emit_parameter(emitter, watched - 1));
   fill(emitter, holes, "task_units", "%s", emit_parameter(emitter, task_units));
   open_scope(emitter);
   emit_unravel(emitter, outer, "row", "whole");
@@ -116,7 +123,7 @@ Module generate_cpu_module(const Schedule *schedule) {
                                       "vector_memory.h", "vector_tables.h", "vector_exact.h",
                                       "vector_math.h",   "vector_powers.h", "vector_angles.h"};
   Text prelude = {.context = schedule->program->graph->context};
-  text_add(&prelude, "#define VECTOR_BYTES %d\n", schedule->target.vector_bytes);
+  text_add(&prelude, "#define VECTOR_BYTES %d\n_Bool (*is_cancelled)(void);\n", schedule->target.vector_bytes);
   for (int i = 0; i < COUNT_OF(files); i++)
     text_add(&prelude, "%s", instantiate(prelude.context, files[i], &(Holes){0}));
   return write_module(schedule, text_string(&prelude), write_kernel);

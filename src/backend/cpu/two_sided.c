@@ -67,11 +67,11 @@ static void fill_pairs(Emitter *emitter, Holes *holes) {
   emit_prefetches(emitter, values, sweep->row, sweep->column);
   fill(emitter, holes, "prefetch", "%s", close_scope(emitter));
   fill(emitter, holes, "plain_members", "%s", members_code(emitter, sweep->plain));
-  bool checks_operands = false;
+  unsigned checks_operands = 0;
   FOR_EACH (member, sweep->wide) {
     checks_operands |= member->quick.checks_operands;
   }
-  fill(emitter, holes, "checks_operands", "%d", checks_operands);
+  fill(emitter, holes, "checks_operands", "%u", checks_operands);
 }
 
 const char *write_cpu_two_sided(Emitter *emitter, Launch *launch) {

@@ -238,6 +238,8 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
              *name = fresh_name(emitter, "i");
   open_scope(emitter);
   bind_leaf(emitter, index, name, false);
+  if (has_vectors(emitter) && index == emitter->kernel->serial.items[0])
+    emit_line(emitter, "if (RARELY((%s & 255) == 255) && is_cancelled()) return;", name);
   emit_in_loops(emitter, nodes_without(emitter->context, loops, index), guard);
   const char *body = close_scope(emitter);
   emit_block(emitter,

@@ -77,7 +77,7 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   QuickTerm quick =
       op == OP_SUM ? quick_pair_term(graph, pair->term, variables) : (QuickTerm){pair->term, NULL, false};
   fill(emitter, holes, "is_quick", "%d", quick.term != pair->term);
-  fill(emitter, holes, "checks_operands", "%d", quick.checks_operands);
+  fill(emitter, holes, "checks_operands", "%u", quick.checks_operands);
 
   fill(emitter, holes, "start", "%s", emit_value(emitter, fold_start(graph, op, TYPE_REAL, false).parts[0]));
   fill(emitter, holes, "join", "%s", op == OP_SUM ? "JOIN_SUM" : op == OP_MINIMUM ? "JOIN_MIN" : "JOIN_MAX");
@@ -156,7 +156,8 @@ void fill_pair(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill(emitter, holes, "left_along_depth", "%d", pair->operands[LEFT].contiguous_in_depth);
   fill(emitter, holes, "right_along_depth", "%d", pair->operands[RIGHT].contiguous_in_depth);
   fill(emitter, holes, "has_blocks", "%d", pair->longest > BLOCK_TERMS || pair->is_bounded);
-  fill(emitter, holes, "total_type", "%s", pair->longest > MAX_NARROW_TERMS ? "double" : "real");
+  fill(emitter, holes, "total_type", "%s",
+       pair->longest > MAX_NARROW_TERMS || is_pinned_sum(pair->reducer) ? "double" : "real");
   fill_block(emitter, holes);
   fill_terms(emitter, holes, operand);
 }

@@ -3,6 +3,8 @@
 #include "schedule/work.h"
 
 enum { MAX_SHARING = 64 };
+// A shorter reducer ends before anyone could tell that it went on.
+enum { LEAST_WATCHED_WORK = 1 << 26 };
 
 void await_reducers(Emitter *emitter, Nodes roots) {
   Nodes reducers = outer_reducers(emitter->context, roots);
@@ -83,6 +85,28 @@ static void merge_across(Loop *loop, const Fold *fold) {
              body);
 }
 
+// Lanes can overflow or underflow apart where the product as written does not. So unless it is a normal number,
+// it is taken again, term by term.
+static void guard_product(Loop *loop, const Fold *fold) {
+  Emitter *emitter = loop->emitter;
+  const char *name = fresh_name(emitter, "i"), *wide = fresh_name(emitter, "product");
+  const char *low = emit_value(emitter, loop->index->low), *high = emit_value(emitter, loop->index->high);
+  open_scope(emitter);
+  emit_line(emitter, "double %s = 1;", wide);
+  open_scope(emitter);
+  emitter->scope->in_reducer = true;
+  bind_leaf(emitter, loop->index, name, false);
+  emit_line(emitter, "%s *= %s;", wide, emit_value(emitter, fold->term));
+  const char *body = close_scope(emitter);
+  emit_block(emitter,
+             format_string(emitter->context, "COLD_LOOP for (whole %s = %s; %s < %s; %s++)", name, low, name,
+                           high, name),
+             body);
+  emit_line(emitter, "%s = (real)%s;", fold->total[0], wide);
+  body = close_scope(emitter);
+  emit_block(emitter, format_string(emitter->context, "if (RARELY(!s_is_normal(%s)))", fold->total[0]), body);
+}
+
 static void emit_result(Loop *loop, Fold *fold) {
   Emitter *emitter = loop->emitter;
   if (fold->wide) {
@@ -92,10 +116,13 @@ static void emit_result(Loop *loop, Fold *fold) {
     fold->total[0] = narrow;
     fold->wide = false;
   }
+  bool is_guarded =
+      (loop->has_lanes || loop->has_group) && fold->reducer->op == OP_PROD && fold->term->type == TYPE_REAL;
   if (loop->has_lanes || loop->has_group) merge_across(loop, fold);
   for (int i = 0; loop->has_lanes && i < part_count(fold); i++)
     fold->total[i] = format_string(emitter->context, "%s[0]", fold->total[i]);
   fold->vector &= !loop->has_lanes;
+  if (is_guarded) guard_product(loop, fold);
   Node *result = fold_result(emitter->graph, fold->reducer->op, bind_state(loop, fold, fold->total),
                              loop->index->low, loop->index->high);
   give_name(emitter, fold->reducer, emit_value(emitter, result));
@@ -157,6 +184,8 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
                                              : 1);
   open_scope(emitter);
   emit_line(emitter, "const int %s = (int)s_min_int(%d, %s - %s);", loop.count, span, high, loop.first);
+  if (!is_gpu && !emitter->scope->in_reducer && expression_work(emitter->graph, reducer) > LEAST_WATCHED_WORK)
+    emit_line(emitter, "if (is_cancelled()) break;");
   emit_block_of_terms(&loop);
   FOR_EACH (fold, loop.folds) {
     merge_into_total(&loop, fold, fold->block);

@@ -22,7 +22,7 @@ static const char *literal(Context *context, const Node *constant) {
 
 // On a GPU, the operand of a pair kernel may come straight from a multiplication.
 static bool is_product(const Emitter *emitter, const Node *node) {
-  if (node->op == OP_NEG) return is_product(emitter, node->args[0]);
+  if (node->op == OP_NEG || node->op == OP_PINNED) return is_product(emitter, node->args[0]);
   return node->op == OP_MUL || (node->op == OP_VARIABLE && emitter->schedule->target.is_gpu);
 }
 

@@ -12,6 +12,10 @@ typedef struct {
   Statements statements; // so far; a law adds those that define its own tensors
 } Algebra;
 
+// Values that two kernels must agree on are marked, so that none takes a quicker form of them.
+Statements pin_sensitive_values(Graph *graph, Statements statements);
+// Where it would show, exponentials in sums keep their subnormal results.
+Statements keep_tiny_exponentials(Graph *graph, Statements statements);
 // A logsumexp that something is measured from becomes a peak and the logarithm of the rest.
 Statements split_peaks(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
@@ -25,5 +29,7 @@ Node *fix_windows(Algebra *algebra, Node *node);
 // What a window reads under a guard, or has to compute, is stored once with its padding.
 Node *store_padded_operands(Algebra *algebra, Node *node);
 
+// A derivative puts 0 in place of a logsumexp of -inf. This gives that logsumexp, and any other node as it is.
+Node *without_guard(Node *node);
 // A new tensor with these extents, and its definition. Its subscripts may differ from its indices.
 Tensor *define_intermediate(Algebra *algebra, const char *name, Nodes extents, Statement definition);

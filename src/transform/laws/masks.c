@@ -35,6 +35,7 @@ static Nodes support_of(Graph *graph, Node *node, double neutral, int depth) {
     add_facts(graph, &facts, args[0], branch == 1);
     return facts;
   }
+  if (node->op == OP_PINNED) return support_of(graph, args[0], neutral, depth);
   if (neutral != 0) return facts;
   bool by_number = node->op == OP_MUL || node->op == OP_DIV;
   for (int side = node->op == OP_DIV; by_number && side < 2; side++) {

@@ -15,7 +15,7 @@ typedef struct {
   Node *peak, *rest;
 } Pair;
 
-// A tensor that is defined as a logsumexp.
+// The pair of a logsumexp, in terms of its subscripts.
 typedef struct {
   Nodes subscripts;
   Pair pair;
@@ -23,8 +23,8 @@ typedef struct {
 
 typedef struct {
   Algebra *algebra;
-  Map named, pairs; // by tensor, and by reducer
-  Map subtracted;   // tensors
+  Map named;      // by tensor, or by the reducer itself
+  Map subtracted; // tensors
 } Splitter;
 
 // A second pass would compute the terms of a running logsumexp, or of pairs in few dimensions, all over again.
@@ -64,25 +64,27 @@ static Node *rest_under(Graph *graph, Node *node, Node *peak) {
   return make_unary(graph, OP_LOG, reduced_by(graph, node, OP_SUM, peak));
 }
 
-// A derivative puts 0 in place of a logsumexp of -inf.
-static Node *unguarded(Node *node) {
-  bool is_guard = node->op == OP_IFELSE && node->args[0]->op == OP_EQ &&
-                  node->args[0]->args[0] == node->args[2] && is_constant(node->args[0]->args[1], -INFINITY) &&
-                  is_constant(node->args[1], 0);
-  return is_guard ? node->args[2] : node;
+static bool can_be_stored(const Algebra *algebra, Node *node) {
+  FOR_EACH (index, node->free) {
+    if (!has_known_range(*index) || !is_constant((*index)->low, 0)) return false;
+  }
+  return node->free.count <= RICCI_MAX_RANK && 32 * indices_size(algebra->graph, node->free) <= algebra->room &&
+         !can_fault(algebra->graph->context, just(algebra->graph->context, node));
 }
 
-static Node *stored_if_dense(Algebra *algebra, const char *name, Nodes indices, Node *value) {
+static Node *stored_over(Algebra *algebra, const char *name, Nodes indices, Node *value) {
   Nodes extents = {0};
   FOR_EACH (index, indices) {
-    if (!has_known_range(*index) || !is_constant((*index)->low, 0)) return value;
     PUSH(algebra->graph->context, extents, (*index)->high);
   }
-  if (indices.count > RICCI_MAX_RANK || 32 * indices_size(algebra->graph, indices) > algebra->room ||
-      can_fault(algebra->graph->context, just(algebra->graph->context, value)))
-    return value;
   Statement definition = {.indices = indices, .subscripts = indices, .value = value};
   return load_at(algebra->graph, define_intermediate(algebra, name, extents, definition), indices);
+}
+
+static Pair pair_at(Graph *graph, const Named *named, Node *const *subscripts) {
+  Nodes own = named->subscripts;
+  return (Pair){substitute(graph, named->pair.peak, own.items, subscripts, own.count),
+                substitute(graph, named->pair.rest, own.items, subscripts, own.count)};
 }
 
 static Node *with_pairs(Rewriter *rewriter, Node *original) {
@@ -90,22 +92,26 @@ static Node *with_pairs(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = rewrite_arguments(rewriter, original);
   if (node->op != OP_SUB) return node;
-  Node *total = unguarded(node->args[1]);
+  Node *total = without_guard(node->args[1]);
   const Named *named = total->op == OP_LOAD ? map_get(&splitter->named, total->tensor) : NULL;
   Pair pair;
   if (named) {
-    pair = (Pair){substitute(graph, named->pair.peak, named->subscripts.items, total->args, total->count),
-                  substitute(graph, named->pair.rest, named->subscripts.items, total->args, total->count)};
+    pair = pair_at(graph, named, total->args);
   } else if (is_worth_splitting(graph, total)) {
-    Pair *known = map_get(&splitter->pairs, total);
+    Nodes indices = indices_in_order(graph->context, total);
+    bool is_dense = can_be_stored(splitter->algebra, total);
+    Node *key = is_dense ? closed_over(graph, total, indices, indices) : NULL;
+    Named *known = key ? map_get(&splitter->named, key) : NULL;
     if (!known) {
-      known = NEW(graph->context, Pair, 1);
-      known->peak = stored_if_dense(splitter->algebra, "peak", total->free, finite_peak(graph, total));
-      known->rest =
-          stored_if_dense(splitter->algebra, "rest", total->free, rest_under(graph, total, known->peak));
-      map_put(graph->context, &splitter->pairs, total, known);
+      known = NEW(graph->context, Named, 1);
+      Node *peak = finite_peak(graph, total);
+      if (is_dense) peak = stored_over(splitter->algebra, "peak", total->free, peak);
+      Node *rest = rest_under(graph, total, peak);
+      *known =
+          (Named){indices, {peak, is_dense ? stored_over(splitter->algebra, "rest", total->free, rest) : rest}};
+      if (key) map_put(graph->context, &splitter->named, key, known);
     }
-    pair = *known;
+    pair = pair_at(graph, known, indices.items);
   } else {
     return node;
   }
@@ -146,7 +152,7 @@ Statements split_peaks(Algebra *algebra, Statements statements) {
     Nodes nodes = nodes_under(graph->context, statement->value);
     FOR_EACH (node, nodes) {
       has_logsumexp |= (*node)->op == OP_LOGSUMEXP;
-      Node *total = (*node)->op == OP_SUB ? unguarded((*node)->args[1]) : NULL;
+      Node *total = (*node)->op == OP_SUB ? without_guard((*node)->args[1]) : NULL;
       if (total && total->op == OP_LOAD) map_visit(graph->context, &splitter.subtracted, total->tensor);
     }
   }

@@ -6,7 +6,8 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const whole end = s_min_int((task + 1) * $task_units, $row_count * units_in_row);
   for (whole unit = task * $task_units; unit < end;) {
     const whole row = unit / units_in_row, first = unit - row * units_in_row;
-    const whole taken = s_min_int(units_in_row - first, end - unit);
+    if (RARELY((unit & $unwatched_units) == 0) && is_cancelled()) return;
+    const whole taken = s_min_int(units_in_row - first, s_min_int(end, (unit | $unwatched_units) + 1) - unit);
     const whole stop = s_min_int((first + taken) * $step, $width);
     $row;
     whole lane = first * $step;

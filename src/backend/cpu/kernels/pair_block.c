@@ -249,7 +249,7 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   low -= low % BLOCK_TERMS;
 #endif
 
-  for (whole depth = low; depth < high; depth += BLOCK_TERMS) {
+  for (whole depth = low; depth < high && !is_cancelled(); depth += BLOCK_TERMS) {
     const int depths = (int)s_min_int(BLOCK_TERMS, high - depth);
     const int right_unfit = K(pack_right)(arguments, batch, side, columns, depth, depths, right);
 #if $is_centred

@@ -24,6 +24,7 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const whole units_in_row = ($width + CHAINS - 1) / CHAINS;
   for (whole unit = task * $task_units; unit < s_min_int((task + 1) * $task_units, $row_count * units_in_row);
        unit++) {
+    if (RARELY((unit & $unwatched_units) == 0) && is_cancelled()) return;
     const whole row = unit / units_in_row, lane = (unit - row * units_in_row) * CHAINS;
     const int count = (int)s_min_int(CHAINS, $width - lane);
     $row;

@@ -18,7 +18,7 @@ COLD_FUNCTION void K(scan_$number)(const K(Arguments) * arguments, whole task, c
   for (whole step = 0;; step++) {
     for (int slot = active - 1; slot >= 0; slot--)
       if (step >= chains[slot].steps) chains[slot] = chains[--active];
-    if (!active) return;
+    if (!active || (RARELY(step % 64 == 63) && is_cancelled())) return;
     $phases;
   }
 }

@@ -7,6 +7,7 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const whole units_in_row = ($width + $row_step - 1) / $row_step;
   for (whole unit = task * $task_units; unit < s_min_int((task + 1) * $task_units, $row_count * units_in_row);
        unit++) {
+    if (RARELY((unit & $unwatched_units) == 0) && is_cancelled()) return;
     const whole row = unit / units_in_row, lane = (unit - row * units_in_row) * $row_step;
     const int rows = (int)s_min_int($row_step, $width - lane);
     $row;

@@ -26,6 +26,7 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *memory) {
               side = (down == many ? other : own) * $task_columns;
   for (whole row = top; row < s_min_int(top + $task_rows, $rows); row += BLOCK_TERMS) {
     for (whole column = side; column < s_min_int(side + $task_columns, $columns); column += BLOCK_TERMS) {
+      if (is_cancelled()) return;
       const K(Block) block = {row,
                               column,
                               row + (down == many ? 0 : copy * $rows),

@@ -200,6 +200,11 @@ FUNCTION vreal v_chain(vreal x, vreal y) {
 FUNCTION int v_is_finite(vreal x) { return !v_any(~v_lt(v_abs(x), v_splat(INFINITE))); }
 FUNCTION vreal v_reciprocal(vreal x) { return 1 / x; }
 
+FUNCTION vreal v_pinned(vreal x) {
+  OPAQUE(x);
+  return x;
+}
+
 FUNCTION vreal v_sub(vreal x, vreal y) {
   OPAQUE(x);
   OPAQUE(y);
@@ -246,11 +251,11 @@ FUNCTION void v_transpose(vreal *lines, int step) {
 }
 
 // Stores operands `step` reals apart. If it `checks`, it gives the lanes in which a quick term cannot take
-// them.
+// them. The bit 2 of that also asks for 0 in place of -0.
 FUNCTION vbool put_operands(real *place, int step, const vreal *values, int count, int checks) {
   vbool unfit = {0};
   UNROLLED for (int n = 0; n < count; n++) {
-    *(vreal *)(place + n * step) = checks ? values[n] + 0 : values[n];
+    *(vreal *)(place + n * step) = checks & 2 ? values[n] + 0 : values[n];
     if (checks) unfit |= ~v_le(v_abs(values[n]), v_splat(OPERAND_LIMIT));
   }
   return unfit;

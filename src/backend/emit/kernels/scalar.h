@@ -12,8 +12,10 @@ FROM_MATH(log)
 FROM_MATH(log1p)
 FROM_MATH(log2)
 FROM_MATH(log10)
+#ifndef HAS_OWN_ANGLES
 FROM_MATH(sin)
 FROM_MATH(cos)
+#endif
 FROM_MATH(tan)
 FROM_MATH(asin)
 FROM_MATH(acos)
@@ -31,7 +33,11 @@ FUNCTION real s_abs(real x) { return MATH(fabs)(x); }
 FUNCTION real s_round(real x) { return MATH(rint)(x); }
 FUNCTION real s_pow(real x, real y) { return y == (real)0.5 ? s_sqrt(x) : MATH(pow)(x, y); }
 FUNCTION real s_atan2(real x, real y) { return MATH(atan2)(x, y); }
+#ifdef __CUDA_ARCH__
+FUNCTION real s_rsqrt(real x) { return MATH(rsqrt)(x); }
+#else
 FUNCTION real s_rsqrt(real x) { return 1 / s_sqrt(x); }
+#endif
 FUNCTION real s_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FUNCTION real s_relu(real x) { return x < 0 ? 0 : x; }
 FUNCTION real s_min(real x, real y) { return y < x || y != y ? y : x; }
@@ -43,7 +49,16 @@ FUNCTION real s_floor_div(real x, real y) { return s_floor(x / y); }
 FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + s_log1p(s_exp(-s_abs(x))); }
 FUNCTION real s_select(int condition, real x, real y) { return condition ? x : y; }
 FUNCTION int s_is_finite(real x) { return s_abs(x) < INFINITE; }
+FUNCTION int s_is_normal(real x) {
+  return s_is_finite(x) && s_abs(x) >= (REAL_BITS == 32 ? 0x1p-126 : 0x1p-1022);
+}
 FUNCTION double s_add_wide(double total, real x) { return total + x; }
+FUNCTION real s_pinned(real x) {
+#ifdef OPAQUE
+  OPAQUE(x);
+#endif
+  return x;
+}
 FUNCTION real s_narrow(double x) { return (real)x; }
 
 FUNCTION real s_sigmoid(real x) {

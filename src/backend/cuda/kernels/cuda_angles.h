@@ -1,0 +1,20 @@
+// The sine and cosine in float32, within 2 units in the last place. CUDA's own carry their code for huge
+// arguments into every use, which crowds a loop of terms out of the instruction cache.
+#define HAS_OWN_ANGLES
+COLD_FUNCTION float sine_or_cosine(float x, bool is_cosine) { return is_cosine ? cosf(x) : sinf(x); }
+
+// The angle is taken from the nearest zero, so that results near one keep their digits.
+template <bool IS_COSINE> FUNCTION float from_nearest_zero(float x) {
+  if (__builtin_expect(!(fabsf(x) < 0x1p13f), 0)) return sine_or_cosine(x, IS_COSINE);
+  const float rounder = 0x1.8p23f;
+  const float shifted = IS_COSINE ? fmaf(x, 0x1.45f306p-2f, 0.5f) + rounder : fmaf(x, 0x1.45f306p-2f, rounder);
+  const float turns = IS_COSINE ? shifted - rounder - 0.5f : shifted - rounder;
+  const float angle = fmaf(turns, 3.43024902e-15f, fmaf(turns, 8.74227766e-08f, fmaf(turns, -3.14159274f, x))),
+              square = angle * angle;
+  const float series =
+      fmaf(fmaf(fmaf(2.60517006e-06f, square, -0.000198093414f), square, 0.0083330629f), square, -0.166666594f);
+  const float sine = fmaf(series * square, angle, angle);
+  return x == 0 && !IS_COSINE ? x : __uint_as_float(__float_as_uint(sine) ^ __float_as_uint(shifted) << 31);
+}
+FUNCTION float s_sin(float x) { return from_nearest_zero<false>(x); }
+FUNCTION float s_cos(float x) { return from_nearest_zero<true>(x); }
