@@ -85,8 +85,9 @@ class Draw(random.Random):
             x = f"ifelse({' && '.join(f'{a} >= 0 && {a} < {side}' for a in at)}, {x}, 0)"
             length = (side + 2 * margin - gap * (taps - 1) - 1) // step + 1
             bounds = " where " + ", ".join(f"{i} < {length}" for i in places)
+        y = read("y", ["n", *order("o", places)])
         return Model(
-            f"{read('y', ['n', *order('o', places)])} = sum[c,{','.join(shifts)}]({x} * {read('w', 'oc' + shifts)}){bounds}",
+            f"{y} = sum[c,{','.join(shifts)}]({x} * {read('w', 'oc' + shifts)}){bounds}",
             meaning,
             {"x": [3, *order(ins, [side] * rank)], "w": [outs, ins, *[taps] * rank]},
         )
@@ -100,7 +101,7 @@ class Draw(random.Random):
         )
 
     def attention(self):
-        n = {"b": 2, "h": self.randint(1, 3), "i": self.randint(200, 420), "e": self.choice([8, 24, 40, 130])}
+        n = {"b": 2, "h": self.randint(1, 3), "i": self.randint(260, 700), "e": self.choice([8, 24, 40, 130])}
         order, band = self.choice(["bhi", "bih"]), self.randint(30, 90)
         bounds, mask = self.choice(
             [
@@ -124,7 +125,15 @@ class Draw(random.Random):
             allowed = mask(at[:, None], at).expand(n["i"], n["i"])
             return turn(F.scaled_dot_product_attention(*map(turn, x.values()), allowed))
 
-        return Model(text, meaning, dict.fromkeys("qkv", [n[c] for c in order + "e"]))
+        return Model(text, meaning, {name: [n[c] for c in order + "e"] for name in "qkv"})
+
+    def cross_entropy(self):
+        rows, classes, width = self.randint(64, 300), self.choice([700, 5000]), self.choice([20, 64, 150])
+        return Model(
+            "z[i,c] = sum[k](h[i,k] * W[c,k]) / 3; y[i] = logsumexp[c](z[i,c]) - min[c](z[i,c])",
+            lambda h, W: (h @ W.T / 3).logsumexp(1) - (h @ W.T / 3).amin(1),
+            {"h": [rows, width], "W": [classes, width]},
+        )
 
     def triangle(self):
         n, width = self.randint(140, 400), self.choice([17, 70, 150])
@@ -159,7 +168,7 @@ class Draw(random.Random):
 
     def scatter(self):
         width, targets = self.choice([1, 3, 20, 70]), self.choice([7, 300, 40_000])
-        edges, numbers = 1_200_000 // (width + 10), torch.Generator().manual_seed(self.randrange(1000))
+        edges, numbers = self.choice([1_200_000, 7_000_000]) // (width + 10), torch.Generator().manual_seed(self.randrange(1000))
         to = (torch.rand(edges, generator=numbers) ** self.choice([1, 5]) * (targets - 1)).long()
         of = torch.randint(edges // 8, (edges,), generator=numbers)
         return Model(
@@ -198,6 +207,13 @@ class Draw(random.Random):
     def order_statistic(self):
         shape = [self.randint(3, 300), self.choice([20, 75, 600, 5000])]
         rank, name = self.randint(math.ceil(shape[1] / 3), shape[1] - 1), self.choice(["smallest", "largest"])
+        if self.random() < 0.5:
+            ranks = min(rank, self.choice([17, 100, 1000]))
+            return Model(
+                f"y[i,r] = {name}[k](x[i,k], r) where r < {ranks}",
+                lambda x: x.sort(dim=1, descending=name == "largest", stable=True).values[:, :ranks],
+                {"x": shape},
+            )
         return Model(
             f"y[i] = {name}[k](x[i,k], {rank})",
             lambda x: x.sort(dim=1, descending=name == "largest", stable=True).values[:, rank],
@@ -207,5 +223,5 @@ class Draw(random.Random):
 
 FAMILIES = [
     "contraction", "network", "window", "pooling", "attention", "triangle", "rows", "scatter", "prefix",
-    "order_statistic",
+    "order_statistic", "cross_entropy",
 ]  # fmt: skip

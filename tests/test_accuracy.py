@@ -229,4 +229,6 @@ def test_the_number_of_threads_changes_no_bit(rng):
 def test_a_deterministic_scatter_repeats_its_bits(compiled, rng):
     bins, w = rng.integers(0, 3, 100_000), rng.normal(size=100_000)
     formula = compiled.formula("h[c] = 0 where c < 3; h[b[i]] += w[i]").options(deterministic=True)
-    assert np.array_equal(formula(bins, w), np.bincount(bins, w))
+    first = formula.options(threads=1)(bins, w)
+    assert_close(first, np.bincount(bins, w), 1e-14, np.bincount(bins, abs(w)))
+    assert all(np.array_equal(formula.options(threads=threads)(bins, w), first) for threads in (2, 3, 7))

@@ -38,7 +38,7 @@ def test_values_and_gradients(compiled, family, seed):
 
     formula = compiled.formula(model.text)
     if family == "attention" and seed % 2:
-        formula = formula.options(workspace_limit=(2 << 20) * cotangent.itemsize // 4)
+        formula = formula.options(workspace_limit=(8 << 20) * cotangent.itemsize // 4)
     (output,) = formula.outputs
     inputs |= {name: value.numpy() for name, value in (model.fixed or {}).items()}
     inputs |= results_by_name(formula, inputs) | {f"grad_{output}": cotangent}

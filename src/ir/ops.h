@@ -106,6 +106,8 @@ enum {
   X(ROW_OF,     "row_of",    "row_of",      INTERNAL, 3, INT,    40, ATOM) \
   /* digit(f, weight, extent): f / weight % extent, for one member of a group of indices. */ \
   X(DIGIT,      "digit",     "digit",       INTERNAL, 3, INT,    20, ATOM) \
+  /* ticket(counter): the value of that element, which it then raises by one atomically. */ \
+  X(TICKET,     "ticket",    "ticket",      INTERNAL, 1, INT,    20, ATOM) \
   /* Its argument, which all kernels have to compute alike: see transform/laws/pins.c. */ \
   X(PINNED,     "pinned",    "pinned",      INTERNAL, 1, REAL,   0, ATOM) \
   /* Cheaper forms for the terms of sums: see schedule/quick_term.h. The quick sign is twice the sign. */ \

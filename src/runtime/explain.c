@@ -73,6 +73,7 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
   } else {
     text_add(text, "%s",
              kernel->kind == KERNEL_SELECT   ? "selection"
+             : kernel->kind == KERNEL_RUNS   ? "scatter in the order of its targets"
              : kernel->kind == KERNEL_ROWS   ? "rows"
              : kernel->kind == KERNEL_PREFIX ? "prefix"
              : kernel->kind == KERNEL_REDUCE ? "reduction"

@@ -16,6 +16,7 @@ typedef enum {
   KERNEL_REDUCE,    // the lanes share the terms of each reducer
   KERNEL_ROWS,      // the same, with maps along the row after them
   KERNEL_PREFIX,    // a running result at each step of an index
+  KERNEL_RUNS,      // additions in the order of their targets
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
@@ -95,6 +96,8 @@ typedef struct {
 } Selection;
 // The label of a rank that no key reached.
 #define NO_LABEL INT64_MAX
+// On a GPU, a thread keeps so many ranks in registers, and a block so many in shared memory.
+enum { MAX_RANKS_IN_REGISTERS = 16, MAX_RANKS_IN_BLOCK = 1024, SELECTING_THREADS = 256 };
 
 // The state of some steps joins that of the next ones. The stores read the state up to their step as `earlier`.
 typedef struct {
@@ -107,10 +110,12 @@ typedef struct {
 } Prefix;
 enum { PREFIX_RUN = 32 };
 
-// Of additions on a CPU whose targets may repeat.
+// Of additions whose targets may repeat.
 typedef struct {
-  Node *lane;  // the last serial loop, if vectors take it
-  Node *share; // the index that counts shares of the targets; may be NULL
+  Node *lane;      // the last serial loop, if vectors take it
+  Node *share;     // the index that counts shares of the targets; may be NULL
+  Tensor *counts;  // from which the kernel draws tickets; may be NULL
+  int sorted_axis; // of the target, for runs
 } Scatter;
 
 // One reducer of a sweep. It has a result for each row or for each column, and a wide one also for each lane.

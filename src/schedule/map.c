@@ -9,6 +9,7 @@
 
 enum {
   SCATTERED_READ_WORK = 2,
+  LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
   LANE_MERGE_WORK = 30,
   THREADS_PER_MULTIPROCESSOR = 2048,
   LEAST_ROWS_TO_GROUP = 64
@@ -65,6 +66,7 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     int64_t step = index ? step_along(graph, access->read, index) : 0;
+    if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
     if (step != 0 && step != 1) time += access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
   }
   return time;

@@ -25,7 +25,8 @@ static bool reads_across_lanes(Graph *graph, Node *node, const Node *lane) {
   return false;
 }
 
-static Node *staged(Rewriter *rewriter, Node *node) {
+static Node *staged(Rewriter *rewriter, Node *original) {
+  Node *node = original;
   Stager *stager = rewriter->state;
   Scheduler *scheduler = stager->scheduler;
   Graph *graph = rewriter->graph;
@@ -35,28 +36,32 @@ static Node *staged(Rewriter *rewriter, Node *node) {
   double evaluations = indices_size(graph, loops);
   bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK,
        in_reducer = false;
+  Node *dependent = NULL, *box = NULL;
   FOR_EACH (index, node->free) {
     if ((*index)->op != OP_INDEX) continue;
-    storable &= has_known_range(*index) && is_constant((*index)->low, 0);
+    if (storable && !dependent && !has_known_range(*index)) box = box_of(graph, dependent = *index, node);
+    storable &= *index == dependent ? box != NULL : has_known_range(*index) && is_constant((*index)->low, 0);
     if (nodes_find(&loops, *index) < 0) {
       evaluations *= index_size(graph, *index);
       in_reducer = true;
     }
-    PUSH(graph->context, axes, *index);
+    PUSH(graph->context, axes, box && *index == dependent ? box : *index);
   }
+  if (box) node = substitute_one(graph, node, dependent, box);
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
   storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS &&
               evaluations >= LEAST_REUSE * elements && 8 * elements <= scheduler->room / 4 &&
               elements <= (STAGED_MIB << 20) / 4.0;
-  if (!storable) return rewrite_arguments(rewriter, node);
-  if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return node;
+  if (!storable) return rewrite_arguments(rewriter, original);
+  if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return original;
   if (depends_on(node, lane))
     axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
   Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
   PUSH(graph->context, stager->staged,
        make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
-  return load_at(graph, tensor, axes);
+  Node *read = load_at(graph, tensor, axes);
+  return box ? substitute_one(graph, read, box, dependent) : read;
 }
 
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {

@@ -15,7 +15,7 @@ enum {
   MAX_PATCH_NODES = 1600,
   MAX_LIGHT_NODES = 24,
   PATCH = 4,
-  CPU_VECTORS = 4
+  CPU_VECTORS = 8
 };
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
 enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
@@ -146,7 +146,8 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
     return;
   }
   int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  int count = (int)smaller(CPU_VECTORS / kernel->stores.count, known_size(lane) / lanes);
+  int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
+                           known_size(lane) / lanes);
   if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))
     take_shares(graph, kernel, lane, count, lanes);
 }

@@ -112,7 +112,9 @@ static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
   Node *lane = guest.indices.count ? guest.indices.items[guest.indices.count - 1] : NULL;
   FOR_EACH (store, guest.stores) {
     if (lane && (step_along(graph, load_at(graph, store->tensor, store->subscripts), lane) != 1 ||
-                 known_size(lane) < SHORTEST_ROW / 2 || indices_size(graph, guest.indices) > LONGEST_ROW))
+                 known_size(lane) < SHORTEST_ROW / 2 ||
+                 indices_size(graph, guest.indices) >
+                     fmin(LONGEST_ROW, 4 * length_of_rows(graph, host, host->indices))))
       return false;
   }
   host->kind = KERNEL_ROWS;

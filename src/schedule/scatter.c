@@ -9,7 +9,7 @@
 //   many targets, on a CPU: each thread goes through all e, and adds those whose target is in its share
 //   many targets, on a GPU: the additions are atomic
 //
-// On a CPU the order of the additions into an element follows from the sizes alone.
+// Unless they are atomic, the order of the additions into an element follows from the sizes alone.
 #include <math.h>
 #include <stdlib.h>
 
@@ -76,7 +76,7 @@ static void add_into_copies(Scheduler *scheduler, Kernel *kernel, Node *source, 
   joining[0] = make_kernel(scheduler, &(Statement){totals, axes, axes, total, false, NULL}, NULL);
   joining[1] =
       make_kernel(scheduler, &(Statement){target, axes, axes, load_at(graph, totals, axes), true, NULL}, NULL);
-  if (scheduler->target->is_gpu) {
+  if (adds_atomically(scheduler->target)) {
     own = make_op(graph, OP_DIGIT, (Node *[]){source, make_int(graph, 1), copy->high});
   } else {
     Node *size = make_parameter(graph, divide_up(known_size(source), count)),
@@ -96,7 +96,7 @@ static void add_into_copies(Scheduler *scheduler, Kernel *kernel, Node *source, 
 static int64_t copies_wanted(const Scheduler *scheduler, const Kernel *kernel, const Node *source) {
   const Tensor *target = kernel->stores.items[0].tensor;
   if (kernel->serial.count || target->rank >= RICCI_MAX_RANK || target->rows || target->scan.number ||
-      scheduler->target->deterministic || source->high->is_capacity)
+      source->high->is_capacity)
     return 1;
   double repaid =
       indices_size(scheduler->graph, kernel->indices) / (ADDITIONS_FOR_EACH_COPIED * tensor_elements(target));
@@ -106,11 +106,11 @@ static int64_t copies_wanted(const Scheduler *scheduler, const Kernel *kernel, c
 }
 
 // A new first index, whose values take turns at runs of the first subscript that depends on `source`.
-static void share_targets(const Scheduler *scheduler, Kernel *kernel, const Node *source) {
+static void share_targets(const Scheduler *scheduler, Kernel *kernel, const Node *source, const Node *lane) {
   Graph *graph = scheduler->graph;
   Statement *store = &kernel->stores.items[0];
   FOR_EACH (subscript, store->subscripts) {
-    if (!depends_on(*subscript, source) || (*subscript)->free.count > 1) continue;
+    if (!depends_on(*subscript, source) || depends_on(*subscript, lane)) continue;
     Node *share = make_index(graph, "share", make_int(graph, 0),
                              make_parameter(graph, smaller(scheduler->target->threads, MAX_SHARES)));
     Node *own = make_op(graph, OP_DIGIT, (Node *[]){*subscript, make_int(graph, SHARE_RUN), share->high});
@@ -158,24 +158,27 @@ static void order_loops(Graph *graph, Kernel *kernel, Node *lane) {
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   if (!kernel.collides) return false;
-  bool is_gpu = scheduler->target->is_gpu;
-  Node *source = longest_colliding(graph, &kernel), *lane = choose_lane(graph, &kernel);
+  bool is_atomic = adds_atomically(scheduler->target);
+  if (is_atomic && schedule_sorted_scatter(scheduler, kernel, scheduled)) return true;
+  Node *source = longest_colliding(graph, &kernel),
+       *lane = scheduler->target->is_gpu ? NULL : choose_lane(graph, &kernel);
   double additions = indices_size(graph, kernel.indices) * indices_size(graph, kernel.serial), owners = 1;
   FOR_EACH (index, kernel.indices) {
     if (*index != lane && owns_its_targets(graph, kernel.stores.items, *index))
       owners *= index_size(graph, *index);
   }
-  bool is_spread = source && additions >= LEAST_SHARED_ADDITIONS && (is_gpu || owners < ENOUGH_OWNERS);
+  bool is_spread =
+      source && additions >= LEAST_SHARED_ADDITIONS && (scheduler->target->is_gpu || owners < ENOUGH_OWNERS);
   int64_t copies = is_spread ? copies_wanted(scheduler, &kernel, source) : 1;
   Kernel joining[2];
   if (copies > 1) add_into_copies(scheduler, &kernel, source, copies, scheduled, joining);
-  if (is_gpu) {
+  if (is_atomic) {
     schedule_map(scheduler, kernel, scheduled);
   } else {
     if (is_spread && copies <= 1 && lane && lane != source && known_size(lane) >= LEAST_SHARED_WIDTH)
-      share_targets(scheduler, &kernel, source);
+      share_targets(scheduler, &kernel, source, lane);
     kernel.work = additions * (4 + expression_work(graph, kernel.stores.items[0].value));
-    order_loops(graph, &kernel, choose_lane(graph, &kernel));
+    order_loops(graph, &kernel, lane ? choose_lane(graph, &kernel) : NULL);
     PUSH(graph->context, *scheduled, kernel);
   }
   for (int i = 0; copies > 1 && i < 2; i++) schedule_map(scheduler, joining[i], scheduled);

@@ -47,6 +47,8 @@ typedef struct {
 Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target,
                            int64_t workspace_limit);
 
+static inline bool adds_atomically(const Target *target) { return target->is_gpu && !target->deterministic; }
+
 static inline int target_lanes(const Target *target, Dtype real) {
   return target->is_gpu ? 32 : target->vector_bytes / dtype_size(real);
 }

@@ -37,6 +37,7 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels);
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_sorted_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);

@@ -7,7 +7,12 @@
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
-enum { PARTIAL_RESULTS_MIB = 32, LEAST_KEYS_FOR_EACH_RANK = 128, LEAST_TASKS = 16 };
+enum {
+  PARTIAL_RESULTS_MIB = 32,
+  LEAST_KEYS_FOR_EACH_RANK = 128,
+  LEAST_TASKS = 16,
+  LEAST_KEYS_OF_A_PART = 1 << 14
+};
 
 // How many reads for each key would be out of order, with lanes over `lane`.
 static int scattered_reads(Graph *graph, const Kernel *kernel, const Node *lane) {
@@ -67,10 +72,12 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   double wanted = scheduler->target->is_gpu     ? scheduler->target->threads * 2048.0
                   : known_size(index) > 1 << 16 ? LEAST_TASKS
                                                 : 1;
+  if (kernel->group > 1) wanted = 4.0 * scheduler->target->threads;
   if (kernel->pair.reducer) wanted = (double)LEAST_TASKS * kernel->pair.block_columns;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20) / (16 * rows * ranks);
   // Each part fills its ranks anew, and the second selection sees them all.
   double worthwhile = sqrt((double)known_size(index) / ranks);
+  if (kernel->group > 1) worthwhile = fmin(worthwhile, (double)known_size(index) / LEAST_KEYS_OF_A_PART);
   return known_size(index) < LEAST_KEYS_FOR_EACH_RANK * rank_count(kernel)
              ? 1
              : (int64_t)fmin(fmin(wanted / rows, room), worthwhile);
@@ -82,7 +89,7 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
   Context *context = graph->context;
   Node *whole = kernel->selection.index, *zero = make_int(graph, 0), *count = make_parameter(graph, parts);
   Node *part = make_index(graph, "part", zero, count), *length = int_subtract(graph, whole->high, whole->low);
-  bool interleaved = scheduler->target->is_gpu && kernel->lanes_over_keys;
+  bool interleaved = scheduler->target->is_gpu && kernel->lanes_over_keys && kernel->group == 1;
   Node *size = make_parameter(graph, divide_up(known_size(whole), parts));
   Node *first = interleaved ? part : make_binary(graph, OP_MUL, part, size),
        *left = int_subtract(graph, length, first);
@@ -130,6 +137,10 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   choose_lanes(scheduler, &kernel);
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, kernel.selection.index) *
                 (4 + expression_work(graph, kernel.stores.items[0].value));
+  bool has_block = scheduler->target->is_gpu && rank_count(&kernel) > MAX_RANKS_IN_REGISTERS &&
+                   rank_count(&kernel) <= MAX_RANKS_IN_BLOCK &&
+                   index_size(graph, kernel.selection.index) >= SELECTING_THREADS;
+  kernel.group = has_block ? SELECTING_THREADS : 1;
   bool has_tile = take_pair_tile(scheduler, &kernel);
   PairTile whole = kernel.pair;
   int64_t parts = parts_wanted(scheduler, &kernel);

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/generate.h"
@@ -66,11 +67,30 @@ static void run_task(void *argument, int64_t task, int worker) {
              site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
 }
 
+// A new result is mostly fresh memory, and to fault it in small pages can take longer than to compute it.
+static void ask_for_huge_pages(const Launch *launch, void *const *arguments) {
+#ifdef MADV_HUGEPAGE
+  const uintptr_t page = 2 << 20;
+  for (int i = 0; i < launch->arguments.count; i++) {
+    const Tensor *tensor =
+        launch->arguments.items[i].kind == ARGUMENT_TENSOR ? launch->arguments.items[i].tensor : NULL;
+    if (!tensor || tensor->output < 0 || tensor->rows || tensor_bytes(tensor) < 8 * (double)page) continue;
+    bool is_rising = true;
+    for (int axis = 0; axis < tensor->rank; axis++) is_rising &= tensor->strides[axis] >= 0;
+    uintptr_t skipped = -(uintptr_t)arguments[i] % page;
+    if (is_rising)
+      madvise((char *)arguments[i] + skipped, ((uintptr_t)tensor_bytes(tensor) - skipped) / page * page,
+              MADV_HUGEPAGE);
+  }
+#endif
+}
+
 static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
                                   ricci_error *error) {
   (void)error;
   enum { LEAST_SHARED_WORK = 1 << 18 };
   Job job = {(void (*)(void *, int64_t, char *))launch->entry, arguments, site, 0};
+  if (launch->kernel->work >= LEAST_SHARED_WORK) ask_for_huge_pages(launch, arguments);
   for (int round = 0; round < launch->rounds; round++, job.first_task += launch->tasks)
     parallel_for(launch->kernel->work < LEAST_SHARED_WORK ? 1 : site->threads, launch->tasks, run_task, &job);
   return RICCI_OK;

@@ -10,8 +10,6 @@
 #include "backend/emit/holes.h"
 #include "schedule/work.h"
 
-enum { MAX_RANKS_IN_REGISTERS = 16 };
-
 // A thread, or a group of them, for each value of the indices. Opens the scope in which they are bound.
 static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int block_size) {
   double units = indices_size(emitter->graph, indices), threads = units * emitter->kernel->group;
@@ -29,16 +27,11 @@ static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes in
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   Holes holes = {0};
-  bool one_thread = kernel->collides && emitter->schedule->target.deterministic;
-  Nodes serial = nodes_without(emitter->context, one_thread ? kernel->indices : (Nodes){0}, NULL);
-  FOR_EACH (index, kernel->serial) {
-    PUSH(emitter->context, serial, *index);
-  }
-  begin_units(emitter, &holes, launch, one_thread ? (Nodes){0} : kernel->indices,
+  begin_units(emitter, &holes, launch, kernel->indices,
               kernel->group > 32         ? kernel->group
               : kernel->rows_at_once > 1 ? BLOCK_TERMS
                                          : 256);
-  emit_in_loops(emitter, serial, kernel->group > 1 ? "if (stores) " : "");
+  emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
@@ -53,9 +46,39 @@ static const char *write_prefix(Emitter *emitter, Launch *launch) {
   return instantiate(emitter->context, "prefix.cu", &holes);
 }
 
+static const char *write_runs(Emitter *emitter, Launch *launch) {
+  const Kernel *kernel = emitter->kernel;
+  Node *position = kernel->serial.items[0],
+       *key = kernel->stores.items[0].subscripts.items[kernel->scatter.sorted_axis];
+  Holes holes = {0};
+  begin_units(emitter, &holes, launch, kernel->indices, 256);
+  fill(emitter, &holes, "low", "%s", emit_value(emitter, position->low));
+  fill(emitter, &holes, "high", "%s", emit_value(emitter, position->high));
+  fill(emitter, &holes, "store_count", "%d", kernel->stores.count);
+  open_scope(emitter);
+  bind_leaf(emitter, position, "position", false);
+  emit_line(emitter, "targets[n] = %s;", emit_value(emitter, key));
+  for (int n = 0; n < kernel->stores.count; n++)
+    emit_line(emitter, "terms[n][%d] = %s;", n, emit_value(emitter, kernel->stores.items[n].value));
+  fill(emitter, &holes, "terms", "%s", close_scope(emitter));
+  open_scope(emitter);
+  Node *target = bind_variable(emitter, "target", TYPE_INT, false);
+  for (int n = 0; n < kernel->stores.count; n++) {
+    Statement store = kernel->stores.items[n];
+    store.subscripts = nodes_without(emitter->context, store.subscripts, NULL);
+    store.subscripts.items[kernel->scatter.sorted_axis] = target;
+    store.value = bind_variable(emitter, format_string(emitter->context, "totals[%d]", n), TYPE_REAL, false);
+    emit_stores(emitter, (Statements){&store, 1, 1}, "");
+  }
+  fill(emitter, &holes, "add_totals", "%s", close_scope(emitter));
+  fill(emitter, &holes, "run", "%s", close_scope(emitter));
+  return instantiate(emitter->context, "scatter_runs.cu", &holes);
+}
+
 static const char *write_selection(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
-  begin_units(emitter, &holes, launch, emitter->kernel->indices, 128);
+  bool has_block = emitter->kernel->group > 1;
+  begin_units(emitter, &holes, launch, emitter->kernel->indices, has_block ? emitter->kernel->group : 128);
   int64_t ranks = rank_count(emitter->kernel);
   fill(emitter, &holes, "ranks_in_registers", "%d", ranks <= MAX_RANKS_IN_REGISTERS ? (int)ranks : 0);
   fill_selection_row(emitter, &holes, false);
@@ -64,6 +87,8 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   fill_selection_key(emitter, &holes, false);
   fill(emitter, &holes, "term", "%s", close_scope(emitter));
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
+  fill(emitter, &holes, "room", "%d", 2 * MAX_RANKS_IN_BLOCK);
+  if (has_block) return instantiate(emitter->context, "select_block.cu", &holes);
   const char *heap = instantiate(emitter->context, "heap.h", &holes);
   return format_string(emitter->context, "%s\n%s", heap, instantiate(emitter->context, "select.cu", &holes));
 }
@@ -73,6 +98,7 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_REDUCE] = write_map,
                                          [KERNEL_ROWS] = write_map,
                                          [KERNEL_PREFIX] = write_prefix,
+                                         [KERNEL_RUNS] = write_runs,
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,

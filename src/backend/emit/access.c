@@ -81,7 +81,7 @@ static const char *strided_place(Emitter *emitter, Node *read, Node *lane) {
 }
 
 // A guarded shift along one axis: all lanes are in bounds, except at the edges.
-static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int axis) {
+static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int axis, bool is_falling) {
   Graph *graph = emitter->graph;
   const Lanes *lanes = map_get(&emitter->lanes, lane);
   Node *subscripts[RICCI_MAX_RANK], *check = read->args[axis];
@@ -90,6 +90,12 @@ static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int ax
   const char *first = emit_value(emitter, substitute_one(graph, check->args[0], lane, lanes->first));
   const char *extent = emit_value(emitter, check->args[1]),
              *stride = emit_value(emitter, axis_stride(emitter, read->tensor, axis));
+  if (is_falling) {
+    // Counted from the far end, the positions rise.
+    row = format_string(emitter->context, "%s + (%s - 1) * %s", row, extent, stride);
+    first = format_string(emitter->context, "%s - 1 - %s", extent, first);
+    stride = format_string(emitter->context, "-%s", stride);
+  }
   return format_string(emitter->context, "v_load_shifted(%s, %s + %s, %s, %s, %s, %s)",
                        type_name(read->type, true), tensor_field(emitter, read->tensor), row, stride,
                        lanes->count, first, extent);
@@ -125,8 +131,8 @@ const char *read_code(Emitter *emitter, Node *read) {
   if (step != IRREGULAR_STEP && guarded < 0)
     code = format_string(emitter->context, "%s(%s, %s)", streams ? "v_load_ahead" : "v_load", type,
                          strided_place(emitter, read, lane));
-  else if (step != IRREGULAR_STEP && varying == 1 && step == read->tensor->strides[guarded])
-    code = shifted_read(emitter, read, lane, guarded);
+  else if (step != IRREGULAR_STEP && varying == 1 && llabs(step) == llabs(read->tensor->strides[guarded]))
+    code = shifted_read(emitter, read, lane, guarded, step != read->tensor->strides[guarded]);
   if (code) return code;
   const char *listed = listed_place(emitter, read, lane);
   if (listed) return format_string(emitter->context, "v_load_listed(%s, %s)", type, listed);
@@ -175,8 +181,7 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   if (lane) return format_string(context, "v_store(%s, %s);", strided_place(emitter, target, lane), value);
   const char *offset = emit_value(emitter, element_offset(emitter, target)),
              *tensor = tensor_field(emitter, store->tensor);
-  bool atomic =
-      emitter->kernel->collides && emitter->schedule->target.is_gpu && !emitter->schedule->target.deterministic;
+  bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);
   const char *code =
       atomic ? format_string(context, "add_atomically(%s + %s, %s);", tensor, offset, value)
              : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);

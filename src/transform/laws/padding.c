@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/layout.h"
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 
@@ -97,7 +98,7 @@ static Node *padded(Rewriter *rewriter, Node *node) {
     value = with_safe_reads(graph, value, forms.axes.items[at]);
   }
   if (!forms.fits || !is_window(context, forms.forms) || forms.axes.count > RICCI_MAX_RANK ||
-      evaluations < LEAST_REUSE * elements || 8 * elements > algebra->room ||
+      evaluations < LEAST_REUSE * elements || dtype_size(algebra->real) * elements > algebra->room ||
       can_fault(context, just(context, node)))
     return rewrite_arguments(rewriter, node);
   Statement definition = {.indices = forms.axes, .subscripts = forms.axes, .value = value};

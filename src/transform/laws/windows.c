@@ -7,6 +7,7 @@
 // is then stored for y = 2 * m + r, so that each factor depends on only one of m and the phase r.
 #include <math.h>
 
+#include "ir/layout.h"
 #include "ir/linear.h"
 #include "ir/prove.h"
 #include "transform/laws/laws.h"
@@ -151,7 +152,8 @@ static Node *by_phases(Rewriter *rewriter, Node *node) {
   Nodes nodes = nodes_under(context, node), extents = {0}, places = {0};
   Statement definition = {.value = node};
   double elements = indices_size(graph, node->free);
-  if (elements < LEAST_TERMS || 8 * elements > algebra->room || can_fault(context, just(context, node)))
+  if (elements < LEAST_TERMS || dtype_size(algebra->real) * elements > algebra->room ||
+      can_fault(context, just(context, node)))
     return node;
   FOR_EACH (item, node->free) {
     Node *index = *item, *subscript = index, *place = index, *extent = index->high;

@@ -141,6 +141,7 @@ FUNCTION vint v_in_bounds(vint positions, vint extents) {
   return v_select_int(v_ge_int(positions, (vint){0}) & v_lt_int(positions, extents), positions, (vint){0});
 }
 FUNCTION vint v_checked(vint positions, vint extents, vbool active, whole site, whole *record) {
+  if (!RARELY(v_any(v_lt_int(positions, (vint){0}) | v_ge_int(positions, extents)))) return positions;
   return LANEWISE(vint, s_checked(positions[l], extents[l], active[l] != 0, site, record));
 }
 // Neighbours are mostly in one row.
