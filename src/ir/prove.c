@@ -31,13 +31,18 @@ static bool is_nonnegative(Prover *prover, Node *node, int next_fact);
 // What may hide indices is bounded first. The length of a row comes last, since an index may cancel it.
 static int urgency(const Node *atom) { return atom->op == OP_ROW_SIZE ? 0 : atom->op == OP_INDEX ? 1 : 2; }
 
-// Among indices, the innermost.
+static int innermost_of(const Node *atom) {
+  return atom->op == OP_FLOOR_DIV && atom->free.count ? atom->free.items[atom->free.count - 1]->id : INT32_MAX;
+}
+
+// Among indices, the innermost. A quotient of outer ones waits for it, since its bounds may cancel that.
 static const LinearTerm *choose_term(const Linear *sum) {
-  const LinearTerm *chosen = NULL;
+  const LinearTerm *chosen = NULL, *index = NULL;
   FOR_EACH (term, sum->terms) {
     if (!term->atom->known && (!chosen || urgency(term->atom) >= urgency(chosen->atom))) chosen = term;
+    if (term->atom->op == OP_INDEX) index = term;
   }
-  return chosen;
+  return index && chosen && innermost_of(chosen->atom) < index->atom->id ? index : chosen;
 }
 
 static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term, int next_fact) {

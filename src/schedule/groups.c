@@ -140,6 +140,20 @@ void group_sides(Graph *graph, Kernel *kernel, Node *reducer) {
   kernel->indices = grouping.indices;
 }
 
+bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer) {
+  Node *depth, *term = open_reducer(graph, reducer, &depth);
+  Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2];
+  if (!find_sides(graph, indices, leaves, sides)) return false;
+  int shorter = indices_size(graph, sides[1]) < indices_size(graph, sides[0]);
+  if (indices_size(graph, sides[shorter]) > MAX_UNROLLED) return false;
+  FOR_EACH (index, sides[!shorter]) {
+    FOR_EACH (leaf, leaves) {
+      if ((*leaf)->op == OP_LOAD && contiguity(graph, *leaf, *index) >= 0.5) return true;
+    }
+  }
+  return false;
+}
+
 static bool has_plain_range(const Node *reducer) {
   return is_constant(reducer->args[ARG_LOW], 0) && reducer->args[ARG_HIGH]->known;
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/linear.h"
+#include "ir/prove.h"
 #include "schedule/groups.h"
 #include "schedule/scans.h"
 #include "schedule/work.h"
@@ -36,6 +37,12 @@ typedef struct {
   OpenSlabs slabs;
 } Hoister;
 
+// What the oversize results of a statement that depend on one of its loops take for one of its values.
+typedef struct {
+  double bytes;
+  bool shares_reads; // its values read some of the same, so thin slabs would read that again
+} LoopShare;
+
 // One statement's share of the work.
 typedef struct {
   Hoister *hoister;
@@ -43,9 +50,9 @@ typedef struct {
   Node *kept;       // the one reducer that stays in a pair kernel
   bool keeps_inner; // so do the products in its terms
   bool is_in_kept;
-  bool only_survey; // nothing is stored; `row_bytes` is filled in
+  bool only_survey; // nothing is stored; `shares` is filled in
   Map surveyed;
-  double *row_bytes; // for each loop, what the oversize results that depend on it take for one of its values
+  LoopShare *shares; // for each loop
 } Site;
 
 static void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);
@@ -182,7 +189,8 @@ static Nodes subscripts_in(Graph *graph, const Stored *stored, Nodes appearing, 
 static bool covers(Graph *graph, const Stored *stored, Nodes subscripts, Node *region) {
   if (!stored->needed) return true;
   Node *needed = substitute(graph, stored->needed, stored->axes.items, subscripts.items, subscripts.count);
-  return region && in_linear_form(graph, needed) == in_linear_form(graph, region);
+  return (region && in_linear_form(graph, needed) == in_linear_form(graph, region)) ||
+         (proves_condition(graph, needed->args[0], true) && proves_condition(graph, needed->args[1], true));
 }
 
 static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
@@ -227,10 +235,15 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   return site->kept && site->kept != reducer;
 }
 
-static void note_oversize(Site *site, const Node *reducer, double bytes) {
-  for (int i = 0; i < site->loops.count; i++)
-    if (depends_on(reducer, site->loops.items[i]))
-      site->row_bytes[i] += bytes / (double)known_size(site->loops.items[i]);
+static void note_oversize(Site *site, Node *reducer, double bytes) {
+  Nodes nodes = nodes_under(site->hoister->graph->context, reducer);
+  for (int i = 0; i < site->loops.count; i++) {
+    const Node *loop = site->loops.items[i];
+    if (depends_on(reducer, loop)) site->shares[i].bytes += bytes / (double)known_size(loop);
+    FOR_EACH (read, nodes) {
+      site->shares[i].shares_reads |= (*read)->op == OP_LOAD && (*read)->count > 1 && !depends_on(*read, loop);
+    }
+  }
 }
 
 static Node *hoisted(Rewriter *rewriter, Node *node) {
@@ -319,15 +332,18 @@ static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
 }
 
 // Slabs fit the cache if they can, but are no thinner than a tile while there is room.
-static int64_t slab_size(const Scheduler *scheduler, int64_t extent, double row_bytes) {
-  double thinnest = scheduler->target->is_gpu ? LEAST_GPU_SLAB : SLAB_MULTIPLE;
+static int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare share) {
+  double row_bytes = share.bytes, thinnest = !share.shares_reads         ? 1
+                                             : scheduler->target->is_gpu ? LEAST_GPU_SLAB
+                                                                         : SLAB_MULTIPLE;
+  int64_t multiple = share.shares_reads ? SLAB_MULTIPLE : 1;
   double rows = fmax(scheduler->slab_room / row_bytes, fmin(thinnest, 0.6 * scheduler->room / row_bytes));
   int64_t most =
       rows >= SLAB_MULTIPLE ? (int64_t)rows / SLAB_MULTIPLE * SLAB_MULTIPLE : larger(1, (int64_t)rows);
   int64_t best = 0;
   // The last slab overlaps the one before it, and one more slab may overlap less.
   for (int64_t count = divide_up(extent, most), more = 0; more < 2; more++) {
-    int64_t size = smaller(extent, smaller(most, round_up(divide_up(extent, count + more), SLAB_MULTIPLE)));
+    int64_t size = smaller(extent, smaller(most, round_up(divide_up(extent, count + more), multiple)));
     if (!best || round_up(extent, size) < round_up(extent, best)) best = size;
   }
   return best;
@@ -359,20 +375,26 @@ static Statement cut_into_slabs(Hoister *hoister, Statement statement, int chose
   return result;
 }
 
-// For each loop, what the oversize results of the statement take for one of its values.
-static double *survey_rows(Hoister *hoister, const Statement *statement) {
+static LoopShare *survey_loops(Hoister *hoister, const Statement *statement) {
   Site survey = {.hoister = hoister,
                  .only_survey = true,
-                 .row_bytes = NEW(hoister->graph->context, double, statement->indices.count + 1)};
+                 .shares = NEW(hoister->graph->context, LoopShare, statement->indices.count + 1)};
   if (!statement->accumulates) hoist_from(&survey, statement);
-  return survey.row_bytes;
+  return survey.shares;
 }
 
-// The loop whose slabs make the oversize results of a statement smallest, or -1.
-static int choose_loop_to_cut(const Statement *statement, const double *row_bytes) {
+// The loop whose slabs make the oversize results of a statement smallest, or -1. A batch comes first if one of
+// its values leaves room, since the statements that follow may read those results along any other index.
+static int choose_loop_to_cut(const Scheduler *scheduler, const Statement *statement, const LoopShare *shares) {
   int chosen = -1;
-  for (int i = 0; i < statement->indices.count; i++)
-    if (row_bytes[i] > 0 && (chosen < 0 || row_bytes[i] < row_bytes[chosen])) chosen = i;
+  double least = INFINITY;
+  for (int i = 0; i < statement->indices.count; i++) {
+    bool is_batch = !shares[i].shares_reads && shares[i].bytes <= scheduler->slab_room / 2;
+    double rank = is_batch ? -1 / shares[i].bytes : shares[i].bytes;
+    if (shares[i].bytes <= 0 || rank >= least) continue;
+    least = rank;
+    chosen = i;
+  }
   return chosen;
 }
 
@@ -397,8 +419,9 @@ static int loop_along_slabs(Hoister *hoister, const Statement *statement) {
 // Statements that read each other row by row share their slabs, and with them what they have stored.
 static int choose_slabs(Hoister *hoister, const Statement *statement, Statements following) {
   const Stage *open = &hoister->slabs.stage;
-  const double *own = survey_rows(hoister, statement);
-  int chosen = choose_loop_to_cut(statement, own), along = loop_along_slabs(hoister, statement);
+  const Scheduler *scheduler = hoister->scheduler;
+  const LoopShare *own = survey_loops(hoister, statement);
+  int chosen = choose_loop_to_cut(scheduler, statement, own), along = loop_along_slabs(hoister, statement);
   bool is_light = !statement->value->nesting && following.count;
   if (along >= 0 && chosen < 0 && is_light) return along;
   if (along != chosen || chosen < 0) {
@@ -406,15 +429,16 @@ static int choose_slabs(Hoister *hoister, const Statement *statement, Statements
     if (chosen < 0) return -1;
   }
   int64_t extent = known_size(statement->indices.items[chosen]);
-  double row_bytes = own[chosen];
-  if (open->extent == extent && open->slab <= slab_size(hoister->scheduler, extent, row_bytes)) return chosen;
-  for (const Statement *later = following.items; later < following.items + smaller(following.count, SLAB_REACH);
-       later++) {
-    const double *bytes = survey_rows(hoister, later);
-    int loop = choose_loop_to_cut(later, bytes);
-    if (loop >= 0 && known_size(later->indices.items[loop]) == extent) row_bytes = fmax(row_bytes, bytes[loop]);
+  LoopShare share = own[chosen];
+  if (open->extent == extent && open->slab <= slab_size(scheduler, extent, share)) return chosen;
+  for (int next = 0; next < following.count && next < SLAB_REACH; next++) {
+    const Statement *later = &following.items[next];
+    const LoopShare *shares = survey_loops(hoister, later);
+    int loop = choose_loop_to_cut(scheduler, later, shares);
+    if (loop >= 0 && known_size(later->indices.items[loop]) == extent)
+      share.bytes = fmax(share.bytes, shares[loop].bytes);
   }
-  open_slabs(hoister, extent, slab_size(hoister->scheduler, extent, row_bytes));
+  open_slabs(hoister, extent, slab_size(scheduler, extent, share));
   return chosen;
 }
 

@@ -162,7 +162,8 @@ static int64_t steps_in_part(const Scheduler *scheduler, const Kernel *kernel) {
                      : 1;
   if (parts < 2 && steps <= most) return steps;
   int64_t even = round_up(divide_up(steps, larger(divide_up(steps, most), (int64_t)parts)), lanes);
-  return steps <= 4 * lanes * LEAST_PART_STEPS ? steps : larger(even, lanes * LEAST_PART_STEPS);
+  // Two more launches take longer than a short chain does.
+  return steps <= 8 * lanes * LEAST_PART_STEPS ? steps : larger(even, lanes * LEAST_PART_STEPS);
 }
 
 static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);

@@ -22,7 +22,7 @@ enum {
   ENOUGH_OWNERS = 16,
   MAX_SHARES = 16,
   SHARE_RUN = 8,
-  LEAST_SHARED_WIDTH = 8
+  LEAST_SHARED_WIDTH = 2
 };
 // Copies stay in the cache, and take less time to clear and sum than the additions do.
 enum { CPU_COPIES = 16, GPU_COPIES = 1024, COPIES_MIB = 16, ADDITIONS_FOR_EACH_COPIED = 8 };

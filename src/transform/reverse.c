@@ -112,8 +112,12 @@ static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *n
     return;
   }
   Node *term = open_reducer(graph, node, &index);
-  pull_back(reverse, &(Enclosure){outer, index, NULL}, term, term,
-            chain(graph, cotangent, term_slope(graph, node, value, index)));
+  const Enclosure inner = {outer, index, NULL};
+  // Over several indices, each term of a logsumexp is measured from the whole.
+  if (node->op == OP_LOGSUMEXP && term->op == OP_LOGSUMEXP)
+    pull_back_enclosed(reverse, &inner, term, value, cotangent);
+  else
+    pull_back(reverse, &inner, term, term, chain(graph, cotangent, term_slope(graph, node, value, index)));
 }
 
 // Slopes within one enclosure are multiplied out first, and the cotangent comes in last. That keeps the factor

@@ -26,6 +26,7 @@ const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   fill_panels(emitter, &holes);
   fill_batch(emitter, &holes);
+  fill(emitter, &holes, "panel_terms", "%d", panel_terms(pair));
   fill(emitter, &holes, "panel_columns", "%d", pair->block_columns);
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   emit_line(emitter, "return %s;", four_code(emitter, pair->operands[RIGHT].values.items[0], pair->depth));

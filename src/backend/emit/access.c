@@ -7,6 +7,8 @@
 
 // Larger strides are arguments, so that a new size compiles nothing.
 enum { MAX_COMPILED_STRIDE = 16 };
+// Shorter runs of neighbours are read one element at a time.
+enum { LEAST_RUN = 5 };
 
 static Node *stride_node(const Emitter *emitter, int64_t stride) {
   bool is_compiled = llabs(stride) <= MAX_COMPILED_STRIDE;
@@ -135,7 +137,10 @@ const char *read_code(Emitter *emitter, Node *read) {
     code = shifted_read(emitter, read, lane, guarded, step != read->tensor->strides[guarded]);
   if (code) return code;
   const char *listed = listed_place(emitter, read, lane);
-  if (listed) return format_string(emitter->context, "v_load_listed(%s, %s)", type, listed);
+  bool has_runs = listed && listed_offset(graph, read, lane, &step)->tensor->run >= LEAST_RUN && step == 1;
+  if (listed)
+    return format_string(emitter->context, "%s(%s, %s)", has_runs ? "v_load_in_runs" : "v_load_listed", type,
+                         listed);
   const char *offset = emit_value(emitter, element_offset(emitter, read)),
              *tensor = tensor_field(emitter, read->tensor);
   if (is_vector(emitter, read))
@@ -245,6 +250,9 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
   bind_leaf(emitter, index, name, false);
   if (has_vectors(emitter) && index == emitter->kernel->serial.items[0])
     emit_line(emitter, "if (RARELY((%s & 255) == 255) && is_cancelled()) return;", name);
+  if (loops.count == 2 && loops.items[1] == emitter->kernel->scatter.lane)
+    emit_look_ahead(emitter, kernel_roots(emitter->graph, emitter->kernel), index, 1, loops.items[1],
+                    emitter->kernel->stores.items[0].condition);
   emit_in_loops(emitter, nodes_without(emitter->context, loops, index), guard);
   const char *body = close_scope(emitter);
   emit_block(emitter,

@@ -98,6 +98,12 @@ void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const c
 // Announces the reducers that the roots need.
 void await_reducers(Emitter *emitter, Nodes roots);
 void emit_reducer(Emitter *emitter, Node *reducer);
+// look_ahead.c
+// Prefetches the rows along `lane` that a later value of `index` will look up, if `condition` holds for it.
+// Each value looks up so many `rows`.
+void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition);
+// The same in the loop of reducers over `index`.
+void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes);
 // rows.c
 // Stores, after which reads of the same elements take the stored values.
 void emit_and_keep(Emitter *emitter, Statements stores, const char *guard);

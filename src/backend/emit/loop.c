@@ -94,6 +94,7 @@ static const char *steps_code(Loop *loop, bool quick, const char *step, const ch
   FOR_EACH (fold, loop->folds) {
     PUSH(loop->emitter->context, terms, quick ? fold->quick.term : fold->term);
   }
+  if (quick) look_ahead_of_terms(loop->emitter, terms, loop->index, loop->has_lanes);
   await_reducers(loop->emitter, terms);
   for (int i = 0; i < terms.count; i++)
     take_term(loop, &loop->folds.items[i], terms.items[i], step, lane_count);

@@ -13,7 +13,7 @@
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 
-enum { LEAST_REUSE = 3, LEAST_EVALUATIONS = 1 << 16 };
+enum { LEAST_REUSE = 4, LEAST_EVALUATIONS = 1 << 16 };
 
 // The sums of indices, such as i + u, through which an operand depends on its indices.
 typedef struct {
@@ -74,13 +74,22 @@ static bool is_window(Context *context, Nodes forms) {
   return seen.count > (size_t)forms.count;
 }
 
+typedef struct {
+  Algebra *algebra;
+  double evaluations; // of the term at hand
+} Padder;
+
 static Node *padded(Rewriter *rewriter, Node *node) {
-  Algebra *algebra = rewriter->state;
+  Padder *padder = rewriter->state;
+  Algebra *algebra = padder->algebra;
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
   if (node->free.count < 2 && !node->nesting) return node;
+  if (op_is_reducer(node->op))
+    padder->evaluations =
+        indices_size(graph, node->free) * range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
   if (node->nesting || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
-  double evaluations = indices_size(graph, node->free);
+  double evaluations = fmax(padder->evaluations, indices_size(graph, node->free));
   if (node->op == OP_LOAD || !node->has_load || evaluations < LEAST_EVALUATIONS) return node;
   Forms forms = {.graph = graph, .fits = true};
   Rewriter mover = {graph, over_axes, &forms, {0}};
@@ -106,5 +115,5 @@ static Node *padded(Rewriter *rewriter, Node *node) {
 }
 
 Node *store_padded_operands(Algebra *algebra, Node *node) {
-  return node->nesting ? rewrite_with(algebra->graph, node, padded, algebra) : node;
+  return node->nesting ? rewrite_with(algebra->graph, node, padded, &(Padder){algebra, 0}) : node;
 }

@@ -40,13 +40,14 @@ static int64_t fixed_length(Graph *graph, Node *low, Node *high) {
   return length->known && !length->is_capacity ? larger(0, length->value.integer) : -1;
 }
 
-// That `slack` is at least 0, without the quotient that it may hold; NULL if it always is.
-static Node *condition_of(Graph *graph, Node *slack) {
+// That `slack` is at least 0, with no quotient but that of `position`; NULL if it always is.
+static Node *condition_of(Graph *graph, Node *slack, Node *position) {
+  Nodes own = nodes_under(graph->context, position);
   slack = in_linear_form(graph, slack);
   Linear sum = linear_of(graph, slack);
   FOR_EACH (term, sum.terms) {
     Node *atom = term->atom;
-    if (atom->known || !is_quotient(atom) || term->factor != 1) continue;
+    if (atom->known || !is_quotient(atom) || term->factor != 1 || nodes_find(&own, atom) >= 0) continue;
     slack = int_combine(graph, atom->args[0], atom->args[1]->value.integer, int_subtract(graph, slack, atom));
     break;
   }
@@ -62,6 +63,16 @@ static bool has_all_indices_of(const Node *node, const Node *other) {
   return true;
 }
 
+// Whether the condition keeps a subscript of the factor in bounds.
+static bool guards(Graph *graph, const Node *condition, Node *factor) {
+  Nodes nodes = nodes_under(graph->context, factor);
+  FOR_EACH (node, nodes) {
+    for (int sign = -1; (*node)->op == OP_CHECKED && sign <= 1; sign += 2)
+      if (int_combine(graph, condition->args[0], sign, (*node)->args[0])->known) return true;
+  }
+  return false;
+}
+
 // The mask goes as far in as it can, where it is part of one factor. A `chain` is 0 if either side is.
 static Node *masked(Graph *graph, Node *term, Node *condition, Node *padding) {
   Node **args = term->args, *index;
@@ -70,7 +81,9 @@ static Node *masked(Graph *graph, Node *term, Node *condition, Node *padding) {
     return make_reducer(graph, OP_SUM, index, masked(graph, inner, condition, padding), NULL);
   }
   for (int side = 0; side < 2 && term->op == OP_CHAIN && is_constant(padding, 0); side++) {
-    if (!has_all_indices_of(args[side], condition)) continue;
+    if (!has_all_indices_of(args[side], condition) ||
+        (side == 0 && guards(graph, condition, args[1]) && !guards(graph, condition, args[0])))
+      continue;
     Node *factor = masked(graph, args[side], condition, padding);
     return make_binary(graph, OP_CHAIN, side ? args[0] : factor, side ? factor : args[1]);
   }
@@ -116,9 +129,10 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
   moved = with_safe_reads(graph, moved, offset);
   for (int i = 0; i < lows.count + highs.count; i++) {
     Node *condition = condition_of(
-        graph, i < lows.count
-                   ? int_subtract(graph, position, lows.items[i])
-                   : int_offset(graph, int_subtract(graph, highs.items[i - lows.count], position), -1));
+        graph,
+        i < lows.count ? int_subtract(graph, position, lows.items[i])
+                       : int_offset(graph, int_subtract(graph, highs.items[i - lows.count], position), -1),
+        position);
     if (condition) moved = masked(graph, moved, condition, padding);
   }
   return make_reducer(graph, reducer->op, offset, moved, NULL);

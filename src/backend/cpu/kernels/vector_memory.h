@@ -91,6 +91,31 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
   ((count) == LANES && sizeof *(offsets) == 4 &&                                                               \
    !v_any(__builtin_convertvector(                                                                             \
        UNALIGNED((const int *)(offsets)) - LANEWISE(VECTOR_OF(int), l * (step)) != (int)*(offsets), vbool)))
+// Lanes in a few runs of neighbours take one masked read for each run.
+#if VECTOR_BYTES == 64 && REAL_BITS == 32
+#define READS_RUNS 1
+FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
+  const vbool starts = UNALIGNED(offsets) - LANEWISE(vbool, l);
+  vreal x = {0};
+  for (unsigned left = 0xffff; left;) {
+    const int lane = __builtin_ctz(left), start = offsets[lane] - lane;
+    const unsigned run = v_true_lanes(starts == start);
+    __asm__("vmovups %1, %0%{%2%}"
+            : "+v"(x)
+            : "m"(*(const real(*)[LANES])(address + start)), "Yk"((unsigned short)run));
+    left &= ~run;
+  }
+  return x;
+}
+#else
+#define READS_RUNS 0
+#define v_load_runs(address, offsets) (vreal){0}
+#endif
+#define v_load_in_runs(Type, address, offsets, step, count)                                                    \
+  __builtin_choose_expr(READS_RUNS && IS_REAL(address) && sizeof *(offsets) == 4,                              \
+                        (count) == LANES ? v_load_runs((const real *)(address), (const int *)(offsets))        \
+                                         : v_load_listed(vreal, address, offsets, step, count),                \
+                        v_load_listed(Type, address, offsets, step, count))
 #define v_load_listed(Type, address, offsets, step, count)                                                     \
   (lie_evenly(offsets, step, count) ? v_load(Type, (address) + *(offsets), step, LANES)                        \
    : (count) == LANES               ? LANEWISE(Type, s_load((address) + (offsets)[l]))                         \

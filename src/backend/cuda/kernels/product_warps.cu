@@ -8,6 +8,7 @@ FUNCTION void add_product(float *sums, const unsigned (&left)[4], const float (&
         "r"(__float_as_uint(right[1])));
 }
 
+FUNCTION void await_all_but_the_last_products() {}
 template <int COUNT> FUNCTION void await_sums(float (&)[COUNT]) {}
 
 template <typename Stream> struct Pipeline {

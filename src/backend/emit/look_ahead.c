@@ -1,0 +1,65 @@
+// A CPU cannot guess which row an index from the data will pick, so it is told some steps ahead.
+#include "backend/emit/emitter.h"
+#include "ir/linear.h"
+#include "schedule/work.h"
+
+// So many rows hide a miss of all caches. A smaller tensor is in one of them anyway.
+enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20, MOST_LINES = 16, LINE_BYTES = 64 };
+
+static bool looks_up(Context *context, Node *read, const Node *index) {
+  Nodes nodes = nodes_under_all(context, (Nodes){read->args, read->count, 0});
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, index)) return true;
+  }
+  return false;
+}
+
+// A prefetch cannot fault, so it needs no check.
+static Node *row_start(Graph *graph, Node *read, Node *lane, Node *index, Node *ahead) {
+  Node *subscripts[RICCI_MAX_RANK];
+  for (int axis = 0; axis < read->count; axis++) {
+    Node *subscript = read->args[axis]->op == OP_CHECKED ? read->args[axis]->args[0] : read->args[axis];
+    subscripts[axis] = substitute(graph, subscript, (Node *[]){index, lane}, (Node *[]){ahead, lane->low}, 2);
+  }
+  return remake(graph, read, subscripts);
+}
+
+void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition) {
+  Graph *graph = emitter->graph;
+  Context *context = emitter->context;
+  Nodes nodes = outer_nodes(context, roots);
+  Node *ahead =
+      make_binary(graph, OP_MIN, int_offset(graph, index, divide_up(ROWS_AHEAD, larger(1, (int64_t)rows))),
+                  int_offset(graph, index->high, -1));
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    if (read->op != OP_LOAD || !has_known_range(lane) || tensor_bytes(read->tensor) < LEAST_FAR_BYTES ||
+        step_along(graph, read, lane) != 1 || !looks_up(context, read, index))
+      continue;
+    const char *offset =
+        emit_value(emitter, element_offset(emitter, row_start(graph, read, lane, index, ahead)));
+    const char *wanted = condition && !depends_on(condition, lane)
+                             ? emit_value(emitter, substitute_one(graph, condition, index, ahead))
+                             : "1";
+    int64_t lines = divide_up(known_size(lane) * dtype_size(read->tensor->dtype), LINE_BYTES);
+    emit_line(emitter,
+              "if (%s) UNROLLED for (int line = 0; line < %d; line++) __builtin_prefetch((const char *)(%s + "
+              "%s) + %d * "
+              "line);",
+              wanted, (int)smaller(lines, MOST_LINES), tensor_field(emitter, read->tensor), offset, LINE_BYTES);
+  }
+}
+
+void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes) {
+  const Kernel *kernel = emitter->kernel;
+  Nodes outer = kernel->indices;
+  if (!has_vectors(emitter) || !outer.count) return;
+  if (kernel->kind == KERNEL_REDUCE && has_lanes)
+    emit_look_ahead(emitter, terms, outer.items[outer.count - 1], 1, index, NULL);
+  if (kernel->kind != KERNEL_MAP || !kernel->has_lanes) return;
+  // A short reducer would be over before its rows arrive, so it asks for those of the next element.
+  double length = index_size(emitter->graph, index);
+  bool is_short = has_known_range(index) && length <= BLOCK_TERMS && outer.count > 1;
+  emit_look_ahead(emitter, terms, is_short ? outer.items[outer.count - 2] : index, is_short ? length : 1,
+                  outer.items[outer.count - 1], NULL);
+}
