@@ -10,7 +10,7 @@
 
 // A GPU reads the other operand of a product anew for each slab, so thin ones cost it more.
 enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024, SLAB_REACH = 8 };
-enum { KEYS_FOR_EACH_KEPT_RANK = 200 };
+enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
 typedef struct Stored {
@@ -147,6 +147,14 @@ static Node *region_of(Graph *graph, const Node *reducer) {
   return region;
 }
 
+// Rows whose length is a large power of two would all fall into the same sets of a cache.
+static Nodes with_odd_rows(Graph *graph, Nodes axes) {
+  Node *last = axes.items[axes.count - 1];
+  if (known_size(last) % ALIASED_ROW || last->high->is_capacity) return axes;
+  return nodes_with(graph->context, nodes_without(graph->context, axes, last),
+                    make_index(graph, last->name, last->low, int_offset(graph, last->high, ROW_PADDING)));
+}
+
 static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
   Stored *stored = NEW(graph->context, Stored, 1);
@@ -172,6 +180,8 @@ static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes ap
                                   make_parameter(graph, reducer_rank(reducer)->value.integer)));
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
+  if (!is_ordering && shape.count > 1 && !hoister->scheduler->target->is_gpu)
+    shape = with_odd_rows(graph, shape);
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
   place_statement(hoister,
                   (Statement){stored->values, stored->axes, stored->axes, value, false, stored->needed},

@@ -174,6 +174,7 @@ typedef struct {
   int group;            // GPU threads that share a reducer
   int rows_at_once;     // how many values of the last index each element covers
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
+  bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start

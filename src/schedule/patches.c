@@ -2,6 +2,7 @@
 //
 //   along a second index, on a GPU:   neighbouring rows of a stencil share what they read, and a transposed
 //                                     read uses whole cache lines
+//   across the lanes, on a CPU:       a transposed read comes a square at a time
 //   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a gathered row at
 //   once
 //
@@ -23,6 +24,10 @@ enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
 static void replace_index(Context *context, Kernel *kernel, const Node *old, Node *new) {
   kernel->indices = nodes_without(context, kernel->indices, NULL);
   kernel->indices.items[nodes_find(&kernel->indices, old)] = new;
+}
+
+static void move_last(Context *context, Kernel *kernel, Node *index) {
+  kernel->indices = nodes_with(context, nodes_without(context, kernel->indices, index), index);
 }
 
 // Repeats the stores with `index` at first + n * step, for each n below `count`.
@@ -93,11 +98,8 @@ static void patch_transposition(Graph *graph, Kernel *kernel, Node *lane, Node *
   Node *line = make_index(graph, crossing->name, lane->low, make_int(graph, WARP_LINES)),
        *along = make_index(graph, lane->name, lane->low, make_int(graph, WARP_ALONG));
   // The other indices run slower, so that the lines that both sides have begun are still in the cache.
-  kernel->indices = nodes_with(
-      context,
-      nodes_with(context, nodes_without(context, nodes_without(context, kernel->indices, lane), crossing),
-                 crossing),
-      lane);
+  move_last(context, kernel, crossing);
+  move_last(context, kernel, lane);
   Node *first_line = in_runs(graph, kernel, crossing, (int64_t)count * WARP_LINES);
   substitute_in_kernel(graph, kernel, lane,
                        int_combine(graph, in_runs(graph, kernel, lane, WARP_ALONG), 1, along));
@@ -117,6 +119,32 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
   else if (known_size(lane) >= 4 * 32 * (int64_t)PATCH)
     take_shares(graph, kernel, lane,
                 nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH, 32);
+}
+
+// A CPU's lanes go along the stores, and each of its vectors takes a square.
+static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
+  Node *lane = NULL;
+  FOR_EACH (index, kernel->indices) {
+    bool fits = known_size(*index) >= lanes && !(*index)->high->is_capacity;
+    FOR_EACH (store, kernel->stores) {
+      fits &= step_along(graph, load_at(graph, store->tensor, store->subscripts), *index) == 1;
+    }
+    if (fits) lane = *index;
+  }
+  for (int i = 0; lane && i < kernel->indices.count; i++) {
+    Node *across = kernel->indices.items[i],
+         *line = make_index(graph, across->name, across->low, make_int(graph, lanes));
+    if (known_size(across) < lanes || across->high->is_capacity ||
+        !crossing_reads(graph, kernel, lane, across).count)
+      continue;
+    move_last(graph->context, kernel, across);
+    move_last(graph->context, kernel, lane);
+    substitute_in_kernel(graph, kernel, across,
+                         int_combine(graph, in_runs(graph, kernel, across, lanes), 1, line));
+    kernel->serial = just(graph->context, line);
+    kernel->turns_squares = true;
+    return;
+  }
 }
 
 // Whether a reducer reads a row of its own for each term, of which one vector is only a small part.
@@ -146,6 +174,7 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
     return;
   }
   int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
+  if (!reducers.count) turn_squares(graph, kernel, lanes);
   int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
                            known_size(lane) / lanes);
   if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))

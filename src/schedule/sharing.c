@@ -1,11 +1,11 @@
 // A contraction that several statements need, such as the argument of a layer's activation in the gradients of
 // its two factors, is stored once with all that they do to it alike. It has to be found before their summed
-// axes are grouped, each in its own way.
+// axes are grouped, each in its own way. So is what a CPU would otherwise have to transpose twice.
 #include "schedule/scheduler.h"
 #include "schedule/work.h"
 
 // With two indices there is nothing to group, and a sweep may do without storing it.
-enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = MAX_UNROLLED + 1 };
+enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = 4 * MAX_UNROLLED, LEAST_MIXED_ELEMENTS = 1 << 18 };
 
 typedef struct {
   const Statement *first_reader;
@@ -21,17 +21,36 @@ typedef struct {
   Statements *statements; // NULL while the uses are counted
 } Sharer;
 
+// Whether it reads tensors of its own size that are contiguous along different indices.
+static bool mixes_layouts(Graph *graph, Node *node) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, node)), contiguous = {0};
+  FOR_EACH (read, nodes) {
+    FOR_EACH (index, node->free) {
+      if ((*read)->op == OP_LOAD && (*read)->free.count == node->free.count &&
+          step_along(graph, *read, *index) == 1)
+        nodes_add(graph->context, &contiguous, *index);
+    }
+  }
+  return contiguous.count > 1;
+}
+
 static bool is_worth_sharing(const Scheduler *scheduler, Node *node) {
   Graph *graph = scheduler->graph;
-  if (node->type != TYPE_REAL || node->free.count < LEAST_SHARED_RANK || node->free.count > RICCI_MAX_RANK)
+  if (node->type != TYPE_REAL || node->free.count < (node->nesting ? LEAST_SHARED_RANK : 2) ||
+      node->free.count > RICCI_MAX_RANK)
     return false;
   FOR_EACH (index, node->free) {
     if (!has_known_range(*index) || !is_constant((*index)->low, 0)) return false;
   }
+  double elements = indices_size(graph, node->free);
+  if (elements * dtype_size(scheduler->schedule->real) > scheduler->room / 4) return false;
+  if (!node->nesting)
+    return !scheduler->target->is_gpu && elements >= LEAST_MIXED_ELEMENTS && mixes_layouts(graph, node) &&
+           !can_fault(graph->context, just(graph->context, node));
   Nodes reducers = outer_reducers(graph->context, just(graph->context, node));
   FOR_EACH (reducer, reducers) {
-    if ((*reducer)->free.count == node->free.count && expression_work(graph, *reducer) > 4 * LEAST_SHARED_WORK)
-      return indices_size(graph, node->free) * dtype_size(scheduler->schedule->real) <= scheduler->room / 4;
+    if ((*reducer)->free.count == node->free.count && expression_work(graph, *reducer) > LEAST_SHARED_WORK)
+      return true;
   }
   return false;
 }
@@ -40,7 +59,7 @@ static Node *shared(Rewriter *rewriter, Node *node) {
   Sharer *sharer = rewriter->state;
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
-  if (!node->nesting) return node;
+  if (!node->nesting && (node->free.count < 2 || node->op == OP_LOAD)) return node;
   if (!is_worth_sharing(sharer->scheduler, node)) return rewrite_arguments(rewriter, node);
   Nodes indices = indices_in_order(context, node);
   Node *key = closed_over(graph, node, indices, indices);

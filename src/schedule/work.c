@@ -120,14 +120,14 @@ double contiguity(Graph *graph, const Node *read, const Node *index) {
 }
 
 Nodes in_order_of_reads(Graph *graph, Node *node) {
-  Nodes nodes = outer_nodes(graph->context, just(graph->context, node));
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, node)), order = node->free;
   FOR_EACH (item, nodes) {
     Node *read = *item;
     bool has_all = read->op == OP_LOAD && read->count == node->free.count && read->free.count == read->count;
     for (int axis = 0; has_all && axis < read->count; axis++) has_all = read->args[axis]->op == OP_INDEX;
-    if (has_all) return (Nodes){read->args, read->count, 0};
+    if (has_all) order = (Nodes){read->args, read->count, 0};
   }
-  return node->free;
+  return order;
 }
 
 bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
@@ -152,6 +152,17 @@ bool allows_lanes(Context *context, Node *node, const Node *index) {
       return false;
   }
   return true;
+}
+
+Nodes crossing_reads(Graph *graph, const Kernel *kernel, const Node *lane, const Node *across) {
+  Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, kernel)), reads = {0};
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    if (read->op != OP_LOAD || read->type != TYPE_REAL || step_along(graph, read, across) != 1) continue;
+    int64_t step = step_along(graph, read, lane);
+    if (step != IRREGULAR_STEP && llabs(step) > 2) PUSH(graph->context, reads, read);
+  }
+  return reads;
 }
 
 int64_t pair_block_count(Graph *graph, const Kernel *kernel) {

@@ -29,7 +29,8 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index);
 Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step);
 // From 0 to 1: the share of a cache line of the read that neighbouring values of the index use.
 double contiguity(Graph *graph, const Node *read, const Node *index);
-// The indices of the node as the axes of a tensor that it reads with all of them, or else outermost first.
+// The indices of the node as the axes of the last tensor that it reads with all of them, or else outermost
+// first.
 Nodes in_order_of_reads(Graph *graph, Node *node);
 // Whether all that the nodes do with two indices is to address memory that they run through as one.
 bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner);
@@ -39,6 +40,9 @@ static inline bool is_pinned_sum(const Node *reducer) {
 }
 // Whether vector code can take the values of `index` as its lanes.
 bool allows_lanes(Context *context, Node *node, const Node *index);
+
+// The real reads of a kernel that are contiguous along `across`, and far apart along the lanes.
+Nodes crossing_reads(Graph *graph, const Kernel *kernel, const Node *lane, const Node *across);
 
 // Of a scheduled pair kernel, over its whole batch.
 int64_t pair_block_count(Graph *graph, const Kernel *kernel);

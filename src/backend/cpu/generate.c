@@ -18,12 +18,20 @@ static int lane_count(const Emitter *emitter) {
   return target_lanes(&emitter->schedule->target, emitter->schedule->real);
 }
 
+// A map may store an element twice.
+static bool overlaps_at_ends(const Kernel *kernel, int step) {
+  const Node *last = kernel->has_lanes ? kernel->indices.items[kernel->indices.count - 1] : NULL;
+  return last && kernel->kind == KERNEL_MAP && !kernel->stores.items[0].accumulates &&
+         !last->high->is_capacity && known_size(last) >= step;
+}
+
 // Divides the indices into rows and, along the last one, units of `step`. Opens the scope of a row.
 static Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int step) {
   Node *last = indices.count ? indices.items[indices.count - 1] : NULL;
   Nodes outer = nodes_without(emitter->context, indices, last);
   int64_t width = last ? known_size(last) : 1,
-          units = llround(indices_size(emitter->graph, outer)) * divide_up(width, step);
+          units = llround(indices_size(emitter->graph, outer)) *
+                  (overlaps_at_ends(emitter->kernel, step) ? width / step : divide_up(width, step));
   double tasks = fmin(emitter->kernel->work / LEAST_TASK_WORK,
                       (double)emitter->schedule->target.threads * TASKS_FOR_EACH_THREAD);
   int64_t task_units = divide_up(units, larger(1, (int64_t)tasks));
@@ -49,6 +57,31 @@ static void bind_position(Emitter *emitter, Node *index, const char *position, c
     bind_leaf(emitter, index, position, false);
 }
 
+// Reads that run across the lanes are taken a square at a time, along their own lines, and then transposed.
+static void emit_turned_square(Emitter *emitter, Node *lane) {
+  Context *context = emitter->context;
+  Node *across = emitter->kernel->serial.items[0];
+  Nodes reads = crossing_reads(emitter->graph, emitter->kernel, lane, across);
+  for (int n = 0; n < reads.count; n++) {
+    open_scope(emitter);
+    Node *line = bind_variable(emitter, "(lane + line)", TYPE_INT, false);
+    bind_lanes(emitter, across, "0", "LANES");
+    emit_line(emitter, "turned%d[line] = %s;", n,
+              emit_value(emitter, substitute_one(emitter->graph, reads.items[n], lane, line)));
+    const char *body = close_scope(emitter);
+    emit_line(emitter, "vreal turned%d[LANES];", n);
+    emit_block(emitter, "UNROLLED for (int line = 0; line < LANES; line++)", body);
+    emit_line(emitter, "v_transpose(turned%d, 1);", n);
+  }
+  open_scope(emitter);
+  bind_leaf(emitter, across, "line", false);
+  for (int n = 0; n < reads.count; n++)
+    give_name(emitter, reads.items[n], format_string(context, "turned%d[line]", n));
+  emit_stores(emitter, emitter->kernel->stores, "");
+  const char *body = close_scope(emitter);
+  emit_block(emitter, "for (whole line = 0; line < LANES; line++)", body);
+}
+
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   Holes holes = {0};
@@ -56,11 +89,15 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
   Node *last = begin_rows(emitter, &holes, launch, kernel->indices, step);
   open_scope(emitter);
   bind_position(emitter, last, "lane", "count", kernel->has_lanes);
-  emit_in_loops(emitter, kernel->serial, "");
+  if (kernel->turns_squares)
+    emit_turned_square(emitter, last);
+  else
+    emit_in_loops(emitter, kernel->serial, "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
   fill(emitter, &holes, "uniform", "%s", close_scope(emitter));
   fill(emitter, &holes, "step", "%d", step);
+  fill(emitter, &holes, "overlaps", "%d", overlaps_at_ends(kernel, step));
   Nodes roots = kernel_roots(emitter->graph, kernel);
   fill(emitter, &holes, "is_light", "%d",
        kernel->has_lanes && !outer_reducers(emitter->context, roots).count &&

@@ -82,6 +82,15 @@ static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
     return format_string(context, "%c_row_of(%s, %s, %s)", vector ? 'v' : 's',
                          emit_value(emitter, node->args[0]), tensor_field(emitter, node->args[1]->tensor),
                          emit_value(emitter, node->args[2]));
+  int64_t divisor =
+      (op == OP_FLOOR_DIV || op == OP_MOD) && node->type == TYPE_INT && node->args[1]->op == OP_CONSTANT
+          ? node->args[1]->value.integer
+          : 0;
+  // Both round down, also for negative numbers.
+  if (divisor > 0 && (divisor & (divisor - 1)) == 0)
+    return format_string(context, op == OP_MOD ? "%s & %" PRId64 "LL" : "%s >> %" PRId64,
+                         emit_value(emitter, node->args[0]),
+                         op == OP_MOD ? divisor - 1 : (int64_t)__builtin_ctzll((uint64_t)divisor));
   const char *by_distance = vector ? lane_comparison(emitter, node) : NULL;
   if (by_distance) return by_distance;
   const char *operands[3] = {"", "", ""}, *symbol = op == OP_AND  ? "&"
