@@ -33,6 +33,25 @@ static int parse_device(const char *text, DLDevice *device) {
   return status;
 }
 
+// 16 bits are for the results. Inputs are then read as float32, so that they lose nothing that a sum would
+// keep.
+static int parse_dtype(const char *text, Arguments *arguments) {
+  static const struct {
+    const char *brief, *name;
+    DLDataType type;
+  } known[] = {{"f16", "float16", {kDLFloat, 16, 1}},
+               {"bf16", "bfloat16", {kDLBfloat, 16, 1}},
+               {"f32", "float32", {kDLFloat, 32, 1}},
+               {"f64", "float64", {kDLFloat, 64, 1}}};
+  for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+    if (strcmp(text, known[i].brief) != 0 && strcmp(text, known[i].name) != 0) continue;
+    arguments->real_bits = known[i].type.bits == 64 ? 64 : 32;
+    arguments->types.dtype = known[i].type.bits == 16 ? known[i].type : (DLDataType){0};
+    return 0;
+  }
+  return complain(EXIT_USAGE, "--dtype takes f32 or f64, or for results f16 or bf16, not '%s'", text);
+}
+
 static int take_option(int option, char *text, Arguments *arguments) {
   long long number = 0;
   int status = 0;
@@ -65,11 +84,7 @@ static int take_option(int option, char *text, Arguments *arguments) {
     return arguments->plan.backend || strcmp(text, "compiled") == 0
                ? 0
                : complain(EXIT_USAGE, "--backend takes compiled or reference, not '%s'", text);
-  default:
-    arguments->real_bits = !strcmp(text, "f32") || !strcmp(text, "float32")   ? 32
-                           : !strcmp(text, "f64") || !strcmp(text, "float64") ? 64
-                                                                              : 0;
-    return arguments->real_bits ? 0 : complain(EXIT_USAGE, "--dtype takes f32 or f64, not '%s'", text);
+  default: return parse_dtype(text, arguments);
   }
   return status;
 }
@@ -112,7 +127,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
                                           {NULL, 0, NULL, 0}};
-  *arguments = (Arguments){.plan = {.size = sizeof arguments->plan}};
+  *arguments =
+      (Arguments){.plan = {.size = sizeof arguments->plan}, .types = {.size = sizeof arguments->types}};
   opterr = 0;
   for (int option, found = 0; (option = getopt_long(count, words, ":o:h", options, &found)) != -1;) {
     if (option == ':') return complain(EXIT_USAGE, "%s needs a value", words[optind - 1]);
@@ -132,6 +148,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
   arguments->command = words[optind];
   if (arguments->fit.last_option && strcmp(arguments->command, "fit") != 0)
     return complain(EXIT_USAGE, "--%s belongs to the command fit", arguments->fit.last_option);
+  if (arguments->types.dtype.bits && strcmp(arguments->command, "fit") == 0)
+    return complain(EXIT_USAGE, "a fit needs more than 16 bits: use --dtype f32 or f64");
   arguments->operands = words + optind + 1;
   arguments->operand_count = count - optind - 1;
   return 0;

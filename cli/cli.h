@@ -29,6 +29,7 @@ typedef struct {
   char *variables, *outputs; // lists with commas
   int base, real_bits;
   ricci_plan_options plan;
+  ricci_type_options types;
   FitArguments fit;
 } Arguments;
 

@@ -21,6 +21,7 @@ static const char help[] =
     "  --device cpu|cuda[:N]\n"
     "  --threads N\n"
     "  --dtype f32|f64            converts real inputs; tables are f64 by default\n"
+    "  --dtype f16|bf16           computes as f32 does, and rounds the real results\n"
     "  --base 0|1                 what indices count from\n"
     "  --deterministic            no atomic additions on a GPU\n"
     "  --workspace-limit BYTES\n"

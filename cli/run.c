@@ -77,7 +77,7 @@ static int plan_and_run(const Arguments *arguments, const ricci_formula *formula
   ricci_error error;
   char *text = NULL;
   ricci_plan_options options = plan_options(arguments, inputs);
-  if (ricci_plan_create(formula, inputs->tensors, NULL, &options, &plan, &error))
+  if (ricci_plan_create_typed(formula, inputs->tensors, NULL, &options, &arguments->types, &plan, &error))
     return complain(EXIT_FAILED, "%s", error.message);
   if (ricci_plan_warning(plan)) complain(0, "%s", ricci_plan_warning(plan));
   bool explains = strcmp(arguments->command, "explain") == 0;

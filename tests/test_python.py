@@ -66,7 +66,7 @@ def test_other_kinds_of_array(x):
         (lambda: double(None), "NoneType"),
         (lambda: double(torch.ones(2).to_sparse()), "dense tensor"),
         (lambda: double([1.0], out=np.zeros(2)), "the output 'y' is 1 float64, but"),
-        (lambda: double([1.0], out=np.zeros(1, "float16")), "writable array"),
+        (lambda: double([1.0], out=np.zeros(1, "int16")), "writable array"),
         (lambda: double.options(thread=2), "Did you mean 'threads'"),
         (lambda: double.options(device="gpu"), "device must be"),
         (lambda: double.vjp("z"), "'z' is not an input"),

@@ -174,7 +174,7 @@ X = ricci.ragged([[1.0], [2.0, 3.0]])
         (lambda: ricci.ragged([np.array([2**63], "uint64")]), "row 0 has a value that int64 cannot"),
         (lambda: ricci.ragged([[1]], axis=1), "row 0 has no axis 1"),
         (lambda: ricci.ragged([[1]], levels=2), "from 1 to 1"),
-        (lambda: ricci.ragged([[1]], "float16"), "dtype must be"),
+        (lambda: ricci.ragged([[1]], "int16"), "dtype must be"),
         (lambda: ricci.ragged([[1]], device="gpu"), "device must be"),
         (lambda: ricci.ragged({"x": [1]}), "not dict"),
         (lambda: ricci.ragged(endless()), "nested too deeply"),

@@ -49,7 +49,8 @@ RICCI_API const DLTensor *ricci_array_tensor(const ricci_array *array);
 RICCI_API const char *ricci_array_notes(const ricci_array *array);
 
 /* Writes CPU tensors in the format that the path ends with: .npz or .json, or for one tensor also .npy, .csv,
- * .tsv or .jsonl. The file is replaced only once the new one is complete. */
+ * .tsv or .jsonl. The file is replaced only once the new one is complete. NumPy's formats have no bfloat16,
+ * and get it as float32. */
 RICCI_API ricci_status ricci_tensors_write(const char *path, const DLTensor *tensors, const char *const *names,
                                            int count, ricci_error *error);
 /* Prints CSV with a line for each run along the last axis; a vector is one column. */

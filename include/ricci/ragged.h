@@ -17,7 +17,7 @@ typedef struct ricci_ragged ricci_ragged;
 typedef struct {
   size_t size;
   DLDevice device;     /* default: where the values come from */
-  DLDataType dtype;    /* float32, float64, int32, int64 or bool; default: the first that holds all values */
+  DLDataType dtype;    /* any of an input; default: the narrowest that holds all values, but not 16 bits */
   bool keeps_integers; /* `dtype` is for real values only */
   int axis;            /* of each array, which becomes its first; -1 is the last */
   int levels; /* how many are ragged; default: down to the last whose lengths differ, and at least one */

@@ -144,6 +144,23 @@ typedef struct {
 RICCI_API ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inputs,
                                          const DLTensor *outputs, const ricci_plan_options *options,
                                          ricci_plan **plan, ricci_error *error);
+
+/* Inputs of float16 and bfloat16 are read in place, and count as float32. These options choose how real results
+ * are stored: as float16, bfloat16, float32 or float64. Each is rounded once, to nearest even. Arithmetic and
+ * sums stay float32, or are float64 if an input or a result is. */
+typedef struct {
+  size_t size;
+  /* Default: the type that the call computes in. With 16 bits, operands of products may be rounded to it too.
+   */
+  DLDataType dtype;
+  /* One for each output, in place of `dtype`, such as the inputs' types for gradients. Zero is the default. */
+  const DLDataType *output_types;
+} ricci_type_options;
+
+RICCI_API ricci_status ricci_plan_create_typed(const ricci_formula *formula, const DLTensor *inputs,
+                                               const DLTensor *outputs, const ricci_plan_options *options,
+                                               const ricci_type_options *types, ricci_plan **plan,
+                                               ricci_error *error);
 RICCI_API void ricci_plan_destroy(ricci_plan *plan);
 
 /* The device, type, shape and strides of each output, with no data. They live as long as the plan. */

@@ -12,8 +12,8 @@ static const DLDevice cpu = {kDLCPU, 0};
 Dtype dtype_of(Context *context, const DLTensor *tensor) {
   Dtype dtype;
   if (!dtype_from_dlpack(tensor->dtype, &dtype) || tensor->ndim < 0 || tensor->ndim > RICCI_MAX_RANK)
-    fail(context, RICCI_ERROR_ARGUMENT,
-         "a tensor must hold float32, float64, int32, int64 or bool, on at most %d axes", RICCI_MAX_RANK);
+    fail(context, RICCI_ERROR_ARGUMENT, "a tensor must hold " DTYPE_NAMES ", on at most %d axes",
+         RICCI_MAX_RANK);
   return dtype;
 }
 

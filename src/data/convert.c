@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/float16.h"
+
 enum { BATCH = 256 };
 
 bool dtype_that_holds(DLDataType type, Dtype *dtype) {
@@ -16,22 +18,6 @@ bool dtype_that_holds(DLDataType type, Dtype *dtype) {
   case kDLBool: *dtype = DTYPE_BOOL; return type.bits == 8;
   default: return false;
   }
-}
-
-static float float_of(uint32_t bits) {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
-// Moved into a float32, the bits mean a value that is too small by the difference of the two biases. Subnormal
-// ones go another way, since the host program may have those flushed to zero.
-double half_value(uint16_t bits) {
-  uint32_t size = bits & 0x7fffU;
-  float value = size < 0x400    ? (float)size * 0x1p-24F
-                : size < 0x7c00 ? float_of(size << 13) * 0x1p112F
-                                : float_of(size << 13 | 0x7f800000);
-  return bits >> 15 ? -value : value;
 }
 
 // The elements need not be aligned. The compiler makes vector code of the first loop.
@@ -51,8 +37,8 @@ double half_value(uint16_t bits) {
 static void load_reals(double *to, const char *from, DLDataType type, int64_t step, int64_t count) {
   if (type.bits == 64) EACH(double, to[i] = x);
   if (type.bits == 32) EACH(float, to[i] = x);
-  if (type.code == kDLBfloat) EACH(uint16_t, to[i] = float_of((uint32_t)x << 16));
-  if (type.code == kDLFloat && type.bits == 16) EACH(uint16_t, to[i] = half_value(x));
+  if (type.code == kDLBfloat) EACH(uint16_t, to[i] = bfloat16_value(x));
+  if (type.code == kDLFloat && type.bits == 16) EACH(uint16_t, to[i] = float16_value(x));
 }
 
 static void load_integers(int64_t *to, const char *from, DLDataType type, int64_t step, int64_t count) {
@@ -71,6 +57,8 @@ static bool store_integers(void *to, Dtype dtype, const int64_t *from, int64_t c
     fits &= from[i] >= least && from[i] <= most;
     switch (dtype) {
     case DTYPE_F32: ((float *)to)[i] = (float)from[i]; break;
+    case DTYPE_F16:
+    case DTYPE_BF16: write_element(to, dtype, i, integer_number(from[i])); break;
     case DTYPE_F64: ((double *)to)[i] = (double)from[i]; break;
     case DTYPE_I32: ((int32_t *)to)[i] = (int32_t)from[i]; break;
     case DTYPE_I64: ((int64_t *)to)[i] = from[i]; break;
@@ -87,7 +75,8 @@ static bool convert_batch(void *to, Dtype dtype, const char *from, DLDataType ty
     double reals[BATCH] = {0};
     load_reals(reals, from, type, step, count);
     for (int64_t i = 0; dtype == DTYPE_F32 && i < count; i++) ((float *)to)[i] = (float)reals[i];
-    if (dtype == DTYPE_F32) return true;
+    for (int64_t i = 0; is_16_bit(dtype) && i < count; i++) write_element(to, dtype, i, real_number(reals[i]));
+    if (is_real_dtype(dtype)) return true;
     for (int64_t i = 0; i < count; i++) {
       if (!(fabs(reals[i]) < 0x1p63) || reals[i] != floor(reals[i])) return false;
       integers[i] = (int64_t)reals[i];

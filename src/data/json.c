@@ -213,7 +213,7 @@ static void print_number(const Printer *printer, int64_t place) {
   if (!value.is_real) {
     fprintf(printer->file, "%" PRId64, value.integer);
   } else if (isfinite(value.real)) {
-    write_shortest_real(digits, value.real, printer->dtype == DTYPE_F32);
+    write_shortest_real(digits, value.real, printer->dtype != DTYPE_F64);
     fputs(digits, printer->file);
   } else {
     fputs(isnan(value.real) ? "NaN" : value.real < 0 ? "-Infinity" : "Infinity", printer->file);

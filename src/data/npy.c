@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/convert.h"
+#include "base/float16.h"
 #include "data/formats.h"
 
 static const char magic[] = "\x93NUMPY";
@@ -73,7 +73,7 @@ static Number decode(const Reading *reading, const Header *header, const unsigne
   if (header->kind == 'f')
     return real_number(header->size == 8   ? wide.wide
                        : header->size == 4 ? narrow.narrow
-                                           : half_value((uint16_t)bits));
+                                           : float16_value((uint16_t)bits));
   if (header->kind != 'i' && bits >> 63) refuse(reading, "it holds an integer of 2^63 or more");
   int unused = header->kind == 'i' ? 64 - 8 * header->size : 0;
   return integer_number((int64_t)(bits << unused) >> unused);
@@ -106,13 +106,28 @@ void read_npy(Reading *reading, Bytes file) {
       write_element(data, dtype, i, decode(reading, &header, bytes + i * header.size));
 }
 
+// The format has no bfloat16, and float32 holds all of its values.
+static const DLTensor *as_float32(Context *context, const DLTensor *tensor) {
+  int64_t count = element_count(tensor);
+  float *values = allocate_large(context, (double)count * sizeof *values, "a float32 copy for the file");
+  for (int64_t i = 0; i < count; i++)
+    values[i] = (float)read_element(dltensor_data(tensor), DTYPE_BF16, element_place(tensor, i)).real;
+  DLTensor *copy = NEW(context, DLTensor, 1);
+  *copy = (DLTensor){values, tensor->device, tensor->ndim, dtype_to_dlpack(DTYPE_F32), tensor->shape, NULL, 0};
+  return copy;
+}
+
 void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t),
                 void *state) {
   Dtype dtype = dtype_of(context, tensor);
+  if (dtype == DTYPE_BF16) {
+    tensor = as_float32(context, tensor);
+    dtype = DTYPE_F32;
+  }
   Text header = {.context = context};
   bool column_major = lies_in_order(tensor, true) && !lies_in_order(tensor, false);
   text_add(&header, "{'descr': '%c%c%d', 'fortran_order': %s, 'shape': (", IS_BIG_ENDIAN ? '>' : '<',
-           dtype <= DTYPE_F64    ? 'f'
+           is_real_dtype(dtype)  ? 'f'
            : dtype == DTYPE_BOOL ? 'b'
                                  : 'i',
            dtype_size(dtype), column_major ? "True" : "False");

@@ -118,7 +118,7 @@ static void create(Context *context, void *argument) {
   for (int i = 0; i < request->count; i++) {
     const DLTensor *block = &request->blocks[i];
     Dtype dtype = dtype_of(context, block);
-    has_single |= dtype == DTYPE_F32;
+    has_single |= dtype == DTYPE_F32 || is_16_bit(dtype);
     has_double |= dtype == DTYPE_F64 && block->ndim > 0;
     if (!options.device.device_type && block->device.device_type == kDLCUDA) options.device = block->device;
     add_block(context, params, request->names[i], block);
@@ -150,8 +150,9 @@ static void create_like(Context *context, void *argument) {
     return;
   }
   params->dtype = dtype_of(context, vector);
-  if (params->dtype > DTYPE_F64 || vector->ndim != 1 || vector->shape[0] != params->size ||
-      (params->size > 1 && dltensor_stride(vector, 0) != 1) || (params->size && !vector->data))
+  if (!is_real_dtype(params->dtype) || is_16_bit(params->dtype) || vector->ndim != 1 ||
+      vector->shape[0] != params->size || (params->size > 1 && dltensor_stride(vector, 0) != 1) ||
+      (params->size && !vector->data))
     fail(context, RICCI_ERROR_ARGUMENT,
          "the layout needs a contiguous vector of %" PRId64 " float32 or float64 elements", params->size);
   place_blocks(params, plain_device(vector->device), dltensor_data(vector));

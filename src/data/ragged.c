@@ -49,8 +49,8 @@ void place_result(Making *making, DLDevice source, Dtype held) {
     fail(making->context, RICCI_ERROR_DEVICE, "a ragged tensor cannot be made while a CUDA graph is captured");
   Dtype dtype = held;
   if (options->dtype.bits && !dtype_from_dlpack(options->dtype, &dtype))
-    fail(making->context, RICCI_ERROR_ARGUMENT, "the type must be float32, float64, int32, int64 or bool");
-  if (options->keeps_integers && held > DTYPE_F64) dtype = held;
+    fail(making->context, RICCI_ERROR_ARGUMENT, "the type must be " DTYPE_NAMES);
+  if (options->keeps_integers && !is_real_dtype(held)) dtype = held;
   making->result->values = (DLTensor){.device = device, .dtype = dtype_to_dlpack(dtype)};
 }
 

@@ -63,7 +63,7 @@ void write_table(Context *context, FILE *file, const DLTensor *tensor, char sepa
   for (int64_t number = 0; number < element_count(tensor) && !ferror(file); number++) {
     Number value = read_element(dltensor_data(tensor), dtype, element_place(tensor, number));
     char digits[REAL_DIGITS_BYTES];
-    if (value.is_real) write_shortest_real(digits, value.real, dtype == DTYPE_F32);
+    if (value.is_real) write_shortest_real(digits, value.real, dtype != DTYPE_F64);
     if (!value.is_real) snprintf(digits, sizeof digits, "%" PRId64, value.integer);
     fprintf(file, "%s%c", digits, (number + 1) % columns ? separator : '\n');
   }

@@ -57,8 +57,8 @@ static Arguments survey(Context *context, const Program *source, const DLTensor 
 static void take_layout(Context *context, Tensor *tensor, const DLTensor *given) {
   if (!dtype_from_dlpack(given->dtype, &tensor->dtype))
     fail(context, RICCI_ERROR_ARGUMENT,
-         "'%s' holds %d-bit values of a type that is not supported: use float32, float64, int32, int64 or bool",
-         tensor->name, given->dtype.bits);
+         "'%s' holds %d-bit values of a type that is not supported: use " DTYPE_NAMES, tensor->name,
+         given->dtype.bits);
   int levels = tensor->levels, rank = given->ndim + levels;
   if (given->ndim < 0 || rank > RICCI_MAX_RANK)
     fail(context, RICCI_ERROR_ARGUMENT, "'%s' has %d axes; the limit is %d", tensor->name, rank,
@@ -101,8 +101,8 @@ static void bind_input(Program *program, Tensor *tensor, void *state) {
          arguments->axes_asked_for[tensor->input] - 1 + program->base,
          format_shape(context, tensor->shape, tensor->rank));
   tensor->is_host_scalar = is_host_scalar(given);
-  tensor->type = tensor->dtype <= DTYPE_F64 || tensor->must_be_real ? TYPE_REAL : TYPE_INT;
-  if (tensor->must_be_real && tensor->dtype > DTYPE_F64 && !tensor->is_host_scalar)
+  tensor->type = is_real_dtype(tensor->dtype) || tensor->must_be_real ? TYPE_REAL : TYPE_INT;
+  if (tensor->must_be_real && !is_real_dtype(tensor->dtype) && !tensor->is_host_scalar)
     fail(context, RICCI_ERROR_ARGUMENT,
          "'%s' holds %s, and integers have no derivative: convert it to float32 or float64", tensor->name,
          dtype_name(tensor->dtype));
@@ -116,12 +116,12 @@ static void bind_input(Program *program, Tensor *tensor, void *state) {
 
 // Host scalars never widen a call, and decide only if no other input is real.
 static Dtype choose_real(const Program *program) {
-  bool holds[2][2] = {{false}};
+  bool holds_narrower = false;
   FOR_EACH (input, program->inputs) {
-    if ((*input)->dtype <= DTYPE_F64) holds[(*input)->is_host_scalar][(*input)->dtype] = true;
+    if ((*input)->dtype == DTYPE_F64 && !(*input)->is_host_scalar) return DTYPE_F64;
+    holds_narrower |= is_real_dtype((*input)->dtype) && (*input)->dtype != DTYPE_F64;
   }
-  if (holds[0][DTYPE_F64]) return DTYPE_F64;
-  return holds[0][DTYPE_F32] || holds[1][DTYPE_F32] ? DTYPE_F32 : DTYPE_F64;
+  return holds_narrower ? DTYPE_F32 : DTYPE_F64;
 }
 
 static int64_t extent_value(Context *context, const Node *extent, const char *name) {
@@ -195,10 +195,11 @@ static void bind_output(Context *context, Tensor *tensor, const DLTensor *given)
   for (int axis = 0; axis < taken.rank; axis++) tensor->strides[tensor->levels + axis] = taken.strides[axis];
 }
 
-BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor *inputs, Rows *const *rows) {
+BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor *inputs, Rows *const *rows,
+                         bool needs_float64) {
   Arguments arguments = survey(context, source, inputs, rows);
   Program *program = program_copy(context, source, bind_input, &arguments);
-  Dtype real = choose_real(program);
+  Dtype real = needs_float64 ? DTYPE_F64 : choose_real(program);
   FOR_EACH (agreement, program->agreements) {
     if (!varies_by_row(agreement)) check_agreement(program, agreement);
   }
@@ -228,7 +229,7 @@ BoundProgram bind_program(Context *context, const Program *source, const DLTenso
   FOR_EACH (tensor, source->tensors) {
     if ((*tensor)->levels) fail(context, RICCI_ERROR_ARGUMENT, "'%s' cannot be ragged here", (*tensor)->name);
   }
-  BoundProgram bound = bind_inputs(context, source, inputs, NULL);
+  BoundProgram bound = bind_inputs(context, source, inputs, NULL, false);
   bind_outputs(bound.program, outputs);
   return bound;
 }

@@ -12,7 +12,8 @@ typedef struct {
 BoundProgram bind_program(Context *context, const Program *source, const DLTensor *inputs,
                           const DLTensor *outputs);
 // Its two steps. Between them, ragged results need their rows, and agreements that vary by row their check.
-BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor *inputs, Rows *const *rows);
+BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor *inputs, Rows *const *rows,
+                         bool needs_float64);
 void bind_outputs(Program *program, const DLTensor *outputs);
 
 bool varies_by_row(const Agreement *agreement);

@@ -6,15 +6,15 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/float16.h"
 #include "ir/rows.h"
 
 static const struct {
   const char *name;
   DLDataType type;
-} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}},
-              [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
-              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},
-              [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
+} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}},    [DTYPE_F16] = {"float16", {kDLFloat, 16, 1}},
+              [DTYPE_BF16] = {"bfloat16", {kDLBfloat, 16, 1}}, [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
+              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},        [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
               [DTYPE_BOOL] = {"bool", {kDLBool, 8, 1}}};
 
 bool dtype_from_dlpack(DLDataType type, Dtype *dtype) {
@@ -32,6 +32,8 @@ int dtype_size(Dtype dtype) { return dtypes[dtype].type.bits / 8; }
 Number read_element(const void *data, Dtype dtype, int64_t position) {
   switch (dtype) {
   case DTYPE_F32: return real_number(((const float *)data)[position]);
+  case DTYPE_F16: return real_number(float16_value(((const uint16_t *)data)[position]));
+  case DTYPE_BF16: return real_number(bfloat16_value(((const uint16_t *)data)[position]));
   case DTYPE_F64: return real_number(((const double *)data)[position]);
   case DTYPE_I32: return integer_number(((const int32_t *)data)[position]);
   case DTYPE_I64: return integer_number(((const int64_t *)data)[position]);
@@ -44,6 +46,8 @@ void write_element(void *data, Dtype dtype, int64_t position, Number value) {
     ((float *)data)[position] = (float)number_real(value);
   else if (dtype == DTYPE_F64)
     ((double *)data)[position] = number_real(value);
+  else if (is_16_bit(dtype))
+    ((uint16_t *)data)[position] = (dtype == DTYPE_F16 ? float16_bits : bfloat16_bits)(number_real(value));
   else
     ((int64_t *)data)[position] = number_integer(value);
 }

@@ -8,6 +8,10 @@ bool dtype_from_dlpack(DLDataType type, Dtype *dtype);
 DLDataType dtype_to_dlpack(Dtype dtype);
 const char *dtype_name(Dtype dtype);
 int dtype_size(Dtype dtype);
+static inline bool is_real_dtype(Dtype dtype) { return dtype <= DTYPE_F64; }
+static inline bool is_16_bit(Dtype dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
+// The names of all, for messages.
+#define DTYPE_NAMES "float16, bfloat16, float32, float64, int32, int64 or bool"
 
 Number read_element(const void *data, Dtype dtype, int64_t position);
 void write_element(void *data, Dtype dtype, int64_t position, Number value);

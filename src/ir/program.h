@@ -4,7 +4,8 @@
 #include "base/text.h"
 #include "ir/rewrite.h"
 
-typedef enum { DTYPE_F32, DTYPE_F64, DTYPE_I32, DTYPE_I64, DTYPE_BOOL } Dtype;
+// How elements are stored. Reals come first; a call computes in float32 or float64 alone.
+typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64, DTYPE_I32, DTYPE_I64, DTYPE_BOOL } Dtype;
 enum { RANK_UNKNOWN = -1 };
 typedef struct Rows Rows;
 typedef LIST(Rows *) RowsList;

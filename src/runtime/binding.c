@@ -219,7 +219,7 @@ BoundProgram bind_call(Context *context, const Program *source, CallTensors *cal
   int count = source->inputs.count;
   Rows **given = NEW(context, Rows *, count);
   for (int i = 0; i < count && call->rows; i++) given[i] = adopt_rows(context, call->rows[i]);
-  BoundProgram bound = bind_inputs(context, source, call->inputs, given);
+  BoundProgram bound = bind_inputs(context, source, call->inputs, given, call->types.needs_float64);
   Program *program = bound.program;
   Binder binder = {context, program, bound.real, call, NEW(context, DLTensor, count)};
   FOR_EACH (input, program->inputs) {
@@ -235,6 +235,9 @@ BoundProgram bind_call(Context *context, const Program *source, CallTensors *cal
   }
   FOR_EACH (statement, program->statements) {
     lay_out_rows(&binder, statement->tensor);
+  }
+  FOR_EACH (output, program->outputs) {
+    (*output)->dtype = result_dtype(&call->types, *output, bound.real);
   }
   bind_outputs(program, call->outputs);
   FOR_EACH (item, program->outputs) {

@@ -3,6 +3,7 @@
 
 #include "ir/bind.h"
 #include "ir/rows.h"
+#include "runtime/result_types.h"
 
 typedef struct {
   const DLTensor *inputs, *outputs; // `outputs` may be NULL
@@ -10,6 +11,7 @@ typedef struct {
   bool is_for_packing;              // otherwise the program stays as it was written, for the interpreter
   bool reads_lengths;               // set if a length came from the elements of an input
   bool column_major;                // for dense results, if there are no `outputs`
+  ResultTypes types;
 } CallTensors;
 
 // `source` is the program for inputs with those levels. The context shares the rows.

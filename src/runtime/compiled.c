@@ -7,6 +7,7 @@
 
 #include "runtime/loader.h"
 #include "runtime/reuse.h"
+#include "transform/rounding.h"
 #include "transform/rows.h"
 
 enum { BASE_WORKSPACE_MIB = 64 };
@@ -39,13 +40,15 @@ static int64_t least_capacity(const Program *program) {
   return capacity;
 }
 
-// For a capacity, the limit is that of the smallest call that it serves.
+// For a capacity, the limit is that of the smallest call that it serves. Intermediates are no smaller for
+// 16-bit tensors, so those count as float32.
 int64_t workspace_limit(const Program *program, const ricci_plan_options *options) {
   double bytes = BASE_WORKSPACE_MIB << 20;
   FOR_EACH (item, program->tensors) {
     const Tensor *tensor = *item;
     int64_t capacity = tensor->rows ? tensor->rows->capacity : 0;
     double share = !capacity ? 1 : capacity > LEAST_CAPACITY ? 0.8 : 0;
+    if (is_16_bit(tensor->dtype)) share *= 2;
     bytes += tensor->input >= 0 || tensor->output >= 0 ? 4 * share * tensor_bytes(tensor) : 0;
   }
   return (int64_t)fmin(options->workspace_limit ? (double)options->workspace_limit : bytes, 0x1p46);
@@ -59,9 +62,11 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
                           BoundProgram bound) {
   Target target =
       backend_for(request->device)->find_target(context, request->device.device_id, request->options);
+  round_outputs_last(bound);
   compiled->sites = lower_program(bound.program);
   compiled->schedule =
-      schedule_program(bound.program, compiled->sites.count > 0, bound.real, target, compiled->workspace_limit);
+      schedule_program(bound.program, compiled->sites.count > 0, bound.real,
+                       request->call->types.rounds_operands, target, compiled->workspace_limit);
 }
 
 static void make_kernels(Context *context, Compiled *compiled, const CompileRequest *request) {
@@ -109,9 +114,9 @@ static const char *signature_of(Context *context, const CompileRequest *request)
   Target target =
       backend_for(request->device)->find_target(context, request->device.device_id, request->options);
   Text text = {.context = context};
-  text_add(&text, "%d %d %d %d %d %d %zu", request->device.device_type, request->device.device_id,
+  text_add(&text, "%d %d %d %d %d %d %zu %d %d", request->device.device_type, request->device.device_id,
            target.threads, target.vector_bytes, request->options->cuda_architecture, target.deterministic,
-           request->options->workspace_limit);
+           request->options->workspace_limit, request->bound.real, request->call->types.rounds_operands);
   FOR_EACH (item, program->rows) {
     const Rows *rows = *item;
     int64_t capacity = capacity_of(program, rows);

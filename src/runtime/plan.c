@@ -13,6 +13,7 @@ typedef struct {
   const ricci_formula *formula;
   const DLTensor *inputs, *outputs;
   const ricci_plan_options *options;
+  const ricci_type_options *types;
   DLDevice data_device; // where the inputs are
 } Request;
 
@@ -104,7 +105,13 @@ static void make_plan(Context *context, void *argument) {
     fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
   if (options.threads < 0) fail(context, RICCI_ERROR_ARGUMENT, "the number of threads is negative");
   plan->device = choose_device(context, request, &options);
-  CallTensors call = {request->inputs, request->outputs, options.rows, true, false, options.column_major};
+  CallTensors call = {request->inputs,
+                      request->outputs,
+                      options.rows,
+                      true,
+                      false,
+                      options.column_major,
+                      take_result_types(context, request->formula->program, request->types)};
   CompileRequest compilation = {request->formula, &options, plan->device, &call, {0}};
   const Compiled *compiled =
       options.backend == RICCI_BACKEND_REFERENCE ? NULL : compile(context, request, &compilation);
@@ -120,10 +127,17 @@ static void make_plan(Context *context, void *argument) {
 
 ricci_status ricci_plan_create(const ricci_formula *formula, const DLTensor *inputs, const DLTensor *outputs,
                                const ricci_plan_options *options, ricci_plan **plan, ricci_error *error) {
+  return ricci_plan_create_typed(formula, inputs, outputs, options, NULL, plan, error);
+}
+
+ricci_status ricci_plan_create_typed(const ricci_formula *formula, const DLTensor *inputs,
+                                     const DLTensor *outputs, const ricci_plan_options *options,
+                                     const ricci_type_options *types, ricci_plan **plan, ricci_error *error) {
   *plan = calloc(1, sizeof **plan);
   if (!*plan) return report(error, RICCI_ERROR_MEMORY, "out of memory");
-  ricci_status status = context_try_deep(
-      &(*plan)->context, make_plan, &(Request){*plan, formula, inputs, outputs, options, {kDLCPU, 0}}, error);
+  ricci_status status =
+      context_try_deep(&(*plan)->context, make_plan,
+                       &(Request){*plan, formula, inputs, outputs, options, types, {kDLCPU, 0}}, error);
   if (status) {
     ricci_plan_destroy(*plan);
     *plan = NULL;

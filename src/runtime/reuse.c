@@ -9,7 +9,7 @@ struct Reuse {
   Tensors inputs, results;
   ricci_plan_options options;
   DLDevice device;
-  bool chose_layouts;
+  bool chose_layouts, needs_float64;
 };
 
 static bool needs_no_check(const Agreement *agreement) {
@@ -36,7 +36,8 @@ void describe_reuse(Context *context, Compiled *compiled, const CompileRequest *
                              packed_views(context, bound->outputs),
                              *request->options,
                              request->device,
-                             !request->call->outputs};
+                             !request->call->outputs,
+                             request->call->types.needs_float64};
 }
 
 static bool has_same_options(const Reuse *reuse, const CompileRequest *request) {
@@ -45,6 +46,14 @@ static bool has_same_options(const Reuse *reuse, const CompileRequest *request) 
          a->deterministic == b->deterministic && a->workspace_limit == b->workspace_limit &&
          a->cuda_architecture == b->cuda_architecture && a->column_major == b->column_major &&
          (request->call->outputs || reuse->chose_layouts);
+}
+
+static bool has_same_types(const Compiled *compiled, const ResultTypes *types) {
+  FOR_EACH (result, compiled->reuse->results) {
+    if ((*result)->dtype != result_dtype(types, *result, compiled->schedule->real)) return false;
+  }
+  return compiled->reuse->needs_float64 == types->needs_float64 &&
+         compiled->schedule->rounds_operands == types->rounds_operands;
 }
 
 static const ricci_rows *given_rows(const CallTensors *call, const Rows *rows) {
@@ -61,7 +70,9 @@ static bool serves(const Compiled *compiled, const void *argument) {
   const CompileRequest *request = argument;
   const CallTensors *call = request->call;
   const Reuse *reuse = compiled->reuse;
-  if (!reuse || !compiled->backend || !has_same_options(reuse, request)) return false;
+  if (!reuse || !compiled->backend || !has_same_options(reuse, request) ||
+      !has_same_types(compiled, &call->types))
+    return false;
   FOR_EACH (item, reuse->program->rows) {
     const ricci_rows *given = given_rows(call, *item);
     if (ricci_rows_levels(given) != 1) return false;

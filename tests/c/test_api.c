@@ -138,6 +138,29 @@ static void test_every_beginning_of_a_formula(void) {
   CHECK(parsed > 3);
 }
 
+static void test_each_result_has_the_type_that_is_stated(void) {
+  ricci_formula *formula = parse("y[i] = x[i] / 3; z[i] = x[i] / 3");
+  const DLDataType float16 = {kDLFloat, 16, 1}, stated[] = {{kDLBfloat, 16, 1}, {0}};
+  uint16_t one = 0x3c00, y = 0;
+  float z = 0;
+  DLTensor input = {&one, cpu, 1, float16, (int64_t[]){1}, NULL, 0};
+  ricci_plan_options options = {.size = sizeof options, .backend = RICCI_BACKEND_REFERENCE};
+  ricci_type_options types = {.size = sizeof types, .dtype = float16, .output_types = stated};
+  ricci_plan *plan;
+  CHECK(!ricci_plan_create_typed(formula, &input, NULL, &options, &types, &plan, &error));
+  DLTensor outputs[] = {ricci_plan_outputs(plan)[0], ricci_plan_outputs(plan)[1]};
+  outputs[0].data = &y;
+  outputs[1].data = &z;
+  CHECK(!ricci_plan_run_from_host(plan, &input, outputs, &error));
+  CHECK(y == 0x3eab && z == 1.0F / 3);
+  ricci_plan_destroy(plan);
+  types.dtype.code = kDLInt;
+  CHECK(ricci_plan_create_typed(formula, &input, NULL, &options, &types, &plan, &error) ==
+        RICCI_ERROR_ARGUMENT);
+  CHECK(strstr(error.message, "must be float16, bfloat16"));
+  ricci_formula_destroy(formula);
+}
+
 int main(void) {
   for (int i = 0; i < ROWS; i++)
     for (int k = 0; k < COLUMNS; k++) points[i][k] = sin(i * COLUMNS + k);
@@ -146,6 +169,7 @@ int main(void) {
   test_a_cancelled_plan_serves_again(RICCI_BACKEND_COMPILED);
   test_a_cancelled_plan_serves_again(RICCI_BACKEND_REFERENCE);
   test_options_of_another_size();
+  test_each_result_has_the_type_that_is_stated();
   test_every_beginning_of_a_formula();
   return 0;
 }

@@ -102,7 +102,7 @@ function rrule(::typeof(evaluate), formula::Formula, given::Tuple, named::NamedT
         is_constant = cotangent isa AbstractZero || isempty(call.varied) || !any(is_real, results)
         is_constant && return NoTangent(), NoTangent(), ZeroTangent(), ZeroTangent()
         seed(i) = as_array(results[i], length(results) == 1 ? cotangent : getproperty(cotangent, formula.outputs[i]))
-        reverse = Ricci.backward(formula, formula.inputs[call.varied]...)
+        reverse = Ricci.pullback_formula(formula, formula.inputs[call.varied]...)
         reused = Any[result for (name, result) in zip(formula.outputs, results) if name in reverse.inputs]
         gradients = Ricci.run_new(reverse, Any[call.arrays; map(seed, real_outputs(formula)); reused])
         return NoTangent(), NoTangent(), route(gradients, call, given, named)...

@@ -35,7 +35,7 @@ end
 function prepare_inputs(formula::Formula, @nospecialize(values::Tuple), @nospecialize(named::NamedTuple))
     arrays = Any[]
     for (i, source) in enumerate(sources(formula, values, keys(named)))
-        push!(arrays, prepare(formula.inputs[i], value_at(source, values, named)))
+        push!(arrays, prepare_for_call(formula.inputs[i], value_at(source, values, named)))
     end
     return arrays
 end
@@ -65,7 +65,7 @@ function run_into(formula::Formula, arrays::Vector{Any}, out)
         refuse("out= needs an array for each of $(join(formula.outputs, ", "))")
     home = device_of(home_of([arrays; results]))
     for (name, result) in zip(formula.outputs, results)
-        result !== nothing && prepare(name, result) === result && device_of(result) == home ||
+        result !== nothing && prepare_for_call(name, result) === result && device_of(result) == home ||
             refuse("out= for '$name' must be a strided array of the result's type, on $(device_name(home))")
     end
     inputs, outputs = Tensors(arrays), Tensors(results)
@@ -132,7 +132,7 @@ function write_gradient!(@nospecialize(gradient::Params), formula::Formula, arra
     results = Any[allocate_output(plan, position, home) for position in 1:count]
     for (position, name) in enumerate(names)
         # Data of another type makes the call compute in that, and blocks without axes may be on the CPU beside a GPU.
-        is_direct = element_type(plan.outputs[count+position]) == eltype(blocks[name]) &&
+        is_direct = plan.output_types[count+position] == eltype(blocks[name]) &&
                     device_of(gradient) == plan.home
         push!(results, is_direct ? blocks[name] : allocate_output(plan, count + position, home))
     end

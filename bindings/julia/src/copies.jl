@@ -10,7 +10,8 @@ struct Recipe
     arguments::Tuple
 end
 
-restore_formula(text::String, base::Int, chosen::Options) = Formula(parse_formula(text, String[], base), base, chosen)
+restore_formula(text::String, base::Int, chosen::Options, dtype=nothing) =
+    Formula(parse_formula(text, String[], base), base, chosen, dtype)
 restore_params(blocks::NamedTuple, dtype::Type, device::String, held) = freeze!(Params(blocks; dtype, device), held...)
 restore_ragged(values::Array, offsets, nesting::Int, device::String) =
     to_device(Ragged(values, offsets; nesting), device)
@@ -18,7 +19,7 @@ restore_ragged(values::Array, offsets, nesting::Int, device::String) =
 function recipe(formula::Formula)
     # A derivative may print past the limits of the parser. That must fail now, and not when the stream is read.
     restore_formula(formula.text, formula.base, formula.options)
-    return Recipe(restore_formula, (formula.text, formula.base, formula.options))
+    return Recipe(restore_formula, (formula.text, formula.base, formula.options, formula.dtype))
 end
 recipe(array::DeviceArray) = Recipe(DeviceArray, (Array(array), device_name(array.device)))
 function recipe(ragged::Ragged)

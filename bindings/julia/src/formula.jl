@@ -1,5 +1,6 @@
 # Formulas: parsing, derivatives and options.
 
+# Streams hold these field by field, so one more would make the old streams unreadable.
 Base.@kwdef struct Options
     device::Union{Nothing,Symbol,String} = nothing
     threads::Union{Nothing,Int} = nothing
@@ -33,6 +34,8 @@ mutable struct Formula <: Function
     const outputs::Tuple{Vararg{Symbol}}
     const base::Int
     const options::Options
+    const dtype::Union{Nothing,DataType}
+    const typed_outputs::Int # how many of the first outputs have `dtype`; those after them are not rounded
     @atomic state::State
 end
 
@@ -48,13 +51,13 @@ function parse_formula(text::String, outputs::Vector{String}, base::Int)
     end
 end
 
-function Formula(handle::Handle, base::Int, options::Options)
+function Formula(handle::Handle, base::Int, options::Options, dtype=nothing, typed_outputs::Int=typemax(Int))
     text = take_text(text -> @checked ricci_formula_text(handle::Ptr{Cvoid}, text::Ptr{Ptr{UInt8}}))
     input(i) = Symbol(unsafe_string(@c ricci_formula_input_name(handle::Ptr{Cvoid}, (i - 1)::Cint)::Cstring))
     output(i) = Symbol(unsafe_string(@c ricci_formula_output_name(handle::Ptr{Cvoid}, (i - 1)::Cint)::Cstring))
     inputs = ntuple(input, @c ricci_formula_input_count(handle::Ptr{Cvoid})::Cint)
     outputs = ntuple(output, @c ricci_formula_output_count(handle::Ptr{Cvoid})::Cint)
-    return Formula(text, inputs, outputs, base, options, State(handle))
+    return Formula(text, inputs, outputs, base, options, dtype, typed_outputs, State(handle))
 end
 
 function Formula(text::AbstractString; outputs=(), base::Integer=1)
@@ -84,14 +87,16 @@ Base.show(io::IO, formula::Formula) = print(io, "Formula(", repr(formula.text), 
 Base.show(io::IO, ::MIME"text/plain", formula::Formula) = print(io, "Ricci.Formula\n", rstrip(formula.text))
 
 """
-    options(f; device, threads, deterministic, workspace_limit, backend, cuda_architecture)
+    options(f; dtype, device, threads, deterministic, workspace_limit, backend, cuda_architecture)
 
-A configured copy.
+A configured copy. `dtype` is the type of real results: `Float16`, `BFloat16`, `Float32` or `Float64`.
 """
-function options(formula::Formula; changes...)
+function options(formula::Formula; dtype=formula.dtype, changes...)
+    dtype in (nothing, Float32, Float64) || is_16_bit(dtype) ||
+        refuse("dtype must be the type Float16, BFloat16, Float32 or Float64, not $(repr(dtype))")
     known = fieldnames(Options)
     for (name, value) in changes
-        name in known || refuse_unknown("option", name, known)
+        name in known || refuse_unknown("option", name, (:dtype, known...))
         if name == :backend
             Symbol(value) in (:compiled, :reference) ||
                 refuse("backend must be :compiled or :reference, not $(repr(value))")
@@ -107,7 +112,8 @@ function options(formula::Formula; changes...)
     end
     merged = merge(NamedTuple{known}(getfield.(Ref(formula.options), known)), changes)
     chosen = Options(; merged..., backend=Symbol(merged.backend))
-    return Formula(formula.text, formula.inputs, formula.outputs, formula.base, chosen, State(state_of(formula).handle))
+    return Formula(formula.text, formula.inputs, formula.outputs, formula.base, chosen, dtype, formula.typed_outputs,
+        State(state_of(formula).handle))
 end
 
 function plan_options(options::Options; more...)
@@ -122,16 +128,16 @@ function plan_options(options::Options; more...)
 end
 
 "`derive` fills the place for a new formula, the first time that `key` is asked for."
-function derivative(derive::Function, formula::Formula, key::Tuple)::Formula
+function derivative(derive::Function, formula::Formula, key::Tuple, typed_outputs::Int=typemax(Int))::Formula
     state = state_of(formula)
     @lock state.lock get!(state.derivatives, key) do
-        Formula(make_handle(derive, destroy_formula), formula.base, formula.options)
+        Formula(make_handle(derive, destroy_formula), formula.base, formula.options, formula.dtype, typed_outputs)
     end
 end
 
-function derivative(formula::Formula, kind::Int, given::Tuple)
+function derivative(formula::Formula, kind::Int, given::Tuple, typed_outputs::Int=typemax(Int))
     names = String[string(name) for name in given]
-    return derivative(formula, (kind, names)) do made
+    return derivative(formula, (kind, names, typed_outputs), typed_outputs) do made
         @checked ricci_formula_derive(formula::Ptr{Cvoid}, kind::Cint, names::Ptr{Cstring}, length(names)::Cint,
             made::Ptr{Ptr{Cvoid}})
     end
@@ -140,7 +146,7 @@ end
 "All outputs, and then the gradient of the output `of` by each of `given`."
 function with_gradient(formula::Formula, of::Union{Nothing,Name}, given::Vector{Symbol})
     names = String.(given)
-    return derivative(formula, (of, names)) do made
+    return derivative(formula, (of, names), length(formula.outputs)) do made
         @checked ricci_formula_value_and_grad(formula::Ptr{Cvoid}, (of === nothing ? C_NULL : string(of))::Ptr{UInt8},
             names::Ptr{Cstring}, length(names)::Cint, made::Ptr{Ptr{Cvoid}})
     end
@@ -157,6 +163,11 @@ grad(formula::Formula, names::Name...) = derivative(formula, 2, names)
 
 "Like `vjp`, but it also takes those outputs as inputs that it would otherwise compute again."
 backward(formula::Formula, names::Name...) = derivative(formula, 3, names)
+
+"For automatic differentiation. A rounded result cannot stand in for the computed one, and no gradient is rounded."
+function pullback_formula(formula::Formula, names::Name...)
+    return formula.dtype === nothing ? backward(formula, names...) : derivative(formula, 0, names, 0)
+end
 
 function has_derivative(formula::Formula, output::Int)
     return @c ricci_formula_output_has_derivative(formula::Ptr{Cvoid}, (output - 1)::Cint)::Bool

@@ -2,7 +2,7 @@
 
 "Where the library's next values go, and what became of that."
 mutable struct Destination
-    const allocate::Function # of the type and the size
+    const allocate::Function # of the description and the size
     values::Any
     failure::Any
 end
@@ -10,7 +10,7 @@ end
 function allocate_values(destination::Destination, model::Ptr{DLTensor})::Ptr{Cvoid}
     try
         described = unsafe_load(model)
-        destination.values = destination.allocate(element_type(described), reverse(shape_of(described)))
+        destination.values = destination.allocate(described, reverse(shape_of(described)))
         # NULL would stand for a failure, and an empty array may have no address.
         return isempty(destination.values) ? pointer_from_objref(destination) : address(destination.values)
     catch failure
@@ -25,7 +25,10 @@ the array if there are no rows.
 """
 function gather(fill::Function, source, device; more...)
     target = device === nothing ? device_of(source) : parse_device(device)
-    allocate(T, dims) = device === nothing ? allocate_beside(source, T, dims) : allocate_on(target, T, dims)
+    function allocate(described, dims)
+        T = described.dtype == BFLOAT16 ? eltype(values_of(source)) : element_type(described)
+        return device === nothing ? allocate_beside(source, T, dims) : allocate_on(target, T, dims)
+    end
     destination = Destination(allocate, nothing, nothing)
     settings = ricci_ragged_options(;
         device=target, base=1, stream=stream_on(is_gpu(target) ? target : device_of(source)),
@@ -94,7 +97,7 @@ function pack(list::AbstractVector, device, levels::Int, axis::Int; more...)
     arrays = [prepare_row(row, number) for (number, row) in enumerate(leaves)]
     # With no row to show the type, that of the list does.
     isempty(arrays) && eltype(eltype(leaves)) <: Element && more[:dtype].bits == 0 &&
-        (more = (; more..., dtype=data_type(eltype(eltype(leaves)))))
+        (more = (; more..., dtype=data_type(stored_type(eltype(eltype(leaves))))))
     tensors, lists = describe_rows(arrays, axis), make_rows(groups, CPU)
     packed = gather(isempty(arrays) ? ON_CPU : arrays[1], device; levels, more...) do settings, made
         @checked ricci_ragged_pack(tensors::Ptr{DLTensor}, length(arrays)::Int64, lists::Ptr{Cvoid},
@@ -122,7 +125,7 @@ The outermost rows with these numbers, which may repeat, gathered on the device.
 """
 function take(from::Ragged, rows::AbstractVector{<:Integer})
     numbers = collect(Int64, eltype(rows) == Bool ? eachindex(from)[rows] : rows)
-    taken = gather(from, nothing) do settings, made
+    taken = gather(from, nothing; dtype=data_type(eltype(from.values))) do settings, made
         @checked ricci_ragged_take(ragged_handle(from)::Ptr{Cvoid}, numbers::Ptr{Int64}, length(numbers)::Int64,
             settings::Ref{ricci_ragged_options}, made::Ptr{Ptr{Cvoid}})
     end

@@ -7,6 +7,7 @@ struct Plan
     home::DLDevice # of the arrays, which is the CPU also for a plan that stages them on a GPU
     device::DLDevice
     outputs::Vector{DLTensor}
+    output_types::Vector{DataType}
     rows::KeptRows
     is_for_new_arrays::Bool
     workspace_size::Int
@@ -18,14 +19,20 @@ destroy_plan(pointer::Ptr{Cvoid}) = @c ricci_plan_destroy(pointer::Ptr{Cvoid})::
 
 function Plan(formula::Formula, inputs::Tensors, outputs::Union{Nothing,Tensors}, home::DLDevice)
     settings = plan_options(formula.options; column_major=true, rows=pointer(inputs.rows))
-    handle = make_handle(destroy_plan) do made
-        @checked ricci_plan_create(formula::Ptr{Cvoid}, inputs::Ptr{DLTensor},
-            something(outputs, C_NULL)::Ptr{DLTensor}, settings::Ref{ricci_plan_options}, made::Ptr{Ptr{Cvoid}})
+    dtype = formula.dtype === nothing ? DLDataType(0, 0, 0) : data_type(formula.dtype)
+    stated = [i <= formula.typed_outputs ? dtype : DLDataType(0, 0, 0) for i in eachindex(formula.outputs)]
+    handle = GC.@preserve stated make_handle(destroy_plan) do made
+        types = ricci_type_options(; dtype, output_types=pointer(stated))
+        @checked ricci_plan_create_typed(formula::Ptr{Cvoid}, inputs::Ptr{DLTensor},
+            something(outputs, C_NULL)::Ptr{DLTensor}, settings::Ref{ricci_plan_options},
+            types::Ref{ricci_type_options}, made::Ptr{Ptr{Cvoid}})
     end
     show_warning(@c ricci_plan_warning(handle::Ptr{Cvoid})::Cstring)
     described = @c ricci_plan_outputs(handle::Ptr{Cvoid})::Ptr{DLTensor}
+    results = [unsafe_load(described, i) for i in eachindex(formula.outputs)]
+    output_types = DataType[result.dtype == dtype ? formula.dtype : element_type(result) for result in results]
     return Plan(handle, home, @c(ricci_plan_device(handle::Ptr{Cvoid})::DLDevice),
-        [unsafe_load(described, i) for i in eachindex(formula.outputs)], kept_rows(inputs), outputs === nothing,
+        results, output_types, kept_rows(inputs), outputs === nothing,
         @c(ricci_plan_workspace_size(handle::Ptr{Cvoid})::Csize_t), @c(ricci_plan_needs_wait(handle::Ptr{Cvoid})::Bool))
 end
 
@@ -60,9 +67,9 @@ output_rows(plan::Plan, position::Int) = @c ricci_plan_output_rows(plan::Ptr{Cvo
 
 function allocate_output(plan::Plan, position::Int, home)
     GC.@preserve plan begin
-        described, rows = plan.outputs[position], output_rows(plan, position)
-        rows == C_NULL && return allocate_beside(home, element_type(described), shape_of(described))
-        return over_rows(allocate_beside(home, element_type(described), reverse(shape_of(described))), rows)
+        described, T, rows = plan.outputs[position], plan.output_types[position], output_rows(plan, position)
+        rows == C_NULL && return allocate_beside(home, T, shape_of(described))
+        return over_rows(allocate_beside(home, T, reverse(shape_of(described))), rows)
     end
 end
 

@@ -49,7 +49,7 @@ end
 
 "The `Ragged`, and how many of the values lie before its first row."
 function pick_rows(values::AbstractArray, offsets, nesting::Int=0)
-    packed = prepare(:values, values)
+    packed = prepare_for_call(:values, values)
     packed isa AbstractArray && ndims(packed) > 0 || refuse("the values must be an array of numbers with an axis")
     packed = packed isa DenseArray ? packed : assign!(allocate_beside(packed, eltype(packed), size(packed)), packed)
     levels = Any[on_host(prepare(:offsets, level)) for level in (offsets isa Tuple ? offsets : (offsets,))]

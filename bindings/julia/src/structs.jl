@@ -42,6 +42,12 @@ Base.@kwdef struct ricci_plan_options
     column_major::Bool = false
 end
 
+Base.@kwdef struct ricci_type_options
+    size::Csize_t = sizeof(ricci_type_options)
+    dtype::DLDataType = DLDataType(0, 0, 0)
+    output_types::Ptr{DLDataType} = C_NULL
+end
+
 Base.@kwdef struct ricci_ragged_options
     size::Csize_t = sizeof(ricci_ragged_options)
     device::DLDevice = NO_DEVICE

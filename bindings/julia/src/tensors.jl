@@ -1,17 +1,22 @@
 # Julia's arrays and numbers as DLTensors.
 
-const ELEMENT_TYPES = (Float32, Float64, Int32, Int64, Bool)
+const ELEMENT_TYPES = (Float32, Float64, Int32, Int64, Bool, Float16)
 const Element = Union{ELEMENT_TYPES...}
 
 data_type(::Type{T}) where {T<:Element} = DLDataType(T === Bool ? 6 : T <: Integer ? 0 : 2, 8 * sizeof(T), 1)
+# BFloat16s.jl has the arithmetic, and before Julia 1.11 the type too. Its name is enough to need no dependency.
+is_bfloat16(T) = T isa DataType && nameof(T) === :BFloat16 && isprimitivetype(T)
+is_16_bit(T) = T === Float16 || is_bfloat16(T)
+const BFLOAT16 = DLDataType(4, 16, 1)
+data_type(::Type{T}) where {T} = is_bfloat16(T) ? BFLOAT16 : refuse("a tensor cannot hold $T")
 const DATA_TYPES = collect(map(data_type, ELEMENT_TYPES))
 element_type(tensor::DLTensor) = ELEMENT_TYPES[findfirst(==(tensor.dtype), DATA_TYPES)]
 shape_of(tensor::DLTensor) = ntuple(axis -> Int(unsafe_load(tensor.shape, axis)), tensor.ndim)
 
-"The type that the library reads in place of `T`, or `nothing`."
+"The type that `prepare` gives in place of `T`, or `nothing`."
 function stored_type(::Type{T}) where {T}
-    T in ELEMENT_TYPES && return T
-    return T === Float16 ? Float32 : T <: Integer ? Int64 : T <: Real ? Float64 : nothing
+    is_16_bit(T) && return Float32
+    return T in ELEMENT_TYPES ? T : T <: Integer ? Int64 : T <: Real ? Float64 : nothing
 end
 
 function refuse_complex(name::Symbol, T::Type)
@@ -24,7 +29,7 @@ prepare(::Symbol, number::Real) = fill(convert(stored_type(typeof(number)), numb
 
 function prepare(name::Symbol, array::AbstractArray{T}) where {T}
     Base.has_offset_axes(array) && refuse("the axes of '$name' do not start at 1")
-    T <: Element && isconcretetype(T) && is_strided(array) && return array
+    T <: Element && isconcretetype(T) && !is_16_bit(T) && is_strided(array) && return array
     is_list(array) && return ragged(array)
     # The elements of a Vector{Any} or a Vector{Real} show their type only one by one.
     narrowed = isconcretetype(T) ? array : isempty(array) ? zeros(size(array)) : map(identity, array)
@@ -36,6 +41,12 @@ end
 
 prepare(name::Symbol, number::Complex) = refuse_complex(name, typeof(number))
 prepare(name::Symbol, value) = refuse("'$name' must be an array or a real number, not $(typeof(value))")
+
+"Kernels read 16 bits in place. Parameters and their like, which `prepare` serves, take `Float32`."
+prepare_for_call(name::Symbol, value) = prepare(name, value)
+function prepare_for_call(name::Symbol, array::AbstractArray{T}) where {T}
+    return is_16_bit(T) && !Base.has_offset_axes(array) && is_strided(array) ? array : prepare(name, array)
+end
 
 "The descriptions of some arrays, for a C function. It keeps them and their shapes alive."
 struct Tensors

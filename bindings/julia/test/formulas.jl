@@ -39,6 +39,26 @@ end
     @test Formula("y = argmin[i](x[i])"; base=0)(x) == 1
 end
 
+# Stands for the type of BFloat16s.jl.
+primitive type BFloat16 <: AbstractFloat 16 end
+
+@testset "16 bits" begin
+    third, x = options(ricci"y[i] = x[i] / 3"; backend=:reference), Float16[1, 2]
+    @test Ricci.prepare_inputs(third, (x,), (;))[1] === x
+    @test third(x)::Vector{Float32} == Float32[1/3, 2/3]
+    rounded = round_trip(options(third; dtype=Float16))
+    @test rounded(x)::Vector{Float16} == rounded(x; out=similar(x)) == Float16[1/3, 2/3]
+    brain = options(third; dtype=BFloat16)(x)::Vector{BFloat16}
+    @test reinterpret(UInt16, brain) == [0x3eab, 0x3f2b]
+    @test third(brain) == [57 / 512, 57 / 256]
+    rows = Ragged(x, [0, 0, 2])
+    @test rows.values === x && rows[[2]].values::Vector{Float16} == x
+    loss = options(ricci"loss = sum[i](w[i] * x[i]) / 3"; dtype=Float16, backend=:reference)
+    value, gradient = value_and_grad(loss, Params(w=x), x)
+    @test value === Float16(5 / 3) && gradient.flat::Vector{Float32} == Float32[1/3, 2/3]
+    @test refuses(() -> options(third; dtype=Int16), "dtype must be")
+end
+
 @testset "other values are converted" begin
     total = ricci"s = sum[i](x[i])"
     @test total(1:4) === total(Int8[1, 2, 3, 4]) === total(Any[1, 2, 3, 4]) === 10
@@ -86,7 +106,7 @@ end
     @test refuses(() -> DISTANCES(a, b; a), "twice")
     @test refuses(() -> DISTANCES(; a, c=b), "no input 'c'")
     @test refuses(() -> DISTANCES(a, rand(5, 4)), "axis 2 of 'b' has 4")
-    @test refuses(() -> DISTANCES(a, b; out=zeros(Float16, 7, 5)), "out=")
+    @test refuses(() -> DISTANCES(a, b; out=zeros(Int16, 7, 5)), "out=")
     @test refuses(() -> DISTANCES(a, b; out=zeros(5, 7)), "7 x 5")
     @test refuses(() -> ricci"y[i,k] = 2 * a[i,k]"(a; out=a), "overlaps")
     @test refuses(() -> ricci"y[i,j] = i + j where i <= n, j <= n"(10^8), "no room", :memory)

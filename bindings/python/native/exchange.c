@@ -31,7 +31,8 @@ bool describe_tensor(PyObject *table, PyObject *value, DLTensor *tensor, bool *r
 static bool is_supported(const DLTensor *tensor) {
   DLDataType type = tensor->dtype;
   bool is_number = (type.code == kDLFloat || type.code == kDLInt) && (type.bits == 32 || type.bits == 64);
-  return (is_number || type.code == kDLBool) && type.lanes == 1 &&
+  bool is_16_bit = (type.code == kDLFloat || type.code == kDLBfloat) && type.bits == 16;
+  return (is_number || is_16_bit || type.code == kDLBool) && type.lanes == 1 &&
          (tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDA);
 }
 

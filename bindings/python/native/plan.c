@@ -90,10 +90,12 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   ricci_plan_options options = {.size = sizeof options};
   int is_reference, deterministic;
   DLDevice home;
-  Py_ssize_t limit;
-  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&pipni", &capsule, &PyList_Type, &descriptions, &PyList_Type,
+  Py_ssize_t limit, type_bytes;
+  ricci_type_options types = {.size = sizeof types, .dtype.lanes = 1};
+  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&pipni(bb)z#", &capsule, &PyList_Type, &descriptions, &PyList_Type,
                         &places, &rows, as_device, &home, as_device, &options.device, &is_reference,
-                        &options.threads, &deterministic, &limit, &options.cuda_architecture))
+                        &options.threads, &deterministic, &limit, &options.cuda_architecture, &types.dtype.code,
+                        &types.dtype.bits, &types.output_types, &type_bytes))
     return NULL;
   options.backend = is_reference ? RICCI_BACKEND_REFERENCE : RICCI_BACKEND_COMPILED;
   options.deterministic = deterministic;
@@ -102,6 +104,8 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   if (!formula) return NULL;
   int input_count = ricci_formula_input_count(formula),
       count = input_count + ricci_formula_output_count(formula);
+  if (types.output_types && (size_t)type_bytes != (size_t)(count - input_count) * sizeof(DLDataType))
+    return PyErr_Format(PyExc_TypeError, "each output needs one type");
   Plan *plan = PyMem_Calloc(1, sizeof(Plan) + (size_t)count * (sizeof(Layout) + sizeof(ricci_rows *)));
   if (!plan) return PyErr_NoMemory();
   plan->input_count = input_count;
@@ -122,8 +126,9 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   }
   ricci_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  ricci_status status = ricci_plan_create(
-      formula, call.tensors, has_outputs ? call.tensors + input_count : NULL, &options, &plan->plan, &error);
+  ricci_status status =
+      ricci_plan_create_typed(formula, call.tensors, has_outputs ? call.tensors + input_count : NULL, &options,
+                              &types, &plan->plan, &error);
   PyEval_RestoreThread(thread);
   end_call(&call);
   if (status) destroy_plan(plan);

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ricci._arrays import CUDA, has_plain_type, is_tensor, needs_gradient, prepare
+from ricci._arrays import CUDA, has_plain_type, is_tensor, needs_gradient, prepare_for_call
 from ricci._errors import ArgumentError
 from ricci._ingest import as_ragged, is_nested_tensor
 from ricci._kinds import NUMPY, Kind, kind_of, leading_kind
@@ -74,10 +74,10 @@ def writable_part(name: str, given: Any, kind: Kind) -> tuple[Any, Any]:
     target = as_ragged(name, given) if is_nested_tensor(given) else given
     array, rows = (target._packed, target._rows) if type(target) is Ragged else (target, None)
     if isinstance(array, np.ndarray):
-        ready: Any = prepare(name, array)
+        ready: Any = prepare_for_call(name, array)
         is_writable = array.flags.writeable and (ready is array or np.may_share_memory(ready, array))
     elif is_tensor(array):
-        ready = prepare(name, array)
+        ready = prepare_for_call(name, array)
         is_writable = ready is array and not needs_gradient([array])
         is_writable &= target is given or array.data_ptr() == given.values().data_ptr()
     else:

@@ -1,5 +1,6 @@
 """Arrays on their way in and out. A signature is what a plan depends on; a place is where the data is."""
 
+import importlib
 import math
 import sys
 from collections.abc import Collection, Sequence
@@ -15,9 +16,11 @@ from ricci._recording import is_in_jit_trace, is_recorded_forward, may_be_record
 CPU, CUDA = 1, 2
 # DLPack's type code and bits.
 TYPES = {"float32": (2, 32), "float64": (2, 64), "int32": (0, 32), "int64": (0, 64), "bool": (6, 8)}
+SIXTEEN_BIT_TYPES = {"float16": (2, 16), "bfloat16": (4, 16)}
+TYPES |= SIXTEEN_BIT_TYPES
 TYPE_NAMES = {code: name for name, code in TYPES.items()}
-_PLAIN_NUMPY_TYPES = frozenset(map(np.dtype, TYPES))
-# Types that convert to one of those without loss.
+_PLAIN_NUMPY_TYPES = frozenset(np.dtype(name) for name in TYPES if name != "bfloat16")
+# Types that convert to one of at least 32 bits without loss.
 WIDENED = {"float16": "float32", "bfloat16": "float32", "uint32": "int64"} | dict.fromkeys(
     ("int8", "uint8", "int16", "uint16"), "int32"
 )
@@ -84,6 +87,28 @@ class DeviceArray:
         return self.layout[:2]
 
 
+def readable_type(type_name: str, keeps_16_bits: bool) -> str:
+    return type_name if keeps_16_bits and type_name in SIXTEEN_BIT_TYPES else WIDENED.get(type_name, type_name)
+
+
+def sixteen_bit_type(value: Any) -> str | None:
+    """The name of the type of an array of any library, if it is one of those."""
+    dtype = getattr(value, "dtype", None)
+    name = str(dtype).removeprefix("torch.") if dtype is not None and dtype.itemsize == 2 else None
+    return name if name in SIXTEEN_BIT_TYPES else None
+
+
+def numpy_type(type_name: str) -> np.dtype[Any]:
+    if type_name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise ArgumentError(
+                "NumPy has no bfloat16 for the result: install ml_dtypes, or pass PyTorch tensors"
+            ) from None
+    return np.dtype(type_name)
+
+
 def unsupported(name: str, type_name: str) -> ArgumentError:
     if "complex" in type_name:
         return ArgumentError(
@@ -93,8 +118,9 @@ def unsupported(name: str, type_name: str) -> ArgumentError:
     return ArgumentError(f"'{name}' holds {type_name}, which is not supported: use {', '.join(TYPES)}")
 
 
-def _as_numpy(name: str, value: Any) -> np.ndarray[Any, Any]:
-    if type(value) is np.ndarray and value.dtype in _PLAIN_NUMPY_TYPES and value.flags.aligned:
+def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any]:
+    is_plain = type(value) is np.ndarray and value.dtype in _PLAIN_NUMPY_TYPES and value.flags.aligned
+    if is_plain and (keeps_16_bits or value.itemsize != 2):
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be lost: fill it first")
@@ -103,12 +129,14 @@ def _as_numpy(name: str, value: Any) -> np.ndarray[Any, Any]:
             raise ArgumentError(
                 f"'{name}' is on a GPU, and must be a PyTorch tensor here: pass torch.from_dlpack({name})"
             )
-        value = np.from_dlpack(value)
+        # NumPy does not know the code that DLPack has for bfloat16.
+        if sixteen_bit_type(value) != "bfloat16":
+            value = np.from_dlpack(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ArgumentError(f"'{name}' is not a rectangular array: {error}") from None
-    type_name = WIDENED.get(array.dtype.name, array.dtype.name)
+    type_name = readable_type(array.dtype.name, keeps_16_bits)
     if type_name == "uint64" and array.max(initial=0) < 2**63:
         type_name = "int64"
     if type_name not in TYPES:
@@ -126,10 +154,11 @@ def has_plain_type(array: Any) -> bool:
     return array.dtype in (_PLAIN_NUMPY_TYPES if type(array) is np.ndarray else _plain_torch_types())
 
 
-def _as_plain_tensor(name: str, tensor: Any) -> Any:
+def _as_plain_tensor(name: str, tensor: Any, keeps_16_bits: bool) -> Any:
     torch = sys.modules["torch"]
     if (
         tensor.dtype in _plain_torch_types()
+        and (keeps_16_bits or tensor.dtype.itemsize != 2)
         and tensor.layout is torch.strided
         and not tensor.is_nested
         and (tensor.is_cuda or tensor.is_cpu)
@@ -143,15 +172,20 @@ def _as_plain_tensor(name: str, tensor: Any) -> Any:
     return tensor.to(getattr(torch, WIDENED.get(type_name, type_name))).resolve_neg()
 
 
-def prepare(name: str, value: Any) -> Any:
+def prepare(name: str, value: Any, keeps_16_bits: bool = False) -> Any:
     """The value as a number, a NumPy array or a tensor that the library can read; copied only if it must be."""
     if type(value) in _tensor_types:
-        return _as_plain_tensor(name, value)
+        return _as_plain_tensor(name, value, keeps_16_bits)
     if type(value) in (float, DeviceArray) or (type(value) is int and -(2**63) <= value < 2**63):
         return value
     if isinstance(value, int | float):
         return int(value) if abs(value) < 2**63 and isinstance(value, int) else float(value)
-    return _as_plain_tensor(name, value) if is_tensor(value) else _as_numpy(name, value)
+    return (_as_plain_tensor if is_tensor(value) else _as_numpy)(name, value, keeps_16_bits)
+
+
+def prepare_for_call(name: str, value: Any) -> Any:
+    """Kernels read 16 bits in place. Parameters and their like, which `prepare` serves, take float32."""
+    return prepare(name, value, keeps_16_bits=True)
 
 
 def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
@@ -208,7 +242,7 @@ def layout_of(value: Any) -> Layout:
 
 
 def is_of_ready_tensors(signature: tuple[Any, ...]) -> bool:
-    """The extension gives a signature, as bytes, only for tensors that `prepare` would leave as they are."""
+    """The extension gives a signature, as bytes, only for tensors that need no preparing for a call."""
     return len(signature) == 1 and type(signature[0]) is bytes
 
 

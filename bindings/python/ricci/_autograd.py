@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def _remember(context: Any, request: Request, values: Sequence[Any], results: Se
         context.save_for_forward(*tensors, *results)
     wanted = [name for name, needed in zip(formula.inputs, context.needs_input_grad[1:], strict=True) if needed]
     if wanted:
-        context.derivative = formula.backward(*wanted)
+        context.derivative = formula._pullback(wanted, compress(values, context.needs_input_grad[1:]))
         reused = [
             result if name in context.derivative.inputs else None
             for name, result in zip(formula.outputs, results, strict=True)
@@ -84,7 +85,8 @@ class FormulaCall(torch.autograd.Function):
         values, results = _saved(context)
         seeds = zip(formula.inputs, _with_rows(map(_stored, tangents), request.input_rows), strict=True)
         moved = {name: seed for name, seed in seeds if seed is not None}
-        found = formula.jvp(*moved)(*_with_rows(values, request.input_rows), *moved.values())
+        derivative = formula.jvp(*moved)._giving_types_of(compress(results, formula._has_derivative))
+        found = derivative(*_with_rows(values, request.input_rows), *moved.values())
         dots = iter(found if isinstance(found, tuple) else (found,))
         matched = (next(dots) if has else None for has in formula._has_derivative)
         return tuple(

@@ -18,8 +18,10 @@ from ricci._arrays import (
     is_tensor,
     layouts_of,
     needs_gradient,
-    prepare,
+    prepare_for_call,
+    sixteen_bit_type,
 )
+from ricci._autocast import AUTOCAST_TYPES, autocast_type
 from ricci._errors import ArgumentError, FormulaError, reject_unknown
 from ricci._kinds import kind_of, leading_kind
 from ricci._linear import linear_operator
@@ -53,6 +55,11 @@ class Formula:
         self._derivatives: dict[tuple[int | str | None, tuple[str, ...]], Formula] = {}
         self._gradient_forms: dict[tuple[Any, ...], tuple[Formula, tuple[str, ...], tuple[int, ...]]] = {}
         self._models: list[Model] = []
+        self._retyped: dict[tuple[str | None, ...], Formula] = {}
+        # Made now, since torch.compile could not follow that. They hold the plans, and this formula none.
+        self._autocasts = (
+            {name: self.options(dtype=name) for name in AUTOCAST_TYPES} if options.dtype == "autocast" else None
+        )
 
     def __str__(self) -> str:
         return _native.formula_text(self._handle)
@@ -72,7 +79,7 @@ class Formula:
         if is_being_traced():
             from ricci._torch_operator import traced_call
 
-            results = traced_call(self, values, out)
+            results = traced_call(self._typed_for(values), values, out)
             return self._named(*results) if self._named else results[0]
         gathered = gather(values) if out is None else None
         for plan in self._plans.get(gathered[0], ()) if gathered else ():
@@ -115,11 +122,14 @@ class Formula:
         both, names, inputs = self._gradient_call(params, of, values, named)
         given, count = Arguments(self.inputs, inputs), len(self.outputs)
         refuse_recording("value_and_grad", given.values)
+        if self._options.dtype:
+            both = both._typed_for(given.values)
+            both = both._giving((both._options.dtype,) * count + (None,) * len(names))
         plan, places, _owners = both._plan_for(given.values, given.rows)
         results = [allocate() for allocate in plan.allocators[:count]]
         gradient = params._room_for_gradient(out, names)
         # Data of another type makes the call compute in that.
-        written = gradient._with_bits(plan.outputs[self.outputs.index(of) if of else 0][1])
+        written = gradient._with_bits(plan.outputs[-1][1] if names else 32)
         if addresses := written._places_for(names, plan.kind.home):
             plan.run([*places, *map(plan.kind.place_of, results), *addresses], results)
         else:
@@ -146,11 +156,15 @@ class Formula:
 
         Give all inputs, as in a call. The value for `name` only shows its shape, type and device.
         """
-        return linear_operator(self, name, self._in_order(values, named))
+        unrounded = self.options(dtype=None) if self._options.dtype else self
+        return linear_operator(unrounded, name, self._in_order(values, named))
 
     def options(self, **changes: Any) -> "Formula":
-        """A copy with other device, threads, deterministic, workspace_limit, backend or cuda_architecture."""
-        reject_unknown("option", changes, [field.name for field in fields(Options)])
+        """A copy with other options.
+
+        They are dtype, device, threads, deterministic, workspace_limit, backend and cuda_architecture.
+        """
+        reject_unknown("option", changes, [field.name for field in fields(Options) if field.name[0] != "_"])
         return Formula(self._handle, self.base, replace(self._options, **changes), self._steps)
 
     def explain(self, /, *values: Any, **named: Any) -> str:
@@ -180,7 +194,7 @@ class Formula:
         # Importing PyTorch is slow, so it waits until a tensor shows that it is there.
         from ricci._autograd import call_with_gradient
 
-        return given.dress(*call_with_gradient(self, given.values, given.rows))
+        return given.dress(*call_with_gradient(self._typed_for(given.values), given.values, given.rows))
 
     def _derive(self, kind: int | str | None, names: tuple[str, ...]) -> "Formula":
         """A kind that is no number names the output whose gradient goes with all values."""
@@ -189,10 +203,31 @@ class Formula:
         if (kind, names) not in self._derivatives:
             derive: Any = _native.derive if isinstance(kind, int) else _native.derive_with_value
             steps = (*self._steps, (kind, names))
+            options = replace(self._options, _output_types=None)
             self._derivatives[kind, names] = Formula(
-                derive(self._handle, kind, names), self.base, self._options, steps
+                derive(self._handle, kind, names), self.base, options, steps
             )
         return self._derivatives[kind, names]
+
+    def _typed_for(self, values: Sequence[Any]) -> "Formula":
+        return self._autocasts[autocast_type(values)] if self._autocasts else self
+
+    def _giving(self, types: tuple[str | None, ...]) -> "Formula":
+        """With a type for each output; None is the one that the call computes in."""
+        if types not in self._retyped:
+            options = replace(self._options, _output_types=types)
+            self._retyped[types] = Formula(self._handle, self.base, options, self._steps)
+        return self._retyped[types]
+
+    def _giving_types_of(self, arrays: Iterable[Any]) -> "Formula":
+        """Each output has the 16 bits of its array, or is not rounded."""
+        types = tuple(map(sixteen_bit_type, arrays))
+        return self._giving(types) if self._options.dtype or any(types) else self
+
+    def _pullback(self, names: Sequence[str], inputs: Iterable[Any]) -> "Formula":
+        """For autograd, by those inputs. A rounded result cannot stand in for the one that was computed."""
+        is_rounded = self._options.dtype or self._options._output_types
+        return (self.vjp if is_rounded else self.backward)(*names)._giving_types_of(inputs)
 
     def _gradient_call(
         self, params: Params, of: Any, values: tuple[Any, ...], named: dict[str, Any]
@@ -249,6 +284,8 @@ class Formula:
 
     def _plan_for(self, values: Sequence[Any], rows: Rows) -> tuple[Plan, list[Any], Sequence[Any]]:
         """Also gives the places, and the values that own them."""
+        if self._autocasts:
+            return self._typed_for(values)._plan_for(values, rows)
         kept, limit = (self._ragged_plans, KEPT_RAGGED_SIGNATURES) if rows else (self._plans, KEPT_SIGNATURES)
         gathered = gather(values)
         if gathered:
@@ -257,7 +294,7 @@ class Formula:
                     return plan, gathered[1], values
         ready = values
         if not gathered or not is_of_ready_tensors(gathered[0]):
-            ready = list(map(prepare, self.inputs + self.outputs, values))
+            ready = list(map(prepare_for_call, self.inputs + self.outputs, values))
             if not gathered or not all(map(operator.is_, ready, values)):
                 gathered = gather(ready) or _reject_opaque()
         key, places = (gathered[0], rows) if rows else gathered[0], gathered[1]
@@ -315,10 +352,10 @@ def _restore(text: str, base: int, options: Options) -> Formula:
 
 def _replay(steps: tuple[Any, ...], options: Options) -> Formula:
     source, *derivatives = steps
-    made = Formula(_native.parse(*source), source[2], options, (source,))
+    made = Formula(_native.parse(*source), source[2], replace(options, _output_types=None), (source,))
     for kind, names in derivatives:
         made = made._derive(kind, names)
-    return made
+    return made._giving(options._output_types) if options._output_types else made
 
 
 def _plain_fields(options: Options) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ricci import _packing
-from ricci._arrays import is_tensor, prepare
+from ricci._arrays import is_tensor, prepare, prepare_for_call
 from ricci._errors import ArgumentError
 from ricci._kinds import library_of, parse_device
 from ricci._packing import FEWEST_LEVELS, first_leaf, is_sequence, type_name_of
@@ -43,7 +43,9 @@ def _from_jagged(tensor: Any) -> Ragged:
     # PyTorch takes two jagged tensors to have one shape only if they share their offsets.
     is_whole = (begin, end) == (0, len(values))
     return Ragged._over(
-        prepare("the values", values if is_whole else values[begin:end]), rows, offsets if is_whole else None
+        prepare_for_call("the values", values if is_whole else values[begin:end]),
+        rows,
+        offsets if is_whole else None,
     )
 
 

@@ -18,11 +18,12 @@ from ricci._arrays import (
     LARGE_BYTES,
     TYPE_NAMES,
     TYPES,
-    WIDENED,
     DeviceArray,
     empty_large_array,
     is_tensor,
-    prepare,
+    numpy_type,
+    prepare_for_call,
+    readable_type,
     unsupported,
 )
 from ricci._errors import ArgumentError, DeviceError, OutOfMemoryError
@@ -50,9 +51,11 @@ class Kind:
         )
 
     def allocator(self, type_name: str, shape: Shape) -> Callable[[], Any]:
-        dtype = np.dtype(type_name)
-        is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
-        return partial(empty_large_array if is_large else np.empty, shape, dtype)
+        empty = empty_large_array if math.prod(shape) * TYPES[type_name][1] >= 8 * LARGE_BYTES else np.empty
+        # A plan that is only explained or described needs no package for that type.
+        if type_name == "bfloat16":
+            return lambda: empty(shape, numpy_type(type_name))
+        return partial(empty, shape, np.dtype(type_name))
 
     def allocate(self, code: int, bits: int, shape: Shape) -> tuple[Any, Any]:
         """An array and its place."""
@@ -70,11 +73,11 @@ class Kind:
         return array
 
     def adopt(self, name: str, value: Any) -> Any:
-        """Like `prepare`, but it also takes the GPU arrays of CuPy and JAX, in the order of this stream."""
+        """Like `prepare_for_call`, but also for GPU arrays of CuPy and JAX, in the order of this stream."""
         library = library_of(value)
         if library not in ("cupy", "jax") or device_of(name, value)[0] != CUDA:
-            return prepare(name, value)
-        type_name = WIDENED.get(value.dtype.name, value.dtype.name)
+            return prepare_for_call(name, value)
+        type_name = readable_type(value.dtype.name, keeps_16_bits=True)
         if type_name not in TYPES:
             raise unsupported(name, type_name)
         source = _kind(library, device_of(name, value))
@@ -103,6 +106,10 @@ class Torch(Kind):
     def allocator(self, type_name: str, shape: Shape) -> Callable[[], Any]:
         torch = self._torch
         if self.home[0] == CPU and math.prod(shape) * TYPES[type_name][1] >= 8 * LARGE_BYTES:
+            if type_name == "bfloat16":
+                return lambda: torch.from_numpy(empty_large_array(shape, np.dtype("int16"))).view(
+                    torch.bfloat16
+                )
             return lambda: torch.from_numpy(empty_large_array(shape, np.dtype(type_name)))
         # PyTorch reads one tensor much faster than a type and a device. This one holds no memory.
         if type_name not in self._models:
@@ -126,7 +133,7 @@ class CuPy(Kind):
     def allocator(self, type_name: str, shape: Shape) -> Callable[[], Any]:
         def allocate() -> Any:
             with self._cupy.cuda.Device(self.home[1]):
-                return self._cupy.empty(shape, type_name)
+                return self._cupy.empty(shape, numpy_type(type_name))
 
         return allocate
 
@@ -174,6 +181,14 @@ def _library_of_type(kind: type) -> str:
 def library_of(value: object) -> str:
     kind: type = type(value)
     return _library_of_type(kind)
+
+
+def name_of_type(dtype: Any) -> str:
+    """From a name, or from a type of any of the libraries."""
+    try:
+        return str(dtype).removeprefix("torch.") if library_of(dtype) == "torch" else np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)
 
 
 def device_of(name: str, array: Any) -> Device:

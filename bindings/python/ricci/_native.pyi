@@ -45,6 +45,8 @@ def make_plan(
     deterministic: bool,
     workspace_limit: int,
     cuda_architecture: int,
+    dtype: tuple[int, int],
+    output_types: bytes | None,
     /,
 ) -> tuple[
     object, list[tuple[int, int, tuple[int, ...], Rows | None]], tuple[int, int], int, bool, bool, str | None

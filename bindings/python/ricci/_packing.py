@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 
 from ricci import _native
-from ricci._arrays import CPU, CUDA, TYPES, exchange_for, is_tensor, layout_of, needs_gradient, place_of
+from ricci._arrays import (
+    CPU,
+    CUDA,
+    TYPES,
+    exchange_for,
+    is_tensor,
+    layout_of,
+    needs_gradient,
+    place_of,
+    sixteen_bit_type,
+)
 from ricci._errors import ArgumentError
-from ricci._kinds import NUMPY, Kind, as_own_error, kind_of, kind_on, library_of
+from ricci._kinds import NUMPY, Kind, as_own_error, kind_of, kind_on, library_of, name_of_type
 
 FEWEST_LEVELS = -1
 MAX_DEPTH = 16
@@ -18,10 +28,7 @@ Packed = tuple[Any, Any]  # the values, and their rows or None
 def type_name_of(dtype: Any) -> str | None:
     if dtype is None:
         return None
-    try:
-        name = str(dtype).removeprefix("torch.") if library_of(dtype) == "torch" else np.dtype(dtype).name
-    except TypeError:
-        name = str(dtype)
+    name = name_of_type(dtype)
     if name not in TYPES:
         raise ArgumentError(f"dtype must be one of {', '.join(TYPES)}, not {name}")
     return name
@@ -53,6 +60,12 @@ def _cast(array: Any, type_name: str | None, keeps_integers: bool) -> Any:
         if is_tensor(array)
         else array.astype(type_name, copy=False)
     )
+
+
+def _ready_to_gather(array: Any, type_name: str | None, keeps_integers: bool) -> Any:
+    """Of an array on a GPU, which the library would take through CPU memory to change its type or strides."""
+    default = "float32" if sixteen_bit_type(array) else None
+    return _contiguous(_cast(array, type_name or default, keeps_integers))
 
 
 def _contiguous(array: Any) -> Any:
@@ -105,7 +118,7 @@ class _Leaves:
                 sys.modules["jax"].numpy if self.source.library == "jax" else sys.modules[self.source.library]
             )
             item = library.moveaxis(item, self.axis, 0)
-        return _contiguous(_cast(item, self.type_name, self.keeps_integers))
+        return _ready_to_gather(item, self.type_name, self.keeps_integers)
 
 
 def pack(
@@ -139,7 +152,7 @@ def take(values: Any, rows: Any, numbers: np.ndarray[Any, Any]) -> Packed:
         places, taken = take(torch.arange(len(values), device=values.device), rows, numbers)
         return values[places], taken
     ready = kind.adopt("the values", _contiguous(values) if kind.home[0] == CUDA else values)
-    target = _target(kind, kind, None, False)
+    target = _target(kind, kind, sixteen_bit_type(values), False)
     batch, taken, _ = _run(_native.take, layout_of(ready), place_of(ready), rows, target, numbers, len(numbers))
     return kind.finish(batch), taken
 
@@ -151,7 +164,7 @@ def move(array: Any, device: Any, type_name: str | None, keeps_integers: bool) -
     if needs_gradient([array]) or (source.library == "torch" and source.home[0] == CUDA):
         return _cast(array, type_name, keeps_integers).to(getattr(kind, "device", None))
     if source.home[0] == CUDA:
-        array = _contiguous(_cast(array, type_name, keeps_integers))
+        array = _ready_to_gather(array, type_name, keeps_integers)
     held = str(array.dtype).removeprefix("torch.")
     if kind is source and (type_name in (None, held) or (keeps_integers and not _is_real(array))):
         return array

@@ -1,5 +1,6 @@
 """A formula made ready for one signature and its rows: it allocates the results and runs."""
 
+import struct
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import numpy as np
 from ricci import _native
 from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, is_tensor
 from ricci._errors import ArgumentError
-from ricci._kinds import as_own_error, kind_of, leading_kind, parse_device
+from ricci._kinds import as_own_error, kind_of, leading_kind, name_of_type, parse_device
 from ricci._recording import quick_recording_test
 
+RESULT_TYPES = ("float16", "bfloat16", "float32", "float64", "autocast")
 _warned: set[str] = set()
 # A CUDA graph replays kernels that read the rows of their plan, and nothing tells when the graph is gone.
 _captured: set["Plan"] = set()
@@ -26,8 +28,15 @@ class Options:
     workspace_limit: int | None = None
     backend: str = "compiled"
     cuda_architecture: int | None = None
+    dtype: Any = None
+    # For gradients: a name for each output in place of `dtype`, or None for the type that the call computes in.
+    _output_types: tuple[str | None, ...] | None = None
 
     def __post_init__(self) -> None:
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", name_of_type(self.dtype))
+            if self.dtype not in RESULT_TYPES:
+                raise ArgumentError(f"dtype must be one of {', '.join(RESULT_TYPES)}, not {self.dtype}")
         if self.backend not in ("compiled", "reference"):
             raise ArgumentError(f"backend must be 'compiled' or 'reference', not {self.backend!r}")
         if self.device is not None:
@@ -41,6 +50,14 @@ class Options:
     def chosen_device(self, home: tuple[int, int]) -> tuple[int, int]:
         kind, number = (0, 0) if self.device is None else parse_device(self.device)
         return kind, home[1] if number is None else number
+
+
+def _type_codes(name: str | None) -> tuple[int, int]:
+    return TYPES[name] if name else (0, 0)
+
+
+def _as_dlpack_types(names: Sequence[str | None]) -> bytes:
+    return b"".join(struct.pack("BBH", *_type_codes(name), 1) for name in names)
 
 
 class Plan:
@@ -76,6 +93,8 @@ class Plan:
             bool(options.deterministic),
             limit,
             options.cuda_architecture or 0,
+            _type_codes(options.dtype),
+            _as_dlpack_types(options._output_types) if options._output_types else None,
         )
         if warning and warning not in _warned:
             warnings.warn(warning, RuntimeWarning, stacklevel=6)

@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from ricci import _native, _packing
-from ricci._arrays import CPU, Layout, is_tensor, layout_of, prepare
+from ricci._arrays import CPU, Layout, is_tensor, layout_of, prepare, sixteen_bit_type
 from ricci._errors import ArgumentError, BoundsError
 from ricci._kinds import NUMPY, Device, kind_of
 
@@ -19,6 +19,9 @@ def on_host(array: Any) -> np.ndarray[Any, Any]:
     """Waits for a GPU that holds the array."""
     if is_tensor(array):
         array = array.detach().cpu()
+        # NumPy has no such type.
+        if sixteen_bit_type(array) == "bfloat16":
+            array = array.float()
     return np.asarray(array.get() if kind_of(array).library == "cupy" else array)
 
 
@@ -175,7 +178,8 @@ class Ragged:
 
     def to(self, device: Any = None, dtype: Any = None) -> "Ragged":
         """On that device and of that type; itself, if it is so already."""
-        moved = _packing.move(self._packed, device, _packing.type_name_of(dtype), False)
+        type_name = _packing.type_name_of(dtype) or sixteen_bit_type(self._packed)
+        moved = _packing.move(self._packed, device, type_name, False)
         return self if moved is self._packed else self.with_values(moved)
 
     def tolist(self) -> list[Any]:

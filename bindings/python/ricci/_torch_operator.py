@@ -5,6 +5,7 @@ A graph outlives its process in PyTorch's caches, so it names its formula by a r
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
     formula = _formula_for(ctx.recipe)
     names = [name for name, letter in zip(formula.inputs, ctx.pattern, strict=True) if letter == "t"]
     ctx.wanted = [tensor.requires_grad for tensor in tensors]
-    ctx.derivative = formula.backward(*(name for name, wanted in zip(names, ctx.wanted, strict=True) if wanted))
+    ctx.derivative = formula._pullback(list(compress(names, ctx.wanted)), compress(tensors, ctx.wanted))
     reused = [y for name, y in zip(formula.outputs, output, strict=True) if name in ctx.derivative.inputs]
     ctx.save_for_backward(*tensors, *reused)
 

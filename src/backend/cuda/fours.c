@@ -3,7 +3,8 @@
 #include "schedule/work.h"
 
 bool moves_in_fours(Emitter *emitter, Node *read, const Node *along) {
-  if (read->op != OP_LOAD || read->tensor->dtype != emitter->schedule->real) return false;
+  if (read->op != OP_LOAD) return false;
+  if (read->tensor->dtype != emitter->schedule->real && !is_16_bit(read->tensor->dtype)) return false;
   for (int axis = 0; axis < read->count; axis++)
     if (read->args[axis]->op == OP_CHECKED && depends_on(read->args[axis], along)) return false;
   return step_along(emitter->graph, read, along) == 1;

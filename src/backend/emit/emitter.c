@@ -92,11 +92,9 @@ const char *find_name(const Emitter *emitter, const Node *node) {
 }
 
 static const char *field_type(Emitter *emitter, Argument argument) {
-  static const char *const elements[] = {[DTYPE_F32] = "float",
-                                         [DTYPE_F64] = "double",
-                                         [DTYPE_I32] = "int",
-                                         [DTYPE_I64] = "whole",
-                                         [DTYPE_BOOL] = "unsigned char"};
+  static const char *const elements[] = {
+      [DTYPE_F32] = "float", [DTYPE_F16] = "float16", [DTYPE_BF16] = "bfloat16",     [DTYPE_F64] = "double",
+      [DTYPE_I32] = "int",   [DTYPE_I64] = "whole",   [DTYPE_BOOL] = "unsigned char"};
   if (argument.node) return argument.node->type == TYPE_REAL ? "WORD real " : "whole ";
   if (!argument.tensor) return "whole *";
   return format_string(emitter->context, "%s%s *", argument.tensor->input >= 0 ? "const " : "",

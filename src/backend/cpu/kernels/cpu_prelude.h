@@ -31,8 +31,40 @@ typedef long long bits;
 #define OPAQUE(value) __asm__("" : "+m"(value))
 #endif
 
+// Both hold bits. They differ in type only so that macros can tell them apart.
+typedef unsigned short float16;
+typedef short bfloat16;
+#define IS_16_BIT(address) (sizeof *(address) == 2)
+#define IS_BFLOAT16(address) _Generic(*(address), bfloat16: 1, default: 0)
+// What the exponent of a float16 lacks, once it lies in a float32.
+#define FLOAT16_REBIAS 0x38000000
+// Every processor with AVX2 has them.
+#ifdef __AVX2__
+#define HAS_FLOAT16_INSTRUCTIONS 1
+#endif
+
+FUNCTION real s_load_16_bits(const void *address, int is_bfloat16) {
+  const unsigned all = *(const unsigned short *)address;
+  union {
+    unsigned word;
+    float value;
+  } wide = {is_bfloat16 ? all << 16 : all};
+  if (is_bfloat16) return wide.value;
+#if HAS_FLOAT16_INSTRUCTIONS
+  __asm__("vcvtph2ps %0, %0" : "+x"(wide.value));
+#else
+  const unsigned size = all & 0x7fff;
+  wide.word = (size << 13) + FLOAT16_REBIAS * (size < 0x7c00 ? 1 : 2);
+  if (size < 0x400) wide.value = (float)size * 0x1p-24f;
+  wide.word |= (all & 0x8000) << 16;
+#endif
+  return wide.value;
+}
+
 // A bool is any byte that is not zero.
-#define s_load(address) (sizeof *(address) == 1 ? *(address) != 0 : *(address))
+#define s_load(address)                                                                                        \
+  __builtin_choose_expr(IS_16_BIT(address), s_load_16_bits(address, IS_BFLOAT16(address)),                     \
+                        sizeof *(address) == 1 ? *(address) != 0 : *(address))
 
 FUNCTION real s_exp2(real x) { return MATH(exp2)(x); }
 

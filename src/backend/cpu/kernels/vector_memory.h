@@ -1,8 +1,13 @@
 // Vectors to and from memory. Lanes from `count` on repeat the last one before it, and are not stored.
 #define IS_REAL(address) _Generic(*(address) + 0, real: 1, default: 0)
+// The values, such that C's own conversion to the type of the elements gives what is to be stored.
+#define v_storable(address, values)                                                                            \
+  __builtin_choose_expr(IS_16_BIT(address),                                                                    \
+                        v_round_to_16_bits(__builtin_convertvector(values, vreal), IS_BFLOAT16(address)),      \
+                        values)
 #define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
 #define v_scatter(address, offsets, values)                                                                    \
-  for (int l = 0; l < LANES; l++) (address)[(offsets)[l]] = (values)[l]
+  for (int l = 0; l < LANES; l++) (address)[(offsets)[l]] = v_storable(address, values)[l]
 
 // Masks keep the processor from touching what lies beyond the last lane.
 #if VECTOR_BYTES == 64
@@ -63,7 +68,10 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
                                           : __builtin_convertvector(UNALIGNED(address), Type))
 #define v_load(Type, address, step, count)                                                                     \
   __builtin_choose_expr(IS_REAL(address), v_load_reals((const real *)(address), step, count),                  \
-                        v_load_converted(Type, address, step, count))
+                        __builtin_choose_expr(IS_16_BIT(address),                                              \
+                                              v_load_16_bits((const unsigned short *)(address), step, count,   \
+                                                             IS_BFLOAT16(address)),                            \
+                                              v_load_converted(Type, address, step, count)))
 // A processor follows only a few runs of reads by itself.
 #define v_load_ahead(Type, address, step, count)                                                               \
   (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
@@ -75,7 +83,7 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
 #define v_store(address, step, count, values)                                                                  \
   do {                                                                                                         \
     typedef VECTOR_OF(*(address)) Stored;                                                                      \
-    const Stored stored = __builtin_convertvector(values, Stored);                                             \
+    const Stored stored = __builtin_convertvector(v_storable(address, values), Stored);                        \
     if ((step) == 1 && (count) == LANES)                                                                       \
       __builtin_memcpy(address, &stored, sizeof stored);                                                       \
     else if (__builtin_constant_p(step) && (step) == -1 && (count) == LANES && IS_REAL(address))               \
@@ -100,7 +108,7 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
     if ((step) == 1 && lie_evenly(offsets, 1, count))                                                          \
       v_store((address) + *(offsets), 1, LANES, values);                                                       \
     else                                                                                                       \
-      for (int l = 0; l < (count); l++) (address)[(offsets)[l]] = (values)[l];                                 \
+      for (int l = 0; l < (count); l++) (address)[(offsets)[l]] = v_storable(address, values)[l];              \
   } while (0)
 
 // For `+=`. The elements of the target are reals or float64.
