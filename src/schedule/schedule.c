@@ -104,10 +104,14 @@ static double bytes_of_states(const Program *program) {
   return fmin(bytes, 0x1p46);
 }
 
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target,
+Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool rounds_operands, Target target,
                            int64_t workspace_limit) {
   Context *context = lowered->graph->context;
-  Schedule blank = {.program = lowered, .target = target, .real = real, .can_fault = can_fault};
+  Schedule blank = {.program = lowered,
+                    .target = target,
+                    .real = real,
+                    .rounds_operands = rounds_operands,
+                    .can_fault = can_fault};
   blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) : 0;
   int64_t limit = workspace_limit + (int64_t)blank.state_bytes;
   Scheduler scheduler = {context, lowered->graph, NULL, &target, (double)limit, 0};

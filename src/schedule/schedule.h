@@ -34,6 +34,7 @@ typedef struct {
   Program *program;
   Target target;
   Dtype real;
+  bool rounds_operands; // the caller asked for 16 bits, so operands of products may be rounded to those
   LIST(Stage) stages;
   bool can_fault, has_queues;
   Turn last_turn;                                        // what the first queue waits for in the end
@@ -44,7 +45,7 @@ typedef struct {
 } Schedule;
 
 // Fails if no schedule fits the limit.
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, Target target,
+Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool rounds_operands, Target target,
                            int64_t workspace_limit);
 
 static inline int target_lanes(const Target *target, Dtype real) {

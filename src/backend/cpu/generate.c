@@ -112,9 +112,9 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
 }
 
 Module generate_cpu_module(const Schedule *schedule) {
-  static const char *const files[] = {"cpu_prelude.h",   "scalar.h",        "vector.h",
-                                      "vector_memory.h", "vector_tables.h", "vector_exact.h",
-                                      "vector_math.h",   "vector_powers.h", "vector_angles.h"};
+  static const char *const files[] = {
+      "cpu_prelude.h",   "scalar.h",       "vector.h",      "vector_16_bits.h", "vector_memory.h",
+      "vector_tables.h", "vector_exact.h", "vector_math.h", "vector_powers.h",  "vector_angles.h"};
   Text prelude = {.context = schedule->program->graph->context};
   text_add(&prelude, "#define VECTOR_BYTES %d\n", schedule->target.vector_bytes);
   for (int i = 0; i < COUNT_OF(files); i++)

@@ -175,6 +175,8 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   if (lane) return format_string(context, "v_store(%s, %s);", strided_place(emitter, target, lane), value);
   const char *offset = emit_value(emitter, element_offset(emitter, target)),
              *tensor = tensor_field(emitter, store->tensor);
+  if (is_16_bit(store->tensor->dtype))
+    value = format_string(context, "to_%s(%s)", dtype_name(store->tensor->dtype), value);
   bool atomic =
       emitter->kernel->collides && emitter->schedule->target.is_gpu && !emitter->schedule->target.deterministic;
   const char *code =
