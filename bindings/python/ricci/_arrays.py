@@ -119,8 +119,12 @@ def unsupported(name: str, type_name: str) -> ArgumentError:
 
 
 def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any]:
-    is_plain = type(value) is np.ndarray and value.dtype in _PLAIN_NUMPY_TYPES and value.flags.aligned
-    if is_plain and (keeps_16_bits or value.itemsize != 2):
+    if (
+        type(value) is np.ndarray
+        and value.dtype in _PLAIN_NUMPY_TYPES
+        and value.flags.aligned
+        and (keeps_16_bits or value.itemsize != 2)
+    ):
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be lost: fill it first")

@@ -201,6 +201,8 @@ def to_device(data: Any, device: Any, dtype: Any = None) -> Any:
     """
     parse_device(device)
     real = type_name_of(dtype)
-    if real not in (None, "float32", "float64"):
-        raise ArgumentError(f"dtype is that of the real values: float32 or float64, not {real}")
+    if real and "float" not in real:
+        raise ArgumentError(
+            f"dtype is that of the real values: float32 or float64, or one of 16 bits, not {real}"
+        )
     return _moved(data, device, real, "data")
