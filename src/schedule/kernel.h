@@ -63,7 +63,6 @@ typedef struct {
   bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
   int tile_rows, tile_columns;   // in registers
   int block_rows, block_columns; // of one task
-  bool has_whole_tiles;          // its panels are padded to those of a nested kernel
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
@@ -79,9 +78,6 @@ static inline int resident_products(const PairTile *pair) {
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum
 // is that tile's own product. With a key, all sums are measured from its running maximum.
 enum { MAX_INNER_PRODUCTS = 2, NESTED_TILE = 64 };
-static inline int panel_terms(const PairTile *pair) {
-  return pair->has_whole_tiles ? NESTED_TILE : PRODUCT_STAGE_TERMS;
-}
 typedef struct {
   PairTile inner[MAX_INNER_PRODUCTS + 1]; // the last is for a trial
   Node *panels[MAX_INNER_PRODUCTS];

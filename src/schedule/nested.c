@@ -130,11 +130,7 @@ static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) 
   Context *context = graph->context;
   Analysis analysis = {graph, kernel, {.graph = graph}, NULL, {0}};
   PairTile *pair = &kernel->pair;
-  *pair = (PairTile){.row = row,
-                     .column = column,
-                     .has_whole_tiles = true,
-                     .block_rows = PRODUCT_ROWS,
-                     .tile_rows = PRODUCT_ROWS / 16};
+  *pair = (PairTile){.row = row, .column = column, .block_rows = PRODUCT_ROWS, .tile_rows = PRODUCT_ROWS / 16};
   kernel->nested = (Nested){0};
   FOR_EACH (store, kernel->stores) {
     Nodes reducers = outer_reducers(context, just(context, store->value));

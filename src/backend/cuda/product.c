@@ -26,8 +26,8 @@ const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
   fill_panels(emitter, &holes);
   fill_batch(emitter, &holes);
-  fill(emitter, &holes, "panel_terms", "%d", panel_terms(pair));
   fill(emitter, &holes, "panel_columns", "%d", pair->block_columns);
+  fill(emitter, &holes, "is_split", "%d", !emitter->schedule->rounds_operands);
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   emit_line(emitter, "return %s;", four_code(emitter, pair->operands[RIGHT].values.items[0], pair->depth));
   fill(emitter, &holes, "right_four", "%s", close_scope(emitter));
@@ -67,6 +67,7 @@ const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int r
   int64_t room = smaller(target->shared_bytes / resident - RESERVED_SHARED_BYTES, PIPELINE_BYTES);
   int slots = (int)smaller(resident > 1 ? MOST_SLOTS / 2 : MOST_SLOTS, room / slot_bytes);
   fill(emitter, holes, "panel_columns", "%d", columns);
+  fill(emitter, holes, "is_split", "%d", !emitter->schedule->rounds_operands);
   fill(emitter, holes, "resident_blocks", "%d", resident);
   fill(emitter, holes, "slots", "%d", slots);
   fill(emitter, holes, "slot_bytes", "%d", slot_bytes);

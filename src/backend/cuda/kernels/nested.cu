@@ -1,7 +1,7 @@
 // A block of 128 rows of sums whose terms hold products; schedule/nested.c has its loops. The sums of an inner
 // product lie in a thread's registers just as the left operands of the outer one have to.
 namespace K(pair) {
-constexpr int TILE = 64, INNERS = $inner_count, PLAIN = $plain_count, NARROW_TILES = 32, INNER_RUN_STAGES = 4;
+constexpr int TILE = 64, INNERS = $inner_count, PLAIN = $plain_count, NARROW_TILES = 32;
 constexpr int FIRST_STAGES = $first_stages, SECOND_STAGES = $second_stages,
               WIDE_STAGES = $has_wide ? TILE / STAGE_TERMS : 0;
 constexpr int TILE_STAGES = FIRST_STAGES + SECOND_STAGES + WIDE_STAGES;
@@ -48,87 +48,48 @@ struct Stream {
     const whole *batch = block.batch;
     $find_panels;
     const whole tile = (block.low - $box_low) / TILE,
-                stages = ($box_high - $box_low + TILE - 1) / TILE * WIDE_STAGES;
+                stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
     first = (const Panel<TILE> *)($first_panels) + tile * FIRST_STAGES;
     second = (const Panel<TILE> *)($second_panels) + tile * SECOND_STAGES;
     wide = (const Panel<COLUMNS> *)($panels) + block.side / COLUMNS * stages + tile * WIDE_STAGES;
   }
   __device__ __forceinline__ Source at(int stage) const {
     const int tile = stage / TILE_STAGES, within = stage % TILE_STAGES;
-    if (within < FIRST_STAGES) return {first + tile * FIRST_STAGES + within, sizeof *first};
+    if (within < FIRST_STAGES) return {first + tile * FIRST_STAGES + within, Panel<TILE>::USED_BYTES};
     if (within < FIRST_STAGES + SECOND_STAGES)
-      return {second + tile * SECOND_STAGES + within - FIRST_STAGES, sizeof *second};
-    return {wide + tile * WIDE_STAGES + within - FIRST_STAGES - SECOND_STAGES, sizeof *wide};
+      return {second + tile * SECOND_STAGES + within - FIRST_STAGES, Panel<TILE>::USED_BYTES};
+    return {wide + tile * WIDE_STAGES + within - FIRST_STAGES - SECOND_STAGES, Panel<COLUMNS>::USED_BYTES};
   }
 };
 
-// The parts of stages take turns at two sets of fragments, so that one is split while the cores read the other.
-struct Feeder {
-  Pipeline<Stream> pipeline;
-  Fragments fragments[2];
-  int stage = 0, released = 0;
-
-  __device__ __forceinline__ void release_all() {
-    if (released < stage) pipeline.release(released++);
-  }
-  // `operand(half, n)` gives the thread's left operands.
-  template <int WIDTH, bool IS_TURNED, typename Operand>
-  __device__ __forceinline__ void feed(float (&sums)[WIDTH / 2], int part, bool adds, Operand operand) {
-    await_all_but_the_last_products();
-    if (part) release_all();
-    UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int n = 0; n < 4; n++) fragments[part].put(
-        half, n, operand(half, n));
-    if (!part) pipeline.await(stage);
-    pipeline.template multiply<WIDTH, IS_TURNED>(sums, fragments[part], stage, part, adds);
-    stage += part;
-  }
-};
-
-// The left operands of one stage of an inner product, which are read a stage ahead.
-template <int INNER> struct InnerLeft {
-  static constexpr int STAGES = INNER ? SECOND_STAGES : FIRST_STAGES;
-  static constexpr bool IS_WHOLE = INNER ? $second_is_whole : $first_is_whole;
-  Four fours[2][2];
-
-  FUNCTION whole low(const Arguments &a) { return INNER ? $second_low : $first_low; }
-  FUNCTION int end(const Arguments &a) { return (int)((INNER ? $second_high : $first_high) - low(a)); }
-
-  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, const Rows &rows, int own,
-                                        int part) {
-    const int term = IS_WHOLE ? term_of(own, part) : min(term_of(own, part), end(a) - 1);
-    UNROLLED for (int half = 0; half < 2; half++) fours[part][half] =
-        inner_left<INNER>(a, block.batch, rows.rows[half], low(a) + term, IS_WHOLE ? 4 : min(4, end(a) - term));
-  }
-
-  // The last run is still under way when it returns. `fetch_next(part)` reads ahead for what follows.
-  template <typename Fetch>
-  __device__ __forceinline__ void multiply(const Arguments &a, const Block &block, const Rows &rows,
-                                           Feeder &feeder, float (&sums)[TILE / 2], float (&totals)[TILE / 2],
-                                           Fetch fetch_next) {
-    COLD_LOOP for (int first = 0; first < STAGES; first += INNER_RUN_STAGES) {
-      UNROLLED for (int own = 0; own < min(STAGES, INNER_RUN_STAGES); own++)
-          UNROLLED for (int part = 0; part < 2; part++) {
-        if (STAGES % INNER_RUN_STAGES && first + own >= STAGES) break;
-        feeder.feed<TILE, INNER ? $second_is_turned : $first_is_turned>(
-            sums, part, part || own, [&](int half, int n) {
-              return IS_WHOLE || term_of(first + own, part) + n < end(a) ? fours[part][half].values[n] : 0;
-            });
-        if (first + own + 1 < STAGES)
-          fetch(a, block, rows, first + own + 1, part);
-        else
-          fetch_next(part);
+template <int INNER>
+FUNCTION void multiply_inner(const Arguments &a, const Block &block, const Rows &rows,
+                             Pipeline<Stream> &pipeline, int &stage, float (&totals)[TILE / 2]) {
+  constexpr int STAGES = INNER ? SECOND_STAGES : FIRST_STAGES;
+  constexpr bool IS_WHOLE = INNER ? $second_is_whole : $first_is_whole;
+  const whole low = INNER ? $second_low : $first_low;
+  const int end = (int)((INNER ? $second_high : $first_high) - low);
+  float sums[TILE / 2] = {};
+  _Pragma("unroll 4") for (int own = 0; own < STAGES; own++, stage++) {
+    Fragments fragments[2];
+    UNROLLED for (int part = 0; part < 2; part++) {
+      const int first = term_of(own, part), term = IS_WHOLE ? first : min(first, end - 1);
+      UNROLLED for (int half = 0; half < 2; half++) {
+        const Four made =
+            inner_left<INNER>(a, block.batch, rows.rows[half], low + term, IS_WHOLE ? 4 : min(4, end - term));
+        UNROLLED for (int n = 0; n < 4; n++) fragments[part].put(
+            half, n, IS_WHOLE || first + n < end ? made.values[n] : 0);
       }
-      if (STAGES <= INNER_RUN_STAGES) break;
-      await_sums(sums);
-      UNROLLED for (int n = 0; n < TILE / 2; n++) totals[n] += sums[n];
+      if (part == 0) pipeline.await(stage);
+      pipeline.template multiply<TILE, INNER ? $second_is_turned : $first_is_turned>(
+          sums, fragments[part], stage, part, part || own % RUN_STAGES);
     }
-  }
-
-  FUNCTION void conclude(float (&sums)[TILE / 2], const float (&totals)[TILE / 2]) {
     await_sums(sums);
-    UNROLLED for (int n = 0; STAGES > INNER_RUN_STAGES && n < TILE / 2; n++) sums[n] = totals[n];
+    pipeline.release(stage);
+    if (own % RUN_STAGES == RUN_STAGES - 1 || own + 1 == STAGES)
+      UNROLLED for (int n = 0; n < TILE / 2; n++) totals[n] = own < RUN_STAGES ? sums[n] : totals[n] + sums[n];
   }
-};
+}
 
 #define EACH_COLUMN                                                                                            \
   UNROLLED for (int group = 0; group < TILE / 16; group++) UNROLLED for (int n = 0; n < 4; n++)
@@ -202,9 +163,20 @@ struct Row {
 };
 #undef EACH_COLUMN
 
-FUNCTION void multiply_wide(Feeder &feeder, const float (&left)[TILE / 2], float (&sums)[SUMS]) {
-  UNROLLED for (int part = 0; part < 2 * WIDE_STAGES; part++) feeder.feed<COLUMNS, false>(
-      sums, part % 2, part > 0, [&](int half, int n) { return left[sum_at(half, part, n)]; });
+FUNCTION void multiply_wide(Pipeline<Stream> &pipeline, int &stage, const float (&left)[TILE / 2],
+                            float (&sums)[SUMS]) {
+  UNROLLED for (int own = 0; own < WIDE_STAGES; own++) {
+    if (stage == pipeline.stages) break;
+    Fragments fragments[2];
+    UNROLLED for (int part = 0; part < 2; part++) {
+      UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int n = 0; n < 4; n++) fragments[part].put(
+          half, n, left[sum_at(half, 2 * own + part, n)]);
+      if (part == 0) pipeline.await(stage);
+      pipeline.template multiply<COLUMNS, false>(sums, fragments[part], stage, part, part || own);
+    }
+    await_sums(sums);
+    pipeline.release(stage++);
+  }
 }
 }
 
@@ -215,10 +187,9 @@ extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments
   const Block block = find_block(a);
   const Rows rows(a, block);
   const int tiles = (rows.end + TILE - 1) / TILE;
-  Feeder feeder = {Pipeline<Stream>(memory, Stream(a, block), tiles * TILE_STAGES)};
-  InnerLeft<0> first;
-  InnerLeft<1> second;
-  UNROLLED for (int part = 0; part < 2; part++) first.fetch(a, block, rows, 0, part);
+  const int stages =
+      tiles * (FIRST_STAGES + SECOND_STAGES) + $has_wide * ((rows.end + STAGE_TERMS - 1) / STAGE_TERMS);
+  Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   Row own[2];
   float totals[SUMS] = {};
 #if $has_wide_totals
@@ -226,21 +197,14 @@ extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments
   float wide_decay[2] = {1, 1};
   UNROLLED for (int n = 0; n < SUMS; n++) wide_totals[n] = 0;
 #endif
+  int stage = 0;
   COLD_LOOP for (int tile = 0; tile < tiles; tile++) {
-    float products[INNERS][TILE / 2] = {}, runs[INNERS][TILE / 2] = {}, decay[2], sums[SUMS] = {};
-    first.multiply(a, block, rows, feeder, products[0], runs[0], [&](int part) {
-      if (INNERS > 1) second.fetch(a, block, rows, 0, part);
-    });
-    if (INNERS > 1) second.multiply(a, block, rows, feeder, products[INNERS - 1], runs[INNERS - 1], [](int) {});
-    first.conclude(products[0], runs[0]);
-    if (INNERS > 1) second.conclude(products[INNERS - 1], runs[INNERS - 1]);
-    feeder.release_all();
+    float products[INNERS][TILE / 2], decay[2], sums[SUMS] = {};
+    multiply_inner<0>(a, block, rows, pipeline, stage, products[0]);
+    if (INNERS > 1) multiply_inner<1>(a, block, rows, pipeline, stage, products[INNERS - 1]);
     UNROLLED for (int half = 0; half < 2; half++) decay[half] =
         own[half].take(a, block, rows, half, tile, products);
-    multiply_wide(feeder, products[0], sums);
-    UNROLLED for (int part = 0; part < 2; part++) first.fetch(a, block, rows, 0, part);
-    if ($has_wide) await_sums(sums);
-    feeder.release_all();
+    multiply_wide(pipeline, stage, products[0], sums);
     UNROLLED for (int n = 0; n < SUMS; n++) totals[n] = totals[n] * decay[n / 2 % 2] + sums[n];
 #if $has_wide_totals
     UNROLLED for (int half = 0; half < 2; half++) wide_decay[half] *= decay[half];

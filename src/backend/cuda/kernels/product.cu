@@ -85,7 +85,7 @@ struct Stream {
     first = (const Panel<COLUMNS> *)($panels) + block.side / COLUMNS * stages +
             (block.low - $box_low) / STAGE_TERMS;
   }
-  __device__ __forceinline__ Source at(int stage) const { return {first + stage, sizeof *first}; }
+  __device__ __forceinline__ Source at(int stage) const { return {first + stage, Panel<COLUMNS>::USED_BYTES}; }
 };
 }
 

@@ -33,16 +33,21 @@ template <typename Stream> struct Pipeline {
   __device__ __forceinline__ void multiply(float (&sums)[WIDTH / 2], Fragments &left, int stage, int part,
                                            bool adds) {
     const auto &right = *(const Panel<WIDTH> *)shared.slots[stage % SLOTS];
-    UNROLLED for (int n = 0; n < 2; n++) settle(left.leading[n]), settle(left.rest[n]);
+    UNROLLED for (int n = 0; n < 2; n++) {
+      settle(left.leading[n]);
+      if (IS_SPLIT) settle(left.rest[n]);
+    }
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED for (int n = 0; n < 2; n++) {
       const int run = 4 * part + 2 * n;
       // The order follows the formula, so that a product has the same bits whichever side gives the rows.
-      add_product(sums, IS_TURNED ? left.leading[n] : left.rest[n],
-                  IS_TURNED ? right.rest[run] : right.leading[run], adds || n);
-      add_product(sums, IS_TURNED ? left.rest[n] : left.leading[n],
-                  IS_TURNED ? right.leading[run] : right.rest[run], true);
-      add_product(sums, left.leading[n], right.leading[run], true);
+      if (IS_SPLIT) {
+        add_product(sums, IS_TURNED ? left.leading[n] : left.rest[n],
+                    IS_TURNED ? right.rest[run] : right.leading[run], adds || n);
+        add_product(sums, IS_TURNED ? left.rest[n] : left.leading[n],
+                    IS_TURNED ? right.leading[run] : right.rest[run], true);
+      }
+      add_product(sums, left.leading[n], right.leading[run], IS_SPLIT || adds || n);
     }
     end_products();
   }

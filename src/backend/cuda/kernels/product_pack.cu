@@ -7,7 +7,7 @@ FUNCTION Four right_at(const K(Arguments) & a, const whole *batch, whole column,
 
 extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
-  const whole stages = ($box_high - $box_low + $panel_terms - 1) / $panel_terms * ($panel_terms / STAGE_TERMS);
+  const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
   const whole across = ($columns + COLUMNS - 1) / COLUMNS, thread = (whole)blockIdx.x * 256 + threadIdx.x;
   const unsigned panel = (unsigned)(thread / (2 * COLUMNS)), in_batch = (unsigned)(stages * across);
   if (panel >= in_batch * $batch_count) return;
@@ -31,6 +31,6 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   }
   UNROLLED for (int n = 0; n < 4; n++) {
     packed.leading[4 * part + n][place_of(line)] = leading[n];
-    packed.rest[4 * part + n][place_of(line)] = rest[n];
+    if (IS_SPLIT) packed.rest[4 * part + n][place_of(line)] = rest[n];
   }
 }

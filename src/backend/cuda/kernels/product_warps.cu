@@ -8,7 +8,6 @@ FUNCTION void add_product(float *sums, const unsigned (&left)[4], const float (&
         "r"(__float_as_uint(right[1])));
 }
 
-FUNCTION void await_all_but_the_last_products() {}
 template <int COUNT> FUNCTION void await_sums(float (&)[COUNT]) {}
 
 template <typename Stream> struct Pipeline {
@@ -51,8 +50,10 @@ template <typename Stream> struct Pipeline {
                                right.leading[run + 1][column].values[term]};
       const float rest[] = {right.rest[run][column].values[term], right.rest[run + 1][column].values[term]};
       // The order follows the formula, so that a product has the same bits whichever side gives the rows.
+      if (IS_SPLIT) {
       add_product(sums + 4 * eight, IS_TURNED ? left.leading[n] : left.rest[n], IS_TURNED ? rest : leading);
       add_product(sums + 4 * eight, IS_TURNED ? left.rest[n] : left.leading[n], IS_TURNED ? leading : rest);
+}
       add_product(sums + 4 * eight, left.leading[n], leading);
     }
   }
