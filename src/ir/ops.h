@@ -110,7 +110,7 @@ enum {
   X(TICKET,     "ticket",    "ticket",      INTERNAL, 1, INT,    20, ATOM) \
   /* Its argument, which all kernels have to compute alike: see transform/laws/pins.c. */ \
   X(PINNED,     "pinned",    "pinned",      INTERNAL, 1, REAL,   0, ATOM) \
-  /* Cheaper forms for the terms of sums: see schedule/quick_term.h. The quick sign is twice the sign. */ \
+  /* Cheaper forms for the terms of sums: see schedule/analysis/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
   X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM)

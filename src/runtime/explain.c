@@ -60,9 +60,9 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
       describe_recurrence(text, *recurrence, is_gpu);
     }
   } else if (kernel->kind == KERNEL_PANELS) {
-    text_add(text, "split for tensor cores");
+    text_add(text, "copy of an operand for tensor cores");
   } else if (kernel->kind == KERNEL_NESTED) {
-    text_add(text, "nested products");
+    text_add(text, "nested products on tensor cores");
   } else if (kernel->sweep.row) {
     describe_sweep(text, kernel);
   } else if (kernel->pair.reducer) {
@@ -74,8 +74,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     text_add(text, "%s",
              kernel->kind == KERNEL_SELECT   ? "selection"
              : kernel->kind == KERNEL_RUNS   ? "scatter in the order of its targets"
-             : kernel->kind == KERNEL_ROWS   ? "rows"
-             : kernel->kind == KERNEL_PREFIX ? "prefix"
+             : kernel->kind == KERNEL_ROWS   ? "maps and reducers in one pass over each row"
+             : kernel->kind == KERNEL_PREFIX ? "running results"
              : kernel->kind == KERNEL_REDUCE ? "reduction"
              : kernel->collides              ? "scatter"
                                              : "map");
@@ -98,6 +98,10 @@ static void describe_launch(Text *text, const Launch *launch) {
            launch->tasks == 1 ? "" : "s");
   if (launch->kernel->turn.queue) text_add(text, ", on side stream %d", launch->kernel->turn.queue);
   text_add(text, "\n");
+  if (launch->kernel->work >= 1) text_add(text, "    about %.2g operations\n", launch->kernel->work);
+  FOR_EACH (reason, launch->kernel->declined) {
+    text_add(text, "    not by %s\n", *reason);
+  }
 }
 
 static void describe_kernels(Text *text, const ricci_plan *plan) {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "ir/layout.h"
-#include "schedule/fold.h"
-#include "schedule/quick_term.h"
-#include "schedule/recurrence.h"
+#include "schedule/analysis/fold.h"
+#include "schedule/analysis/quick_term.h"
+#include "schedule/strategies/recurrence.h"
 
 // Terms are added in float32 in blocks of this many, which bounds the error of a sum.
 enum { BLOCK_TERMS = 128 };
@@ -181,6 +181,7 @@ typedef struct {
   Sweep sweep;
   LIST(Recurrence *) recurrences;
   Turn turn;
+  Names declined;       // other strategies, with their reasons
   double work;          // estimated, in simple operations
   size_t scratch_bytes; // for each CPU thread
 } Kernel;

@@ -1,8 +1,8 @@
 #include <math.h>
 
 #include "ir/rows.h"
+#include "schedule/analysis/work.h"
 #include "schedule/scans.h"
-#include "schedule/work.h"
 #include "transform/laws/laws.h"
 
 // Slabs that stay in the last level of cache, and are large enough to keep the device busy.
@@ -71,19 +71,10 @@ static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_rows(scheduler, fuse_kernels(scheduler, stage->kernels)), scheduled = {0};
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
-    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS) {
+    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS)
       PUSH(scheduler->context, scheduled, *kernel);
-      continue;
-    }
-    tabulate_digits(scheduler, kernel, &scheduled);
-    if (kernel->kind == KERNEL_NESTED)
-      schedule_nested(scheduler, *kernel, &scheduled);
-    else if (!schedule_select(scheduler, *kernel, &scheduled) &&
-             !schedule_scatter(scheduler, *kernel, &scheduled) &&
-             !schedule_prefix(scheduler, *kernel, &scheduled) &&
-             !schedule_product(scheduler, *kernel, &scheduled) &&
-             !schedule_pair(scheduler, *kernel, &scheduled))
-      schedule_map(scheduler, *kernel, &scheduled);
+    else
+      schedule_kernel(scheduler, *kernel, &scheduled);
   }
   stage->kernels = scheduled;
 }
@@ -115,7 +106,7 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool ro
                     .can_fault = can_fault};
   blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) : 0;
   int64_t limit = workspace_limit + (int64_t)blank.state_bytes;
-  Scheduler scheduler = {context, lowered->graph, NULL, &target, (double)limit, 0};
+  Scheduler scheduler = {.context = context, .graph = lowered->graph, .target = &target, .room = (double)limit};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
   Statements statements =

@@ -10,6 +10,7 @@ typedef struct {
   const Target *target;
   double room;      // the bytes that one intermediate may take
   double slab_room; // the bytes that one slab of an intermediate should take
+  Names declined;   // the strategies that passed over the kernel at hand, with their reasons
 } Scheduler;
 
 // Puts each definition that is not worth storing where it is read.
@@ -33,7 +34,13 @@ Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels);
 // Joins the reducers over rows with what then reads them in the same row.
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels);
 
+// Chooses among the strategies.
+void schedule_kernel(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+// Notes for `explain` why a strategy passes over a kernel of its kind, and returns false.
+bool decline(Scheduler *scheduler, const char *strategy, const char *reason);
+
 // Each of these appends the kernel, with any that it needs before or after it. All but the last may decline.
+bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
@@ -44,7 +51,6 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
 // Whether the products in the reducer's terms can stay in its kernel, which `schedule_nested` then takes.
 bool has_nested_products(const Scheduler *scheduler, Nodes indices, Node *reducer);
-void schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 // Joins a sum to the kernel of the maximum that it is measured from, if it can.
 bool follow_peak(Scheduler *scheduler, Kernel *host, Kernel guest);
 // Renames the guest's indices to the host's. False unless it reads the host's results in its own row alone.

@@ -6,7 +6,7 @@
 #include "backend/cpu/scan.h"
 #include "backend/cpu/two_sided.h"
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // A task should outweigh handing it out, and a light element is worth a second copy for whole vectors.
 enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16, MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);

@@ -5,7 +5,7 @@
 
 #include "backend/emit/scan_holes.h"
 #include "ir/linear.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // Each chain has a few short runs of memory in a step, too many in all for the processor to follow.
 static void emit_next_step_prefetches(Emitter *emitter, const Recurrence *recurrence, const Phase *phase,

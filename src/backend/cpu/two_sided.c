@@ -3,7 +3,7 @@
 #include "backend/cpu/pair.h"
 #include "backend/emit/holes.h"
 #include "backend/emit/sweep_holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum { MAX_HELD_EXPONENTS = 4 };
 

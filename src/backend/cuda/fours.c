@@ -1,6 +1,6 @@
 #include "backend/cuda/fours.h"
 
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 bool moves_in_fours(Emitter *emitter, Node *read, const Node *along) {
   if (read->op != OP_LOAD) return false;

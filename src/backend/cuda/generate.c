@@ -8,7 +8,7 @@
 #include "backend/cuda/scan.h"
 #include "backend/cuda/sweep.h"
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // A thread, or a group of them, for each value of the indices. Opens the scope in which they are bound.
 static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int block_size) {

@@ -3,7 +3,7 @@
 #include "backend/cuda/fours.h"
 #include "backend/cuda/product.h"
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 static const char *inner_hole(Emitter *emitter, int number, const char *name) {
   return format_string(emitter->context, "%s_%s", number ? "second" : "first", name);

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/fours.h"
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum {
   STATIC_SHARED_BYTES = 48 << 10,

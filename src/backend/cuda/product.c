@@ -5,7 +5,7 @@
 #include "backend/cuda/fours.h"
 #include "backend/cuda/pair.h"
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum {
   THREADS = 256,

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/fours.h"
 #include "backend/emit/scan_holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 #include "transform/lower.h"
 
 enum { MAX_EARLY_VALUES = 24 };

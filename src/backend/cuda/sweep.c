@@ -3,7 +3,7 @@
 #include "backend/cuda/fours.h"
 #include "backend/cuda/sweep_state.h"
 #include "backend/emit/sweep_holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum { MAX_EARLY_READS = 2, MAX_STAGES = 4, MAX_SHARED_BYTES = 227 << 10, PIPELINE_BYTES = 128 };
 

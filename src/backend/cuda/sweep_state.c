@@ -1,6 +1,6 @@
 #include "backend/cuda/sweep_state.h"
 
-#include "schedule/fold.h"
+#include "schedule/analysis/fold.h"
 
 static FoldState start_of(Emitter *emitter, const Member *member) {
   return fold_start(emitter->graph, member->op, TYPE_REAL, true);

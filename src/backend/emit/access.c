@@ -3,7 +3,7 @@
 
 #include "backend/emit/emitter.h"
 #include "ir/linear.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // Larger strides are arguments, so that a new size compiles nothing.
 enum { MAX_COMPILED_STRIDE = 16 };

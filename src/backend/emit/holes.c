@@ -1,8 +1,8 @@
 #include "backend/emit/holes.h"
 
-#include "schedule/fold.h"
-#include "schedule/pair_match.h"
-#include "schedule/work.h"
+#include "schedule/analysis/fold.h"
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
 
 void fill_selection_row(Emitter *emitter, Holes *holes, bool vector) {
   const Selection *selection = &emitter->kernel->selection;

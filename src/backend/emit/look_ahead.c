@@ -1,7 +1,7 @@
 // A CPU cannot guess which row an index from the data will pick, so it is told some steps ahead.
 #include "backend/emit/emitter.h"
 #include "ir/linear.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // So many rows hide a miss of all caches. A smaller tensor is in one of them anyway.
 enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20, MOST_LINES = 16, LINE_BYTES = 64 };

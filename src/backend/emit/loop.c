@@ -1,7 +1,7 @@
 // One block of terms: first in their quick form and, if that fails, again as written.
 #include "backend/emit/loop.h"
 
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 // A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first
 // cache.

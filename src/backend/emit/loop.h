@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backend/emit/emitter.h"
-#include "schedule/fold.h"
-#include "schedule/quick_term.h"
+#include "schedule/analysis/fold.h"
+#include "schedule/analysis/quick_term.h"
 
 typedef struct {
   Node *reducer, *term;

@@ -1,6 +1,6 @@
 // Reducers: which of them share a loop, their totals, and their results.
 #include "backend/emit/loop.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum { MAX_SHARING = 64 };
 // A shorter reducer ends before anyone could tell that it went on.

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "schedule/analysis/work.h"
 #include "schedule/scans.h"
-#include "schedule/work.h"
 
 static const char *local_offset(Context *context, const Local *local, bool is_before) {
   if (!local->is_double) return format_string(context, "%" PRId64, local->offset);

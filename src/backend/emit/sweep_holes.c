@@ -1,7 +1,7 @@
 #include "backend/emit/sweep_holes.h"
 
 #include "backend/emit/holes.h"
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 static void name_elements(Emitter *emitter, Nodes nodes, const char *array) {
   for (int i = 0; i < nodes.count; i++)

@@ -1,5 +1,5 @@
-// A block of 128 rows of sums whose terms hold products; schedule/nested.c has its loops. The sums of an inner
-// product lie in a thread's registers just as the left operands of the outer one have to.
+// A block of 128 rows of sums whose terms hold products; schedule/strategies/nested.c has its loops. The sums
+// of an inner product lie in a thread's registers just as the left operands of the outer one have to.
 namespace K(pair) {
 constexpr int TILE = 64, INNERS = $inner_count, PLAIN = $plain_count, NARROW_TILES = 32;
 constexpr int FIRST_STAGES = $first_stages, SECOND_STAGES = $second_stages,

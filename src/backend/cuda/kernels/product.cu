@@ -1,4 +1,4 @@
-// A block of 128 rows of a product on tensor cores; schedule/product.c has its loops.
+// A block of 128 rows of a product on tensor cores; schedule/strategies/product.c has its loops.
 namespace K(pair) {
 constexpr int NARROW_RUNS = 32; // so many runs are added in float32
 

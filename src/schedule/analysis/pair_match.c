@@ -1,0 +1,176 @@
+#include "schedule/analysis/pair_match.h"
+
+#include <math.h>
+
+#include "schedule/analysis/work.h"
+#include "transform/lower.h"
+
+enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128 };
+
+typedef struct {
+  PairTile *pair;
+  bool fits;
+} Extraction;
+
+static Node *operand_variable(Rewriter *rewriter, Node *node, Operands *operands) {
+  Extraction *extraction = rewriter->state;
+  Graph *graph = rewriter->graph;
+  int position = nodes_add(graph->context, &operands->values, cast(graph, node, TYPE_REAL));
+  if (position == operands->variables.count)
+    PUSH(graph->context, operands->variables, make_variable(graph, "operand", TYPE_REAL));
+  extraction->fits &= node->type != TYPE_INT && operands->values.count <= MAX_OPERANDS;
+  return cast(graph, operands->variables.items[position], node->type);
+}
+
+// Replaces each largest part of the term that lacks one of the three indices.
+static Node *with_operands(Rewriter *rewriter, Node *node) {
+  Extraction *extraction = rewriter->state;
+  PairTile *pair = extraction->pair;
+  bool row = depends_on(node, pair->row), column = depends_on(node, pair->column),
+       depth = depends_on(node, pair->depth);
+  if (!row && !column && !depth) return node;
+  if (!row || !column || !depth)
+    return operand_variable(rewriter, node, &pair->operands[!depth ? FIXED : column ? RIGHT : LEFT]);
+  extraction->fits &= node->op != OP_LOAD && node->type != TYPE_INT;
+  return extraction->fits ? rewrite_arguments(rewriter, node) : node;
+}
+
+Node *extract_operands(Graph *graph, PairTile *pair, Node *term) {
+  Extraction extraction = {pair, true};
+  Node *extracted = rewrite_with(graph, term, with_operands, &extraction);
+  return extraction.fits ? extracted : NULL;
+}
+
+Nodes operand_variables(Context *context, const PairTile *pair) {
+  Nodes variables = {0};
+  for (int side = 0; side < SIDES; side++) {
+    FOR_EACH (variable, pair->operands[side].variables) {
+      PUSH(context, variables, *variable);
+    }
+  }
+  return variables;
+}
+
+static bool any_depends_on(Nodes nodes, const Node *index) {
+  FOR_EACH (node, nodes) {
+    if (depends_on(*node, index)) return true;
+  }
+  return false;
+}
+
+static bool is_contiguous_in_depth(Graph *graph, Nodes values, const Node *depth, const Node *across) {
+  Nodes nodes = outer_nodes(graph->context, values);
+  double votes = 0;
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, depth))
+      votes += contiguity(graph, *node, depth) - contiguity(graph, *node, across);
+  }
+  return votes >= 0;
+}
+
+static bool has_tiled_fold(const Node *reducer) {
+  Op op = reducer->op;
+  return (op == OP_SUM || op == OP_MINIMUM || op == OP_MAXIMUM) && reducer->type == TYPE_REAL &&
+         !reducer->args[ARG_BODY]->nesting;
+}
+
+bool is_tiled_reducer(const Node *reducer) {
+  return has_tiled_fold(reducer) && reducer->args[ARG_LOW]->known && reducer->args[ARG_HIGH]->known;
+}
+
+bool find_box(Graph *graph, PairTile *pair, Node *term) {
+  Node *depth = pair->depth, *bounds = make_binary(graph, OP_LT, depth->low, depth->high);
+  pair->is_bounded = !bounds->known;
+  pair->box = pair->is_bounded ? box_of(graph, depth, term) : depth;
+  return pair->box && !depends_on(bounds, pair->column) && !bounds->nesting &&
+         !can_fault(graph->context, just(graph->context, bounds));
+}
+
+bool match_operands(Graph *graph, Node *reducer, PairTile *pair) {
+  for (int side = 0; side < SIDES; side++) pair->operands[side] = (Operands){0};
+  pair->reducer = reducer;
+  pair->term = extract_operands(graph, pair, open_reducer(graph, reducer, &pair->depth));
+  bool fits = pair->term != NULL;
+  for (int side = LEFT; side <= RIGHT; side++) {
+    Operands *operands = &pair->operands[side];
+    Node *line = side == LEFT ? pair->row : pair->column;
+    fits &= any_depends_on(operands->values, line);
+    operands->contiguous_in_depth = is_contiguous_in_depth(graph, operands->values, pair->depth, line);
+  }
+  return fits;
+}
+
+bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair) {
+  *pair = (PairTile){.row = row, .column = column};
+  if (!match_operands(graph, reducer, pair) ||
+      !find_box(graph, pair, reducer_body_at(graph, reducer, pair->depth)))
+    return false;
+  pair->longest = known_size(pair->box);
+  return true;
+}
+
+bool suits_a_tile(double rows, double columns, bool has_grouped_depth) {
+  return fmin(rows, columns) > MAX_UNROLLED ||
+         (has_grouped_depth && fmin(rows, columns) > 1 && fmax(rows, columns) >= LEAST_LONG_SIDE);
+}
+
+static bool is_grouped(Graph *graph, Node *reducer) {
+  Nodes nodes = nodes_under(graph->context, reducer->args[ARG_BODY]);
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    bool is_digit = node->op == OP_DIGIT || (node->op == OP_LOAD && node->tensor->run);
+    if (is_digit && node->args[0] == canonical_index(graph, reducer->tag)) return true;
+  }
+  return false;
+}
+
+bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
+  if (!has_tiled_fold(reducer)) return false;
+  bool has_grouped_depth = is_grouped(graph, reducer);
+  double largest = 0;
+  for (int i = 0; i < indices.count; i++) {
+    for (int j = i + 1; j < indices.count; j++) {
+      Node *row = indices.items[i], *column = indices.items[j];
+      if (!has_known_range(row) || !has_known_range(column) ||
+          !suits_a_tile((double)known_size(row), (double)known_size(column), has_grouped_depth))
+        continue;
+      double size = (double)known_size(row) * (double)known_size(column);
+      PairTile pair;
+      if (size < largest ||
+          (!match_pair(graph, reducer, row, column, &pair) && !match_pair(graph, reducer, column, row, &pair)))
+        continue;
+      largest = size;
+      *best = pair;
+    }
+  }
+  return best->row != NULL;
+}
+
+static bool is_long_sum_of_two(const PairTile *pair) {
+  return pair->longest >= LEAST_BILINEAR_DEPTH && pair->reducer->op == OP_SUM &&
+         !pair->operands[FIXED].values.count &&
+         pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count == 2;
+}
+
+static bool joins_operands(const Node *node, Op op) {
+  return node->op == op && node->args[0]->op == OP_VARIABLE && node->args[1]->op == OP_VARIABLE;
+}
+
+bool is_product_of_operands(const PairTile *pair) {
+  return (joins_operands(pair->term, OP_MUL) || joins_operands(pair->term, OP_CHAIN)) &&
+         pair->operands[LEFT].values.count == 1 && pair->operands[RIGHT].values.count == 1;
+}
+
+bool sums_products(const PairTile *pair) { return pair->reducer->op == OP_SUM && is_product_of_operands(pair); }
+
+Bilinear bilinear_form(const PairTile *pair) {
+  const Node *term = pair->term;
+  if (!is_long_sum_of_two(pair)) return NOT_BILINEAR;
+  if (term->op == OP_MUL && term->args[0] == term->args[1])
+    return joins_operands(term->args[0], OP_SUB) ? BILINEAR_SQUARES : NOT_BILINEAR;
+  return sums_products(pair) ? BILINEAR_PRODUCT : NOT_BILINEAR;
+}
+
+bool sums_differences(const PairTile *pair) {
+  return is_long_sum_of_two(pair) && pair->term->op == OP_ABS && joins_operands(pair->term->args[0], OP_SUB);
+}

@@ -1,0 +1,261 @@
+#include "schedule/analysis/work.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/linear.h"
+
+static void collect_outer(Context *context, Node *node, Map *seen, Nodes *order) {
+  if (!map_visit(context, seen, node)) return;
+  for (int i = op_is_reducer(node->op); i < node->count && !node->known; i++)
+    collect_outer(context, node->args[i], seen, order);
+  PUSH(context, *order, node);
+}
+
+Nodes outer_nodes(Context *context, Nodes roots) {
+  Nodes order = {0};
+  Map seen = {0};
+  FOR_EACH (root, roots) {
+    collect_outer(context, *root, &seen, &order);
+  }
+  return order;
+}
+
+Nodes outer_reducers(Context *context, Nodes roots) {
+  Nodes nodes = outer_nodes(context, roots), reducers = {0};
+  FOR_EACH (node, nodes) {
+    if (op_is_reducer((*node)->op)) PUSH(context, reducers, *node);
+  }
+  return reducers;
+}
+
+bool has_operation(Context *context, Nodes roots, Op op) {
+  Nodes nodes = nodes_under_all(context, roots);
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == op) return true;
+  }
+  return false;
+}
+
+Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other) {
+  Nodes operands = {0}, pending = nodes_without(context, roots, NULL);
+  Map seen = {0};
+  for (int next = 0; next < pending.count && operands.count < MAX_SHARED_OPERANDS; next++) {
+    Node *node = pending.items[next];
+    if (!depends_on(node, index) || !node->has_load || op_is_reducer(node->op) ||
+        !map_visit(context, &seen, node))
+      continue;
+    bool is_operand = node->type == TYPE_REAL && !node->nesting && !depends_on(node, other);
+    if (is_operand) PUSH(context, operands, node);
+    for (int i = 0; !is_operand && i < node->count; i++) PUSH(context, pending, node->args[i]);
+  }
+  return operands;
+}
+
+Nodes exponents_in(Context *context, Nodes roots, const Node *index) {
+  Nodes nodes = outer_nodes(context, roots), exponents = {0};
+  FOR_EACH (node, nodes) {
+    if (((*node)->op == OP_EXP || (*node)->op == OP_EXP2) && depends_on(*node, index))
+      nodes_add(context, &exponents, (*node)->args[0]);
+  }
+  return exponents;
+}
+
+// Only what depends on `index` counts, unless that is NULL.
+static double work_within(Graph *graph, Node *root, const Node *index) {
+  Nodes nodes = outer_nodes(graph->context, (Nodes){&root, 1, 1});
+  double work = 0;
+  FOR_EACH (item, nodes) {
+    Node *node = *item, *inner;
+    if (node->known || (index && !depends_on(node, index))) continue;
+    if (!op_is_reducer(node->op)) {
+      work += operations[node->op].cost;
+      continue;
+    }
+    Node *body = open_reducer(graph, node, &inner);
+    work += index_size(graph, inner) * (operations[node->op].cost + work_within(graph, body, inner));
+  }
+  return work;
+}
+
+double expression_work(Graph *graph, Node *node) { return work_within(graph, node, NULL); }
+
+int64_t step_along(Graph *graph, const Node *read, const Node *index) {
+  int64_t step = 0;
+  for (int axis = 0; axis < read->count; axis++) {
+    Node *subscript = read->args[axis];
+    if (!depends_on(subscript, index)) continue;
+    if (subscript->op == OP_CHECKED && is_constant(subscript->args[2], 0)) subscript = subscript->args[0];
+    Linear sum = linear_of(graph, subscript);
+    int64_t factor;
+    if (!linear_factor(&sum, index, &factor)) return IRREGULAR_STEP;
+    step += factor * read->tensor->strides[axis];
+  }
+  return step;
+}
+
+Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step) {
+  Node *listed = NULL;
+  for (int axis = 0; axis < read->count; axis++) {
+    Linear sum = depends_on(read->args[axis], index) ? linear_of(graph, read->args[axis]) : (Linear){0};
+    FOR_EACH (term, sum.terms) {
+      Node *atom = term->atom;
+      if (!depends_on(atom, index)) continue;
+      if (listed || atom->op != OP_LOAD || !atom->tensor->run || term->factor != 1 ||
+          read->tensor->strides[axis] != 1 || step_along(graph, atom, index) != 1)
+        return NULL;
+      listed = atom;
+      *step = atom->tensor->step_in_run;
+    }
+  }
+  return listed;
+}
+
+double contiguity(Graph *graph, const Node *read, const Node *index) {
+  enum { LINE_ELEMENTS = 16 };
+  int64_t step = step_along(graph, read, index);
+  const Node *listed = step == IRREGULAR_STEP ? listed_offset(graph, read, index, &step) : NULL;
+  double run = listed ? (double)listed->tensor->run : index_size(graph, index);
+  return step && llabs(step) < LINE_ELEMENTS ? fmin(run / LINE_ELEMENTS, 1 / (double)llabs(step)) : 0;
+}
+
+Nodes in_order_of_reads(Graph *graph, Node *node) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, node)), order = node->free;
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    bool has_all = read->op == OP_LOAD && read->count == node->free.count && read->free.count == read->count;
+    for (int axis = 0; has_all && axis < read->count; axis++) has_all = read->args[axis]->op == OP_INDEX;
+    if (has_all) order = (Nodes){read->args, read->count, 0};
+  }
+  return order;
+}
+
+bool run_as_one(Graph *graph, Nodes nodes, const Node *outer, const Node *inner) {
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    for (int i = 0; i < node->count; i++)
+      if (node->op != OP_LOAD && (node->args[i] == outer || node->args[i] == inner)) return false;
+    if (node->op == OP_LOAD &&
+        step_along(graph, node, outer) != known_size(inner) * step_along(graph, node, inner))
+      return false;
+  }
+  return true;
+}
+
+bool allows_lanes(Context *context, Node *node, const Node *index) {
+  Nodes nodes = nodes_under(context, node);
+  FOR_EACH (item, nodes) {
+    const Node *part = *item;
+    if (!op_is_reducer(part->op) || !depends_on(part, index)) continue;
+    if (op_is_ranked(part->op) || depends_on(part->args[ARG_LOW], index) ||
+        depends_on(part->args[ARG_HIGH], index))
+      return false;
+  }
+  return true;
+}
+
+Nodes crossing_reads(Graph *graph, const Kernel *kernel, const Node *lane, const Node *across) {
+  Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, kernel)), reads = {0};
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    if (read->op != OP_LOAD || read->type != TYPE_REAL || step_along(graph, read, across) != 1) continue;
+    int64_t step = step_along(graph, read, lane);
+    if (step != IRREGULAR_STEP && llabs(step) > 2) PUSH(graph->context, reads, read);
+  }
+  return reads;
+}
+
+int64_t pair_block_count(Graph *graph, const Kernel *kernel) {
+  const PairTile *pair = &kernel->pair;
+  return llround(indices_size(graph, kernel->indices) *
+                 (double)divide_up(known_size(pair->row), pair->block_rows) *
+                 (double)divide_up(known_size(pair->column), pair->block_columns));
+}
+
+int64_t rank_count(const Kernel *kernel) {
+  const Tensor *labels = kernel->selection.labels;
+  return labels->shape[labels->rank - 1];
+}
+
+Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
+  Context *context = graph->context;
+  Nodes roots = {0};
+  FOR_EACH (store, kernel->stores) {
+    PUSH(context, roots, store->value);
+    PUSH(context, roots, load_at(graph, store->tensor, store->subscripts));
+    if (store->condition) PUSH(context, roots, store->condition);
+  }
+  const Selection *selection = &kernel->selection;
+  Nodes loops = selection->index ? nodes_with(context, kernel->serial, selection->index) : kernel->serial;
+  FOR_EACH (index, loops) {
+    PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
+  }
+  if (selection->index) PUSH(context, roots, selection->label);
+  for (int i = 0; i < 2 && kernel->prefix.term.parts[i]; i++) {
+    PUSH(context, roots, kernel->prefix.term.parts[i]);
+    if (kernel->prefix.carry.parts[i]) PUSH(context, roots, kernel->prefix.carry.parts[i]);
+  }
+  return roots;
+}
+
+void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
+  Statements stores = {0};
+  FOR_EACH (original, kernel->stores) {
+    Statement store = *original;
+    store.subscripts = (Nodes){0};
+    FOR_EACH (subscript, original->subscripts) {
+      PUSH(graph->context, store.subscripts, substitute_one(graph, *subscript, from, to));
+    }
+    store.value = substitute_one(graph, store.value, from, to);
+    if (store.condition) store.condition = substitute_one(graph, store.condition, from, to);
+    PUSH(graph->context, stores, store);
+  }
+  kernel->stores = stores;
+}
+
+void unroll_index(Graph *graph, Kernel *kernel, Node *index) {
+  Statements unrolled = {0};
+  for (int64_t position = 0; position < known_size(index); position++) {
+    Kernel copy = *kernel;
+    substitute_in_kernel(graph, &copy, index, make_int(graph, position));
+    FOR_EACH (store, copy.stores) {
+      PUSH(graph->context, unrolled, *store);
+    }
+  }
+  kernel->stores = unrolled;
+  kernel->indices = nodes_without(graph->context, kernel->indices, index);
+}
+
+bool tensors_contain(const Tensors *tensors, const Tensor *tensor) {
+  FOR_EACH (item, *tensors) {
+    if (*item == tensor) return true;
+  }
+  return false;
+}
+
+static void add_tensor(Context *context, Tensors *tensors, Tensor *tensor) {
+  if (tensor && !tensors_contain(tensors, tensor)) PUSH(context, *tensors, tensor);
+}
+
+void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written) {
+  Context *context = graph->context;
+  Tensors own = {0};
+  FOR_EACH (store, kernel->stores) {
+    add_tensor(context, &own, store->tensor);
+  }
+  add_tensor(context, &own, kernel->selection.labels);
+  add_tensor(context, &own, kernel->scatter.counts);
+  add_tensor(context, &own, kernel->sweep.centres);
+  add_tensor(context, &own, kernel->sweep.tiles);
+  FOR_EACH (tensor, own) {
+    add_tensor(context, written, *tensor);
+  }
+  if (kernel->panels && kernel->kind != KERNEL_PANELS) add_tensor(context, read, kernel->panels->tensor);
+  for (int i = 0; i < MAX_INNER_PRODUCTS && kernel->nested.panels[i]; i++)
+    add_tensor(context, read, kernel->nested.panels[i]->tensor);
+  Nodes nodes = nodes_under_all(context, kernel_roots(graph, kernel));
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->known && !tensors_contain(&own, (*node)->tensor))
+      add_tensor(context, read, (*node)->tensor);
+  }
+}

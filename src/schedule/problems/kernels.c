@@ -1,0 +1,141 @@
+// From statements to kernels, and from several kernels to one.
+#include "ir/linear.h"
+#include "schedule/analysis/work.h"
+#include "schedule/problems/groups.h"
+#include "schedule/scheduler.h"
+
+enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8 };
+
+// Whether the terms of a reducer that depends on `index` have reads that its values could share.
+static bool shares_reads_across(Graph *graph, Node *value, Node *index) {
+  Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
+  FOR_EACH (reducer, reducers) {
+    Node *inner, *term = open_reducer(graph, *reducer, &inner);
+    if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
+    Nodes nodes = nodes_under(graph->context, term);
+    FOR_EACH (node, nodes) {
+      if ((*node)->op == OP_LOAD && depends_on(*node, inner) && !depends_on(*node, index)) return true;
+    }
+  }
+  return false;
+}
+
+static void unroll_short_indices(Graph *graph, Kernel *kernel) {
+  Node *value = kernel->stores.items[0].value;
+  int nodes = nodes_under(graph->context, value).count;
+  for (int i = kernel->indices.count - 1; i >= 0; i--) {
+    Node *index = kernel->indices.items[i];
+    int64_t stores = known_size(index) * kernel->stores.count;
+    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES || !shares_reads_across(graph, value, index))
+      continue;
+    unroll_index(graph, kernel, index);
+  }
+}
+
+Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels) {
+  Graph *graph = scheduler->graph;
+  Kernel kernel = {.kind = labels ? KERNEL_SELECT : KERNEL_MAP, .group = 1, .rows_at_once = 1};
+  Rewriter renamer = {.graph = graph};
+  FOR_EACH (item, statement->indices) {
+    Node *old = *item, *position = old->low;
+    if (kernel.serial.count || !has_known_range(old)) {
+      PUSH(graph->context, kernel.serial, rewrite_index(&renamer, old));
+      continue;
+    }
+    if (known_size(old) > 1) {
+      Node *index = make_index(graph, old->name, make_int(graph, 0), int_subtract(graph, old->high, old->low));
+      PUSH(graph->context, kernel.indices, index);
+      position = int_combine(graph, index, 1, old->low);
+      kernel.collides |= statement->accumulates && !owns_its_targets(graph, statement, old);
+    }
+    map_put(graph->context, &renamer.done, old, position);
+  }
+  Statement loose = *statement;
+  loose.indices = (Nodes){0};
+  Statement store = rewrite_statement(&renamer, &loose);
+  if (labels) {
+    store.value = open_reducer(graph, store.value, &kernel.selection.index);
+    kernel.selection.label = kernel.selection.index;
+    kernel.selection.labels = labels;
+  }
+  PUSH(graph->context, kernel.stores, store);
+  if (labels || !is_plain_kernel(&kernel)) return kernel;
+  // A pair tile takes a short index into its rows or columns, or else as a batch.
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, store.value));
+  if (reducers.count == 1 && has_nested_products(scheduler, kernel.indices, reducers.items[0])) {
+    kernel.kind = KERNEL_NESTED;
+    return kernel;
+  }
+  if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0]) ||
+      (!scheduler->target->is_gpu && is_better_unpacked(graph, kernel.indices, reducers.items[0]))) {
+    if (reducers.count != 1 || !is_running(graph, kernel.indices, reducers.items[0]))
+      unroll_short_indices(graph, &kernel);
+    return kernel;
+  }
+  merge_indices(graph, &kernel);
+  group_sides(graph, &kernel, outer_reducers(graph->context, kernel_roots(graph, &kernel)).items[0]);
+  return kernel;
+}
+
+static bool can_join(Scheduler *scheduler, const Kernel *a, const Kernel *b) {
+  if (a->indices.count != b->indices.count || a->stores.count + b->stores.count > MAX_STORES) return false;
+  for (int i = 0; i < a->indices.count; i++)
+    if (a->indices.items[i]->high != b->indices.items[i]->high) return false;
+  const Node *first = NULL;
+  int nodes = 0;
+  for (int side = 0; side < 2; side++) {
+    const Kernel *kernel = side ? b : a;
+    if (kernel->kind != KERNEL_MAP || kernel->stores.items[0].condition || !is_plain_kernel(kernel))
+      return false;
+    Nodes roots = kernel_roots(scheduler->graph, kernel), reducers = outer_reducers(scheduler->context, roots);
+    nodes += outer_nodes(scheduler->context, roots).count;
+    FOR_EACH (reducer, reducers) {
+      first = first ? first : *reducer;
+      bool same_range = (*reducer)->args[ARG_LOW] == first->args[ARG_LOW] &&
+                        (*reducer)->args[ARG_HIGH] == first->args[ARG_HIGH];
+      if (!same_range || has_pair_shape(scheduler->graph, kernel->indices, *reducer) ||
+          is_running(scheduler->graph, kernel->indices, *reducer))
+        return false;
+    }
+  }
+  return nodes <= MAX_KERNEL_NODES;
+}
+
+static bool overlap(const Tensors *a, const Tensors *b) {
+  FOR_EACH (tensor, *a) {
+    if (tensors_contain(b, *tensor)) return true;
+  }
+  return false;
+}
+
+// An earlier kernel that reads some of the same, with nothing from there on that `kernel` waits for.
+static Kernel *find_host(Scheduler *scheduler, const Kernels *earlier, const Kernel *kernel) {
+  if (kernel->kind != KERNEL_MAP) return NULL;
+  Tensors read = {0}, written = {0};
+  kernel_tensors(scheduler->graph, kernel, &read, &written);
+  for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - FUSION_REACH; i--) {
+    Tensors host_read = {0}, host_written = {0};
+    kernel_tensors(scheduler->graph, &earlier->items[i], &host_read, &host_written);
+    if (overlap(&read, &host_written)) return NULL;
+    if (overlap(&read, &host_read) && can_join(scheduler, &earlier->items[i], kernel))
+      return &earlier->items[i];
+  }
+  return NULL;
+}
+
+Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels) {
+  Kernels fused = {0};
+  FOR_EACH (kernel, kernels) {
+    Kernel *host = find_host(scheduler, &fused, kernel);
+    if (!host) {
+      PUSH(scheduler->context, fused, *kernel);
+      continue;
+    }
+    for (int i = 0; i < kernel->indices.count; i++)
+      substitute_in_kernel(scheduler->graph, kernel, kernel->indices.items[i], host->indices.items[i]);
+    FOR_EACH (store, kernel->stores) {
+      PUSH(scheduler->context, host->stores, *store);
+    }
+  }
+  return fused;
+}

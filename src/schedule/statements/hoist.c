@@ -1,0 +1,277 @@
+// Reducers that get a kernel of their own, because they would be computed many times or have a better strategy.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "ir/prove.h"
+#include "schedule/analysis/work.h"
+#include "schedule/problems/groups.h"
+#include "schedule/statements/hoist.h"
+#include "transform/lower.h"
+
+enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
+
+// A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
+typedef struct Stored {
+  struct Stored *other; // of the same reducer, for another region
+  Tensor *values, *labels;
+  int axis_of[RICCI_MAX_RANK];
+  Nodes axes;
+  Node *needed; // low <= axis && axis < high, where only that part is computed
+} Stored;
+
+// The indices of the node in order of first appearance, and for each one with a known range to store it over.
+static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ranges) {
+  *indices = indices_in_order(graph->context, node);
+  FOR_EACH (item, *indices) {
+    Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_of(graph, *item, node);
+    if (!range || range->low->value.integer < 0) return false;
+    PUSH(graph->context, *ranges, range);
+  }
+  return indices->count < RICCI_MAX_RANK - 1;
+}
+
+// For an order statistic, how many ranks to keep; 0 if that cannot be told.
+static int64_t ranks_needed(Graph *graph, Node *reducer) {
+  Node *bounds[] = {int_offset(graph, reducer_rank(reducer), 1),
+                    int_subtract(graph, reducer->args[ARG_HIGH], reducer->args[ARG_LOW])};
+  int64_t ranks = INT64_MAX;
+  for (int i = 0; i < 2; i++) {
+    Node *most = extreme_over_ranges(graph, bounds[i], true);
+    if (most && most->known) ranks = smaller(ranks, larger(1, most->value.integer));
+  }
+  return ranks == INT64_MAX ? 0 : ranks;
+}
+
+// One high rank of each row is found sooner by counting than by keeping all ranks below it.
+static bool needs_ordering(Graph *graph, Node *reducer) {
+  FOR_EACH (index, reducer_rank(reducer)->free) {
+    bool picks_row = false;
+    for (int i = 0; i < ARG_RANK; i++) picks_row |= depends_on(reducer->args[i], *index);
+    if (!picks_row) return true;
+  }
+  int64_t ranks = ranks_needed(graph, reducer);
+  return ranks && (double)ranks * KEYS_FOR_EACH_KEPT_RANK <
+                      fmax(range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
+                           MAX_UNROLLED * KEYS_FOR_EACH_KEPT_RANK);
+}
+
+// The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
+static Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
+  Node *index, *key = open_reducer(graph, reducer, &index);
+  if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST) key = reversed_key(graph, key);
+  return make_reducer(graph, OP_SMALLEST, index, key, make_int(graph, ranks));
+}
+
+static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes subscripts) {
+  Node *rank = reducer_rank(reducer), *ranks = stored->labels->extents[subscripts.count];
+  Node *held = make_op(graph, OP_CHECKED, (Node *[]){rank, ranks, make_bool(graph, false), make_int(graph, 0)});
+  subscripts = nodes_with(graph->context, subscripts, held);
+  Node *label = load_at(graph, stored->labels, subscripts), *value = load_at(graph, stored->values, subscripts);
+  if (reducer->op == OP_LARGEST) value = reversed_key(graph, value);
+  Node *exists = make_binary(graph, OP_AND, make_binary(graph, OP_EQ, held, rank),
+                             make_binary(graph, OP_NE, label, make_int(graph, NO_LABEL)));
+  return make_ifelse(graph, exists, op_gives_position(reducer->op) ? label : value,
+                     empty_reduction(graph, reducer->op, reducer->type));
+}
+
+// The range of the last index that depends on others of the reducer, as a condition; NULL if there is none.
+static Node *region_of(Graph *graph, const Node *reducer) {
+  Node *region = NULL;
+  FOR_EACH (item, reducer->free) {
+    Node *index = *item;
+    if (index->op != OP_INDEX || has_known_range(index)) continue;
+    Node *within = make_binary(graph, OP_AND, make_binary(graph, OP_LE, index->low, index),
+                               make_binary(graph, OP_LT, index, index->high));
+    bool is_closed = true;
+    FOR_EACH (bounding, within->free) {
+      is_closed &= depends_on(reducer, *bounding);
+    }
+    if (is_closed) region = within;
+  }
+  return region;
+}
+
+// Rows whose length is a large power of two would all fall into the same sets of a cache.
+static Nodes with_odd_rows(Graph *graph, Nodes axes) {
+  Node *last = axes.items[axes.count - 1];
+  if (known_size(last) % ALIASED_ROW || last->high->is_capacity) return axes;
+  return nodes_with(graph->context, nodes_without(graph->context, axes, last),
+                    make_index(graph, last->name, last->low, int_offset(graph, last->high, ROW_PADDING)));
+}
+
+static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes appearing, Nodes ranges) {
+  Graph *graph = hoister->graph;
+  Stored *stored = NEW(graph->context, Stored, 1);
+  Nodes old = {0}, positions = {0};
+  FOR_EACH (index, reducer->free) {
+    if ((*index)->op != OP_INDEX) continue;
+    int at = nodes_find(&appearing, *index);
+    const Node *range = ranges.items[at];
+    Node *axis =
+        make_index(graph, range->name, make_int(graph, 0), int_subtract(graph, range->high, range->low));
+    stored->axis_of[at] = old.count;
+    PUSH(graph->context, old, *index);
+    PUSH(graph->context, stored->axes, axis);
+    PUSH(graph->context, positions, int_combine(graph, axis, 1, range->low));
+  }
+  Node *value = substitute(graph, reducer, old.items, positions.items, old.count),
+       *region = region_of(graph, reducer);
+  if (region) stored->needed = substitute(graph, region, old.items, positions.items, old.count);
+  Nodes shape = stored->axes;
+  if (is_ordering) {
+    shape = nodes_with(graph->context, shape,
+                       make_index(graph, "rank", make_int(graph, 0),
+                                  make_parameter(graph, reducer_rank(reducer)->value.integer)));
+    stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
+  }
+  if (!is_ordering && shape.count > 1 && !hoister->scheduler->target->is_gpu)
+    shape = with_odd_rows(graph, shape);
+  stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
+  place_statement(hoister,
+                  (Statement){stored->values, stored->axes, stored->axes, value, false, stored->needed},
+                  stored->labels, (Statements){0});
+  return stored;
+}
+
+static Nodes subscripts_in(Graph *graph, const Stored *stored, Nodes appearing, Nodes ranges) {
+  Nodes subscripts = {NEW(graph->context, Node *, appearing.count + 1), appearing.count, appearing.count};
+  for (int i = 0; i < appearing.count; i++)
+    subscripts.items[stored->axis_of[i]] = int_subtract(graph, appearing.items[i], ranges.items[i]->low);
+  return subscripts;
+}
+
+static bool covers(Graph *graph, const Stored *stored, Nodes subscripts, Node *region) {
+  if (!stored->needed) return true;
+  Node *needed = substitute(graph, stored->needed, stored->axes.items, subscripts.items, subscripts.count);
+  return (region && in_linear_form(graph, needed) == in_linear_form(graph, region)) ||
+         (proves_condition(graph, needed->args[0], true) && proves_condition(graph, needed->args[1], true));
+}
+
+static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nodes ranges) {
+  Graph *graph = hoister->graph;
+  Stored *stored = map_get(&hoister->stored, closed_over(graph, reducer, appearing, ranges));
+  while (stored &&
+         !covers(graph, stored, subscripts_in(graph, stored, appearing, ranges), region_of(graph, reducer)))
+    stored = stored->other;
+  return stored;
+}
+
+static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing, Nodes ranges) {
+  Graph *graph = hoister->graph;
+  Stored *stored = find_stored(hoister, shared, appearing, ranges);
+  if (!stored) {
+    Node *key = closed_over(graph, shared, appearing, ranges);
+    stored =
+        store(hoister, shared, op_is_ranked(reducer->op) && needs_ordering(graph, reducer), appearing, ranges);
+    stored->other = map_get(&hoister->stored, key);
+    map_put(graph->context, &hoister->stored, key, stored);
+  }
+  Nodes subscripts = subscripts_in(graph, stored, appearing, ranges);
+  return stored->labels ? read_rank(graph, reducer, stored, subscripts)
+                        : load_at(graph, stored->values, subscripts);
+}
+
+static bool is_worth_storing(const Site *site, Node *reducer) {
+  Graph *graph = site->hoister->graph;
+  double repeats = 1;
+  bool is_nested = false;
+  FOR_EACH (loop, site->loops) {
+    repeats *= depends_on(reducer, *loop) ? 1 : index_size(graph, *loop);
+  }
+  FOR_EACH (index, reducer->free) {
+    is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0;
+  }
+  if (is_nested && site->keeps_inner && site->is_in_kept) return false;
+  if (repeats > 1) return true;
+  if (is_nested)
+    return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
+           reducer->args[ARG_BODY]->nesting;
+  return site->kept && site->kept != reducer;
+}
+
+static void note_oversize(Site *site, Node *reducer, double bytes) {
+  Nodes nodes = nodes_under(site->hoister->graph->context, reducer);
+  for (int i = 0; i < site->loops.count; i++) {
+    const Node *loop = site->loops.items[i];
+    if (depends_on(reducer, loop)) site->shares[i].bytes += bytes / (double)known_size(loop);
+    FOR_EACH (read, nodes) {
+      site->shares[i].shares_reads |= (*read)->op == OP_LOAD && (*read)->count > 1 && !depends_on(*read, loop);
+    }
+  }
+}
+
+static Node *hoisted(Rewriter *rewriter, Node *node) {
+  Site *site = rewriter->state;
+  Scheduler *scheduler = site->hoister->scheduler;
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
+  if (node == site->kept && site->keeps_inner) {
+    site->is_in_kept = true;
+    node = rewrite_arguments(rewriter, node);
+    site->is_in_kept = false;
+    return node;
+  }
+  bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
+  int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
+  Node *shared = is_ordered ? as_ordering(graph, node, ranks) : node;
+  Nodes indices = {0}, ranges = {0};
+  if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
+      !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
+    return rewrite_arguments(rewriter, node);
+  int element_bytes =
+      (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (is_ordered ? 8 : 0);
+  double bytes = indices_size(graph, ranges) * (double)ranks * element_bytes;
+  if (site->only_survey) {
+    if (bytes > scheduler->slab_room &&
+        map_visit(graph->context, &site->surveyed, closed_over(graph, shared, indices, ranges)))
+      note_oversize(site, shared, bytes);
+    return node;
+  }
+  if (bytes > scheduler->room) {
+    PUSH(graph->context, scheduler->schedule->recomputed,
+         format_string(graph->context, "%s[%s]", operations[node->op].spelling, node->name));
+    return rewrite_arguments(rewriter, node);
+  }
+  if (is_ordered)
+    node =
+        remake(graph, node,
+               (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
+  return read_stored(site->hoister, node, shared, indices, ranges);
+}
+
+Node *nested_reducer(const Hoister *hoister, const Statement *statement) {
+  Context *context = hoister->graph->context;
+  Nodes reducers = outer_reducers(context, just(context, statement->value)), loops = {0};
+  FOR_EACH (index, statement->indices) {
+    if (index_size(hoister->graph, *index) > 1) PUSH(context, loops, *index);
+  }
+  FOR_EACH (reducer, reducers) {
+    if (!statement->accumulates && !statement->tensor->scan.number &&
+        has_nested_products(hoister->scheduler, loops, *reducer))
+      return *reducer;
+  }
+  return NULL;
+}
+
+Statement hoist_from(Site *site, const Statement *statement) {
+  Graph *graph = site->hoister->graph;
+  Rewriter rewriter = {graph, hoisted, site, {0}};
+  Statement result = *statement;
+  Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
+  site->loops = statement->indices;
+  FOR_EACH (reducer, reducers) {
+    if (!statement->accumulates &&
+        (has_pair_shape(graph, site->loops, *reducer) || is_running(graph, site->loops, *reducer)))
+      site->kept = *reducer;
+  }
+  site->keeps_inner = !site->kept && (site->kept = nested_reducer(site->hoister, statement)) != NULL;
+  bool is_ordering = statement->tensor->rank > statement->subscripts.count;
+  result.value = is_ordering ? rewrite_arguments(&rewriter, result.value) : rewrite(&rewriter, result.value);
+  result.condition = rewrite(&rewriter, result.condition);
+  result.subscripts = (Nodes){0};
+  FOR_EACH (subscript, statement->subscripts) {
+    PUSH(graph->context, result.subscripts, rewrite(&rewriter, *subscript));
+  }
+  return result;
+}

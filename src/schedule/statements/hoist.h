@@ -1,0 +1,49 @@
+// What stages.c, which places statements, shares with hoist.c, which takes reducers out of them.
+#pragma once
+
+#include "schedule/scheduler.h"
+
+// The stage in slabs that statements may still join, if it has a `start`.
+typedef struct {
+  Stage stage;
+  Node *size;
+  Tensors results;
+  Map cut_axes;    // for a result, the place of the stride of its axis that is cut
+  bool is_filling; // the reducers of one of its statements are being placed
+} OpenSlabs;
+
+typedef struct {
+  Scheduler *scheduler;
+  Graph *graph;
+  Map stored; // by the reducer, closed over its indices
+  OpenSlabs slabs;
+} Hoister;
+
+// What the oversize results of a statement that depend on one of its loops take for one of its values.
+typedef struct {
+  double bytes;
+  bool shares_reads; // its values read some of the same, so thin slabs would read that again
+} LoopShare;
+
+// One statement's share of the work.
+typedef struct {
+  Hoister *hoister;
+  Nodes loops;
+  Node *kept;       // the one reducer that stays in a pair kernel
+  bool keeps_inner; // so do the products in its terms
+  bool is_in_kept;
+  bool only_survey; // nothing is stored; `shares` is filled in
+  Map surveyed;
+  LoopShare *shares; // for each loop
+} Site;
+
+static inline bool varies_by_slab(const Hoister *hoister, const Node *node) {
+  return depends_on(node, hoister->slabs.stage.start);
+}
+
+// With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
+void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);
+// The statement with reads in place of the reducers that are worth storing, which it places.
+Statement hoist_from(Site *site, const Statement *statement);
+// A reducer of the statement whose inner products need no storage; NULL if there is none.
+Node *nested_reducer(const Hoister *hoister, const Statement *statement);

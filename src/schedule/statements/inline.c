@@ -1,0 +1,104 @@
+// Which definitions are stored, and which are computed where they are read.
+#include <math.h>
+
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+enum { LEAST_PARTIAL_ELEMENTS = 1 << 16 };
+// A store and a load cost about this many operations. Deeper expressions are stored, to keep kernels small.
+enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100 };
+
+typedef struct {
+  Scheduler *scheduler;
+  Map evaluations; // for each tensor, how often its elements are read
+  Map bounded;     // the tensors of which each row is read only between bounds of its own
+  Map inlined;     // its statement
+} Inliner;
+
+static double *evaluations_of(Inliner *inliner, Tensor *tensor) {
+  double *count = map_get(&inliner->evaluations, tensor);
+  if (!count) count = NEW(inliner->scheduler->context, double, 1);
+  map_put(inliner->scheduler->context, &inliner->evaluations, tensor, count);
+  return count;
+}
+
+static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
+  Nodes bounding = make_binary(graph, OP_LT, index->low, index->high)->free;
+  return bounding.count && depends_on(read, index) && depends_on(read, bounding.items[0]) &&
+         box_of(graph, index, read);
+}
+
+// A read counts once for each pass of the loops around it, but for those further in than its own indices.
+static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *innermost) {
+  Graph *graph = inliner->scheduler->graph;
+  Nodes nodes = outer_nodes(graph->context, roots);
+  FOR_EACH (item, nodes) {
+    Node *node = *item, *index;
+    double own_passes =
+        !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
+    if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
+    if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
+      map_visit(graph->context, &inliner->bounded, node->tensor);
+    if (!op_is_reducer(node->op)) continue;
+    Node *body = open_reducer(graph, node, &index);
+    count_reads(inliner, (Nodes){&body, 1, 1}, own_passes * index_size(graph, index), index);
+  }
+}
+
+static Node *expand(Rewriter *rewriter, Node *original) {
+  const Inliner *inliner = rewriter->state;
+  Node *node = original->known ? original : rewrite_arguments(rewriter, original);
+  const Statement *definition =
+      node->op == OP_LOAD && !node->known ? map_get(&inliner->inlined, node->tensor) : NULL;
+  return definition ? substitute(rewriter->graph, definition->value, definition->indices.items, node->args,
+                                 node->count)
+                    : node;
+}
+
+static bool should_inline(Inliner *inliner, const Statement *statement) {
+  Scheduler *scheduler = inliner->scheduler;
+  Tensor *tensor = statement->tensor;
+  if (tensor->output >= 0 || tensor->is_accumulated || tensor->scan.number || tensor->stays_stored)
+    return false;
+  double work = expression_work(scheduler->graph, statement->value);
+  double repeats = *evaluations_of(inliner, tensor) / tensor_elements(tensor);
+  bool pays =
+      work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
+  // Where it is read, the mask becomes a bound, and what lies outside is never computed.
+  bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
+                    (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
+  if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
+  if (tensor_bytes(tensor) > scheduler->room / 4) {
+    if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
+    return true;
+  }
+  // A bad subscript is an error even in an element that nothing reads.
+  return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
+}
+
+Statements inline_statements(Scheduler *scheduler, Statements statements) {
+  Graph *graph = scheduler->graph;
+  Inliner inliner = {.scheduler = scheduler};
+  FOR_EACH (statement, statements) {
+    Kernel whole = {.serial = statement->indices, .stores = {statement, 1, 1}};
+    // The steps of a ragged scan have no known range.
+    double passes = statement->accumulates || statement->tensor->stays_stored
+                        ? indices_size(graph, statement->indices)
+                        : tensor_elements(statement->tensor);
+    count_reads(&inliner, kernel_roots(graph, &whole), passes, NULL);
+    *evaluations_of(&inliner, statement->tensor) -= passes;
+  }
+  Statements stored = {0};
+  FOR_EACH (original, statements) {
+    Statement *statement = NEW(scheduler->context, Statement, 1);
+    *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
+    if (should_inline(&inliner, statement)) {
+      map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
+    } else {
+      PUSH(scheduler->context, stored, *statement);
+    }
+  }
+  return stored;
+}

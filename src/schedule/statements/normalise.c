@@ -1,0 +1,63 @@
+// The form in which statements reach the strategies, whatever their spelling was.
+#include "schedule/analysis/work.h"
+#include "schedule/problems/groups.h"
+#include "schedule/scheduler.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+enum { MAX_UNROLLED_NODES = 600 };
+
+static Node *unrolled(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
+      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
+    return node;
+  int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
+  Node *body = node->args[ARG_BODY];
+  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
+    return node;
+  Nodes inner = nodes_under(graph->context, body);
+  FOR_EACH (part, inner) {
+    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
+      return node;
+  }
+  FoldState state = {{reducer_body_at(graph, node, make_int(graph, low)), make_int(graph, low)}};
+  for (int64_t at = low + 1; at < low + count; at++) {
+    Node *position = make_int(graph, at);
+    state = fold_step(graph, node->op, state, reducer_body_at(graph, node, position), position);
+  }
+  return state.parts[op_gives_position(node->op)];
+}
+
+Node *unroll_reducers(Graph *graph, Node *node) {
+  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
+}
+
+Statements normalise_statements(Scheduler *scheduler, Statements statements) {
+  Graph *graph = scheduler->graph;
+  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, scheduler->room / 2, {0}};
+  statements = split_peaks(&algebra, keep_tiny_exponentials(graph, statements));
+  algebra.statements = (Statements){0};
+  FOR_EACH (original, statements) {
+    Statement statement = *original;
+    Node *value = statement.value = simplify(graph, statement.value);
+    if (value->nesting && !statement.tensor->scan.number) {
+      value = order_factors(graph, bounds_from_masks(graph, value));
+      statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
+    }
+    PUSH(graph->context, algebra.statements, statement);
+  }
+  statements = share_contractions(scheduler, algebra.statements);
+  // A scan first looks for its products.
+  FOR_EACH (statement, statements) {
+    if (statement->tensor->scan.number) continue;
+    statement->value = unroll_reducers(graph, group_depths(graph, statement->value));
+    if (!statement->accumulates) continue;
+    statement->subscripts = nodes_without(graph->context, statement->subscripts, NULL);
+    FOR_EACH (subscript, statement->subscripts) {
+      *subscript = unroll_reducers(graph, *subscript);
+    }
+  }
+  return statements;
+}

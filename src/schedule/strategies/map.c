@@ -1,0 +1,196 @@
+// Loops as they are written, in parallel. This strategy takes any kernel.
+//
+//   y[i,j] = f(x[i,j], sum[k](a[i,k]))
+//
+// becomes one of
+//
+//   for i:   for the lanes of j:   for k:   ...        (a map)
+//   for i:   for j:   for the lanes of k:   ...        (a reduction, whose lanes are added at the end)
+//
+// whichever reads memory more in order. The lanes are those of a CPU's vector, or neighbouring GPU threads.
+// With few results, a long reducer is cut into parts.
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/linear.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+enum {
+  SCATTERED_READ_WORK = 2,
+  LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
+  LANE_MERGE_WORK = 30,
+  THREADS_PER_MULTIPROCESSOR = 2048,
+  LEAST_ROWS_TO_GROUP = 64
+};
+
+enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
+
+// A read or a store, and how often it happens for each element.
+typedef struct {
+  Node *read, *reducer_index; // the latter is NULL outside reducers
+  double count;
+} Access;
+
+typedef struct {
+  LIST(Access) accesses;
+  double work, reducer_work, length; // for each element; `length` is that of the longest reducer
+  bool reducers_allow_lanes, has_ranks;
+} Survey;
+
+static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
+  Context *context = graph->context;
+  Survey survey = {.reducers_allow_lanes = true};
+  Nodes nodes = outer_nodes(context, kernel_roots(graph, kernel));
+  FOR_EACH (item, nodes) {
+    Node *node = *item, *index;
+    survey.work += node->known ? 0 : operations[node->op].cost;
+    if (node->op == OP_LOAD) PUSH(context, survey.accesses, (Access){node, NULL, 1});
+    if (!op_is_reducer(node->op)) continue;
+    Node *term = open_reducer(graph, node, &index);
+    double length = index_size(graph, index);
+    survey.length = fmax(survey.length, length);
+    survey.reducer_work += expression_work(graph, node);
+    survey.has_ranks |= op_is_ranked(node->op);
+    survey.reducers_allow_lanes &= !is_pinned_sum(node) && allows_lanes(context, term, index);
+    Nodes inner = nodes_under(context, term);
+    FOR_EACH (read, inner) {
+      if ((*read)->op == OP_LOAD)
+        PUSH(context, survey.accesses, (Access){*read, index, depends_on(*read, index) ? length : 1});
+    }
+  }
+  return survey;
+}
+
+// The time for each element with lanes over `lane`, or over the reducers if that is NULL.
+static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey,
+                              const Node *lane) {
+  Graph *graph = scheduler->graph;
+  double lanes = target_lanes(scheduler->target, scheduler->schedule->real);
+  double length = !lane                       ? survey->length
+                  : scheduler->target->is_gpu ? indices_size(graph, kernel->indices)
+                                              : index_size(graph, lane);
+  double busy = length / ceil(length / lanes);
+  double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
+  FOR_EACH (access, survey->accesses) {
+    const Node *index = lane ? lane : access->reducer_index;
+    int64_t step = index ? step_along(graph, access->read, index) : 0;
+    if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
+    if (step != 0 && step != 1) time += access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
+  }
+  return time;
+}
+
+static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel, const Node *index) {
+  if (scheduler->target->is_gpu) return true;
+  Nodes roots = kernel_roots(scheduler->graph, kernel);
+  FOR_EACH (root, roots) {
+    if (!allows_lanes(scheduler->context, *root, index)) return false;
+  }
+  FOR_EACH (loop, kernel->serial) {
+    if (depends_on((*loop)->low, index) || depends_on((*loop)->high, index)) return false;
+  }
+  return !kernel->collides;
+}
+
+static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Survey *survey) {
+  Node *chosen = NULL;
+  double least = survey->work + survey->reducer_work;
+  for (int i = kernel->indices.count - 1; i >= 0; i--) {
+    Node *index = kernel->indices.items[i];
+    double time = kernel_allows_lanes(scheduler, kernel, index)
+                      ? time_with_lanes(scheduler, kernel, survey, index)
+                      : INFINITY;
+    if (time < least || (!chosen && scheduler->target->is_gpu)) {
+      chosen = index;
+      least = time;
+    }
+  }
+  bool can_reduce = survey->length > 1 && survey->reducers_allow_lanes && is_plain_kernel(kernel);
+  if (can_reduce && (survey->has_ranks ? survey->length > MAX_UNROLLED
+                                       : time_with_lanes(scheduler, kernel, survey, NULL) < least)) {
+    kernel->kind = KERNEL_REDUCE;
+    kernel->group = !scheduler->target->is_gpu ? 1 : survey->length > 128 ? 32 : 8;
+    // An order statistic cannot be split into parts, so a long row gets a whole block.
+    while (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
+           survey->length > 64.0 * kernel->group)
+      kernel->group *= 2;
+  } else if (chosen) {
+    kernel->indices =
+        nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);
+    kernel->has_lanes = true;
+  }
+}
+
+// Where all rows meet the same terms, as in a kernel sum, each thread takes several rows and reads a term once.
+static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
+  if (!kernel->has_lanes || survey->length < 64 || survey->has_ranks || !is_plain_kernel(kernel)) return 1;
+  const Node *lane = kernel->indices.items[kernel->indices.count - 1];
+  int held = 0;
+  FOR_EACH (access, survey->accesses) {
+    if (access->count > 1 && depends_on(access->read, lane)) return 1;
+    held += depends_on(access->read, lane);
+  }
+  Nodes reducers = outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel));
+  FOR_EACH (reducer, reducers) {
+    if (depends_on((*reducer)->args[ARG_LOW], lane) || depends_on((*reducer)->args[ARG_HIGH], lane)) return 1;
+  }
+  int stores = kernel->stores.count, rows = stores > 1 ? 1 : 2;
+  bool holds_terms = reducers.items[0]->op == OP_LOGSUMEXP;
+  if (scheduler->target->is_gpu)
+    rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
+  bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
+  return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
+}
+
+// A reduction down the columns of a large matrix takes a few rows at a time, so that it reads memory in order.
+static int64_t parts_for_streaming(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
+  int64_t stride = 0;
+  FOR_EACH (access, survey->accesses) {
+    if (!kernel->has_lanes || access->count == 1) continue;
+    bool is_column =
+        step_along(scheduler->graph, access->read, kernel->indices.items[kernel->indices.count - 1]) == 1;
+    int64_t step = step_along(scheduler->graph, access->read, access->reducer_index);
+    if (is_column && step != IRREGULAR_STEP) stride = larger(stride, llabs(step));
+  }
+  if (!stride || (double)stride * survey->length < CACHED_ELEMENTS) return 1;
+  return (int64_t)survey->length / larger(STREAMS, STREAMED_ELEMENTS / stride);
+}
+
+// It depends on the sizes alone, so that the number of CPU threads never changes a result.
+static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
+  double elements = indices_size(scheduler->graph, kernel->indices) / kernel->rows_at_once;
+  if (!scheduler->target->is_gpu) {
+    double units = elements / (kernel->has_lanes ? 16 : 1);
+    double for_threads = fmin(64 / ceil(units), fmin(survey->length / 512, survey->reducer_work / 32768));
+    return larger((int64_t)for_threads, parts_for_streaming(scheduler, kernel, survey));
+  }
+  double resident =
+      (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR / (elements * kernel->group);
+  double terms = survey->length / kernel->group; // for each thread
+  if (terms <= 64) return 1;
+  // While parts stay long, several waves of blocks make a last one that is half empty matter less.
+  return (int64_t)(kernel->rows_at_once > 1
+                       ? fmin(2 * resident, terms / 16)
+                       : fmax(fmin(resident, terms / 16), fmin(4 * resident, terms / 256)));
+}
+
+void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  merge_indices(graph, &kernel);
+  Survey survey = survey_kernel(graph, &kernel);
+  choose_lanes(scheduler, &kernel, &survey);
+  stage_operands(scheduler, &kernel, scheduled);
+  survey = survey_kernel(graph, &kernel);
+  kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) *
+                indices_size(graph, kernel.serial);
+  kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
+  kernel.streams_columns = !scheduler->target->is_gpu && parts_for_streaming(scheduler, &kernel, &survey) > 1;
+  int64_t parts = smaller(parts_wanted(scheduler, &kernel, &survey), most_parts(scheduler, &kernel));
+  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts,
+                                              kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
+                             : kernel;
+  (kernel.rows_at_once > 1 ? group_rows : take_patches)(scheduler, &kernel);
+  PUSH(graph->context, *scheduled, kernel);
+  if (parts > 1) schedule_map(scheduler, joining, scheduled);
+}

@@ -1,0 +1,121 @@
+// Parts of a kernel that depend on only some of its loops: stored once, in the order that the lanes read them.
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+enum {
+  LEAST_REUSE = 16,
+  LEAST_WORK = 10,
+  LEAST_EVALUATIONS = 1 << 18,
+  STAGED_MIB = 16,
+  LEAST_TILE_REUSE = 128
+};
+
+typedef struct {
+  Scheduler *scheduler;
+  const Kernel *kernel;
+  bool has_reducers;
+  Kernels staged;
+} Stager;
+
+static bool reads_across_lanes(Graph *graph, Node *node, const Node *lane) {
+  Nodes nodes = outer_nodes(graph->context, (Nodes){&node, 1, 1});
+  FOR_EACH (item, nodes) {
+    if ((*item)->op == OP_LOAD && depends_on(*item, lane) && step_along(graph, *item, lane) != 1) return true;
+  }
+  return false;
+}
+
+static Node *staged(Rewriter *rewriter, Node *original) {
+  Node *node = original;
+  Stager *stager = rewriter->state;
+  Scheduler *scheduler = stager->scheduler;
+  Graph *graph = rewriter->graph;
+  Nodes loops = stager->kernel->indices, axes = {0};
+  if (!node->has_load || !node->free.count) return node;
+  Node *lane = loops.items[loops.count - 1];
+  double evaluations = indices_size(graph, loops);
+  bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK,
+       in_reducer = false;
+  Node *dependent = NULL, *box = NULL;
+  FOR_EACH (index, node->free) {
+    if ((*index)->op != OP_INDEX) continue;
+    if (storable && !dependent && !has_known_range(*index)) box = box_of(graph, dependent = *index, node);
+    storable &= *index == dependent ? box != NULL : has_known_range(*index) && is_constant((*index)->low, 0);
+    if (nodes_find(&loops, *index) < 0) {
+      evaluations *= index_size(graph, *index);
+      in_reducer = true;
+    }
+    PUSH(graph->context, axes, box && *index == dependent ? box : *index);
+  }
+  if (box) node = substitute_one(graph, node, dependent, box);
+  if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
+  double elements = indices_size(graph, axes);
+  storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS &&
+              evaluations >= LEAST_REUSE * elements && 8 * elements <= scheduler->room / 4 &&
+              elements <= (STAGED_MIB << 20) / 4.0;
+  if (!storable) return rewrite_arguments(rewriter, original);
+  if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return original;
+  if (depends_on(node, lane))
+    axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
+  Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
+  PUSH(graph->context, stager->staged,
+       make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
+  Node *read = load_at(graph, tensor, axes);
+  return box ? substitute_one(graph, read, box, dependent) : read;
+}
+
+void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  if (!kernel->indices.count) return;
+  Stager stager = {scheduler,
+                   kernel,
+                   outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count > 0,
+                   {0}};
+  Rewriter rewriter = {scheduler->graph, staged, &stager, {0}};
+  FOR_EACH (store, kernel->stores) {
+    store->value = rewrite(&rewriter, store->value);
+  }
+  Kernels fused = fuse_kernels(scheduler, stager.staged);
+  FOR_EACH (earlier, fused) {
+    schedule_map(scheduler, *earlier, scheduled);
+  }
+}
+
+static bool looks_up(Context *context, Node *operand, const Node *depth) {
+  Nodes nodes = outer_nodes(context, just(context, operand));
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && (*node)->type == TYPE_INT && !(*node)->tensor->run &&
+        depends_on(*node, depth))
+      return true;
+  }
+  return false;
+}
+
+Node *stage_looked_up_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Rewriter rewriter = {.graph = graph};
+  for (int side = LEFT; side <= RIGHT; side++) {
+    Node *line = side == LEFT ? pair->row : pair->column, *other = side == LEFT ? pair->column : pair->row;
+    Nodes axes = nodes_with(graph->context, just(graph->context, pair->depth), line);
+    FOR_EACH (value, pair->operands[side].values) {
+      bool is_plain = (*value)->free.count == 2 && depends_on(*value, line) &&
+                      is_constant(pair->depth->low, 0) && !pair->is_bounded;
+      if (!is_plain || known_size(other) < LEAST_TILE_REUSE || !looks_up(graph->context, *value, pair->depth) ||
+          8 * indices_size(graph, axes) > scheduler->room / 8)
+        continue;
+      Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
+      schedule_map(scheduler,
+                   make_kernel(scheduler, &(Statement){tensor, axes, axes, *value, false, NULL}, NULL),
+                   scheduled);
+      map_put(graph->context, &rewriter.done, *value, load_at(graph, tensor, axes));
+    }
+  }
+  if (!rewriter.done.count) return pair->reducer;
+  Node *term = rewrite(&rewriter, reducer_body_at(graph, pair->reducer, pair->depth));
+  Node *reducer = make_reducer(graph, pair->reducer->op, pair->depth, term, NULL);
+  Rewriter replacer = {.graph = graph};
+  map_put(graph->context, &replacer.done, pair->reducer, reducer);
+  FOR_EACH (store, kernel->stores) {
+    store->value = rewrite(&replacer, store->value);
+  }
+  return reducer;
+}

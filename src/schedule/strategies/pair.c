@@ -1,0 +1,208 @@
+// Register tiles, for a reducer in which no read depends on the row, the column and the summed index at once.
+//
+//   d[r,c] = f(sum[k](g(left(r,k), right(k,c))))
+//
+// becomes
+//
+//   for each block of rows and columns:
+//     for each run of k:   copy left and right into the cache or shared memory, in the order of their use
+//       for each tile of the block:   for k:   sums[r,c] += g(left[r], right[c]), all in registers
+//     store f(sums)
+//
+// A value that is loaded serves a whole row or column of the tile. Any g, f and reducer will do, so distances,
+// products, convolutions and their gradients all come here.
+#include <math.h>
+#include <stdlib.h>
+
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+enum { LEAST_BILINEAR_SIDE = 64, LEAST_COLUMNS = 8 };
+
+static int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph) {
+  double batch =
+      indices_size(graph, kernel->indices) / (double)known_size(pair->row) / (double)known_size(pair->column);
+  return llround(batch) * divide_up(known_size(pair->row), pair->block_rows) *
+         divide_up(known_size(pair->column), pair->block_columns);
+}
+
+static bool is_large(const Scheduler *scheduler, const PairTile *pair) {
+  Graph *graph = scheduler->graph;
+  return !pair->is_bounded &&
+         fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
+}
+
+// The epilogue also runs on results that are then repaired, so it must not be able to fault.
+static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
+  bool fits = has_tensor_cores(scheduler) && is_large(scheduler, pair) &&
+              !can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel));
+  // Float32 products have a strategy of their own.
+  bool is_split = scheduler->schedule->real == DTYPE_F32 && sums_products(pair);
+  return fits && !is_split ? bilinear_form(pair) : NOT_BILINEAR;
+}
+
+// Returns how many parts the reduction should be split into.
+static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
+  int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
+  int words = dtype_size(scheduler->schedule->real) / 4;
+  bool is_heavy = operands * words > 4 || pair->operands[FIXED].values.count ||
+                  has_operation(scheduler->context, just(scheduler->context, pair->term), OP_DIV);
+  bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
+  int elements = is_heavy ? 16 : is_light ? 64 : 32;
+  pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
+  // Tensor cores have a tile of one size. In float32 it is square.
+  bool is_square = pair->bilinear && words == 1;
+  int64_t wanted = 2 * (int64_t)scheduler->target->threads;
+  for (elements = pair->bilinear ? 64 / words : elements;; elements /= 2) {
+    // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
+    // blocks.
+    pair->tile_columns = is_square || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
+    pair->tile_rows =
+        elements >= 8 * pair->tile_columns && (pair->bilinear || known_size(pair->row) > 64) ? 8 : 4;
+    pair->block_rows = 16 * pair->tile_rows;
+    pair->block_columns = 16 * pair->tile_columns;
+    int64_t tiles = tile_count(kernel, pair, scheduler->graph);
+    int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
+    if (2 * tiles * parts > wanted || elements == 16 || pair->bilinear) return parts;
+  }
+}
+
+// The vectors across a register tile: as many as there are registers for, unless fewer leave fewer lanes idle.
+static int register_vectors(const Target *target, int64_t needed, bool is_product) {
+  if (target->vector_registers < 32) return 2;
+  if (!is_product) return needed > 3 ? 4 : 2;
+  int best = 4;
+  for (int vectors = 3; vectors >= (needed > 1 ? 2 : 1); vectors--)
+    if (11 * round_up(needed, vectors) < 10 * round_up(needed, best)) best = vectors;
+  return best;
+}
+
+// The same for its rows, which have to divide a panel.
+static int product_rows(int64_t needed, int most) {
+  int best = (int)smaller(most, 12);
+  for (int rows = best - 1; rows >= 2; rows--)
+    if (CPU_PANEL_ROWS % rows == 0 && (2 * rows >= best || rows >= needed) &&
+        11 * round_up(needed, rows) < 10 * round_up(needed, best))
+      best = rows;
+  return best;
+}
+
+void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
+  const Target *target = scheduler->target;
+  int lanes = target_lanes(target, scheduler->schedule->real);
+  int64_t rows = (int64_t)index_size(scheduler->graph, pair->row), columns = known_size(pair->column);
+  double work = expression_work(scheduler->graph, pair->term);
+  pair->bilinear = is_large(scheduler, pair) ? bilinear_form(pair) : NOT_BILINEAR;
+  pair->is_centred =
+      pair->bilinear == BILINEAR_SQUARES || (is_large(scheduler, pair) && sums_differences(pair));
+  bool is_product = sums_products(pair);
+  int vectors = register_vectors(target, divide_up(columns, lanes), is_product);
+  pair->tile_columns = vectors * lanes;
+  pair->tile_rows =
+      !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, target->vector_registers * 3 / 4 / vectors);
+  pair->block_columns =
+      (int)smaller(round_up(columns, pair->tile_columns),
+                   CPU_BLOCK_ROW_BYTES / target->vector_bytes / vectors * (int64_t)pair->tile_columns);
+  if (pair->needed) pair->block_columns = (int)round_up(pair->block_columns / 2, pair->tile_columns);
+  pair->block_rows =
+      (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(pair->is_bounded               ? CPU_BOUNDED_PANELS
+                                                             : pair->needed                 ? 2
+                                                             : pair->longest <= BLOCK_TERMS ? 32
+                                                                                            : 16) *
+                                                       CPU_PANEL_ROWS);
+  while (pair->longest > BLOCK_TERMS && pair->block_rows > CPU_PANEL_ROWS &&
+         (double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 4)
+    pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
+}
+
+size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
+  size_t panels = (size_t)pair->operands[LEFT].values.count * CPU_PANEL_ROWS +
+                  (size_t)pair->operands[RIGHT].values.count * (size_t)pair->block_columns;
+  size_t totals = pair->longest > BLOCK_TERMS || pair->is_bounded
+                      ? (size_t)pair->block_rows * (size_t)pair->block_columns * sizeof(double)
+                      : 0;
+  if (pair->is_centred) panels *= 2;
+  return panels * (BLOCK_TERMS + 16) * (size_t)dtype_size(scheduler->schedule->real) + totals;
+}
+
+static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
+  size_cpu_tile(scheduler, pair);
+  double elements = indices_size(scheduler->graph, kernel->indices);
+  int64_t parts = elements <= 256 * 256 ? smaller(16, (int64_t)depth / 1024) : 1;
+  while (pair->block_rows > CPU_PANEL_ROWS && tile_count(kernel, pair, scheduler->graph) * larger(1, parts) <
+                                                  8 * (int64_t)scheduler->target->threads)
+    pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
+  return parts;
+}
+
+bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair) {
+  Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
+  *pair = (PairTile){0};
+  if (kernel->kind != KERNEL_MAP || reducers.count != 1 || !is_plain_kernel(kernel) ||
+      !find_pair(graph, kernel->indices, reducers.items[0], pair))
+    return false;
+  const Statement *store = &kernel->stores.items[0];
+  Node *target = load_at(graph, store->tensor, store->subscripts);
+  // Columns fill the lanes of vectors, so a very short side is better off as the rows.
+  bool is_narrow[] = {known_size(pair->row) < LEAST_COLUMNS, known_size(pair->column) < LEAST_COLUMNS};
+  bool turns = is_narrow[0] != is_narrow[1]
+                   ? is_narrow[1]
+                   : contiguity(graph, target, pair->row) > contiguity(graph, target, pair->column);
+  PairTile turned;
+  if (turns && match_pair(graph, pair->reducer, pair->column, pair->row, &turned)) *pair = turned;
+  Node *needed = store->condition, *bounded = needed ? needed->args[1]->args[0] : NULL;
+  if (needed && (bounded == pair->row || bounded == pair->column)) pair->needed = needed;
+  return true;
+}
+
+void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_t multiple,
+                      Kernels *scheduled) {
+  Context *context = scheduler->context;
+  PairTile *pair = &kernel.pair;
+  parts = pair->needed ? 1 : smaller(parts, most_parts(scheduler, &kernel));
+  pair->has_whole_stages = pair->longest % multiple == 0 && !pair->box->high->is_capacity;
+  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, multiple) : kernel;
+  if (parts > 1) {
+    match_operands(scheduler->graph, kernel.stores.items[0].value, pair);
+    pair->longest = smaller(pair->longest, round_up(divide_up(pair->longest, parts), multiple));
+  }
+  kernel.indices = nodes_without(context, nodes_without(context, kernel.indices, pair->row), pair->column);
+  PUSH(context, *scheduled, kernel);
+  if (parts > 1) schedule_map(scheduler, joining, scheduled);
+}
+
+// Over many terms, reading the larger operand in long runs matters more than storing the results in order.
+static void read_along_columns(Graph *graph, PairTile *pair) {
+  PairTile turned;
+  if (!pair->operands[LEFT].contiguous_in_depth && !pair->needed && pair->longest >= 4 * (int64_t)BLOCK_TERMS &&
+      known_size(pair->row) >= 4 * known_size(pair->column) &&
+      match_pair(graph, pair->reducer, pair->column, pair->row, &turned))
+    *pair = turned;
+}
+
+bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  PairTile *pair = &kernel.pair;
+  const char *name = "a pair tile";
+  if (!find_kernel_pair(graph, &kernel, pair)) {
+    int reducers = outer_reducers(graph->context, kernel_roots(graph, &kernel)).count;
+    if (!reducers || kernel.indices.count < 2) return false;
+    return decline(scheduler, name,
+                   reducers > 1                ? "there are several reducers"
+                   : !is_plain_kernel(&kernel) ? "the results are added up or have ranges of their own"
+                                               : "its rows and columns would share too few reads");
+  }
+  if (!scheduler->target->is_gpu) read_along_columns(graph, pair);
+  if (scheduler->target->is_gpu)
+    match_operands(graph, stage_looked_up_operands(scheduler, &kernel, pair, scheduled), pair);
+  double depth = index_size(graph, pair->depth);
+  int64_t parts = (scheduler->target->is_gpu ? size_for_gpu : size_for_cpu)(scheduler, &kernel, pair, depth);
+  if (!scheduler->target->is_gpu) kernel.scratch_bytes = cpu_tile_bytes(scheduler, pair);
+  if ((double)kernel.scratch_bytes > scheduler->room / 2)
+    return decline(scheduler, name, "workspace_limit leaves no room for its blocks");
+  kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair->term));
+  kernel.kind = KERNEL_PAIR;
+  add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
+  return true;
+}

@@ -1,0 +1,182 @@
+// Several elements of a map for each thread or vector, so that their reads are under way together.
+//
+//   along a second index, on a GPU:   neighbouring rows of a stencil share what they read, and a transposed
+//                                     read uses whole cache lines
+//   across the lanes, on a CPU:       a transposed read comes a square at a time
+//   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a gathered row at
+//   once
+//
+// The last patch overlaps the one before it, so that no element needs a test.
+#include "ir/linear.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+enum {
+  LEAST_PATCHED_ELEMENTS = 1 << 20,
+  MAX_PATCH_NODES = 1600,
+  MAX_LIGHT_NODES = 24,
+  PATCH = 4,
+  CPU_VECTORS = 8
+};
+// A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
+enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
+
+static void replace_index(Context *context, Kernel *kernel, const Node *old, Node *new) {
+  kernel->indices = nodes_without(context, kernel->indices, NULL);
+  kernel->indices.items[nodes_find(&kernel->indices, old)] = new;
+}
+
+static void move_last(Context *context, Kernel *kernel, Node *index) {
+  kernel->indices = nodes_with(context, nodes_without(context, kernel->indices, index), index);
+}
+
+// Repeats the stores with `index` at first + n * step, for each n below `count`.
+static void repeat_stores(Graph *graph, Kernel *kernel, Node *index, Node *first, Node *step, int count) {
+  Statements stores = {0};
+  for (int n = 0; n < count; n++) {
+    Kernel copy = *kernel;
+    substitute_in_kernel(graph, &copy, index, int_combine(graph, first, n, step));
+    FOR_EACH (store, copy.stores) {
+      store->value = in_linear_form(graph, store->value);
+      PUSH(graph->context, stores, *store);
+    }
+  }
+  kernel->stores = stores;
+}
+
+// Replaces the index by one that counts runs of `size`, and returns where a run starts.
+static Node *in_runs(Graph *graph, Kernel *kernel, Node *index, int64_t size) {
+  Node *run =
+      make_index(graph, index->name, index->low, make_parameter(graph, divide_up(known_size(index), size)));
+  replace_index(graph->context, kernel, index, run);
+  return make_binary(graph, OP_MIN, make_binary(graph, OP_MUL, run, make_int(graph, size)),
+                     int_offset(graph, index->high, -size));
+}
+
+// The lanes take the first of `count` shares of their index.
+static void take_shares(Graph *graph, Kernel *kernel, Node *lane, int count, int64_t multiple) {
+  int64_t share = round_up(divide_up(known_size(lane), count), multiple);
+  Node *first = make_index(graph, lane->name, lane->low, make_parameter(graph, share));
+  Statements stores = {0};
+  for (int64_t n = 0; n < count; n++) {
+    Kernel copy = *kernel;
+    Node *offset = make_parameter(graph, smaller(n * share, known_size(lane) - share));
+    substitute_in_kernel(graph, &copy, lane, n ? make_binary(graph, OP_ADD, first, offset) : first);
+    FOR_EACH (store, copy.stores) {
+      PUSH(graph->context, stores, *store);
+    }
+  }
+  kernel->stores = stores;
+  replace_index(graph->context, kernel, lane, first);
+}
+
+void group_rows(const Scheduler *scheduler, Kernel *kernel) {
+  kernel->stages_terms = scheduler->target->is_gpu;
+  take_shares(scheduler->graph, kernel, kernel->indices.items[kernel->indices.count - 1], kernel->rows_at_once,
+              kernel->stages_terms ? BLOCK_TERMS : 1);
+}
+
+// The index along which a read or store is contiguous that the lanes cross; NULL if there is none.
+static Node *crossing_index(Graph *graph, const Kernel *kernel, Nodes nodes, const Node *lane) {
+  FOR_EACH (read, nodes) {
+    if ((*read)->op != OP_LOAD || !depends_on(*read, lane) || contiguity(graph, *read, lane) > 0) continue;
+    FOR_EACH (index, kernel->indices) {
+      if (step_along(graph, *read, *index) == 1 && !(*index)->high->is_capacity &&
+          known_size(*index) >= WARP_ALONG)
+        return *index;
+    }
+  }
+  return NULL;
+}
+
+static void patch_transposition(Graph *graph, Kernel *kernel, Node *lane, Node *crossing, int count) {
+  Context *context = graph->context;
+  while (count > 1 &&
+         (count * (int64_t)WARP_LINES > known_size(crossing) ||
+          5 * known_size(crossing) < 4 * round_up(known_size(crossing), count * (int64_t)WARP_LINES)))
+    count /= 2;
+  Node *line = make_index(graph, crossing->name, lane->low, make_int(graph, WARP_LINES)),
+       *along = make_index(graph, lane->name, lane->low, make_int(graph, WARP_ALONG));
+  // The other indices run slower, so that the lines that both sides have begun are still in the cache.
+  move_last(context, kernel, crossing);
+  move_last(context, kernel, lane);
+  Node *first_line = in_runs(graph, kernel, crossing, (int64_t)count * WARP_LINES);
+  substitute_in_kernel(graph, kernel, lane,
+                       int_combine(graph, in_runs(graph, kernel, lane, WARP_ALONG), 1, along));
+  repeat_stores(graph, kernel, crossing, int_combine(graph, first_line, 1, line), line->high, count);
+  kernel->indices = nodes_with(context, nodes_with(context, kernel->indices, line), along);
+}
+
+static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane) {
+  if (indices_size(graph, kernel->indices) < LEAST_PATCHED_ELEMENTS || lane->high->is_capacity) return;
+  Node *crossing = known_size(lane) >= WARP_ALONG ? crossing_index(graph, kernel, nodes, lane) : NULL;
+  Node *other = kernel->indices.count > 1 ? kernel->indices.items[kernel->indices.count - 2] : NULL;
+  if (crossing)
+    patch_transposition(graph, kernel, lane, crossing,
+                        nodes.count * TURNED_PATCH <= MAX_PATCH_NODES / 4 ? TURNED_PATCH : PATCH);
+  else if (other && !other->high->is_capacity && known_size(other) >= 4 * (int64_t)PATCH)
+    repeat_stores(graph, kernel, other, in_runs(graph, kernel, other, PATCH), make_int(graph, 1), PATCH);
+  else if (known_size(lane) >= 4 * 32 * (int64_t)PATCH)
+    take_shares(graph, kernel, lane,
+                nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH, 32);
+}
+
+// A CPU's lanes go along the stores, and each of its vectors takes a square.
+static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
+  Node *lane = NULL;
+  FOR_EACH (index, kernel->indices) {
+    bool fits = known_size(*index) >= lanes && !(*index)->high->is_capacity;
+    FOR_EACH (store, kernel->stores) {
+      fits &= step_along(graph, load_at(graph, store->tensor, store->subscripts), *index) == 1;
+    }
+    if (fits) lane = *index;
+  }
+  for (int i = 0; lane && i < kernel->indices.count; i++) {
+    Node *across = kernel->indices.items[i],
+         *line = make_index(graph, across->name, across->low, make_int(graph, lanes));
+    if (known_size(across) < lanes || across->high->is_capacity ||
+        !crossing_reads(graph, kernel, lane, across).count)
+      continue;
+    move_last(graph->context, kernel, across);
+    move_last(graph->context, kernel, lane);
+    substitute_in_kernel(graph, kernel, across,
+                         int_combine(graph, in_runs(graph, kernel, across, lanes), 1, line));
+    kernel->serial = just(graph->context, line);
+    kernel->turns_squares = true;
+    return;
+  }
+}
+
+// Whether a reducer reads a row of its own for each term, of which one vector is only a small part.
+static bool reads_rows(Graph *graph, Nodes reducers, const Node *lane) {
+  FOR_EACH (reducer, reducers) {
+    Node *index, *term = open_reducer(graph, *reducer, &index);
+    Nodes nodes = outer_nodes(graph->context, just(graph->context, term));
+    FOR_EACH (read, nodes) {
+      if ((*read)->op == OP_LOAD && depends_on(*read, index) && step_along(graph, *read, lane) == 1)
+        return !term->nesting;
+    }
+  }
+  return false;
+}
+
+void take_patches(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  if (!kernel->has_lanes || !is_plain_kernel(kernel) || kernel->stores.count > PATCH ||
+      kernel->work < LEAST_PATCHED_ELEMENTS)
+    return;
+  Nodes roots = kernel_roots(graph, kernel), nodes = nodes_under_all(graph->context, roots);
+  Nodes reducers = outer_reducers(graph->context, roots);
+  Node *lane = kernel->indices.items[kernel->indices.count - 1];
+  if (nodes.count * PATCH > MAX_PATCH_NODES) return;
+  if (scheduler->target->is_gpu) {
+    if (!reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
+    return;
+  }
+  int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
+  if (!reducers.count) turn_squares(graph, kernel, lanes);
+  int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
+                           known_size(lane) / lanes);
+  if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))
+    take_shares(graph, kernel, lane, count, lanes);
+}

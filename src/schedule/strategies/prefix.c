@@ -1,0 +1,267 @@
+// Running results in linear work: a reducer up to an outer index, or a scan whose steps can be joined.
+//
+//   y[b,t] = f(sum[u <= t](x[b,u]))          or          scan t { h[b,t] = a[b,t] * h[b,t-1] + x[b,t] }
+//
+// becomes
+//
+//   for each chain b and each part of t:   store the state of the part alone
+//   the same again over those states, which gives what each part starts from
+//   for each chain b and each part of t:   go along the part, and store f at each step
+//
+// With one part, only the last line is left. The lanes take neighbouring steps or neighbouring chains,
+// whichever lie together in memory.
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/linear.h"
+#include "schedule/analysis/work.h"
+#include "schedule/strategies/prefix.h"
+#include "transform/lower.h"
+
+#define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
+
+// States are joined in runs of PREFIX_RUN steps, and a part has at most so many runs, which bounds their
+// rounding.
+enum { MAX_RUNS = 64, LEAST_PART_STEPS = 8, THREADS_FOR_EACH_MULTIPROCESSOR = 1024 };
+
+Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type) {
+  Graph *graph = scheduler->graph;
+  Prefix prefix = {.index = index,
+                   .start = fold_start(graph, op, type, scheduler->schedule->real == DTYPE_F32)};
+  for (int i = 0; i < 2 && prefix.start.parts[i]; i++) {
+    prefix.earlier.parts[i] = make_variable(graph, "earlier", type);
+    prefix.later.parts[i] = make_variable(graph, "later", type);
+  }
+  prefix.joined = fold_merge(graph, op, prefix.earlier, prefix.later);
+  return prefix;
+}
+
+// A term weight * exp(own + outer), where only `outer` depends on the step; a logsumexp has only `own`.
+typedef struct {
+  Node *weight, *own, *outer;
+} Exponential;
+
+static bool split_exponential(Graph *graph, Node *term, const Node *index, const Node *step,
+                              Exponential *split) {
+  Node *weight = make_real(graph, 1);
+  if (term->op == OP_MUL || term->op == OP_CHAIN) {
+    weight = term->args[depends_on(term->args[0], step)];
+    term = term->args[!depends_on(term->args[0], step)];
+  }
+  if (term->op != OP_EXP || term->args[0]->op != OP_SUB) return false;
+  Node *a = term->args[0]->args[0], *b = make_unary(graph, OP_NEG, term->args[0]->args[1]);
+  *split = depends_on(a, step) ? (Exponential){weight, b, a} : (Exponential){weight, a, b};
+  return !depends_on(weight, step) && !depends_on(split->own, step) && !depends_on(split->outer, index);
+}
+
+// The term that a step adds to those of the step before, and the condition under which that term is in range.
+typedef struct {
+  Node *step, *position, *in_range;
+  bool is_reverse;
+} Growth;
+
+static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth) {
+  Nodes lows = bounds_in(graph, index->low, OP_MAX),
+        bounds = nodes_joined(graph->context, lows, bounds_in(graph, index->high, OP_MIN));
+  *growth = (Growth){.in_range = make_bool(graph, true)};
+  int moving = -1;
+  for (int i = 0; i < bounds.count; i++) {
+    if (bounds.items[i]->known) continue;
+    if (moving >= 0 || bounds.items[i]->free.count != 1 || bounds.items[i]->has_load) return false;
+    moving = i;
+  }
+  growth->step = moving < 0 ? NULL : bounds.items[moving]->free.items[0];
+  if (!growth->step || nodes_find(&indices, growth->step) < 0 || !has_known_range(growth->step) ||
+      known_size(growth->step) < LEAST_PREFIX || growth->step->high->is_capacity)
+    return false;
+  Linear sum = linear_of(graph, bounds.items[moving]);
+  int64_t factor;
+  if (!linear_factor(&sum, growth->step, &factor) || llabs(factor) != 1) return false;
+  bool is_upper = moving >= lows.count, starts_empty = false;
+  growth->is_reverse = (factor > 0) != is_upper;
+  growth->position = int_offset(graph, bounds.items[moving], -is_upper);
+  Interval positions = interval_of(graph, growth->position);
+  for (int i = 0; i < bounds.count; i++) {
+    bool is_low = i < lows.count;
+    double last = number_real(bounds.items[i]->value) - !is_low,
+           beyond = is_low ? last - positions.least : positions.most - last;
+    if (i == moving) continue;
+    starts_empty |= is_low == is_upper && beyond >= 0;
+    if (beyond > 0)
+      growth->in_range = BINARY(growth->in_range, AND,
+                                make_binary(graph, is_low ? OP_GE : OP_LT, growth->position, bounds.items[i]));
+  }
+  return starts_empty;
+}
+
+static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *growth, Exponential *split) {
+  Node *index, *term = merges_with_itself(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
+  if (!term || !find_growth(graph, indices, index, growth) ||
+      can_fault(graph->context, just(graph->context, term)))
+    return false;
+  *split = (Exponential){NULL, term, NULL};
+  if (reducer->op == OP_LOGSUMEXP) split->weight = make_real(graph, 1);
+  if (depends_on(term, growth->step) &&
+      (reducer->op != OP_SUM || !split_exponential(graph, term, index, growth->step, split)))
+    return false;
+  for (Node **part = &split->weight; part <= &split->own; part++)
+    if (*part)
+      *part = with_safe_reads(
+          graph, in_linear_form(graph, substitute_one(graph, *part, index, growth->position)), growth->step);
+  return true;
+}
+
+bool is_running(Graph *graph, Nodes indices, Node *reducer) {
+  return match_running(graph, indices, reducer, &(Growth){0}, &(Exponential){0});
+}
+
+static FoldState substituted(Graph *graph, FoldState state, Node *from, Node *to) {
+  for (int i = 0; i < 2 && state.parts[i]; i++)
+    state.parts[i] = in_linear_form(graph, substitute_one(graph, state.parts[i], from, to));
+  return state;
+}
+
+// From now on the step is no index of the kernel, and the steps count up.
+void take_steps(Graph *graph, Kernel *kernel, bool is_reverse) {
+  Node *step = kernel->prefix.index, *mirrored = int_subtract(graph, int_offset(graph, step->high, -1), step);
+  kernel->kind = KERNEL_PREFIX;
+  kernel->indices = nodes_without(graph->context, kernel->indices, step);
+  if (!is_reverse) return;
+  substitute_in_kernel(graph, kernel, step, mirrored);
+  kernel->prefix.term = substituted(graph, kernel->prefix.term, step, mirrored);
+}
+
+// The index along which most reads and stores are contiguous.
+static Node *choose_lane(Graph *graph, const Kernel *kernel) {
+  Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, kernel));
+  Nodes candidates = nodes_with(graph->context, kernel->indices, kernel->prefix.index);
+  Node *chosen = NULL;
+  double most = -1;
+  FOR_EACH (index, candidates) {
+    double together = *index == kernel->prefix.index ? 0.5 : 0;
+    FOR_EACH (node, nodes) {
+      if ((*node)->op == OP_LOAD) together += contiguity(graph, *node, *index);
+    }
+    bool is_possible = *index == kernel->prefix.index ? !kernel->prefix.is_serial : true;
+    if (!is_possible || together < most) continue;
+    most = together;
+    chosen = *index;
+  }
+  return chosen;
+}
+
+// It depends on the sizes alone, so that the number of CPU threads never changes a result.
+static int64_t steps_in_part(const Scheduler *scheduler, const Kernel *kernel) {
+  int64_t steps = known_size(kernel->prefix.index);
+  int64_t lanes = kernel->has_lanes ? 1 : target_lanes(scheduler->target, scheduler->schedule->real),
+          most = lanes * PREFIX_RUN * MAX_RUNS;
+  if (kernel->prefix.is_serial || kernel->indices.count + 1 >= RICCI_MAX_RANK) return steps;
+  double threads = indices_size(scheduler->graph, kernel->indices) * (double)lanes;
+  double parts = scheduler->target->is_gpu
+                     ? scheduler->target->threads * (double)THREADS_FOR_EACH_MULTIPROCESSOR / threads
+                     : 1;
+  if (parts < 2 && steps <= most) return steps;
+  int64_t even = round_up(divide_up(steps, larger(divide_up(steps, most), (int64_t)parts)), lanes);
+  // Two more launches take longer than a short chain does.
+  return steps <= 8 * lanes * LEAST_PART_STEPS ? steps : larger(even, lanes * LEAST_PART_STEPS);
+}
+
+static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+
+// Appends the kernels that find what each part starts from, and gives that to the kernel.
+static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Prefix *prefix = &kernel->prefix;
+  Kernel totals = *kernel, carries = {.kind = KERNEL_PREFIX,
+                                      .indices = nodes_without(graph->context, kernel->indices, part),
+                                      .prefix = *prefix};
+  totals.stores = (Statements){0};
+  totals.prefix.stores_last = true;
+  carries.prefix.index = part;
+  Nodes axes = kernel->indices;
+  Node *before = BINARY(int_offset(graph, part, -1), MAX, make_int(graph, 0));
+  for (int i = 0; i < 2 && prefix->start.parts[i]; i++) {
+    Node *state = prefix->earlier.parts[i];
+    Tensor *own = add_intermediate(scheduler, "parts", state->type, axes),
+           *running = add_intermediate(scheduler, "carries", state->type, axes);
+    PUSH(graph->context, totals.stores, (Statement){.tensor = own, .subscripts = axes, .value = state});
+    PUSH(graph->context, carries.stores, (Statement){.tensor = running, .subscripts = axes, .value = state});
+    carries.prefix.term.parts[i] = load_at(graph, own, axes);
+    prefix->carry.parts[i] =
+        make_ifelse(graph, BINARY(part, GT, make_int(graph, 0)),
+                    substitute_one(graph, load_at(graph, running, axes), part, before), prefix->start.parts[i]);
+  }
+  PUSH(graph->context, *scheduled, totals);
+  add_prefix(scheduler, carries, scheduled);
+}
+
+static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Node *step = kernel.prefix.index, *lane = choose_lane(graph, &kernel);
+  kernel.prefix.carry = kernel.prefix.start;
+  kernel.has_lanes = lane != step;
+  kernel.rows_at_once = 1;
+  kernel.group =
+      scheduler->target->is_gpu && !kernel.has_lanes ? target_lanes(scheduler->target, DTYPE_F32) : 1;
+  kernel.work =
+      indices_size(graph, kernel.indices) * index_size(graph, step) *
+      (8 + 4 * expression_work(graph, kernel.prefix.joined.parts[kernel.prefix.start.parts[1] != NULL]));
+  int64_t size = steps_in_part(scheduler, &kernel);
+  Node *part = size < known_size(step) ? make_index(graph, "part", make_int(graph, 0),
+                                                    make_parameter(graph, divide_up(known_size(step), size)))
+                                       : NULL;
+  kernel.indices = nodes_joined(context, nodes_without(context, kernel.indices, lane), just(context, part));
+  if (lane && kernel.has_lanes) PUSH(context, kernel.indices, lane);
+  if (part) {
+    Node *length = make_parameter(graph, size), *first = BINARY(part, MUL, length);
+    kernel.prefix.index =
+        make_index(graph, step->name, first, BINARY(step->high, MIN, BINARY(first, ADD, length)));
+    kernel.prefix.term = substituted(graph, kernel.prefix.term, step, kernel.prefix.index);
+    substitute_in_kernel(graph, &kernel, step, kernel.prefix.index);
+    add_carries(scheduler, &kernel, part, scheduled);
+  }
+  PUSH(context, *scheduled, kernel);
+}
+
+bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  if (kernel.kind == KERNEL_PREFIX) {
+    add_prefix(scheduler, kernel, scheduled);
+    return true;
+  }
+  Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, &kernel));
+  Growth growth;
+  Exponential split;
+  if (kernel.kind != KERNEL_MAP || !is_plain_kernel(&kernel) || reducers.count != 1 ||
+      !match_running(graph, kernel.indices, reducers.items[0], &growth, &split) || split.own->nesting ||
+      (split.weight && split.weight->nesting))
+    return false;
+  Node *reducer = reducers.items[0];
+  Prefix *prefix = &kernel.prefix;
+  *prefix = begin_prefix(scheduler, growth.step, split.weight ? OP_LOGSUMEXP : reducer->op, reducer->type);
+  prefix->term.parts[0] = split.own;
+  // Two peaks of -inf would be NaN apart.
+  if (split.weight)
+    prefix->term = (FoldState){{BINARY(split.own, MAX, prefix->start.parts[0]),
+                                make_ifelse(graph, BINARY(split.own, EQ, make_real(graph, -INFINITY)),
+                                            prefix->start.parts[1], split.weight)}};
+  for (int i = 0; i < 2 && prefix->term.parts[i]; i++)
+    prefix->term.parts[i] =
+        simplify(graph, make_ifelse(graph, growth.in_range, prefix->term.parts[i], prefix->start.parts[i]));
+  Node *const *state = prefix->earlier.parts;
+  Rewriter finisher = {.graph = graph};
+  map_put(graph->context, &finisher.done, reducer,
+          split.outer ? BINARY(state[1], CHAIN, make_unary(graph, OP_EXP, BINARY(state[0], ADD, split.outer)))
+                      : fold_result(graph, reducer->op, prefix->earlier, NULL, NULL));
+  Statements stores = {0};
+  FOR_EACH (store, kernel.stores) {
+    Statement finished = *store;
+    finished.value = rewrite(&finisher, store->value);
+    PUSH(graph->context, stores, finished);
+  }
+  kernel.stores = stores;
+  take_steps(graph, &kernel, growth.is_reverse);
+  add_prefix(scheduler, kernel, scheduled);
+  return true;
+}

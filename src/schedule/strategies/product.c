@@ -1,0 +1,120 @@
+// A float32 product on tensor cores, for any operands, bounds and epilogue.
+//
+//   y[r,c] = f(sum[low(r) <= k < high(r)](left(r,k) * right(k,c)))
+//
+// becomes
+//
+//   for each panel of 32 terms and up to 128 columns:   store right, split in two TF32 numbers
+//   for each block of 128 rows and one panel's columns:
+//     for each panel that a row of the block needs:
+//       each thread computes and splits its own share of left, in registers
+//       the tensor cores add three of the four products
+//     store f(sums)
+//
+// Left is never stored, so the larger or dearer operand goes there.
+#include <math.h>
+
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+// Below these, launches and half-empty tiles cost more than the tensor cores save.
+enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8, LEAST_ROWS = 32 };
+enum { WIDEST_PANEL = 128, COLUMN_MULTIPLE = 16, LEAST_PART_TERMS = 256 };
+
+// The narrowest panels that take no more of them than the widest.
+int panel_width(int64_t columns) {
+  return (int)round_up(divide_up(columns, divide_up(columns, WIDEST_PANEL)), COLUMN_MULTIPLE);
+}
+
+Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair) {
+  Nodes batch = {0};
+  FOR_EACH (index, kernel->indices) {
+    if (*index != pair->column && depends_on(pair->operands[RIGHT].values.items[0], *index))
+      PUSH(context, batch, *index);
+  }
+  return batch;
+}
+
+static int64_t panel_floats(const PairTile *pair) {
+  int64_t columns = known_size(pair->column),
+          width = pair->block_columns ? pair->block_columns : panel_width(columns);
+  return 2 * round_up(columns, width) * round_up(pair->longest, PRODUCT_STAGE_TERMS);
+}
+
+double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair) {
+  return 4 * indices_size(graph, batch_of_panels(graph->context, kernel, pair)) * (double)panel_floats(pair);
+}
+
+// Parts fill the last wave of blocks, at the price of storing and adding their sums.
+static int64_t choose_parts(const Scheduler *scheduler, const Kernel *kernel) {
+  const PairTile *pair = &kernel->pair;
+  double blocks = (double)pair_block_count(scheduler->graph, kernel) / index_size(scheduler->graph, pair->row) /
+                  index_size(scheduler->graph, pair->column);
+  double slots = scheduler->target->threads * (double)resident_products(pair), least = INFINITY;
+  double depth = index_size(scheduler->graph, pair->depth);
+  int64_t best = 1;
+  for (int64_t parts = 1; parts == 1 || (parts * LEAST_PART_TERMS <= (int64_t)depth && parts <= (int64_t)slots);
+       parts++) {
+    double time = ceil(blocks * (double)parts / slots) *
+                  (depth / (double)parts + (parts > 1 ? 2 : 1) * LEAST_PART_TERMS / 2.0);
+    if (time >= 0.95 * least) continue;
+    least = time;
+    best = parts;
+  }
+  return 2 * depth < (double)pair->longest ? 1 : best;
+}
+
+Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Node *zero = make_int(graph, 0);
+  Kernel packing = {.kind = KERNEL_PANELS,
+                    .indices = batch_of_panels(graph->context, kernel, pair),
+                    .pair = *pair,
+                    .group = 1,
+                    .rows_at_once = 1};
+  Node *within = make_index(graph, "panels", zero, make_parameter(graph, panel_floats(pair)));
+  Tensor *panels =
+      add_intermediate(scheduler, "panels", TYPE_REAL, nodes_with(graph->context, packing.indices, within));
+  Nodes start = nodes_with(graph->context, packing.indices, zero);
+  packing.panels = load_at(graph, panels, start);
+  PUSH(graph->context, packing.stores,
+       (Statement){.tensor = panels, .subscripts = start, .value = pair->operands[RIGHT].values.items[0]});
+  PUSH(graph->context, *scheduled, packing);
+  return packing.panels;
+}
+
+bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  PairTile *pair = &kernel.pair, turned;
+  const char *name = "tensor cores";
+  if (!scheduler->target->is_gpu || !find_kernel_pair(graph, &kernel, pair)) return false;
+  if (!scheduler->target->tensor_cores) return decline(scheduler, name, "this GPU has none for float32");
+  if (scheduler->schedule->real != DTYPE_F32) return decline(scheduler, name, "the call computes in float64");
+  if (!sums_products(pair)) return decline(scheduler, name, "the reducer is not a sum of products");
+  if (pair->longest < LEAST_DEPTH) return decline(scheduler, name, "the sums are short");
+  if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
+    return decline(scheduler, name, "there are too many terms or axes");
+  if (match_pair(graph, pair->reducer, pair->column, pair->row, &turned) &&
+      1.5 * panel_bytes(graph, &kernel, &turned) < panel_bytes(graph, &kernel, pair) &&
+      (known_size(pair->row) < 2 * (int64_t)PRODUCT_ROWS ||
+       4 * known_size(pair->row) < known_size(pair->column))) {
+    turned.needed = pair->needed;
+    if (!pair->needed || panel_bytes(graph, &kernel, pair) > scheduler->room / 2) *pair = turned;
+  }
+  kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
+  if (kernel.work < LEAST_TERMS || known_size(pair->row) < LEAST_ROWS)
+    return decline(scheduler, name, "the product is small");
+  if (panel_bytes(graph, &kernel, pair) > scheduler->room / 2)
+    return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
+  match_operands(graph, stage_looked_up_operands(scheduler, &kernel, pair, scheduled), pair);
+  kernel.kind = KERNEL_PRODUCT;
+  pair->bilinear = BILINEAR_PRODUCT;
+  pair->block_rows = PRODUCT_ROWS;
+  pair->block_columns = panel_width(known_size(pair->column));
+  pair->tile_rows = pair->block_rows / 16;
+  pair->tile_columns = pair->block_columns / 16;
+  kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
+  add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel), PRODUCT_STAGE_TERMS, scheduled);
+  return true;
+}

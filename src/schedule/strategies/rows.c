@@ -1,0 +1,190 @@
+// A map and the reducers over its rows in one kernel, so that each row comes from memory once.
+//
+//   m[i] = mean[k](x[i,k]); v[i] = mean[k]((x[i,k] - m[i])^2); y[i,k] = (x[i,k] - m[i]) * rsqrt(v[i])
+//
+// becomes
+//
+//   for each i, on one thread's vector or on a group of GPU threads:
+//     m = one pass over the row; v = another, from the cache
+//     for each k: y[i,k] = ...
+//
+// A store's own indices are the loops inside the row.
+#include <math.h>
+
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+// A longer row would leave the cache between two passes.
+enum { SHORTEST_ROW = 32, LONGEST_ROW = 1 << 16, LEAST_CPU_ROWS = 16, ROW_REACH = 8, MAX_ROW_STORES = 24 };
+enum { TERMS_FOR_EACH_THREAD = 16, LARGEST_GROUP = 512 };
+
+// The length of the longest reducer, if all run along rows in memory; otherwise -1.
+static double length_of_rows(Graph *graph, const Kernel *kernel, Nodes rows) {
+  Context *context = graph->context;
+  Nodes reducers = outer_reducers(context, kernel_roots(graph, kernel));
+  double longest = 0;
+  FOR_EACH (item, reducers) {
+    Node *index, *term = open_reducer(graph, *item, &index);
+    Nodes nodes = outer_nodes(context, just(context, term));
+    bool has_own_row = false;
+    FOR_EACH (read, nodes) {
+      if ((*read)->op != OP_LOAD || !depends_on(*read, index)) continue;
+      if (step_along(graph, *read, index) != 1) return -1;
+      bool is_own = true;
+      FOR_EACH (row, rows) {
+        is_own &= depends_on(*read, *row);
+      }
+      has_own_row |= is_own;
+    }
+    FOR_EACH (other, kernel->indices) {
+      if (depends_on(*item, *other) && nodes_find(&rows, *other) < 0) return -1;
+    }
+    if (!has_own_row || term->nesting || is_pinned_sum(*item) || op_is_ranked((*item)->op)) return -1;
+    longest = fmax(longest, index_size(graph, index));
+  }
+  return longest;
+}
+
+static bool is_whole_map(const Kernel *kernel) {
+  return kernel->kind == KERNEL_MAP && is_plain_kernel(kernel) && !kernel->stores.items[0].condition;
+}
+
+static bool can_host(const Scheduler *scheduler, const Kernel *kernel) {
+  if (kernel->kind == KERNEL_ROWS) return kernel->stores.count < MAX_ROW_STORES;
+  double length = is_whole_map(kernel) ? length_of_rows(scheduler->graph, kernel, kernel->indices) : -1;
+  double least_rows = scheduler->target->is_gpu ? scheduler->target->threads : LEAST_CPU_ROWS;
+  return length >= SHORTEST_ROW && length <= LONGEST_ROW &&
+         indices_size(scheduler->graph, kernel->indices) >= least_rows;
+}
+
+static Node *only_index(const Node *node) {
+  Node *found = NULL;
+  FOR_EACH (leaf, node->free) {
+    if ((*leaf)->op != OP_INDEX) continue;
+    if (found) return NULL;
+    found = *leaf;
+  }
+  return found;
+}
+
+static const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
+  FOR_EACH (store, kernel->stores) {
+    if (store->tensor == tensor) return store;
+  }
+  return NULL;
+}
+
+bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
+  for (bool has_renamed = true; has_renamed;) {
+    Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, guest));
+    has_renamed = false;
+    FOR_EACH (item, nodes) {
+      const Node *read = *item;
+      const Statement *store = read->op == OP_LOAD && !has_renamed ? store_of(host, read->tensor) : NULL;
+      for (int axis = 0; store && axis < read->count && !has_renamed; axis++) {
+        if (store->indices.count) return false;
+        if (read->args[axis] == store->subscripts.items[axis]) continue;
+        Node *own = only_index(read->args[axis]), *row = only_index(store->subscripts.items[axis]);
+        int at = own ? nodes_find(&guest->indices, own) : -1;
+        if (at < 0 || !row || nodes_find(&host->indices, own) >= 0 || nodes_find(&guest->indices, row) >= 0 ||
+            known_size(own) != known_size(row) || own->high->is_capacity != row->high->is_capacity)
+          return false;
+        substitute_in_kernel(graph, guest, own, row);
+        guest->indices = nodes_without(graph->context, guest->indices, NULL);
+        guest->indices.items[at] = row;
+        has_renamed = true;
+      }
+    }
+  }
+  FOR_EACH (row, host->indices) {
+    if (nodes_find(&guest->indices, *row) < 0) return false;
+  }
+  return true;
+}
+
+static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
+  Graph *graph = scheduler->graph;
+  if (!take_rows_of(graph, host, &guest) || length_of_rows(graph, &guest, host->indices) < 0) return false;
+  FOR_EACH (row, host->indices) {
+    guest.indices = nodes_without(graph->context, guest.indices, *row);
+  }
+  merge_indices(graph, &guest);
+  Node *lane = guest.indices.count ? guest.indices.items[guest.indices.count - 1] : NULL;
+  FOR_EACH (store, guest.stores) {
+    if (lane && (step_along(graph, load_at(graph, store->tensor, store->subscripts), lane) != 1 ||
+                 known_size(lane) < SHORTEST_ROW / 2 ||
+                 indices_size(graph, guest.indices) >
+                     fmin(LONGEST_ROW, 4 * length_of_rows(graph, host, host->indices))))
+      return false;
+  }
+  host->kind = KERNEL_ROWS;
+  FOR_EACH (store, guest.stores) {
+    Statement joined = *store;
+    joined.indices = guest.indices;
+    PUSH(graph->context, host->stores, joined);
+  }
+  return true;
+}
+
+// The last kernel before it whose results it reads.
+static Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *kernel) {
+  Tensors read = {0};
+  kernel_tensors(graph, kernel, &read, &(Tensors){0});
+  for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - ROW_REACH; i--) {
+    Tensors written = {0};
+    kernel_tensors(graph, &earlier->items[i], &(Tensors){0}, &written);
+    FOR_EACH (tensor, written) {
+      if (tensors_contain(&read, *tensor)) return &earlier->items[i];
+    }
+  }
+  return NULL;
+}
+
+// Rows of one shape run together even if neither needs the other, so that what needs both can follow.
+static bool join_alike(Scheduler *scheduler, Kernel *host, Kernel guest) {
+  Graph *graph = scheduler->graph;
+  if (host->indices.count != guest.indices.count || !is_whole_map(&guest) || !can_host(scheduler, host) ||
+      !can_host(scheduler, &guest) ||
+      length_of_rows(graph, host, host->indices) != length_of_rows(graph, &guest, guest.indices))
+    return false;
+  for (int i = 0; i < host->indices.count; i++) {
+    Node *own = guest.indices.items[i], *row = host->indices.items[i];
+    if (own->high != row->high &&
+        (known_size(own) != known_size(row) || own->high->is_capacity || row->high->is_capacity))
+      return false;
+    substitute_in_kernel(graph, &guest, own, row);
+  }
+  guest.indices = host->indices;
+  return join_rows(scheduler, host, guest);
+}
+
+static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  double length = length_of_rows(graph, kernel, kernel->indices);
+  FOR_EACH (store, kernel->stores) {
+    kernel->work += indices_size(graph, kernel->indices) * indices_size(graph, store->indices) *
+                    expression_work(graph, store->value);
+  }
+  if (!scheduler->target->is_gpu) return;
+  for (kernel->group = 8; kernel->group < LARGEST_GROUP && kernel->group * TERMS_FOR_EACH_THREAD < length;)
+    kernel->group *= 2;
+  if (kernel->group == 16) kernel->group = 32;
+}
+
+Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
+  Kernels fused = {0};
+  FOR_EACH (kernel, kernels) {
+    Kernel *host = is_whole_map(kernel) || kernel->kind == KERNEL_NESTED
+                       ? find_source(scheduler->graph, &fused, kernel)
+                       : NULL;
+    if (host && follow_peak(scheduler, host, *kernel)) continue;
+    Kernel *last = fused.count ? &fused.items[fused.count - 1] : NULL;
+    if (last && last != host && join_alike(scheduler, last, *kernel)) continue;
+    if (!host || !is_whole_map(kernel) || !can_host(scheduler, host) || !join_rows(scheduler, host, *kernel))
+      PUSH(scheduler->context, fused, *kernel);
+  }
+  FOR_EACH (kernel, fused) {
+    if (kernel->kind == KERNEL_ROWS) size_rows(scheduler, kernel);
+  }
+  return fused;
+}

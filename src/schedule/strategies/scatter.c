@@ -1,0 +1,186 @@
+// Additions whose targets may repeat, spread over threads so that no two meet.
+//
+//   y[to[e], f] += w[e] * x[of[e], f]
+//
+// An index that stands alone in the target, as f does, owns its elements and needs nothing more. For the
+// others:
+//
+//   few targets:            each part of e adds into a copy of its own, and the copies are summed
+//   many targets, on a CPU: each thread goes through all e, and adds those whose target is in its share
+//   many targets, on a GPU: the additions are atomic
+//
+// Unless they are atomic, the order of the additions into an element follows from the sizes alone.
+#include <math.h>
+#include <stdlib.h>
+
+#include "ir/linear.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+enum {
+  LEAST_SHARED_ADDITIONS = 1 << 16,
+  ENOUGH_OWNERS = 16,
+  MAX_SHARES = 16,
+  SHARE_RUN = 8,
+  LEAST_SHARED_WIDTH = 2
+};
+// Copies stay in the cache, and take less time to clear and sum than the additions do.
+enum { CPU_COPIES = 16, GPU_COPIES = 1024, COPIES_MIB = 16, ADDITIONS_FOR_EACH_COPIED = 8 };
+
+bool owns_its_targets(Graph *graph, const Statement *statement, Node *index) {
+  FOR_EACH (subscript, statement->subscripts) {
+    Linear sum = linear_of(graph, *subscript);
+    int64_t factor = 0;
+    FOR_EACH (term, sum.terms) {
+      if (term->atom == index) factor = term->factor;
+    }
+    Interval rest = interval_of(graph, int_combine(graph, *subscript, -factor, index));
+    if (*subscript == index || (factor && rest.most - rest.least < (double)llabs(factor))) return true;
+  }
+  return false;
+}
+
+// The longest index whose targets may repeat.
+static Node *longest_colliding(Graph *graph, const Kernel *kernel) {
+  Node *longest = NULL;
+  FOR_EACH (index, kernel->indices) {
+    if (!owns_its_targets(graph, kernel->stores.items, *index) &&
+        (!longest || known_size(*index) > known_size(longest)))
+      longest = *index;
+  }
+  return longest;
+}
+
+static void also_require(Graph *graph, Statement *store, Node *condition) {
+  store->condition = store->condition ? make_binary(graph, OP_AND, store->condition, condition) : condition;
+}
+
+// The kernel that adds the copies to the target comes back through `joining`.
+static void add_into_copies(Scheduler *scheduler, Kernel *kernel, Node *source, int64_t count,
+                            Kernels *scheduled, Kernel *joining) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Tensor *target = kernel->stores.items[0].tensor;
+  Nodes axes = {0};
+  for (int axis = 0; axis < target->rank; axis++)
+    PUSH(context, axes, make_index(graph, "i", make_int(graph, 0), tensor_extent(graph, target, axis)));
+  Node *copy = make_index(graph, "copy", make_int(graph, 0), make_parameter(graph, count));
+  Nodes all = nodes_joined(context, just(context, copy), axes);
+  Tensor *copies = add_intermediate(scheduler, "copies", target->type, all);
+  copies->dtype = target->dtype;
+  Node *zero = target->type == TYPE_REAL ? make_real(graph, 0) : make_int(graph, 0);
+  schedule_map(scheduler, make_kernel(scheduler, &(Statement){copies, all, all, zero, false, NULL}, NULL),
+               scheduled);
+  Node *total = make_reducer(graph, OP_SUM, copy, load_at(graph, copies, all), NULL), *own = copy;
+  Tensor *totals = add_intermediate(scheduler, "totals", target->type, axes);
+  joining[0] = make_kernel(scheduler, &(Statement){totals, axes, axes, total, false, NULL}, NULL);
+  joining[1] =
+      make_kernel(scheduler, &(Statement){target, axes, axes, load_at(graph, totals, axes), true, NULL}, NULL);
+  if (adds_atomically(scheduler->target)) {
+    own = make_op(graph, OP_DIGIT, (Node *[]){source, make_int(graph, 1), copy->high});
+  } else {
+    Node *size = make_parameter(graph, divide_up(known_size(source), count)),
+         *first = make_binary(graph, OP_MUL, copy, size);
+    Node *within =
+        make_index(graph, source->name, first,
+                   make_binary(graph, OP_MIN, source->high, make_binary(graph, OP_ADD, first, size)));
+    substitute_in_kernel(graph, kernel, source, within);
+    kernel->indices = nodes_joined(context, just(context, copy), kernel->indices);
+    kernel->indices.items[nodes_find(&kernel->indices, source)] = within;
+  }
+  Statement *store = &kernel->stores.items[0];
+  store->tensor = copies;
+  store->subscripts = nodes_joined(context, just(context, own), store->subscripts);
+}
+
+static int64_t copies_wanted(const Scheduler *scheduler, const Kernel *kernel, const Node *source) {
+  const Tensor *target = kernel->stores.items[0].tensor;
+  if (kernel->serial.count || target->rank >= RICCI_MAX_RANK || target->rows || target->scan.number ||
+      source->high->is_capacity)
+    return 1;
+  double repaid =
+      indices_size(scheduler->graph, kernel->indices) / (ADDITIONS_FOR_EACH_COPIED * tensor_elements(target));
+  double room = fmin(scheduler->room / 8, COPIES_MIB << 20) / tensor_bytes(target);
+  return (int64_t)fmin(fmin(repaid, room), fmin(index_size(scheduler->graph, source),
+                                                scheduler->target->is_gpu ? GPU_COPIES : CPU_COPIES));
+}
+
+// A new first index, whose values take turns at runs of the first subscript that depends on `source`.
+static void share_targets(const Scheduler *scheduler, Kernel *kernel, const Node *source, const Node *lane) {
+  Graph *graph = scheduler->graph;
+  Statement *store = &kernel->stores.items[0];
+  FOR_EACH (subscript, store->subscripts) {
+    if (!depends_on(*subscript, source) || depends_on(*subscript, lane)) continue;
+    Node *share = make_index(graph, "share", make_int(graph, 0),
+                             make_parameter(graph, smaller(scheduler->target->threads, MAX_SHARES)));
+    Node *own = make_op(graph, OP_DIGIT, (Node *[]){*subscript, make_int(graph, SHARE_RUN), share->high});
+    also_require(graph, store, make_binary(graph, OP_EQ, own, share));
+    kernel->indices = nodes_joined(graph->context, just(graph->context, share), kernel->indices);
+    kernel->scatter.share = share;
+    return;
+  }
+}
+
+// The owner that is contiguous in the target, or else the last index, whose lanes then add one after the other.
+static Node *choose_lane(Graph *graph, const Kernel *kernel) {
+  const Statement *store = kernel->stores.items;
+  Node *target = load_at(graph, store->tensor, store->subscripts), *lane = NULL;
+  Nodes roots = kernel_roots(graph, kernel);
+  FOR_EACH (index, kernel->indices) {
+    bool allowed = !kernel->serial.count;
+    FOR_EACH (root, roots) {
+      allowed &= allows_lanes(graph->context, *root, *index);
+    }
+    if (!allowed) continue;
+    if (step_along(graph, target, *index) == 1) return *index;
+    if (index_size(graph, *index) >= MAX_UNROLLED &&
+        expression_work(graph, store->value) + expression_work(graph, target) > 16)
+      lane = *index;
+  }
+  return lane;
+}
+
+// Owners run side by side, and the other indices in turn around the lanes.
+static void order_loops(Graph *graph, Kernel *kernel, Node *lane) {
+  Nodes parallel = {0}, serial = {0};
+  FOR_EACH (index, kernel->indices) {
+    if (*index == lane) continue;
+    bool is_owner = *index == kernel->scatter.share ||
+                    (has_known_range(*index) && owns_its_targets(graph, kernel->stores.items, *index));
+    PUSH(graph->context, *(is_owner ? &parallel : &serial), *index);
+  }
+  kernel->indices = parallel;
+  kernel->serial = nodes_joined(graph->context, serial, kernel->serial);
+  kernel->scatter.lane = lane;
+  if (lane) PUSH(graph->context, kernel->serial, lane);
+}
+
+bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  if (!kernel.collides) return false;
+  bool is_atomic = adds_atomically(scheduler->target);
+  if (is_atomic && schedule_sorted_scatter(scheduler, kernel, scheduled)) return true;
+  Node *source = longest_colliding(graph, &kernel),
+       *lane = scheduler->target->is_gpu ? NULL : choose_lane(graph, &kernel);
+  double additions = indices_size(graph, kernel.indices) * indices_size(graph, kernel.serial), owners = 1;
+  FOR_EACH (index, kernel.indices) {
+    if (*index != lane && owns_its_targets(graph, kernel.stores.items, *index))
+      owners *= index_size(graph, *index);
+  }
+  bool is_spread =
+      source && additions >= LEAST_SHARED_ADDITIONS && (scheduler->target->is_gpu || owners < ENOUGH_OWNERS);
+  int64_t copies = is_spread ? copies_wanted(scheduler, &kernel, source) : 1;
+  Kernel joining[2];
+  if (copies > 1) add_into_copies(scheduler, &kernel, source, copies, scheduled, joining);
+  if (is_atomic) {
+    schedule_map(scheduler, kernel, scheduled);
+  } else {
+    if (is_spread && copies <= 1 && lane && lane != source && known_size(lane) >= LEAST_SHARED_WIDTH)
+      share_targets(scheduler, &kernel, source, lane);
+    kernel.work = additions * (4 + expression_work(graph, kernel.stores.items[0].value));
+    order_loops(graph, &kernel, lane ? choose_lane(graph, &kernel) : NULL);
+    PUSH(graph->context, *scheduled, kernel);
+  }
+  for (int i = 0; copies > 1 && i < 2; i++) schedule_map(scheduler, joining[i], scheduled);
+  return true;
+}

@@ -1,0 +1,137 @@
+#include "schedule/strategies/sweep.h"
+
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
+
+enum { STATEMENT_REACH = 8, LEAST_SWEPT_SIDE = 64 };
+
+static bool is_whole_range(const Node *low, const Node *high) { return is_constant(low, 0) && high->known; }
+
+static void add_candidates(Context *context, Statement *statement, const Map *unwritten, Candidates *found) {
+  if (statement->accumulates) return;
+  Nodes reducers = outer_reducers(context, just(context, statement->value));
+  FOR_EACH (item, reducers) {
+    Node *reducer = *item, *high = reducer->args[ARG_HIGH];
+    Nodes free = reducer->free;
+    bool fits = !op_is_ranked(reducer->op) && !is_pinned_sum(reducer) &&
+                reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
+                is_whole_range(reducer->args[ARG_LOW], high) && high->value.integer >= LEAST_SWEPT_SIDE;
+    FOR_EACH (index, free) {
+      fits = fits && (*index)->op == OP_INDEX && is_whole_range((*index)->low, (*index)->high);
+    }
+    if (!fits || reads_from(nodes_under(context, reducer), unwritten) ||
+        can_fault(context, just(context, reducer)))
+      continue;
+    for (int i = 0; i < free.count; i++)
+      if (known_size(free.items[i]) >= LEAST_SWEPT_SIDE)
+        PUSH(context, *found,
+             (Candidate){statement, reducer, free.items[i], free.count > 1 ? free.items[!i] : NULL});
+  }
+}
+
+Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statements following) {
+  Candidates found = {0};
+  Map unwritten = {0};
+  add_candidates(scheduler->context, statement, &unwritten, &found);
+  map_visit(scheduler->context, &unwritten, statement->tensor);
+  for (int i = 0; found.count && i < following.count && i < STATEMENT_REACH; i++) {
+    add_candidates(scheduler->context, &following.items[i], &unwritten, &found);
+    map_visit(scheduler->context, &unwritten, following.items[i].tensor);
+  }
+  return found;
+}
+
+bool is_wide(const Candidate *candidate) {
+  return candidate->lane && known_size(candidate->lane) > MAX_UNROLLED;
+}
+
+Kernel begin_sweep(Graph *graph, KernelKind kind, const Candidate *candidate) {
+  const Node *own = candidate->own, *reducer = candidate->reducer;
+  Sweep sweep = {.row = make_index(graph, own->name, own->low, own->high),
+                 .column = make_index(graph, reducer->name, own->low, reducer->args[ARG_HIGH])};
+  sweep.lanes = (PairTile){.row = sweep.row, .depth = sweep.column};
+  return (Kernel){.kind = kind, .group = 1, .rows_at_once = 1, .sweep = sweep};
+}
+
+Nodes terms_in_sweep(Graph *graph, Sweep *sweep, const Candidate *candidate, bool by_column) {
+  Node *own = by_column ? sweep->column : sweep->row, *reduced = by_column ? sweep->row : sweep->column;
+  Node *lane = candidate->lane;
+  Nodes terms = {0};
+  if (known_size(own) != known_size(candidate->own) ||
+      known_size(reduced) != candidate->reducer->args[ARG_HIGH]->value.integer)
+    return terms;
+  Node *term = substitute_one(graph, reducer_body_at(graph, candidate->reducer, reduced), candidate->own, own);
+  if (!lane) return just(graph->context, term);
+  if (is_wide(candidate)) {
+    if (!sweep->lanes.column) sweep->lanes.column = make_index(graph, lane->name, lane->low, lane->high);
+    bool agrees = known_size(sweep->lanes.column) == known_size(lane);
+    return agrees ? just(graph->context, substitute_one(graph, term, lane, sweep->lanes.column)) : terms;
+  }
+  for (int64_t position = 0; position < known_size(lane); position++)
+    PUSH(graph->context, terms, substitute_one(graph, term, lane, make_int(graph, position)));
+  return terms;
+}
+
+bool take_inner_tile(Graph *graph, Kernel *kernel, Nodes terms) {
+  const Sweep *sweep = &kernel->sweep;
+  Nodes reducers = outer_reducers(graph->context, terms);
+  if (reducers.count != 1) return !reducers.count;
+  Node *inner = reducers.items[0];
+  if (kernel->pair.reducer) return inner == kernel->pair.reducer;
+  return inner->free.count == 2 && is_tiled_reducer(inner) && depends_on(inner, sweep->row) &&
+         depends_on(inner, sweep->column) &&
+         match_pair(graph, inner, sweep->row, sweep->column, &kernel->pair) && kernel->pair.longest > 0;
+}
+
+void add_member(Scheduler *scheduler, Kernel *kernel, Member member, bool wide) {
+  Sweep *sweep = &kernel->sweep;
+  Nodes subscripts = {member.place->args, member.place->count, 0};
+  PUSH(scheduler->context, kernel->stores,
+       (Statement){.tensor = member.place->tensor, .subscripts = subscripts, .value = member.term});
+  if (wide) member.term = extract_operands(scheduler->graph, &sweep->lanes, member.term);
+  PUSH(scheduler->context, *(wide ? &sweep->wide : &sweep->plain), member);
+}
+
+void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
+  Context *context = scheduler->context;
+  Graph *graph = scheduler->graph;
+  Sweep *sweep = &kernel->sweep;
+  bool has_one_side = kernel->kind != KERNEL_TWO_SIDED;
+  Nodes indices = nodes_with(context, just(context, has_one_side ? NULL : sweep->row), sweep->column),
+        terms = {0};
+  FOR_EACH (member, sweep->plain) {
+    bool is_quick = member->op == OP_SUM || member->op == OP_LOGSUMEXP;
+    member->quick = is_quick ? quick_loop_term(graph, member->term, indices, member->op == OP_SUM)
+                             : (QuickTerm){member->term, NULL, false};
+    PUSH(context, terms, member->quick.term);
+  }
+  FOR_EACH (weight, sweep->lanes.operands[LEFT].values) {
+    QuickTerm quick = quick_loop_term(graph, *weight, indices, has_one_side);
+    sweep->weight_factor = quick.factor;
+    PUSH(context, sweep->quick_weights, quick.term);
+    PUSH(context, terms, quick.term);
+  }
+  Nodes variables = operand_variables(context, &sweep->lanes);
+  FOR_EACH (member, sweep->wide) {
+    member->quick = quick_pair_term(graph, member->term, variables);
+  }
+  sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column);
+  sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row);
+  FOR_EACH (store, kernel->stores) {
+    kernel->work +=
+        index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);
+  }
+}
+
+bool is_taken(const Candidates *taken, const Candidate *candidate) {
+  FOR_EACH (other, *taken) {
+    if (other->statement == candidate->statement && other->reducer == candidate->reducer) return true;
+  }
+  return false;
+}
+
+void replace_candidate(Graph *graph, const Candidate *candidate, Node *value) {
+  Rewriter rewriter = {.graph = graph};
+  map_put(graph->context, &rewriter.done, candidate->reducer, unroll_reducers(graph, value));
+  candidate->statement->value = rewrite(&rewriter, candidate->statement->value);
+}
