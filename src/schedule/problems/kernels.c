@@ -4,7 +4,7 @@
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 
-enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8 };
+enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8, LEAST_SHARED_GATHERS = 4 };
 
 // Whether the terms of a reducer that depends on `index` have reads that its values could share.
 static bool shares_reads_across(Graph *graph, Node *value, Node *index) {
@@ -20,15 +20,28 @@ static bool shares_reads_across(Graph *graph, Node *value, Node *index) {
   return false;
 }
 
-static void unroll_short_indices(Graph *graph, Kernel *kernel) {
+// Whether several reads that a vector along `lane` has to gather are the same for all values of `index`.
+static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, const Node *lane) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, value));
+  int shared = 0;
+  FOR_EACH (read, nodes) {
+    shared += (*read)->op == OP_LOAD && depends_on(*read, lane) && !depends_on(*read, index) &&
+              step_along(graph, *read, lane) != 1;
+  }
+  return shared >= LEAST_SHARED_GATHERS;
+}
+
+static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
   Node *value = kernel->stores.items[0].value;
   int nodes = nodes_under(graph->context, value).count;
   for (int i = kernel->indices.count - 1; i >= 0; i--) {
     Node *index = kernel->indices.items[i];
     int64_t stores = known_size(index) * kernel->stores.count;
-    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES || !shares_reads_across(graph, value, index))
-      continue;
-    unroll_index(graph, kernel, index);
+    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
+    if (shares_reads_across(graph, value, index) ||
+        (!is_gpu &&
+         shares_gathers_across(graph, value, index, kernel->indices.items[kernel->indices.count - 1])))
+      unroll_index(graph, kernel, index);
   }
 }
 
@@ -69,7 +82,7 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0]) ||
       (!scheduler->target->is_gpu && is_better_unpacked(graph, kernel.indices, reducers.items[0]))) {
     if (reducers.count != 1 || !is_running(graph, kernel.indices, reducers.items[0]))
-      unroll_short_indices(graph, &kernel);
+      unroll_short_indices(graph, &kernel, scheduler->target->is_gpu);
     return kernel;
   }
   merge_indices(graph, &kernel);

@@ -32,6 +32,7 @@ typedef struct {
   Node *kept;       // the one reducer that stays in a pair kernel
   bool keeps_inner; // so do the products in its terms
   bool is_in_kept;
+  bool is_added;    // the statement is a `+=`, whose kernel has no tiles
   bool only_survey; // nothing is stored; `shares` is filled in
   Map surveyed;
   LoopShare *shares; // for each loop

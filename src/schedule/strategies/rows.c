@@ -117,6 +117,13 @@ static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
                      fmin(LONGEST_ROW, 4 * length_of_rows(graph, host, host->indices))))
       return false;
   }
+  Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, &guest));
+  FOR_EACH (read, nodes) {
+    // A transposed read needs blocks of rows.
+    if (lane && (*read)->op == OP_LOAD && depends_on(*read, lane) &&
+        step_along(graph, *read, lane) > SHORTEST_ROW && step_along(graph, *read, lane) != IRREGULAR_STEP)
+      return false;
+  }
   host->kind = KERNEL_ROWS;
   FOR_EACH (store, guest.stores) {
     Statement joined = *store;

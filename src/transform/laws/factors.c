@@ -202,6 +202,7 @@ static Node *ordered(Rewriter *rewriter, Node *node) {
   if (node->op != OP_SUM || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
   Network network = {.graph = graph, .product = OP_MUL};
   Node *term = open_sums(&network, node);
+  term = with_common_factors(graph, network.indices, term);
   network.summed_count = network.indices.count;
   collect_factors(&network, term);
   bool fits = network.factors.count >= 2 && network.factors.count <= MAX_FACTORS &&

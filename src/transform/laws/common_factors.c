@@ -1,0 +1,50 @@
+// A derivative that reaches a tensor by several paths has the same cotangent in each.
+//
+//   sum[k](g[i,k] * (w[j,k] * u[i,j] + w[j,k] * v[i,j]))   becomes   sum[k](g[i,k] * w[j,k] * (u[i,j] +
+//   v[i,j]))
+//
+// Only the second is a product of factors. Products that a user wrote are left as they are.
+#include "transform/laws/laws.h"
+
+enum { MAX_PRODUCT_DEPTH = 8 };
+
+// A product, as the part that moves with the summed indices and the rest. NULL stands for 1.
+typedef struct {
+  Node *moving, *fixed;
+} Parts;
+
+static Node *chained(Graph *graph, Node *a, Node *b) {
+  return a && b ? make_binary(graph, OP_CHAIN, a, b) : a ? a : b;
+}
+
+static Node *or_one(Graph *graph, Node *node) { return node ? node : make_real(graph, 1); }
+
+static Parts parts_of(Graph *graph, Nodes summed, Node *node, int depth) {
+  bool moves = false;
+  FOR_EACH (index, summed) {
+    moves |= depends_on(node, *index);
+  }
+  if (!moves) return (Parts){NULL, node};
+  if (depth == MAX_PRODUCT_DEPTH || (node->op != OP_CHAIN && node->op != OP_NEG)) return (Parts){node, NULL};
+  Parts first = parts_of(graph, summed, node->args[0], depth + 1);
+  if (node->op == OP_NEG) return (Parts){first.moving, make_unary(graph, OP_NEG, or_one(graph, first.fixed))};
+  Parts second = parts_of(graph, summed, node->args[1], depth + 1);
+  return (Parts){chained(graph, first.moving, second.moving), chained(graph, first.fixed, second.fixed)};
+}
+
+static Node *factored(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  const Nodes *summed = rewriter->state;
+  bool is_sum = node->op == OP_ADD || node->op == OP_SUB;
+  if (node->type != TYPE_REAL || (!is_sum && node->op != OP_CHAIN && node->op != OP_NEG)) return node;
+  node = rewrite_arguments(rewriter, node);
+  if (node->op != OP_ADD && node->op != OP_SUB) return node;
+  Parts a = parts_of(graph, *summed, node->args[0], 0), b = parts_of(graph, *summed, node->args[1], 0);
+  if (!a.moving || a.moving != b.moving || a.moving->free.count == node->free.count) return node;
+  return make_binary(graph, OP_CHAIN, a.moving,
+                     make_binary(graph, node->op, or_one(graph, a.fixed), or_one(graph, b.fixed)));
+}
+
+Node *with_common_factors(Graph *graph, Nodes summed, Node *term) {
+  return rewrite_with(graph, term, factored, &summed);
+}
