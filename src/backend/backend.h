@@ -17,6 +17,7 @@ typedef struct {
   Module (*generate)(const Schedule *);
   // All that the binary depends on beside its source. No compiler is started for it.
   const char *(*describe_compiler)(Context *, const Target *);
+  // Several threads may compile at once.
   Bytes (*compile)(Context *, const Target *, const char *source);
   // What is loaded stays for the life of the process, since work that was launched may outlive its plan.
   void *(*load)(Context *, int device, Bytes binary);
