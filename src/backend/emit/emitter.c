@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backend/emit/bulk.h"
+
+// A C compiler is slow to find registers for more. The others are read where they are used.
+enum { MAX_COPIED_ARGUMENTS = 48 };
+
 void open_scope(Emitter *emitter) {
   Scope *scope = NEW(emitter->context, Scope, 1), *outer = emitter->scope;
   *scope =
@@ -109,8 +114,11 @@ const char *argument_field(Emitter *emitter, Argument argument) {
                                       : emitter;
   const char *field = map_get(&emitter->fields, key);
   if (field) return field;
-  field = format_string(emitter->context, "a.%c%d", argument.node ? 'n' : 'p', emitter->arguments.count);
-  text_add(&emitter->declarations, "  %s%s;\n", field_type(emitter, argument), field + 2);
+  int number = emitter->arguments.count;
+  bool is_copied = number < MAX_COPIED_ARGUMENTS || !has_vectors(emitter) || !is_one_function(emitter->kernel);
+  const char *name = format_string(emitter->context, "%c%d", argument.node ? 'n' : 'p', number);
+  field = format_string(emitter->context, "%s%s", is_copied ? "a." : "arguments->", name);
+  text_add(&emitter->declarations, "  %s%s;\n", field_type(emitter, argument), name);
   PUSH(emitter->context, emitter->arguments, argument);
   map_put(emitter->context, &emitter->fields, key, (void *)field);
   return field;

@@ -47,6 +47,9 @@ typedef struct {
   Arguments arguments;
   Text declarations; // of the fields
   int name_count;
+  bool calls_apart;              // costly functions are not inlined
+  Map constants;                 // the real ones that it has written
+  const Map *compiled_constants; // unless it is NULL, all other real constants are arguments
 } Emitter;
 
 static inline bool has_vectors(const Emitter *emitter) { return !emitter->schedule->target.is_gpu; }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "backend/emit/emitter.h"
+#include "backend/emit/bulk.h"
 #include "ir/linear.h"
 
 static const char *literal(Context *context, const Node *constant) {
@@ -20,6 +20,14 @@ static const char *literal(Context *context, const Node *constant) {
   return format_string(context, "(real)%s", format_real(context, value));
 }
 
+static const char *constant_code(Emitter *emitter, Node *constant) {
+  if (constant->type != TYPE_REAL) return literal(emitter->context, constant);
+  if (emitter->compiled_constants && !map_get(emitter->compiled_constants, constant))
+    return argument_field(emitter, (Argument){.kind = ARGUMENT_KNOWN, .node = constant});
+  map_visit(emitter->context, &emitter->constants, constant);
+  return literal(emitter->context, constant);
+}
+
 // On a GPU, the operand of a pair kernel may come straight from a multiplication.
 static bool is_product(const Emitter *emitter, const Node *node) {
   if (node->op == OP_NEG) return is_product(emitter, node->args[0]);
@@ -28,10 +36,12 @@ static bool is_product(const Emitter *emitter, const Node *node) {
 
 static const char *call_code(Emitter *emitter, const Node *node, const char *const *operands, bool vector) {
   Type type = node->args[node->count - 1]->type;
+  bool is_apart = emitter->calls_apart && can_call_apart(node) && vector == has_vectors(emitter);
   Text call = {.context = emitter->context};
   text_add(&call, "%c_%s%s(", vector ? 'v' : 's', operations[node->op].name,
            type == TYPE_INT    ? "_int"
            : type == TYPE_BOOL ? "_bool"
+           : is_apart          ? "_apart"
                                : "");
   for (int i = 0; i < node->count; i++) text_add(&call, "%s%s", i ? ", " : "", operands[i]);
   text_add(&call, ")");
@@ -108,7 +118,7 @@ static const char *argument_code(Emitter *emitter, Node *node) {
 }
 
 const char *emit_value(Emitter *emitter, Node *node) {
-  if (node->op == OP_CONSTANT) return literal(emitter->context, node);
+  if (node->op == OP_CONSTANT) return constant_code(emitter, node);
   const char *name = find_name(emitter, node);
   if (!name) name = argument_code(emitter, node);
   if (name) return name;

@@ -1,0 +1,20 @@
+// Ways of writing that keep long formulas quick to compile: a compiler takes quadratic time for one large
+// function, and starts anew on each kernel that differs in a single number.
+#pragma once
+
+#include "backend/emit/emitter.h"
+
+// Whether the kernel is one function, in which all values can reach its arguments.
+static inline bool is_one_function(const Kernel *kernel) {
+  return kernel->kind == KERNEL_MAP || shares_terms(kernel);
+}
+
+// Whether the kernel has so many costly functions that it should call them, and not hold a copy of each.
+bool has_many_calls(Graph *graph, const Kernel *kernel);
+// Whether the node's function also exists under its name with `_apart`, which is never inlined.
+bool can_call_apart(const Node *node);
+// Those functions, for the end of a prelude.
+const char *functions_apart(Context *context, const Target *target);
+
+// The same for all kernels that differ only in their real constants.
+const char *without_constants(Context *context, const char *code);
