@@ -31,14 +31,19 @@ static const DLTensor *given_for(const Run *run, const Tensor *tensor) {
   return tensor->input >= 0 ? &run->inputs[tensor->input] : &run->outputs[tensor->output];
 }
 
-static bool overlap(const Run *run, const Tensor *a, const Tensor *b) {
-  Span first = tensor_span(a), second = tensor_span(b);
-  intptr_t apart = (intptr_t)dltensor_data(given_for(run, b)) - (intptr_t)dltensor_data(given_for(run, a));
-  return first.high > first.low && second.high > second.low && first.low < apart + second.high &&
-         apart + second.low < first.high;
+// As addresses.
+static Span place_of(const Run *run, const Tensor *tensor) {
+  Span span = tensor_span(tensor);
+  uintptr_t start = (uintptr_t)dltensor_data(given_for(run, tensor));
+  return (Span){(int64_t)(start + (uintptr_t)span.low), (int64_t)(start + (uintptr_t)span.high)};
 }
 
-static ricci_status check_place(const Run *run, const Tensor *tensor, ricci_error *error) {
+static bool overlap(Span a, Span b) { return larger(a.low, b.low) < smaller(a.high, b.high); }
+
+static Span covering(Span a, Span b) { return (Span){smaller(a.low, b.low), larger(a.high, b.high)}; }
+
+// `written` covers the outputs before it, or all of them for an input. With hundreds, it saves trying each.
+static ricci_status check_place(const Run *run, const Tensor *tensor, Span written, ricci_error *error) {
   const Tensors *results = &run->plan->results;
   const DLTensor *given = given_for(run, tensor);
   if (!tensor->is_host_scalar && !same_device(plain_device(given->device), run->plan->device))
@@ -48,8 +53,9 @@ static ricci_status check_place(const Run *run, const Tensor *tensor, ricci_erro
   if ((uintptr_t)dltensor_data(given) % (uintptr_t)dtype_size(tensor->dtype))
     return report(error, RICCI_ERROR_ARGUMENT, "the elements of '%s' are not aligned to their size",
                   tensor->name);
-  for (int i = 0; i < results->count && i != tensor->output; i++)
-    if (overlap(run, tensor, results->items[i]))
+  Span place = place_of(run, tensor);
+  for (int i = 0; overlap(place, written) && i < results->count && i != tensor->output; i++)
+    if (overlap(place, place_of(run, results->items[i])))
       return report(error, RICCI_ERROR_ARGUMENT, "the memory for the output '%s' overlaps '%s'",
                     results->items[i]->name, tensor->name);
   return RICCI_OK;
@@ -65,11 +71,13 @@ static ricci_status check_run(const Run *run, ricci_error *error) {
     return report(error, RICCI_ERROR_ARGUMENT, "the plan needs a workspace of %zu bytes, aligned to 16",
                   ricci_plan_workspace_size(plan));
   ricci_status status = check_layouts(plan, run->inputs, run->outputs, error);
-  FOR_EACH (input, plan->inputs) {
-    status = status ? status : check_place(run, *input, error);
-  }
+  Span written = {INT64_MAX, INT64_MIN};
   FOR_EACH (output, plan->results) {
-    status = status ? status : check_place(run, *output, error);
+    status = status ? status : check_place(run, *output, written, error);
+    written = covering(written, place_of(run, *output));
+  }
+  FOR_EACH (input, plan->inputs) {
+    status = status ? status : check_place(run, *input, written, error);
   }
   return status;
 }
