@@ -6,6 +6,9 @@
 #include "transform/slopes.h"
 #include "transform/transpose.h"
 
+// A tensor that thousands of statements read would otherwise get one expression too large to compile.
+enum { MAX_DENSE_TERMS = 64 };
+
 // What a tensor has received so far.
 typedef struct {
   Tensor *model;
@@ -13,6 +16,7 @@ typedef struct {
   bool complete;
   Nodes indices;
   Node *dense;
+  int dense_terms;
   Statements scatters;
 } Adjoint;
 
@@ -74,6 +78,20 @@ static Statement at_target_step(Graph *graph, Statement scatter, int time_axis) 
   return scatter;
 }
 
+// Nothing can be defined while a scan is pulled back, since its adjoints do not exist yet.
+static void add_dense_term(Reverse *reverse, Adjoint *adjoint, Node *term) {
+  Graph *graph = reverse->graph;
+  adjoint->dense = add_terms(graph, adjoint->dense, term);
+  if (++adjoint->dense_terms < MAX_DENSE_TERMS || !adjoint->dense || reverse->statement->tensor->scan.number)
+    return;
+  Statement share = define_apart(reverse->derivation->program,
+                                 format_string(graph->context, "share_%s", adjoint->model->name),
+                                 adjoint->indices, real_or_zero(graph, adjoint->dense));
+  add_statement(reverse->derivation, share);
+  adjoint->dense = load_at(graph, share.tensor, adjoint->indices);
+  adjoint->dense_terms = 0;
+}
+
 // `guard` keeps the read in bounds, and no more: a transposed read has no need of it.
 static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *guard, Node *read,
                            Node *cotangent) {
@@ -81,7 +99,7 @@ static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *g
   Adjoint *adjoint = adjoint_of(reverse, read->tensor);
   Node *total;
   if (transpose_as_read(graph, enclosure, read, cotangent, adjoint->indices, &total)) {
-    adjoint->dense = add_terms(graph, adjoint->dense, total);
+    add_dense_term(reverse, adjoint, total);
     return;
   }
   Statement scatter =
