@@ -90,6 +90,7 @@ Program *program_copy(Context *context, const Program *source, void (*prepare)(P
   Program *program = program_create(context, source->base);
   Copier copier = {.program = program};
   program->scan_count = source->scan_count;
+  program->written_size = source->written_size;
   FOR_EACH (input, source->ragged) {
     PUSH(context, program->ragged, (RaggedInput){copy_string(context, input->name), input->levels});
   }

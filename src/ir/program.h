@@ -80,6 +80,7 @@ typedef LIST(RaggedInput) RaggedInputs;
 typedef struct {
   Graph *graph;
   int base, scan_count;
+  int written_size;          // of a derivative: the operations in the formula that it stems from
   bool outputs_are_inferred; // nobody named them; false in any copy
   RaggedInputs ragged;       // also those that only a derivative has
   RowsList rows;             // once it is bound

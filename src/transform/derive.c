@@ -4,6 +4,9 @@
 #include "transform/derivation.h"
 #include "transform/naming.h"
 
+// One derivative is a few times as large as its formula, so only a high order comes near these.
+enum { ALLOWED_OPERATIONS = 50000, ALLOWED_GROWTH = 50 };
+
 static void make_real_if_named(Program *program, Tensor *input, void *names) {
   (void)program;
   if (names_find(names, input->name) < 0) return;
@@ -92,15 +95,36 @@ static void take_as_inputs(Derivation *derivation, Tensors results) {
   }
 }
 
+static int count_operations(const Program *program) {
+  int count = 0;
+  FOR_EACH (statement, program->statements) {
+    count += statement_nodes(program->graph->context, statement).count;
+  }
+  return count;
+}
+
+static Program *copy_to_derive(Context *context, const Program *source, Names names) {
+  Program *program = program_copy(context, source, make_real_if_named, &names);
+  if (!program->written_size) program->written_size = count_operations(program);
+  return program;
+}
+
 static Program *finish(Program *program) {
   program_prune(program);
+  int size = count_operations(program);
+  int64_t limit = larger(ALLOWED_OPERATIONS, (int64_t)ALLOWED_GROWTH * program->written_size);
+  if (size > limit)
+    fail(program->graph->context, RICCI_ERROR_FORMULA,
+         "the derivative is too large to compile: it has %d operations, and one of this formula may have %d. "
+         "Each order multiplies the size",
+         size, (int)limit);
   verify_program(program);
   return program;
 }
 
 Program *derive_from_saved(Context *context, const Program *source, ricci_derivative kind, Names names,
                            Names saved) {
-  Program *program = program_copy(context, source, make_real_if_named, &names);
+  Program *program = copy_to_derive(context, source, names);
   if (kind != RICCI_JVP) name_gates(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
@@ -131,7 +155,7 @@ static Tensor *find_objective(const Program *program, const char *name) {
 }
 
 Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
-  Program *program = program_copy(context, source, make_real_if_named, &names);
+  Program *program = copy_to_derive(context, source, names);
   name_gates(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
