@@ -4,7 +4,7 @@
 
 #include "schedule/work.h"
 
-enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CALLS = 24 };
+enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CALLS = 24, MAX_INLINED_CHAINS = 200 };
 
 // A reciprocal root is slow, but short.
 static bool is_costly(Op op) {
@@ -12,21 +12,26 @@ static bool is_costly(Op op) {
          !op_is_reducer(op) && op != OP_RSQRT;
 }
 
-bool can_call_apart(const Node *node) { return is_costly(node->op) && !node->known; }
+// On a CPU, single numbers go to the C library anyway, but a `chain` of them is two branches.
+bool is_called_apart(const Emitter *emitter, const Node *node, bool vector) {
+  return emitter->calls_apart && (vector == has_vectors(emitter) ? is_costly(node->op) : node->op == OP_CHAIN);
+}
 
 bool has_many_calls(Graph *graph, const Kernel *kernel) {
   if (!is_one_function(kernel)) return false;
   Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, kernel));
-  int calls = 0;
+  int calls = 0, chains = 0;
   FOR_EACH (node, nodes) {
-    calls += can_call_apart(*node) && (*node)->free.count;
+    calls += is_costly((*node)->op) && (*node)->free.count;
+    chains += (*node)->op == OP_CHAIN;
   }
-  return calls > MAX_INLINED_CALLS;
+  return calls > MAX_INLINED_CALLS || chains > MAX_INLINED_CHAINS;
 }
 
 const char *functions_apart(Context *context, const Target *target) {
   Text text = {.context = context};
   const char *type = type_name(TYPE_REAL, !target->is_gpu), *prefix = target->is_gpu ? "s" : "v";
+  text_add(&text, "COLD_FUNCTION real s_chain_apart(real x, real y) { return s_chain(x, y); }\n");
   for (Op op = 0; op < OP_COUNT; op++) {
     if (!is_costly(op)) continue;
     const char *name = format_string(context, "%s_%s", prefix, operations[op].name);

@@ -1,13 +1,15 @@
 #include "backend/emit/module.h"
 
+#include <string.h>
+
 #include "backend/emit/bulk.h"
 #include "backend/emit/prelude.h"
 
-// Further kernels that differ only in their constants take those as arguments, and so become one.
-enum { MAX_LOOKALIKES = 4 };
+// After so much source, kernels that differ only in their constants take those as arguments, and so become one.
+enum { MAX_LOOKALIKE_BYTES = 8000 };
 
 typedef struct {
-  int count;
+  size_t bytes;
   Map constants; // of the first
 } Lookalikes;
 
@@ -62,7 +64,9 @@ static Draft join_lookalikes(Context *context, Writer *writer, Draft draft) {
     known->constants = draft.constants;
     name_map_put(context, &writer->lookalikes, shape, known);
   }
-  return ++known->count > MAX_LOOKALIKES ? write_draft(writer, draft.launch.kernel, &known->constants) : draft;
+  if (known->bytes > MAX_LOOKALIKE_BYTES) return write_draft(writer, draft.launch.kernel, &known->constants);
+  known->bytes += strlen(shape);
+  return draft;
 }
 
 static void add_launch(Context *context, Writer *writer, const Kernel *kernel) {

@@ -36,7 +36,7 @@ static bool is_product(const Emitter *emitter, const Node *node) {
 
 static const char *call_code(Emitter *emitter, const Node *node, const char *const *operands, bool vector) {
   Type type = node->args[node->count - 1]->type;
-  bool is_apart = emitter->calls_apart && can_call_apart(node) && vector == has_vectors(emitter);
+  bool is_apart = is_called_apart(emitter, node, vector);
   Text call = {.context = emitter->context};
   text_add(&call, "%c_%s%s(", vector ? 'v' : 's', operations[node->op].name,
            type == TYPE_INT    ? "_int"
