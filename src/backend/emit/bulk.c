@@ -4,7 +4,9 @@
 
 #include "schedule/work.h"
 
-enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CALLS = 24, MAX_INLINED_CHAINS = 200 };
+enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 200 };
+// A GPU thread takes more rows at once, each with calls of its own.
+enum { MAX_INLINED_ON_CPU = 24, MAX_INLINED_ON_GPU = 96 };
 
 // A reciprocal root is slow, but short.
 static bool is_costly(Op op) {
@@ -17,7 +19,7 @@ bool is_called_apart(const Emitter *emitter, const Node *node, bool vector) {
   return emitter->calls_apart && (vector == has_vectors(emitter) ? is_costly(node->op) : node->op == OP_CHAIN);
 }
 
-bool has_many_calls(Graph *graph, const Kernel *kernel) {
+bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel) {
   if (!is_one_function(kernel)) return false;
   Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, kernel));
   int calls = 0, chains = 0;
@@ -25,7 +27,8 @@ bool has_many_calls(Graph *graph, const Kernel *kernel) {
     calls += is_costly((*node)->op) && (*node)->free.count;
     chains += (*node)->op == OP_CHAIN;
   }
-  return calls > MAX_INLINED_CALLS || chains > MAX_INLINED_CHAINS;
+  return target->is_gpu ? calls > MAX_INLINED_ON_GPU
+                        : calls > MAX_INLINED_ON_CPU || chains > MAX_INLINED_CHAINS;
 }
 
 const char *functions_apart(Context *context, const Target *target) {

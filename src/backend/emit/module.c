@@ -41,7 +41,7 @@ static Draft write_draft(const Writer *writer, const Kernel *kernel, const Map *
                      .schedule = writer->schedule,
                      .kernel = kernel,
                      .declarations = {.context = graph->context},
-                     .calls_apart = has_many_calls(graph, kernel),
+                     .calls_apart = has_many_calls(graph, &writer->schedule->target, kernel),
                      .compiled_constants = compiled_constants};
   Launch launch = {.kernel = kernel, .rounds = 1};
   const char *code = writer->write_kernel(&emitter, &launch);
