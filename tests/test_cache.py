@@ -66,6 +66,43 @@ def test_sixteen_processes_fill_one_cold_cache(run, compiler):
     assert compiler.starts == before
 
 
+SEVERAL_KERNELS = [
+    "eval",
+    "a[j] = sum[i < 100](sin(x * i * j)) where j < 30\n"
+    "b[k] = sum[j](cos(a[j] * k)) where k < 40\n"
+    "c = mean[k](exp(b[k]))",
+    "x=0.5",
+]
+
+
+def check_several_kernels(done):
+    a = np.sin(np.outer(range(100), range(30)) / 2).sum(0)
+    assert float(done.stdout) == pytest.approx(np.exp(np.cos(np.outer(a, range(40))).sum(0)).mean(), 1e-10)
+
+
+def test_compilers_run_at_once_and_fill_one_entry_for_any_number_of_them(run, compiler):
+    # Each waits for the other, and fails if that does not come.
+    meet = f'until [ $(wc -l < "{compiler.log}") = 2 ]; do sleep 0.02; done'
+    compiler.then.write_text(f"timeout 30 sh -c '{meet}' || exit 1")
+    for jobs in ("2", "1", "5"):
+        done = run(*SEVERAL_KERNELS, RICCI_COMPILE_JOBS=jobs)
+        check_several_kernels(done)
+        assert (done.stderr, compiler.starts, len(os.listdir("cache"))) == ("", 2, 1)
+    assert not os.listdir("temporary")
+
+
+def test_one_thread_starts_one_compiler(run, compiler):
+    check_several_kernels(run(*SEVERAL_KERNELS, RICCI_COMPILE_JOBS="", RICCI_THREADS="1"))
+    assert compiler.starts == 1
+
+
+def test_one_of_two_compilers_fails(run, compiler):
+    compiler.then.write_text("mkdir first 2> /dev/null || { echo 'no licence'; exit 1; }")
+    done = run(*SEVERAL_KERNELS, RICCI_COMPILE_JOBS="2")
+    check_several_kernels(done)
+    assert "no licence" in done.stderr and not os.listdir("cache") and not os.listdir("temporary")
+
+
 DAMAGES = {
     "empty": lambda whole: b"",
     "half": lambda whole: whole[: len(whole) // 2],

@@ -87,6 +87,11 @@ def test_derivatives_that_grow_without_end():
     assert "FormulaError" in refusal(code, "y = " + "tanh(" * 30 + "x" + ") * x" * 30)
 
 
+def test_a_derivative_too_large_to_compile():
+    code = "f = ricci.formula('y = exp(sin(x)) / (1 + x^2)')\nfor order in range(10): f = f.grad('x')"
+    assert "FormulaError: the derivative is too large to compile" in refusal(code)
+
+
 def test_a_result_past_the_cap_is_refused_with_its_size():
     assert "no room for 7.451 GiB" in refusal("ricci.formula('y[i] = 1.0 where i < n')(10**9)")
 
