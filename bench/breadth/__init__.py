@@ -1,0 +1,1 @@
+"""Formulas that people write, in seven families, each timed beside PyTorch."""
