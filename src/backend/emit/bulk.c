@@ -4,7 +4,7 @@
 
 #include "schedule/work.h"
 
-enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 200 };
+enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 100 };
 // A GPU thread takes more rows at once, each with calls of its own.
 enum { MAX_INLINED_ON_CPU = 24, MAX_INLINED_ON_GPU = 96 };
 
@@ -16,7 +16,8 @@ static bool is_costly(Op op) {
 
 // On a CPU, single numbers go to the C library anyway, but a `chain` of them is two branches.
 bool is_called_apart(const Emitter *emitter, const Node *node, bool vector) {
-  return emitter->calls_apart && (vector == has_vectors(emitter) ? is_costly(node->op) : node->op == OP_CHAIN);
+  if (!emitter->calls_apart) return false;
+  return vector == has_vectors(emitter) ? is_costly(node->op) : node->op == OP_CHAIN && !node->free.count;
 }
 
 bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel) {
@@ -25,7 +26,9 @@ bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel) {
   int calls = 0, chains = 0;
   FOR_EACH (node, nodes) {
     calls += is_costly((*node)->op) && (*node)->free.count;
-    chains += (*node)->op == OP_CHAIN;
+    // In a loop, these are too short to be worth a call.
+    chains +=
+        (*node)->op == OP_CHAIN && !kernel->indices.count && !kernel->serial.count && !(*node)->free.count;
   }
   return target->is_gpu ? calls > MAX_INLINED_ON_GPU
                         : calls > MAX_INLINED_ON_CPU || chains > MAX_INLINED_CHAINS;
