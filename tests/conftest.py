@@ -22,6 +22,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "xdist_group: shares a costly fixture, and so a worker")
     if os.environ.get("PYTEST_XDIST_WORKER"):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+        # The other workers keep the processors busy.
+        os.environ.setdefault("RICCI_COMPILE_JOBS", "1")
+        # A sanitizer that this process has preloaded would only slow the C compiler down.
+        if "libasan" in os.environ.get("LD_PRELOAD", ""):
+            del os.environ["LD_PRELOAD"]
 
 
 @pytest.fixture(params=["reference", "cpu", CUDA])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def test_python_and_shell_run(page, tmp_path):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    """The flags that link to a build of the C library."""
+    """The flags that link to a build of the C library. RICCI_LINK_FLAGS may give those of one that exists."""
+    if flags := os.environ.get("RICCI_LINK_FLAGS"):
+        return [*shlex.split(flags), "-lricci", "-lm"]
     build = tmp_path_factory.mktemp("library")
     succeed("cmake", "-S", ROOT, "-B", build, "-DCMAKE_BUILD_TYPE=None")
     succeed("cmake", "--build", build, "--target", "ricci", "--parallel", "2")
