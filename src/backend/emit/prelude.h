@@ -1,4 +1,4 @@
-// The part of a prelude that some code uses. Reading the rest would take longer than compiling a small kernel.
+// The part of a prelude that some code uses. The rest would cost time to read, and room in the cache.
 #pragma once
 
 #include "base/text.h"
