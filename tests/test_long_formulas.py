@@ -45,3 +45,9 @@ def test_a_large_scalar_derivative_keeps_zero_times_infinity():
 def test_the_source_holds_only_the_functions_that_it_uses():
     source = source_of(ricci.formula("y[i] = tanh(x[i])"), np.ones(100))
     assert "vreal v_expm1(" in source and "v_erf" not in source
+
+
+def test_the_jacobian_of_300_scalar_unknowns_is_read_off_the_formula():
+    formula = ricci.formula("\n".join(f"r{n} = a{n}^2 - a{(n + 1) % 300} - 2" for n in range(300)))
+    start = ricci.Params({f"a{n}": 1.5 + n / 300 for n in range(300)})
+    assert_close(ricci.fit(formula, start, solver="sparse_cg").params.flat, np.full(300, 2.0), 1e-6)

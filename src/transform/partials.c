@@ -11,7 +11,7 @@
 #include "transform/naming.h"
 #include "transform/slopes.h"
 
-enum { MAX_READS = 4000, MAX_FAMILIES = 256, MAX_UNROLLED_FAMILIES = 64, MAX_INLINE_WEIGHT_DEPTH = 200 };
+enum { MAX_READS = 4000, MAX_FAMILIES = 1024, MAX_UNROLLED_FAMILIES = 64, MAX_INLINE_WEIGHT_DEPTH = 200 };
 
 // The subscripts depend on the row and on the loops.
 typedef struct {
