@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "schedule/work.h"
+#include "schedule/analysis/work.h"
 
 enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 100 };
 // A GPU thread takes more rows at once, each with calls of its own.

@@ -1,5 +1,6 @@
 // Reducers: which of them share a loop, their totals, and their results.
 #include "backend/emit/loop.h"
+#include "ir/linear.h"
 #include "schedule/analysis/work.h"
 
 enum { MAX_SHARING = 64 };
@@ -136,7 +137,9 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
                .term = term,
                .quick = {.term = term},
                .vector = loop->has_lanes || is_vector(emitter, reducer)};
-  fold.wide = op == OP_SUM && term->type == TYPE_REAL && loop->is_single;
+  Node *length = int_subtract(emitter->graph, loop->index->high, loop->index->low);
+  bool is_one_block = length->known && !length->is_capacity && length->value.integer <= BLOCK_TERMS;
+  fold.wide = op == OP_SUM && term->type == TYPE_REAL && loop->is_single && !is_one_block;
   fold.block_start = fold.start = fold_start(emitter->graph, op, term->type, loop->is_single);
   if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
   if ((op == OP_SUM || op == OP_LOGSUMEXP) && !term->nesting)
