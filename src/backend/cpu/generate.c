@@ -20,7 +20,7 @@ static int lane_count(const Emitter *emitter) {
 
 // A map may store an element twice.
 static bool overlaps_at_ends(const Kernel *kernel, int step) {
-  const Node *last = kernel->has_lanes ? kernel->indices.items[kernel->indices.count - 1] : NULL;
+  const Node *last = step > 1 ? kernel->indices.items[kernel->indices.count - 1] : NULL;
   return last && kernel->kind == KERNEL_MAP && !kernel->stores.items[0].accumulates &&
          !last->high->is_capacity && known_size(last) >= step;
 }

@@ -71,9 +71,14 @@ static void merge_across(Loop *loop, const Fold *fold) {
   bool spans_warps = emitter->kernel->group > 32;
   open_scope(emitter);
   for (int i = 0; i < part_count(fold); i++) {
+    bool is_shuffle = loop->has_lanes && !fold->wide && fold->start.parts[i]->type == TYPE_REAL;
     other[i] = fresh_name(emitter, "other");
     emit_line(emitter, "const %s %s = %s(%s, apart);", type_name(fold->start.parts[i]->type, fold->vector),
-              other[i], spans_warps ? "exchange_in_block" : "exchange", fold->total[i]);
+              other[i],
+              spans_warps  ? "exchange_in_block"
+              : is_shuffle ? "v_exchange"
+                           : "exchange",
+              fold->total[i]);
   }
   merge_into_total(loop, fold, other);
   const char *body = close_scope(emitter);

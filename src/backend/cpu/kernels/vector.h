@@ -19,6 +19,25 @@ typedef whole vint __attribute__((vector_size(8 * LANES)));
     lanes_;                                                                                                    \
   })
 
+// The elements of an initialiser. GCC folds constants there, but not where lanes are assigned one by one.
+#define AT_LANE(number, value)                                                                                 \
+  ({                                                                                                           \
+    const int l = (number);                                                                                    \
+    (value);                                                                                                   \
+  })
+#define TWO_LANES(first, value) AT_LANE(first, value), AT_LANE((first) + 1, value)
+#define FOUR_LANES(first, value) TWO_LANES(first, value), TWO_LANES((first) + 2, value)
+#define EIGHT_LANES(first, value) FOUR_LANES(first, value), FOUR_LANES((first) + 4, value)
+#if LANES == 16
+#define EACH_LANE(value) EIGHT_LANES(0, value), EIGHT_LANES(8, value)
+#elif LANES == 8
+#define EACH_LANE(value) EIGHT_LANES(0, value)
+#elif LANES == 4
+#define EACH_LANE(value) FOUR_LANES(0, value)
+#else
+#define EACH_LANE(value) TWO_LANES(0, value)
+#endif
+
 // Instructions that compilers would not pick from plain C.
 #if defined(__AVX__)
 #define PACKED(name) "v" name REAL_SUFFIX
@@ -222,23 +241,21 @@ FUNCTION vreal v_quick_sign(vreal x) {
 #endif
 }
 
-FUNCTION real v_total(vreal x) {
-  UNROLLED for (int apart = LANES / 2; apart > 0; apart /= 2) x += exchange(x, apart);
-  return x[0];
-}
-
 // Lane l of the result is lane `position` of x followed by y. The position must be known to the compiler.
 #if defined(__clang__)
 #define SHUFFLED(x, y, position)                                                                               \
   LANEWISE(vreal, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
 #else
-#define SHUFFLED(x, y, position)                                                                               \
-  ({                                                                                                           \
-    vbool positions_ = {0};                                                                                    \
-    UNROLLED for (int l = 0; l < LANES; l++) positions_[l] = (position);                                       \
-    __builtin_shuffle(x, y, positions_);                                                                       \
-  })
+#define SHUFFLED(x, y, position) __builtin_shuffle(x, y, (vbool){EACH_LANE(position)})
 #endif
+
+// GCC does not see that `exchange` is a shuffle.
+FUNCTION vreal v_exchange(vreal x, int apart) { return SHUFFLED(x, x, l ^ apart); }
+
+FUNCTION real v_total(vreal x) {
+  UNROLLED for (int apart = LANES / 2; apart > 0; apart /= 2) x += v_exchange(x, apart);
+  return x[0];
+}
 
 // Of LANES vectors that lie `step` apart, by swapping ever smaller squares.
 FUNCTION void v_transpose(vreal *lines, int step) {
