@@ -6,6 +6,8 @@
 #include "transform/lower.h"
 
 enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128 };
+// A read that is the same across the tile costs little either way.
+static const double BROADCAST_VOTE = 0.01;
 
 typedef struct {
   PairTile *pair;
@@ -63,7 +65,8 @@ static bool is_contiguous_in_depth(Graph *graph, Nodes values, const Node *depth
   double votes = 0;
   FOR_EACH (node, nodes) {
     if ((*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, depth))
-      votes += contiguity(graph, *node, depth) - contiguity(graph, *node, across);
+      votes += (contiguity(graph, *node, depth) - contiguity(graph, *node, across)) *
+               (depends_on(*node, across) ? 1 : BROADCAST_VOTE);
   }
   return votes >= 0;
 }

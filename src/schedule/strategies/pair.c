@@ -172,15 +172,6 @@ void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_
   if (parts > 1) schedule_map(scheduler, joining, scheduled);
 }
 
-// Over many terms, reading the larger operand in long runs matters more than storing the results in order.
-static void read_along_columns(Graph *graph, PairTile *pair) {
-  PairTile turned;
-  if (!pair->operands[LEFT].contiguous_in_depth && !pair->needed && pair->longest >= 4 * (int64_t)BLOCK_TERMS &&
-      known_size(pair->row) >= 4 * known_size(pair->column) &&
-      match_pair(graph, pair->reducer, pair->column, pair->row, &turned))
-    *pair = turned;
-}
-
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   PairTile *pair = &kernel.pair;
@@ -193,7 +184,6 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                    : !is_plain_kernel(&kernel) ? "the results are added up or have ranges of their own"
                                                : "its rows and columns would share too few reads");
   }
-  if (!scheduler->target->is_gpu) read_along_columns(graph, pair);
   if (scheduler->target->is_gpu)
     match_operands(graph, stage_looked_up_operands(scheduler, &kernel, pair, scheduled), pair);
   double depth = index_size(graph, pair->depth);
