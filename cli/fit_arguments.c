@@ -34,8 +34,9 @@ static int parse_loss(const char *text, ricci_loss *loss) {
 static int parse_solver(const char *text, ricci_solver *solver) {
   for (*solver = RICCI_SOLVER_AUTO; ricci_solver_name(*solver); ++*solver)
     if (strcmp(text, ricci_solver_name(*solver)) == 0) return 0;
-  return complain(EXIT_USAGE, "--solver takes auto, qr, cholesky, schur, sparse_cg or matrix_free, not '%s'",
-                  text);
+  return complain(
+      EXIT_USAGE,
+      "--solver takes auto, qr, cholesky, schur, sparse_cholesky, sparse_cg or matrix_free, not '%s'", text);
 }
 
 static int take_plot(const char *path, FitArguments *fit) {

@@ -21,7 +21,7 @@ import torch
 from support import assert_close
 
 ROOT = Path(__file__).parents[1]
-SOLVERS = ["qr", "cholesky", "schur", "sparse_cg", "matrix_free"]
+SOLVERS = ["qr", "cholesky", "schur", "sparse_cholesky", "sparse_cg", "matrix_free"]
 DECAY = "r[i] = a * exp(-k * x[i]) + c - y[i]"
 CURVES = "r[s,i] = a[s] * exp(-k * x[i]) + c[s] - y[s,i]"
 ROSENBROCK = "p = 10 * (y - x^2); q = 1 - x"
@@ -36,6 +36,13 @@ def decay(x, a, k, c):
 def points(rng):
     x = np.linspace(0, 4, 60)
     return {"x": x, "y": decay(x, 3, 1.5, 0.5) + rng.normal(0, 0.05, 60)}
+
+
+@pytest.fixture(autouse=True)
+def skip_what_a_gpu_refuses(request):
+    chosen = getattr(request.node, "callspec", None)
+    if chosen and chosen.params.get("solver") == "sparse_cholesky" and request.node.get_closest_marker("gpu"):
+        pytest.skip("sparse_cholesky runs only on the CPU")
 
 
 def scipy_fit(points, **options):
@@ -298,13 +305,13 @@ def test_shared_and_own_parameters(compiled, rng):
     assert_close(cramped.params.flat, [*a, 1.5, *c], 1e-8, 1)
 
 
-def test_a_long_chain_takes_conjugate_gradients(compiled, rng):
+def test_a_long_chain_takes_a_sparse_factor_or_on_a_gpu_iterations(compiled, rng):
     y = rng.normal(size=20_000)
     result = ricci.fit(
         compiled.formula("r[i] = u[i] - y[i]; s[i] = 2 * (u[i+1] - u[i])"), {"u": 0 * y}, {"y": y}
     )
     bands = np.array([np.full(len(y), -4.0), [5, *[9] * (len(y) - 2), 5]])
-    assert (result.converged, result.solver) == (True, "sparse_cg")
+    assert result.converged and result.solver == ("sparse_cg" if compiled.name == "cuda" else "sparse_cholesky")
     assert_close(result.params["u"], scipy.linalg.solveh_banded(bands, y), 1e-7, 1)
 
 

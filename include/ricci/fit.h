@@ -84,9 +84,10 @@ typedef enum {
   RICCI_SOLVER_AUTO = 0,
   RICCI_SOLVER_QR = 1,
   RICCI_SOLVER_CHOLESKY = 2,
-  RICCI_SOLVER_SCHUR = 3,      /* a sparse Jacobian; independent groups of unknowns are eliminated first */
-  RICCI_SOLVER_SPARSE_CG = 4,  /* a sparse Jacobian and preconditioned conjugate gradients */
-  RICCI_SOLVER_MATRIX_FREE = 5 /* the same with products alone */
+  RICCI_SOLVER_SCHUR = 3,          /* a sparse Jacobian; independent groups of unknowns are eliminated first */
+  RICCI_SOLVER_SPARSE_CG = 4,      /* a sparse Jacobian and preconditioned conjugate gradients */
+  RICCI_SOLVER_MATRIX_FREE = 5,    /* the same with products alone */
+  RICCI_SOLVER_SPARSE_CHOLESKY = 6 /* a sparse Jacobian and a sparse factor of J'J; only on the CPU */
 } ricci_solver;
 
 /* The first four are the ways to converge. */

@@ -7,8 +7,20 @@
 // The other scales get a turn after so many steps that each gain less than this share of the cost.
 enum { FIRST_PATIENCE = 8, LEAST_PATIENCE = 2, MOST_PATIENCE = 32, LONGEST_TURN = 4 };
 static const double SLOW_STEP = 0.2;
+static const double FIRST_FACTOR = 1e-4, BOLD_FACTOR = 1e-12, BOLD_GROWTH = 1e4;
 
-Damping first_damping(void) { return (Damping){.factor = 1e-4, .growth = 2, .patience = FIRST_PATIENCE}; }
+Damping first_damping(void) {
+  return (Damping){.factor = FIRST_FACTOR, .growth = 2, .patience = FIRST_PATIENCE};
+}
+
+// A long chain or a mesh bends as a whole for a tiny share of what moving one unknown costs. The usual damping
+// would hold that back for many steps, each with a factor of its own.
+Damping opening_damping(const Search *search) {
+  Damping damping = first_damping();
+  damping.is_bold = search->system->kind == RICCI_SOLVER_SPARSE_CHOLESKY;
+  if (damping.is_bold) damping.factor = BOLD_FACTOR;
+  return damping;
+}
 
 Damping least_damping(const Search *search) {
   return (Damping){.factor = search->system->solver->least_damping, .growth = 4, .patience = FIRST_PATIENCE};
@@ -40,6 +52,8 @@ const double *damping_scales(Search *search, const Damping *damping) {
 void adapt_damping(const Search *search, Damping *damping, double quality) {
   enum { MOST_GROWTH = 16 };
   bool is_taken = quality > LEAST_QUALITY;
+  damping->is_bold &= !damping->is_even && damping->factor * BOLD_GROWTH < 2 * FIRST_FACTOR;
+  if (damping->is_bold && !is_taken) damping->growth = BOLD_GROWTH;
   double excess = 2 * quality - 1, least = fabs(quality - 1) < 0.02 ? 0.1 : 1.0 / 3;
   damping->factor *= is_taken ? fmax(least, 1 - excess * excess * excess) : damping->growth;
   damping->factor = fmax(damping->factor, damping->is_even ? DBL_MIN : search->system->solver->least_damping);

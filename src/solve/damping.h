@@ -10,6 +10,7 @@
 
 typedef struct {
   double factor, growth; // the latter multiplies the former after a step that fails
+  bool is_bold;          // it started next to none, and failures have yet to raise it to the usual
   bool is_even;          // the scales are all one
 
   // The other kind, while it waits for its turn.
@@ -23,6 +24,8 @@ typedef struct {
 static const double LEAST_QUALITY = 1e-4, POOR_QUALITY = 0.25, GOOD_QUALITY = 0.75, FINE_QUALITY = 0.9;
 
 Damping first_damping(void);
+// At the start of a fit.
+Damping opening_damping(const Search *search);
 // Next to none, in the scales of the columns.
 Damping least_damping(const Search *search);
 // In even scales, for when the others lead nowhere.

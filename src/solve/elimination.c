@@ -12,20 +12,6 @@ typedef struct {
   int32_t *row_is_taken;
 } Planner;
 
-static int32_t column_length(const Sparse *matrix, int32_t column) {
-  return matrix->column_starts[column + 1] - matrix->column_starts[column];
-}
-
-static const int32_t *rows_of(const Sparse *matrix, int32_t column) {
-  return matrix->rows + matrix->column_starts[column];
-}
-
-bool have_same_rows(const Sparse *matrix, int32_t column, int32_t other) {
-  size_t bytes = sizeof(int32_t) * (size_t)column_length(matrix, column);
-  return column_length(matrix, column) == column_length(matrix, other) &&
-         memcmp(rows_of(matrix, column), rows_of(matrix, other), bytes) == 0;
-}
-
 static const int32_t *columns_by_length(System *system, const Sparse *matrix) {
   int32_t *starts = new_indices(system, system->rows + 2), *order = new_indices(system, system->columns);
   for (int32_t column = 0; column < system->columns; column++) starts[column_length(matrix, column) + 1]++;

@@ -404,7 +404,7 @@ static void run(Context *context, void *argument) {
   fit->summary = (ricci_fit_summary){.size = sizeof fit->summary,
                                      .first_cost = search->point.cost,
                                      .dof = (int64_t)search->all_rows - (search->columns - search->fixed)};
-  fit->damping = first_damping();
+  fit->damping = opening_damping(search);
   fit->cost_at_check = fit->cost_at_restart = fit->cost_at_doubt = fit->cost_at_evening = INFINITY;
   fit->progress = begin_progress(options->progress);
   // The best point is kept even if the model fails on the way.

@@ -53,7 +53,7 @@ void open_machine(Machine *machine, Context *context, DLDevice device, int threa
   *machine = (Machine){.context = context, .device = device, .is_gpu = device.device_type == kDLCUDA};
   Target cpu = cpu_backend.find_target(context, 0, &(ricci_plan_options){.threads = threads});
   machine->threads = cpu.threads;
-  machine->has_wide_vectors = cpu.vector_bytes >= 32;
+  machine->vector_bytes = cpu.vector_bytes;
   machine->sums = machine->fetched;
   context_own(context, close_machine, machine);
   if (!machine->is_gpu) return;
@@ -104,6 +104,13 @@ Sums fetch_sums(Machine *machine, Slot slot) {
     copy_memory(machine, HOST, machine->fetched, machine->device, machine->sums, sizeof machine->fetched);
   machine->is_fetched = true;
   return machine->fetched[slot];
+}
+
+void stop_if_cancelled(Machine *machine) {
+  Watch watch;
+  begin_watch(&watch);
+  is_cancelled();
+  require_ok(machine->context, end_watch(&watch, RICCI_OK, machine->context->error));
 }
 
 typedef struct {
@@ -162,7 +169,7 @@ void run_routine(Machine *machine, Routine *routine, double work, Head *argument
     return;
   }
   Sums sums[MAX_CHUNKS];
-  Chunks chunks = {machine->has_wide_vectors ? routine->wide : routine->plain, arguments, 1, sums};
+  Chunks chunks = {machine->vector_bytes >= 32 ? routine->wide : routine->plain, arguments, 1, sums};
   int64_t wanted = (int64_t)at_most((double)arguments->count * work / CHUNK_WORK, MAX_CHUNKS);
   if (smaller(wanted, arguments->count) < LEAST_SHARED_CHUNKS) {
     sums[0] = chunks.loop(arguments, 0, arguments->count);

@@ -29,8 +29,8 @@ typedef struct {
   Context *context; // whose exit a failure takes
   DLDevice device;
   void *stream;
-  int threads;
-  bool is_gpu, has_wide_vectors;
+  int threads, vector_bytes; // of the CPU
+  bool is_gpu;
   bool is_cancellable; // a routine may be left half done, which an optimiser's may not
   Pool memory;
   Sums *sums, *partials, fetched[SLOT_COUNT];
@@ -65,6 +65,9 @@ void clear_memory(Machine *machine, void *memory, size_t bytes);
 void copy_vector(Machine *machine, double *to, const double *from, int64_t count);
 // Until all that was started has ended.
 void wait_for(Machine *machine);
+
+// For long work outside routines: fails if the call has been cancelled.
+void stop_if_cancelled(Machine *machine);
 
 // `work` is about the number of operations for each item. The arguments start with their head.
 void run_routine(Machine *machine, Routine *routine, double work, Head *arguments);

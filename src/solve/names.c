@@ -10,7 +10,8 @@ const char *ricci_loss_name(ricci_loss loss) {
 }
 
 const char *ricci_solver_name(ricci_solver solver) {
-  static const char *const names[] = {"auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free"};
+  static const char *const names[] = {"auto",      "qr",          "cholesky",       "schur",
+                                      "sparse_cg", "matrix_free", "sparse_cholesky"};
   return WORD_AT(names, solver);
 }
 

@@ -18,6 +18,5 @@ typedef struct Elimination {
   double work;
 } Elimination;
 
-bool have_same_rows(const Sparse *matrix, int32_t column, int32_t other);
 const Elimination *plan_elimination(System *system);
 void use_schur(System *system);

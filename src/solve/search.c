@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "runtime/options.h"
+#include "solve/gauges.h"
 
 #include "solve/kernels/point_routines.h"
 
@@ -274,9 +275,14 @@ bool linearize_point(Search *search, bool for_covariance) {
 // small column would be asked for a long step. There no scale falls below the mean of its block.
 const double *usual_scales(Search *search) {
   const ricci_model *model = search->model;
-  const System *system = search->system;
-  if (system->kind == RICCI_SOLVER_QR || (system->is_sparse && search->all_rows >= (double)search->columns))
-    return search->recent_squares;
+  System *system = search->system;
+  bool keeps_scales =
+      system->kind == RICCI_SOLVER_QR || (system->is_sparse && search->all_rows >= (double)search->columns);
+  if (keeps_scales && system->kind == RICCI_SOLVER_SPARSE_CHOLESKY) {
+    level_gauges(system, search->recent_squares, search->levelled);
+    return search->levelled;
+  }
+  if (keeps_scales) return search->recent_squares;
   for (int i = 0; i < model->layout->blocks.count; i++) {
     int64_t first = model->first_unknown[i], size = model->layout->blocks.items[i].size;
     if (first < 0 || !size) continue;

@@ -25,6 +25,12 @@ int32_t *accumulate_starts(System *system, int32_t *starts, int64_t count) {
   return next;
 }
 
+bool have_same_rows(const Sparse *matrix, int32_t column, int32_t other) {
+  size_t bytes = sizeof(int32_t) * (size_t)column_length(matrix, column);
+  return column_length(matrix, column) == column_length(matrix, other) &&
+         memcmp(rows_of(matrix, column), rows_of(matrix, other), bytes) == 0;
+}
+
 // Each entry as its column in the high half and its number in the low, so that a row sorts as integers.
 static uint64_t *list_by_rows(System *system, const int64_t *places, int32_t *row_starts, Pool *scratch) {
   const ricci_model *model = system->model;

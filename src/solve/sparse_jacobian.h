@@ -11,7 +11,18 @@ typedef struct {
   void *entries;
   int64_t *places; // on the host, as they were when the pattern was made
   struct Elimination *elimination;
+  const struct Panels *panels;
 } SparseJacobian;
+
+static inline int32_t column_length(const Sparse *matrix, int32_t column) {
+  return matrix->column_starts[column + 1] - matrix->column_starts[column];
+}
+
+static inline const int32_t *rows_of(const Sparse *matrix, int32_t column) {
+  return matrix->rows + matrix->column_starts[column];
+}
+
+bool have_same_rows(const Sparse *matrix, int32_t column, int32_t other);
 
 void use_sparse_jacobian(System *system);
 // Whether the inputs of this call lead to the same pattern.

@@ -3,6 +3,7 @@
 
 #include "solve/entries.h"
 #include "solve/schur.h"
+#include "solve/sparse_cholesky.h"
 
 enum { KEPT_MIB = 256, MAX_QR_UNKNOWNS = 32, MAX_BUILT_IN_GPU_UNKNOWNS = 256 };
 // A direct solver is taken at once if it costs no more than this many iterations of conjugate gradients.
@@ -80,16 +81,20 @@ static bool direct_pays(System *system, ricci_solver direct, double direct_work,
 }
 
 static ricci_solver choose_for_sparse(System *system) {
-
   const Elimination *elimination = plan_elimination(system);
-  double kept = (double)elimination->kept_count;
-  double work =
-      SPARSE_SLOWNESS * elimination->work + kept * kept * kept / 6 * dense_slowness(system, (int64_t)kept);
+  double kept = (double)elimination->kept_count, iteration_work = 2 * SPARSE_SLOWNESS * entry_count(system);
+  double group_work = SPARSE_SLOWNESS * elimination->work,
+         dense_work = kept * kept * kept / 6 * dense_slowness(system, (int64_t)kept);
   bool fits = kept * kept < INT32_MAX && elimination->panel_size < INT32_MAX &&
               sizeof(double) * (4 * kept * kept + (double)elimination->panel_size) <= room_for_jacobian(system);
-  return fits && direct_pays(system, RICCI_SOLVER_SCHUR, work, 2 * SPARSE_SLOWNESS * entry_count(system))
-             ? RICCI_SOLVER_SCHUR
-             : RICCI_SOLVER_SPARSE_CG;
+  double work = fits ? group_work + dense_work : INFINITY;
+  // A sparse factor saves only on what elimination leaves, so it is not analysed where that is the lesser part.
+  bool may_save = !system->machine->is_gpu && (!fits || dense_work > fmax(group_work, SMALL_WORK));
+  double most_work = fmin(work, fmax(CHEAP_WORK, MOST_ITERATIONS * iteration_work));
+  const Panels *panels = may_save ? plan_panels(system, most_work, room_for_jacobian(system)) : NULL;
+  ricci_solver direct = panels ? RICCI_SOLVER_SPARSE_CHOLESKY : RICCI_SOLVER_SCHUR;
+  return direct_pays(system, direct, panels ? panels->work : work, iteration_work) ? direct
+                                                                                   : RICCI_SOLVER_SPARSE_CG;
 }
 
 // All that decides here is the same on all ranks. Their patterns differ, which rules out elimination.
@@ -120,11 +125,19 @@ static ricci_solver choose(System *system) {
   return is_sparse ? RICCI_SOLVER_SPARSE_CG : RICCI_SOLVER_MATRIX_FREE;
 }
 
+static bool is_for_sparse(ricci_solver kind) {
+  return kind == RICCI_SOLVER_SCHUR || kind == RICCI_SOLVER_SPARSE_CG || kind == RICCI_SOLVER_SPARSE_CHOLESKY;
+}
+
 static void check_choice(System *system, ricci_solver kind) {
   Context *context = system->machine->context;
-  bool is_sparse = kind == RICCI_SOLVER_SCHUR || kind == RICCI_SOLVER_SPARSE_CG;
-  if (kind == RICCI_SOLVER_SCHUR && system->is_shared)
-    fail(context, RICCI_ERROR_ARGUMENT, "the solver 'schur' does not work across ranks: use 'sparse_cg'");
+  bool is_sparse = is_for_sparse(kind);
+  if (is_sparse && kind != RICCI_SOLVER_SPARSE_CG && system->is_shared)
+    fail(context, RICCI_ERROR_ARGUMENT, "the solver '%s' does not work across ranks: use 'sparse_cg'",
+         ricci_solver_name(kind));
+  if (kind == RICCI_SOLVER_SPARSE_CHOLESKY && system->machine->is_gpu)
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "the solver 'sparse_cholesky' runs only on the CPU: fit there, or use 'schur' or 'sparse_cg'");
   if (is_sparse && !system->rows) return;
   if (is_sparse && !has_entries(system->model))
     fail(context, RICCI_ERROR_ARGUMENT,
@@ -162,10 +175,19 @@ static void build(System *system, ricci_solver kind) {
     use_products(system);
   else if (!system->form)
     use_sparse_jacobian(system);
-  static void (*const solvers[])(System *) = {
-      NULL, use_qr, use_cholesky, use_schur, use_conjugate_gradients, use_conjugate_gradients};
+  if (kind == RICCI_SOLVER_SPARSE_CHOLESKY && !plan_panels(system, INFINITY, room_for_jacobian(system)))
+    fail(system->machine->context, RICCI_ERROR_MEMORY,
+         "the factor is too large for the solver 'sparse_cholesky' within %s: use 'sparse_cg'",
+         format_bytes(system->machine->context, room_for_jacobian(system)));
+  static void (*const solvers[])(System *) = {NULL,
+                                              use_qr,
+                                              use_cholesky,
+                                              use_schur,
+                                              use_conjugate_gradients,
+                                              use_conjugate_gradients,
+                                              use_sparse_cholesky};
   solvers[kind](system);
-  system->is_sparse = kind == RICCI_SOLVER_SCHUR || kind == RICCI_SOLVER_SPARSE_CG;
+  system->is_sparse = is_for_sparse(kind);
   system->kind = kind;
 }
 

@@ -29,6 +29,7 @@ typedef struct {
   double least_damping; // as a share of the diagonal, which keeps a singular matrix within its reach
   bool is_iterative;
   // The diagonal of the inverse, if that costs less than so many solves; otherwise false. May be NULL.
+  // It may use up the factors.
   bool (*invert_diagonal)(System *, int64_t solves, double *diagonal);
 } LinearSolver;
 

@@ -1,7 +1,7 @@
 # Nonlinear least squares.
 
 const LOSSES = (:linear, :huber, :soft_l1, :cauchy)
-const SOLVERS = (:auto, :qr, :cholesky, :schur, :sparse_cg, :matrix_free)
+const SOLVERS = (:auto, :qr, :cholesky, :schur, :sparse_cg, :matrix_free, :sparse_cholesky)
 const STOP_INTERRUPTED = 7
 
 "What a callback is told. Its `params` move on with the fit: copy them to keep them."

@@ -25,6 +25,8 @@ end
     @test fit(decay, Params(a=1, k=1); data, bounds=([0, 0], [2, 9])).params.a == 2
     @test fit(decay, freeze!(Params(a=1, k=1), :k); data).stderr.k == 0
     @test !fit(decay, Params(a=1, k=1); data, max_iterations=1).converged
+    sparse_fit = fit(decay, Params(a=1, k=1); data, solver=:sparse_cholesky)
+    @test sparse_fit.solver == :sparse_cholesky && sparse_fit.params.flat ≈ [3, 1.5]
     spoiled = (; t, y=[100; exact[2:end]])
     robust = fit(decay, Params(a=2.5, k=1); data=spoiled, loss=:cauchy, loss_scale=0.1, solver="cholesky")
     @test robust.params.k ≈ 1.5 rtol = 0.01

@@ -23,7 +23,7 @@ from ricci._ragged import on_host
 from ricci._ranks import ranks_of, together
 
 LOSSES = ("linear", "huber", "soft_l1", "cauchy")
-SOLVERS = ("auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free")
+SOLVERS = ("auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free", "sparse_cholesky")
 # These take a whole solve for each standard error, so beyond a few only those that are read are computed.
 ITERATIVE_SOLVERS, FEW_ERRORS = ("sparse_cg", "matrix_free"), 100
 
