@@ -33,7 +33,7 @@ static const char help[] =
     "  --skip N --columns Y,X     lines to pass over, and names for the columns\n"
     "  --bounds b=0:1,A=0:        equal bounds fix an unknown\n"
     "  --loss huber|soft_l1|cauchy, --loss-scale S\n"
-    "  --solver qr|cholesky|schur|sparse_cg|matrix_free\n"
+    "  --solver qr|cholesky|schur|sparse_cholesky|sparse_cg|matrix_free\n"
     "  --max-iterations N, --cost-tolerance T, --step-tolerance T, --target-cost C\n"
     "  --stderr                   standard errors also for more than 1000 unknowns, or with -o\n"
     "  --absolute-sigma           does not scale them by the residuals\n"

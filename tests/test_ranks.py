@@ -175,9 +175,9 @@ def test_ranks_that_cannot_work():
     with pytest.raises(ricci.RankError, match="sum over the ranks failed: division by zero"):
         fit_shard(ricci.Ranks((0, 1, lambda _: 1 / 0)), (0, 90))
     assert all("no residuals" in str(error) for error in in_threads(2, lambda r: fit_shard(r, (0, 0, 0))))
-    assert all(
-        "schur" in str(error) for error in in_threads(2, lambda r: fit_shard(r, (0, 9, 90), solver="schur"))
-    )
+    for solver in ("schur", "sparse_cholesky"):
+        errors = in_threads(2, lambda r, solver=solver: fit_shard(r, (0, 9, 90), solver=solver))
+        assert all(f"'{solver}' does not work across ranks" in str(error) for error in errors)
 
 
 def run_one_rank(comm):

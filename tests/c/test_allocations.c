@@ -228,7 +228,8 @@ static void test_all(void) {
                NULL);
   test_ragged();
   test_checkpoint();
-  for (ricci_solver solver = RICCI_SOLVER_QR; ricci_solver_name(solver); solver++) test_fit(solver);
+  for (ricci_solver solver = RICCI_SOLVER_QR; ricci_solver_name(solver); solver++)
+    if (solver != RICCI_SOLVER_SPARSE_CHOLESKY || device.device_type == kDLCPU) test_fit(solver);
 }
 
 int main(void) {
