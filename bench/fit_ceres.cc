@@ -1,7 +1,7 @@
 // Ceres on the fits, as a program that bench/fit_ceres.py builds and drives. It reads float64 numbers from
 // standard input and writes the seconds of each solve, then the unknowns.
 //
-//   fit_ceres NIST_NAME|F2|F4 SOLVER THREADS TARGET_COST REPEATS
+//   fit_ceres NIST_NAME|F2|F4|plane|space SOLVER THREADS TARGET_COST REPEATS
 #include <ceres/ceres.h>
 #include <ceres/rotation.h>
 
@@ -89,6 +89,40 @@ static void add_scene(ceres::Problem &problem, Numbers &unknowns, ceres::Paramet
   }
 }
 
+// A pose is its position, and then an angle or a unit quaternion.
+template <int D> struct Edge {
+  Eigen::Matrix<double, D, D> turn;
+  Eigen::Matrix<double, D, 1> move;
+  double kappa, tau;
+  template <class T> static Eigen::Matrix<T, D, D> rotation(const T *pose) {
+    if constexpr (D == 2)
+      return Eigen::Rotation2D<T>(pose[2]).toRotationMatrix();
+    else
+      return Eigen::Map<const Eigen::Quaternion<T>>(pose + 3).toRotationMatrix();
+  }
+  template <class T> bool operator()(const T *from, const T *to, T *r) const {
+    using Position = Eigen::Matrix<T, D, 1>;
+    const Eigen::Matrix<T, D, D> own = rotation(from);
+    Eigen::Map<Eigen::Matrix<T, D, D>>{r} = (rotation(to) - own * turn) * T(kappa);
+    Eigen::Map<Position>{r + D * D} = (Position(to) - Position(from) - own * move) * T(tau);
+    return true;
+  }
+};
+
+template <int D> static void add_poses(ceres::Problem &problem, Numbers &unknowns) {
+  constexpr int SIZE = D == 2 ? 3 : 7;
+  Numbers from = read_numbers(), to = read_numbers(), turns = read_numbers(), moves = read_numbers();
+  Numbers kappa = read_numbers(), tau = read_numbers();
+  for (size_t k = 0; k < from.size(); k++) {
+    auto *edge = new Edge<D>{Eigen::Matrix<double, D, D, Eigen::RowMajor>(&turns[D * D * k]),
+                             Eigen::Matrix<double, D, 1>(&moves[D * k]), kappa[k], tau[k]};
+    problem.AddResidualBlock(new ceres::AutoDiffCostFunction<Edge<D>, D * D + D, SIZE, SIZE>(edge), nullptr,
+                             &unknowns[SIZE * size_t(from[k])], &unknowns[SIZE * size_t(to[k])]);
+  }
+  using Rigid = ceres::ProductManifold<ceres::EuclideanManifold<3>, ceres::EigenQuaternionManifold>;
+  for (size_t k = 0; D == 3 && k < unknowns.size(); k += SIZE) problem.SetManifold(&unknowns[k], new Rigid);
+}
+
 struct StopAtCost : ceres::IterationCallback {
   double target = 0;
   ceres::CallbackReturnType operator()(const ceres::IterationSummary &summary) override {
@@ -109,6 +143,10 @@ int main(int count, char **words) {
   // Written by the driver from bench/nist.py: a call of add_curve for each name.
 #include "nist_models.h"
   if (name == "F4") add_scene(problem, unknowns, ordering);
+  if (name == "plane" || name == "space") {
+    (name == "plane" ? add_poses<2> : add_poses<3>)(problem, unknowns);
+    options.initial_trust_region_radius = read_numbers().at(0);
+  }
   if (name == "F2") {
     add_matrices(problem, unknowns);
     // Damping by the diagonal does not get there, so it is the same for all unknowns.
