@@ -1,4 +1,4 @@
-"""Times sparse fits beside a plain solver on SciPy's sparse LU, and pose graphs also beside Ceres with SuiteSparse.
+"""Times sparse fits beside a plain solver on SciPy's sparse LU, and pose graphs beside Ceres too.
 
 python bench/fit_sparse.py [intel sphere2500 town lattice curve image volume] [--peers plain,ceres]
 """

@@ -1,6 +1,6 @@
 """A robot's map, from measurements of where one pose lies as seen from another.
 
-No pose is pinned down: the whole map may turn and shift, and the solver does not mind. Give it a g2o file, in the
+No pose is pinned down, so the whole map may turn and shift. Give it a g2o file, in the
 plane or in space, or nothing for a walk through a town that it makes itself.
 """
 

@@ -16,8 +16,8 @@ import scipy.optimize
 import scipy.sparse
 from support import assert_close
 
-# Any graph is data to it, so one set of kernels serves all.
-SPRINGS = ricci.formula("""near[n,a] = pull[n] * (x[n,a] - y[n,a])
+# Any graph is data to it, so one set of kernels serves all. Each residual reads whole rows of x, its blocks.
+SPRINGS = ricci.formula("""near[n,a] = pull[n] * (sum[b](eye[a,b] * x[n,b]) - y[n,a])
                            link[e] = sum[a](w[e,a] * x[of[e],a] - v[e,a] * x[to[e],a])""")
 
 
@@ -43,7 +43,7 @@ def springs(rng, edges, size=3):
     of, to = np.array(edges)
     count = max(of.max(), to.max()) + 1
     w, v = rng.normal(size=(2, len(of), size))
-    data = {"of": of, "to": to, "w": w, "v": v, "pull": rng.uniform(0.1, 1, count)}
+    data = {"of": of, "to": to, "w": w, "v": v, "eye": np.eye(size), "pull": rng.uniform(0.1, 1, count)}
     return {"x": np.zeros((count, size))}, data | {"y": rng.normal(size=(count, size))}
 
 
@@ -65,10 +65,11 @@ def test_steps_and_errors_on_graphs(graph, rng):
     check_against_numpy(SPRINGS, *springs(rng, GRAPHS[graph](rng)))
 
 
-@pytest.mark.parametrize("bits", [128, 256])
-def test_narrower_vectors(bits, rng, monkeypatch):
+@pytest.mark.parametrize(("bits", "size", "count"), [(128, 1, 500), (256, 2, 300), (256, 70, 6)])
+def test_other_vectors_and_blocks(bits, size, count, rng, monkeypatch):
     monkeypatch.setenv("RICCI_VECTOR_BITS", str(bits))
-    check_against_numpy(SPRINGS.options(backend="reference"), *springs(rng, GRAPHS["random"](rng), 2))
+    graph = springs(rng, rng.integers(0, count, (2, 4 * count)), size)
+    check_against_numpy(SPRINGS.options(backend="reference"), *graph)
 
 
 def test_other_edges_of_the_same_shape_get_their_own_analysis(rng):
@@ -77,12 +78,19 @@ def test_other_edges_of_the_same_shape_get_their_own_analysis(rng):
 
 
 def test_threads_change_no_bit(rng):
-    start, data = springs(rng, mesh(12, 12, 12))
+    start, data = springs(rng, mesh(10, 10, 10))
     one, *others = (ricci.fit(SPRINGS.options(threads=count), start, data) for count in (1, 2, 7))
     assert (one.converged, one.solver) == (True, "sparse_cholesky")
     for other in others:
         assert np.array_equal(one.params.flat, other.params.flat)
         assert np.array_equal(one.stderr.flat, other.stderr.flat)
+
+
+def test_a_volume_is_dissected(rng):
+    start, data = springs(rng, mesh(20, 20, 20))
+    result = ricci.fit(SPRINGS, start, data, solver="sparse_cholesky", max_iterations=1)
+    assert result.workspace_size < 70 << 20
+    assert_close(result.params.flat, ricci.fit(SPRINGS, start, data, solver="sparse_cg").params.flat, 1e-4, 1)
 
 
 def test_a_stiff_curve_takes_few_steps(rng):

@@ -14,6 +14,13 @@ static inline int32_t block_size(const BlockGraph *graph, int32_t block) {
   return graph->column_starts[block + 1] - graph->column_starts[block];
 }
 
+// A block that meets a large share of all, as a shared rate does, would only slow an ordering down. It goes
+// last.
+static inline bool is_crowded(const BlockGraph *graph, int32_t block) {
+  double neighbours = graph->neighbour_starts[block + 1] - graph->neighbour_starts[block];
+  return neighbours * neighbours > 100.0 * graph->count;
+}
+
 // In the model's scratch memory. False if it has more edges than `most_edges`, or than 32 bits can count.
 bool find_block_graph(System *system, double most_edges, BlockGraph *graph);
 // In the model's scratch memory, and all set to `value`.

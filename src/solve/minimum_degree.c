@@ -195,12 +195,6 @@ static double eliminate(Quotient *graph, int32_t pivot) {
   return (height * height * height - below * below * below) / 6;
 }
 
-// A block that meets a large share of all, as a shared rate does, would be updated at every step. It goes last.
-static bool is_crowded(const BlockGraph *blocks, int32_t block) {
-  double neighbours = blocks->neighbour_starts[block + 1] - blocks->neighbour_starts[block];
-  return neighbours * neighbours > 100.0 * blocks->count;
-}
-
 static Quotient make_quotient(System *system, const BlockGraph *blocks) {
   Pool *scratch = &system->model->scratch;
   int64_t edges = blocks->neighbour_starts[blocks->count], capacity = edges + edges / 2 + 2L * blocks->count;

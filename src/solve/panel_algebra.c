@@ -9,13 +9,14 @@ typedef double Tile[TILE_ROWS][MOST_TILE_COLUMNS];
 
 #define DEFINE_MULTIPLY(lanes)                                                                                 \
   INLINE void multiply_by_##lanes(Tile tile, const double *const *left, int64_t step, const double *right,     \
-                                  int32_t depth, int vectors) {                                                \
+                                  const double *ahead, int32_t depth, int vectors) {                           \
     typedef double Vector __attribute__((vector_size(8 * lanes), aligned(8), may_alias));                      \
     Vector sums[TILE_ROWS][MOST_VECTORS];                                                                      \
     UNROLLED for (int i = 0; i < TILE_ROWS; i++) {                                                             \
       UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (Vector){0};                                     \
     }                                                                                                          \
     for (int64_t k = 0; k < depth; k++) {                                                                      \
+      __builtin_prefetch(ahead + k * TILE_ROWS);                                                               \
       const Vector *terms = (const Vector *)right + k * vectors;                                               \
       UNROLLED for (int i = 0; i < TILE_ROWS; i++) {                                                           \
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += left[i][k * step] * terms[j];                 \
@@ -45,9 +46,12 @@ INLINE void subtract_columns(const PanelProduct *product, int32_t first, int lan
     const double *left[TILE_ROWS];
     UNROLLED for (int i = 0; i < TILE_ROWS; i++) left[i] =
         p.left.elements + smaller(top + i, p.height - 1) * p.left.step;
-    if (lanes == 2) multiply_by_2(tile, left, p.left.depth_step, right, p.depth, vectors);
-    if (lanes == 4) multiply_by_4(tile, left, p.left.depth_step, right, p.depth, vectors);
-    if (lanes == 8) multiply_by_8(tile, left, p.left.depth_step, right, p.depth, vectors);
+    // The rows of the next tile are fetched from memory meanwhile.
+    bool has_next = p.left.step >= p.depth && top + 2 * TILE_ROWS <= p.height;
+    const double *ahead = has_next ? left[0] + TILE_ROWS * p.left.step : right;
+    if (lanes == 2) multiply_by_2(tile, left, p.left.depth_step, right, ahead, p.depth, vectors);
+    if (lanes == 4) multiply_by_4(tile, left, p.left.depth_step, right, ahead, p.depth, vectors);
+    if (lanes == 8) multiply_by_8(tile, left, p.left.depth_step, right, ahead, p.depth, vectors);
     for (int32_t i = 0; i < smaller(TILE_ROWS, p.height - top); i++) {
       double *target = p.target + (p.rows ? p.rows[top + i] : top + i) * p.target_step;
       if (has_gaps) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "solve/dissection.h"
 #include "solve/minimum_degree.h"
 #include "solve/supernodes.h"
 
@@ -161,6 +162,17 @@ static void cut_pieces(System *system, Panels *plan) {
   }
 }
 
+// The better of two orders. The second is tried only where a factor takes longer than finding it.
+static Supernodes order_blocks(System *system, const BlockGraph *graph, double most_work) {
+  enum { DISSECTION_WORK_FOR_EACH_NEIGHBOUR = 6000 };
+  const int32_t *order = order_by_minimum_degree(system, graph, most_work);
+  Supernodes nodes = order ? find_supernodes(system, graph, order) : (Supernodes){.work = INFINITY};
+  if (nodes.work <= DISSECTION_WORK_FOR_EACH_NEIGHBOUR * (double)graph->neighbour_starts[graph->count])
+    return nodes;
+  Supernodes dissected = find_supernodes(system, graph, order_by_dissection(system, graph));
+  return dissected.work < nodes.work ? dissected : nodes;
+}
+
 static Panels *analyse(System *system, double most_work, double most_elements) {
   const Sparse *matrix = &((const SparseJacobian *)system->jacobian)->on_host;
   double assembly = 0, longest = 0;
@@ -174,9 +186,7 @@ static Panels *analyse(System *system, double most_work, double most_elements) {
   if (supernode_work(longest, 0) > most_work || longest * longest / 2 > most_elements) return NULL;
   BlockGraph graph;
   if (!find_block_graph(system, most_elements, &graph)) return NULL;
-  const int32_t *order = order_by_minimum_degree(system, &graph, most_work);
-  if (!order) return NULL;
-  Supernodes nodes = find_supernodes(system, &graph, order);
+  Supernodes nodes = order_blocks(system, &graph, most_work);
   if (nodes.work > most_work || nodes.elements > most_elements) return NULL;
   Panels *plan = KEPT(system, Panels, 1);
   *plan = (Panels){.work = assembly + nodes.work};

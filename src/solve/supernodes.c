@@ -10,7 +10,7 @@ typedef struct {
 } Tree;
 
 // Besides its multiplications, a supernode pays for each element that it stores, for each that it scatters into
-// later ones, and for its loops. The prices were tuned on bands, grids and pose graphs.
+// later ones, and for its loops. The prices are estimates, by which a band gets panels about 8 wide.
 double supernode_work(double width, double below) {
   enum { ELEMENT_WORK = 32, SCATTER_WORK = 16, LOOP_WORK = 300 };
   double height = width + below;

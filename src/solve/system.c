@@ -14,6 +14,11 @@ static const double SMALL_WORK = 4e6, CHEAP_WORK = 2e8;
 static const double SPARSE_SHARE = 0.25;
 // An operation through an index costs as much as this many in a dense matrix.
 enum { SPARSE_SLOWNESS = 16 };
+// Beside iterations, a sparse factor is this much cheaper than its work says. On a volume of 64,000 unknowns it
+// ran twice as fast as counted, and a fit takes far fewer steps with it.
+enum { PANEL_SPEED = 8 };
+// What its analysis costs for each unknown, spread over the steps of a fit.
+enum { ANALYSIS_WORK = 1000 };
 
 static void release_system(void *system) { pool_release(&((System *)system)->memory); }
 
@@ -89,12 +94,14 @@ static ricci_solver choose_for_sparse(System *system) {
               sizeof(double) * (4 * kept * kept + (double)elimination->panel_size) <= room_for_jacobian(system);
   double work = fits ? group_work + dense_work : INFINITY;
   // A sparse factor saves only on what elimination leaves, so it is not analysed where that is the lesser part.
-  bool may_save = !system->machine->is_gpu && (!fits || dense_work > fmax(group_work, SMALL_WORK));
-  double most_work = fmin(work, fmax(CHEAP_WORK, MOST_ITERATIONS * iteration_work));
+  double least_saving = fmax(fmax(group_work, SMALL_WORK), ANALYSIS_WORK * (double)system->columns);
+  bool may_save = !system->machine->is_gpu && (!fits || dense_work > least_saving);
+  double most_work = fmin(work, PANEL_SPEED * fmax(CHEAP_WORK, MOST_ITERATIONS * iteration_work));
   const Panels *panels = may_save ? plan_panels(system, most_work, room_for_jacobian(system)) : NULL;
   ricci_solver direct = panels ? RICCI_SOLVER_SPARSE_CHOLESKY : RICCI_SOLVER_SCHUR;
-  return direct_pays(system, direct, panels ? panels->work : work, iteration_work) ? direct
-                                                                                   : RICCI_SOLVER_SPARSE_CG;
+  return direct_pays(system, direct, panels ? panels->work / PANEL_SPEED : work, iteration_work)
+             ? direct
+             : RICCI_SOLVER_SPARSE_CG;
 }
 
 // All that decides here is the same on all ranks. Their patterns differ, which rules out elimination.

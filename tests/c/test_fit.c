@@ -147,10 +147,43 @@ static void test_what_is_no_residual(void) {
   ricci_params_destroy(params);
 }
 
+// On a lattice that wraps round, the waves are the eigenvectors of J'J, which gives the variance.
+static void test_sparse_factor(void) {
+  enum { SIDE = 16, COUNT = SIDE * SIDE * SIDE };
+  static double zeros[COUNT], errors[COUNT];
+  DLTensor block = tensor_of(zeros, 3, (int64_t[]){SIDE, SIDE, SIDE});
+  ricci_params *params;
+  ricci_formula *formula;
+  ricci_model *model;
+  CHECK(!ricci_params_create((const char *[]){"u"}, &block, 1, NULL, &params, &error));
+  CHECK(!ricci_formula_create("r[i,j,k] = u[i,j,k] - 2; a[i,j,k] = u[(i+1)%16,j,k] - u[i,j,k]\n"
+                              "b[i,j,k] = u[i,(j+1)%16,k] - u[i,j,k]; c[i,j,k] = u[i,j,(k+1)%16] - u[i,j,k]",
+                              NULL, &formula, &error));
+  CHECK(!ricci_model_create(formula, params, NULL,
+                            &(ricci_plan_options){.size = sizeof(ricci_plan_options), .threads = 3}, &model,
+                            &error));
+  ricci_fit_options options = {.size = sizeof options, .max_iterations = 1};
+  ricci_fit_summary summary = {.size = sizeof summary};
+  CHECK(!ricci_fit(model, params, NULL, &options, &summary, &error) &&
+        summary.solver == RICCI_SOLVER_SPARSE_CHOLESKY);
+  CHECK(!ricci_fit_covariance(model, params, NULL, &options, true, 0, COUNT, errors, NULL, &error));
+  double variance = 0, angle = 2 * acos(-1) / SIDE;
+  for (int i = 0; i < SIDE; i++)
+    for (int j = 0; j < SIDE; j++)
+      for (int k = 0; k < SIDE; k++)
+        variance += 1 / (7 - 2 * (cos(angle * i) + cos(angle * j) + cos(angle * k))) / COUNT;
+  for (int i = 0; i < COUNT; i++)
+    CHECK(is_near(numbers_of(params)[i], 2) && is_near(errors[i], sqrt(variance)));
+  ricci_model_destroy(model);
+  ricci_formula_destroy(formula);
+  ricci_params_destroy(params);
+}
+
 int main(void) {
   test_flat_gradient(false);
   test_flat_gradient(true);
   for (ricci_solver solver = RICCI_SOLVER_QR; ricci_solver_name(solver); solver++) test_formula_fit(solver);
+  test_sparse_factor();
   test_callbacks(RICCI_SOLVER_AUTO);
   test_callbacks(RICCI_SOLVER_MATRIX_FREE);
   test_what_is_no_residual();
