@@ -1,9 +1,7 @@
 """The solver sparse_cholesky, against dense NumPy, SciPy and certified costs."""
 
 import json
-import os
 import signal
-import threading
 import time
 from pathlib import Path
 
@@ -142,15 +140,17 @@ def test_a_factor_that_is_too_large_is_refused_or_avoided(rng):
 
 
 def test_ctrl_c_ends_a_long_factorisation(rng):
-    start, data = springs(rng, rng.integers(0, 7000, (2, 70_000)))
+    start, data = springs(rng, rng.integers(0, 5000, (2, 50_000)))
     formula = SPRINGS.options(threads=1, workspace_limit=4 << 30)
     ricci.fit(formula, start, data, solver="sparse_cholesky", target_cost=1e30)  # only analyses
-    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    # A timer on processor time rings within the factor however busy the machine is.
+    handler = signal.signal(signal.SIGPROF, signal.default_int_handler)
     began = time.process_time()
-    timer.start()
+    signal.setitimer(signal.ITIMER_PROF, 0.3)
     result = ricci.fit(formula, start, data, solver="sparse_cholesky")
+    signal.signal(signal.SIGPROF, handler)
     assert (result.reason, result.cost) == ("interrupted", result.first_cost)
-    assert time.process_time() - began < 2  # the factor takes ten times that
+    assert time.process_time() - began < 1.5  # the factor takes several times that
 
 
 def test_a_gpu_refuses_it(gpu):

@@ -45,6 +45,7 @@ INLINE void assemble_block(const SparseFactor *factor, const Panel *panel, int32
   const int32_t *columns = factor->plan->columns + first, *positions = factor->plan->positions;
   const int32_t *rows = rows_of(&matrix, *columns);
   const int32_t count = column_length(&matrix, *columns);
+  const int64_t width = panel->width;
   double *elements = elements_of(factor, panel) + (first - *panel->rows), own[MAX_PANEL_WIDTH];
   for (int32_t i = 0; i < count; i++) {
     for (int32_t j = 0; j < size; j++)
@@ -52,8 +53,8 @@ INLINE void assemble_block(const SparseFactor *factor, const Panel *panel, int32
     for (int32_t k = matrix.row_starts[rows[i]], end = matrix.row_starts[rows[i] + 1]; k < end; k++) {
       int32_t position = positions[matrix.columns[k]];
       if (position < first) continue;
-      double *target = elements + (int64_t)row_numbers[position] * panel->width, value = matrix.values[k];
-      FOR_LANES (j, 0, size) target[j] += value * own[j];
+      double *target = elements + row_numbers[position] * width, value = matrix.values[k];
+      for (int32_t j = 0; j < size; j++) target[j] += value * own[j];
     }
   }
 }
@@ -64,10 +65,12 @@ static void assemble(const SparseFactor *factor, const Panel *panel, const int32
   memset(elements, 0, sizeof *elements * (size_t)panel->width * (size_t)panel->height);
   for (int32_t first = *panel->rows, end = first + panel->width, size; first < end; first += size) {
     size = (int32_t)smaller(plan->block_ends[first], end) - first;
-    if (size == 1)
-      assemble_block(factor, panel, first, 1, row_numbers);
-    else
-      assemble_block(factor, panel, first, size, row_numbers);
+    // The usual sizes get loops of their own, which are unrolled.
+    if (size == 1) assemble_block(factor, panel, first, 1, row_numbers);
+    if (size == 2) assemble_block(factor, panel, first, 2, row_numbers);
+    if (size == 3) assemble_block(factor, panel, first, 3, row_numbers);
+    if (size == 4) assemble_block(factor, panel, first, 4, row_numbers);
+    if (size > 4) assemble_block(factor, panel, first, size, row_numbers);
   }
   for (int32_t j = 0; j < panel->width; j++)
     elements[j * panel->width + j] += factor->system->damping[plan->columns[panel->rows[j]]];
