@@ -86,8 +86,8 @@ def test_threads_change_no_bit(rng):
 
 def test_a_volume_is_dissected(rng):
     start, data = springs(rng, mesh(20, 20, 20))
-    result = ricci.fit(SPRINGS, start, data, solver="sparse_cholesky", max_iterations=1)
-    assert result.workspace_size < 70 << 20
+    result = ricci.fit(SPRINGS.options(threads=1), start, data, solver="sparse_cholesky", max_iterations=1)
+    assert result.workspace_size < 70 << 20  # minimum degree alone takes 79 MiB
     assert_close(result.params.flat, ricci.fit(SPRINGS, start, data, solver="sparse_cg").params.flat, 1e-4, 1)
 
 

@@ -17,13 +17,14 @@ static uint64_t hash_rows(const Sparse *matrix, int32_t column) {
 
 // Gives the block of each column. Unknowns that nothing reads stay apart, since a block is dense.
 static const int32_t *find_blocks(System *system, const Sparse *matrix, BlockGraph *graph) {
-  uint64_t slots = 2 * (uint64_t)system->columns + 1;
+  uint64_t slots = 2;
+  while (slots < 2 * (uint64_t)system->columns) slots *= 2;
   int32_t *table = scratch_indices(system, (int64_t)slots, -1);
   int32_t *block_of = scratch_indices(system, system->columns, 0);
   int32_t *starts = graph->column_starts = scratch_indices(system, system->columns + 2, 0);
   for (int32_t column = 0; column < system->columns; column++) {
-    uint64_t slot = hash_rows(matrix, column) % slots;
-    while (table[slot] >= 0 && !have_same_rows(matrix, column, table[slot])) slot = (slot + 1) % slots;
+    uint64_t slot = hash_rows(matrix, column) & (slots - 1);
+    while (table[slot] >= 0 && !have_same_rows(matrix, column, table[slot])) slot = (slot + 1) & (slots - 1);
     block_of[column] = table[slot] >= 0 ? block_of[table[slot]] : graph->count++;
     if (column_length(matrix, column)) table[slot] = column;
     starts[block_of[column] + 2]++;

@@ -167,10 +167,10 @@ static Supernodes order_blocks(System *system, const BlockGraph *graph, double m
   enum { DISSECTION_WORK_FOR_EACH_NEIGHBOUR = 6000 };
   const int32_t *order = order_by_minimum_degree(system, graph, most_work);
   Supernodes nodes = order ? find_supernodes(system, graph, order) : (Supernodes){.work = INFINITY};
-  if (nodes.work <= DISSECTION_WORK_FOR_EACH_NEIGHBOUR * (double)graph->neighbour_starts[graph->count])
+  if (order && nodes.work <= DISSECTION_WORK_FOR_EACH_NEIGHBOUR * (double)graph->neighbour_starts[graph->count])
     return nodes;
   Supernodes dissected = find_supernodes(system, graph, order_by_dissection(system, graph));
-  return dissected.work < nodes.work ? dissected : nodes;
+  return !order || dissected.work < nodes.work ? dissected : nodes;
 }
 
 static Panels *analyse(System *system, double most_work, double most_elements) {
