@@ -68,7 +68,8 @@ def make_graph(count: int = 2000, noise: float = 0.01, seed: int = 0) -> tuple[A
     rng = np.random.default_rng(seed)
     angle = np.cumsum(rng.choice([-1, 0, 0, 0, 1], count)) * np.pi / 2
     place = np.cumsum(np.exp(1j * angle)).round()
-    pairs, last_visits = [(n, n + 1) for n in range(count - 1)], {}
+    pairs = [(n, n + 1) for n in range(count - 1)]
+    last_visits: dict[complex, int] = {}
     for n, here in enumerate(place):
         if here in last_visits:
             pairs.append((last_visits[here], n))

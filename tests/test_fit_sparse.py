@@ -93,7 +93,8 @@ def test_a_volume_is_dissected(rng):
 
 def test_a_stiff_curve_takes_few_steps(rng):
     y = rng.normal(size=20_000)
-    result = ricci.fit("r[i] = z[i] - y[i]; s[i] = 1000 * (z[i+2] - 2*z[i+1] + z[i])", {"z": 0 * y}, {"y": y})
+    formula = ricci.formula("r[i] = z[i] - y[i]; s[i] = 1000 * (z[i+2] - 2*z[i+1] + z[i])")
+    result = ricci.fit(formula.options(backend="reference"), {"z": 0 * y}, {"y": y})
     bends = np.ones(len(y) - 2)
     bands = [1e6 * np.convolve(bends, weights) for weights in ([1, 4, 1], [-2, -2, 0], [1, 0, 0])]
     bands[0] += 1
