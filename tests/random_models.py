@@ -168,7 +168,8 @@ class Draw(random.Random):
 
     def scatter(self):
         width, targets = self.choice([1, 3, 20, 70]), self.choice([7, 300, 40_000])
-        edges, numbers = self.choice([1_200_000, 7_000_000]) // (width + 10), torch.Generator().manual_seed(self.randrange(1000))
+        edges = self.choice([1_200_000, 7_000_000]) // (width + 10)
+        numbers = torch.Generator().manual_seed(self.randrange(1000))
         to = (torch.rand(edges, generator=numbers) ** self.choice([1, 5]) * (targets - 1)).long()
         of = torch.randint(edges // 8, (edges,), generator=numbers)
         return Model(

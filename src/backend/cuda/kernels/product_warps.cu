@@ -51,9 +51,9 @@ template <typename Stream> struct Pipeline {
       const float rest[] = {right.rest[run][column].values[term], right.rest[run + 1][column].values[term]};
       // The order follows the formula, so that a product has the same bits whichever side gives the rows.
       if (IS_SPLIT) {
-      add_product(sums + 4 * eight, IS_TURNED ? left.leading[n] : left.rest[n], IS_TURNED ? rest : leading);
-      add_product(sums + 4 * eight, IS_TURNED ? left.rest[n] : left.leading[n], IS_TURNED ? leading : rest);
-}
+        add_product(sums + 4 * eight, IS_TURNED ? left.leading[n] : left.rest[n], IS_TURNED ? rest : leading);
+        add_product(sums + 4 * eight, IS_TURNED ? left.rest[n] : left.leading[n], IS_TURNED ? leading : rest);
+      }
       add_product(sums + 4 * eight, left.leading[n], leading);
     }
   }
