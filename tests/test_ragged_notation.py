@@ -213,3 +213,21 @@ def test_mistakes(backend, rng, text, words):
     formula = backend.formula(text)
     with pytest.raises(ricci.Error, match=words):
         formula(*(rows_of(rng, SHORT), np.ones(3))[: len(formula.inputs)])
+
+
+@pytest.mark.parametrize("lengths", [[300, 0, 1, 170, 515], [40] * 9])
+@pytest.mark.parametrize("keys", ["j <= i", "j"])
+def test_attention_within_long_rows(compiled, rng, lengths, keys):
+    score = "sum[d](q[s,i,h,d] * k[s,j,h,d]) / 6"
+    formula = compiled.formula(
+        f"z[s,i,h] = logsumexp[{keys}]({score}); o[s,i,h,e] = sum[{keys}](exp({score} - z[s,i,h]) * v[s,j,h,e])"
+    )
+    q, k, v, cotangent = (rows_of(rng, lengths, 2, 40, dtype="float32") for _ in range(4))
+    exact = [torch.tensor(x.values.astype(float), requires_grad=True) for x in (q, k, v)]
+    rows = zip(*(x.transpose(0, 1).split(lengths, 1) for x in exact), strict=True)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    want = torch.cat([attend(*row, is_causal=keys != "j", scale=1 / 6) for row in rows], 1).transpose(0, 1)
+    wanted = [want.detach(), *torch.autograd.grad(want, exact, torch.tensor(cotangent.values).double())]
+    found = [formula(q, k, v), *formula.vjp("q", "k", "v")(q, k, v, cotangent)]
+    for got, expected in zip(found, wanted, strict=True):
+        assert_close(packed(got), expected, 3e-5, float(expected.abs().max()))

@@ -96,6 +96,8 @@ static void bind_input(Program *program, Tensor *tensor, void *state) {
   const DLTensor *given = &arguments->inputs[tensor->input];
   take_layout(context, tensor, given);
   take_rows(context, tensor, arguments->rows ? arguments->rows[tensor->input] : NULL, given);
+  for (int i = tensor->input - 1; i >= 0 && tensor->rows; i--)
+    if (rows_equal(program->inputs.items[i]->rows, tensor->rows)) tensor->rows_like = program->inputs.items[i];
   if (tensor->rank < arguments->axes_asked_for[tensor->input])
     fail(context, RICCI_ERROR_ARGUMENT, "'%s' has no axis %d: its shape is %s", tensor->name,
          arguments->axes_asked_for[tensor->input] - 1 + program->base,

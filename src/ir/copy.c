@@ -17,7 +17,10 @@ static Node *build_copy(Copier *copier, const Node *node) {
   case OP_CONSTANT:
     return node->type == TYPE_BOOL ? make_bool(graph, node->value.integer) : make_number(graph, node->value);
   case OP_SIZE: return make_size(graph, map_get(&copier->tensors, node->tensor), (int)node->tag);
-  case OP_ROW_SIZE: return make_row_size(graph, map_get(&copier->tensors, node->tensor), node->count, args);
+  case OP_ROW_SIZE: {
+    Tensor *tensor = map_get(&copier->tensors, node->tensor);
+    return make_row_size(graph, tensor->rows_like ? tensor->rows_like : tensor, node->count, args);
+  }
   case OP_LOAD: return make_load(graph, map_get(&copier->tensors, node->tensor), args, node->count);
   case OP_INDEX:
     if (node->tag > 0) return canonical_index(graph, node->tag);

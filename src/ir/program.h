@@ -36,6 +36,7 @@ struct Tensor {
   Dtype dtype;
   int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK]; // a ragged axis has the shape of its longest row
   Rows *rows;                      // of its last ragged axis; once it is packed, of its first axis
+  Tensor *rows_like;               // an earlier input with equal rows, whose lengths stand for its own
   Tensor *last_step;               // takes the place of a scan's tensor that is only read at its end
   bool is_last_step, stays_stored; // the latter is never computed where it is read
   bool is_capacity;    // its size stands for the total of a packed axis, which a run may find smaller

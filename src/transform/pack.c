@@ -1,4 +1,5 @@
 // Makes a program dense: the packed axes of a ragged tensor become one, which is read through the offsets.
+#include "ir/interval.h"
 #include "ir/layout.h"
 #include "ir/linear.h"
 #include "transform/lower.h"
@@ -119,6 +120,34 @@ static void merge_groups(Rewriter *rewriter, Nodes indices, bool may_merge, Node
   }
 }
 
+// The start of the row that `index` runs along, if that row is looked up from another position; or NULL.
+static Node *looked_up_start(Graph *graph, Node *body, Node *index) {
+  Nodes nodes = nodes_under(graph->context, body);
+  FOR_EACH (item, nodes) {
+    const Node *read = *item;
+    if (read->op != OP_LOAD || !read->tensor->rows || !depends_on(read->args[0], index)) continue;
+    Node *start = in_linear_form(graph, int_subtract(graph, read->args[0], index));
+    if (start->op == OP_LOAD && start->tensor == read->tensor->rows->table && start->args[0]->op == OP_LOAD &&
+        !depends_on(start, index))
+      return start;
+  }
+  return NULL;
+}
+
+// In pairs from one row, the inner index becomes a position too. Its reads are then the same for all elements
+// of the row, which lets a tile share them.
+static Node *reduction_over_positions(Graph *graph, const Node *reducer, Node *index, Node *body) {
+  Node *start = looked_up_start(graph, body, index);
+  if (start) {
+    Node *position =
+        make_index(graph, index->name, in_linear_form(graph, int_combine(graph, index->low, 1, start)),
+                   in_linear_form(graph, int_combine(graph, index->high, 1, start)));
+    body = in_linear_form(graph, substitute_one(graph, body, index, int_subtract(graph, position, start)));
+    index = position;
+  }
+  return simplest_reduction(graph, reducer->op, reducer->type, index, body, NULL);
+}
+
 static Node *packed_reducer(Rewriter *rewriter, Node *reducer) {
   Graph *graph = rewriter->graph;
   Nodes indices = {0}, merged = {0};
@@ -130,7 +159,7 @@ static Node *packed_reducer(Rewriter *rewriter, Node *reducer) {
   merge_groups(rewriter, indices, true, &merged);
   body = rewrite(rewriter, body);
   for (int i = merged.count - 1; i >= 0; i--)
-    body = simplest_reduction(graph, reducer->op, reducer->type, merged.items[i], body, NULL);
+    body = reduction_over_positions(graph, reducer, merged.items[i], body);
   return body;
 }
 

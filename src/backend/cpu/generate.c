@@ -34,7 +34,7 @@ static Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes in
                   (overlaps_at_ends(emitter->kernel, step) ? width / step : divide_up(width, step));
   double tasks = fmin(emitter->kernel->work / LEAST_TASK_WORK,
                       (double)emitter->schedule->target.threads * TASKS_FOR_EACH_THREAD);
-  int64_t task_units = divide_up(units, larger(1, (int64_t)tasks));
+  int64_t task_units = larger(1, divide_up(units, larger(1, (int64_t)tasks)));
   launch->tasks = divide_up(units, task_units);
   open_scope(emitter);
   fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));

@@ -142,7 +142,7 @@ void group_sides(Graph *graph, Kernel *kernel, Node *reducer) {
 
 bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer) {
   Node *depth, *term = open_reducer(graph, reducer, &depth);
-  Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2];
+  Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2] = {0};
   if (!find_sides(graph, indices, leaves, sides)) return false;
   int shorter = indices_size(graph, sides[1]) < indices_size(graph, sides[0]);
   if (indices_size(graph, sides[shorter]) > MAX_UNROLLED) return false;
@@ -161,7 +161,7 @@ static bool has_plain_range(const Node *reducer) {
 // NULL unless the nest is the depth of a contraction.
 static Node *as_one_depth(Rewriter *rewriter, Node *nest) {
   Graph *graph = rewriter->graph;
-  Nodes depths = {0}, sides[2];
+  Nodes depths = {0}, sides[2] = {0};
   Node *term = nest;
   for (Node *index; term->op == nest->op && has_plain_range(term) && !term->args[ARG_HIGH]->is_capacity;) {
     term = open_reducer(graph, term, &index);

@@ -274,5 +274,9 @@ Statement hoist_from(Site *site, const Statement *statement) {
   FOR_EACH (subscript, statement->subscripts) {
     PUSH(graph->context, result.subscripts, rewrite(&rewriter, *subscript));
   }
+  // With their inner sums stored, the outer ones may have become products.
+  if (!site->kept && !site->only_survey && result.value->nesting &&
+      result.value->nesting < statement->value->nesting)
+    return hoist_from(site, &result);
   return result;
 }

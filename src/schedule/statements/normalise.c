@@ -43,7 +43,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     Statement statement = *original;
     Node *value = statement.value = simplify(graph, statement.value);
     if (value->nesting && !statement.tensor->scan.number) {
-      value = order_factors(graph, bounds_from_masks(graph, value));
+      value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
     }
     PUSH(graph->context, algebra.statements, statement);

@@ -3,7 +3,8 @@
 //   sum[k](g[i,k] * (w[j,k] * u[i,j] + w[j,k] * v[i,j]))   becomes   sum[k](g[i,k] * w[j,k] * (u[i,j] +
 //   v[i,j]))
 //
-// Only the second is a product of factors. Products that a user wrote are left as they are.
+// Only the second is a product of factors. In the same way, sum[j](a[i,j] * x[j,k]) + sum[j](b[i,j] * x[j,k])
+// becomes one sum. Products that a user wrote are left as they are.
 #include "transform/laws/laws.h"
 
 enum { MAX_PRODUCT_DEPTH = 8 };
@@ -48,3 +49,37 @@ static Node *factored(Rewriter *rewriter, Node *node) {
 Node *with_common_factors(Graph *graph, Nodes summed, Node *term) {
   return rewrite_with(graph, term, factored, &summed);
 }
+
+// A derivative's sum of products, times a number without indices.
+typedef struct {
+  Node *sum, *scale;
+} ScaledSum;
+
+static ScaledSum as_scaled_sum(Node *node) {
+  bool is_scaled = node->op == OP_CHAIN && !node->args[1]->free.count;
+  Node *sum = is_scaled ? node->args[0] : node;
+  bool fits = sum->op == OP_SUM && sum->args[ARG_BODY]->op == OP_CHAIN;
+  return (ScaledSum){fits ? sum : NULL, is_scaled ? node->args[1] : NULL};
+}
+
+static Node *joined(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  if (!node->nesting || node->op != OP_ADD || node->type != TYPE_REAL) return node;
+  node = rewrite_arguments(rewriter, node);
+  if (node->op != OP_ADD) return node;
+  ScaledSum a = as_scaled_sum(node->args[0]), b = as_scaled_sum(node->args[1]);
+  if (!a.sum || !b.sum || a.sum->args[ARG_LOW] != b.sum->args[ARG_LOW] ||
+      a.sum->args[ARG_HIGH] != b.sum->args[ARG_HIGH])
+    return node;
+  Node *index, *first = open_reducer(graph, a.sum, &index), *second = reducer_body_at(graph, b.sum, index);
+  for (int pair = 0; pair < 4 && first->op == OP_CHAIN && second->op == OP_CHAIN; pair++) {
+    Node *shared = first->args[pair / 2], *x = first->args[1 - pair / 2], *y = second->args[1 - pair % 2];
+    if (shared != second->args[pair % 2] || x->free.count != y->free.count) continue;
+    Node *both = make_binary(graph, OP_ADD, chained(graph, x, a.scale), chained(graph, y, b.scale));
+    if (both->free.count == x->free.count)
+      return make_reducer(graph, OP_SUM, index, chained(graph, both, shared), NULL);
+  }
+  return node;
+}
+
+Node *join_sums(Graph *graph, Node *node) { return rewrite_with(graph, node, joined, NULL); }

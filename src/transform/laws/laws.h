@@ -27,6 +27,8 @@ Node *order_factors(Graph *graph, Node *node);
 // Takes out of each addition in a derivative the factors that move with the summed indices, if both sides have
 // them.
 Node *with_common_factors(Graph *graph, Nodes summed, Node *term);
+// Makes one sum of those in a derivative that are added and share a factor.
+Node *join_sums(Graph *graph, Node *node);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
 Node *fix_windows(Algebra *algebra, Node *node);
 // What a window reads under a guard, or has to compute, is stored once with its padding.
