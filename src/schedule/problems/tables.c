@@ -102,7 +102,7 @@ static Tensor *table_of(Tabulator *tabulator, Node *group, Places places, int64_
 static Node *without_digits_of(Tabulator *tabulator, Node *read, Node *group) {
   Graph *graph = tabulator->scheduler->graph;
   const Tensor *tensor = read->tensor;
-  Node *subscripts[RICCI_MAX_RANK];
+  Node **subscripts = NEW(graph->context, Node *, RICCI_MAX_RANK);
   for (int axis = 0; axis < read->count; axis++) subscripts[axis] = read->args[axis];
   Places places = take_digits(graph, tensor, subscripts, group);
   if (!places.count) return read;

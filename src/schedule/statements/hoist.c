@@ -22,6 +22,7 @@ typedef struct Stored {
 // The indices of the node in order of first appearance, and for each one with a known range to store it over.
 static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ranges) {
   *indices = indices_in_order(graph->context, node);
+  *ranges = (Nodes){NEW(graph->context, Node *, indices->count + 1), 0, indices->count + 1};
   FOR_EACH (item, *indices) {
     Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_of(graph, *item, node);
     if (!range || range->low->value.integer < 0) return false;

@@ -46,7 +46,8 @@ static int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare s
   int64_t best = 0;
   // The last slab overlaps the one before it, and one more slab may overlap less.
   for (int64_t count = divide_up(extent, most), more = 0; more < 2; more++) {
-    int64_t size = smaller(extent, smaller(most, round_up(divide_up(extent, count + more), multiple)));
+    int64_t size = larger(
+        1, smaller(smaller(extent, most), round_up(divide_up(extent, larger(1, count + more)), multiple)));
     if (!best || round_up(extent, size) < round_up(extent, best)) best = size;
   }
   return best;

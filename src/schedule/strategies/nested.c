@@ -147,6 +147,7 @@ static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) 
     map_visit(context, &analysis.own, store->tensor);
     if (store == kernel->stores.items && is_peak(store->value)) analysis.peak_read = place;
   }
+  if (!pair->box) return false;
   pair->longest = known_size(pair->box);
   pair->block_columns = panel_width(known_size(column));
   pair->tile_columns = pair->block_columns / 16;

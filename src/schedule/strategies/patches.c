@@ -116,7 +116,7 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
                         nodes.count * TURNED_PATCH <= MAX_PATCH_NODES / 4 ? TURNED_PATCH : PATCH);
   else if (other && !other->high->is_capacity && known_size(other) >= 4 * (int64_t)PATCH)
     repeat_stores(graph, kernel, other, in_runs(graph, kernel, other, PATCH), make_int(graph, 1), PATCH);
-  else if (known_size(lane) >= 4 * 32 * (int64_t)PATCH)
+  else if (known_size(lane) >= (int64_t)PATCH * 4 * 32)
     take_shares(graph, kernel, lane,
                 nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH, 32);
 }

@@ -199,6 +199,7 @@ static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) 
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
   Node *step = kernel.prefix.index, *lane = choose_lane(graph, &kernel);
+  int64_t steps = known_size(step);
   kernel.prefix.carry = kernel.prefix.start;
   kernel.has_lanes = lane != step;
   kernel.rows_at_once = 1;
@@ -208,9 +209,9 @@ static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) 
       indices_size(graph, kernel.indices) * index_size(graph, step) *
       (8 + 4 * expression_work(graph, kernel.prefix.joined.parts[kernel.prefix.start.parts[1] != NULL]));
   int64_t size = steps_in_part(scheduler, &kernel);
-  Node *part = size < known_size(step) ? make_index(graph, "part", make_int(graph, 0),
-                                                    make_parameter(graph, divide_up(known_size(step), size)))
-                                       : NULL;
+  Node *part = size < steps ? make_index(graph, "part", make_int(graph, 0),
+                                         make_parameter(graph, divide_up(steps, size)))
+                            : NULL;
   kernel.indices = nodes_joined(context, nodes_without(context, kernel.indices, lane), just(context, part));
   if (lane && kernel.has_lanes) PUSH(context, kernel.indices, lane);
   if (part) {

@@ -38,7 +38,7 @@ Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pa
 
 static int64_t panel_floats(const PairTile *pair) {
   int64_t columns = known_size(pair->column),
-          width = pair->block_columns ? pair->block_columns : panel_width(columns);
+          width = pair->block_columns ? pair->block_columns : larger(1, panel_width(columns));
   return 2 * round_up(columns, width) * round_up(pair->longest, PRODUCT_STAGE_TERMS);
 }
 

@@ -107,13 +107,14 @@ bool schedule_sorted_scatter(Scheduler *scheduler, Kernel kernel, Kernels *sched
   Nodes sources = {0}, owners = {0}, digits;
   FOR_EACH (index, kernel.indices) {
     if ((*index)->high->is_capacity) return false;
-    PUSH(context, *(owns_its_targets(graph, store, *index) ? &owners : &sources), *index);
+    Nodes *kind = owns_its_targets(graph, store, *index) ? &owners : &sources;
+    PUSH(context, *kind, *index);
   }
   int axis = sorted_axis(store, sources);
   double count = indices_size(graph, sources), width = indices_size(graph, owners);
   const char *name = "ordering the additions by target";
-  if (axis < 0 || kernel.serial.count || store->tensor->dtype != DTYPE_F64 || store->tensor->rows ||
-      store->value->nesting || width < LEAST_WIDTH)
+  if (!sources.count || !owners.count || axis < 0 || kernel.serial.count || store->tensor->dtype != DTYPE_F64 ||
+      store->tensor->rows || store->value->nesting || width < LEAST_WIDTH)
     return decline(scheduler, name, "they are not plain rows, each with one target");
   if (count * width < LEAST_ADDITIONS || count < LEAST_FOR_EACH_TARGET * (double)store->tensor->shape[axis])
     return decline(scheduler, name, "they are few");

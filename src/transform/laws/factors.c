@@ -41,13 +41,18 @@ static bool is_product(const Node *node) {
   return node->type == TYPE_REAL && (node->op == OP_MUL || node->op == OP_CHAIN);
 }
 
-// The operand that a sign or a number without indices scales; NULL for other nodes.
-static Node *scaled_operand(const Node *node) {
-  if (node->type != TYPE_REAL) return NULL;
-  if (node->op == OP_NEG || (node->op == OP_DIV && !node->args[1]->free.count)) return node->args[0];
+// Which operand a sign or a number without indices scales; -1 for other nodes.
+static int scaled_side(const Node *node) {
+  if (node->type != TYPE_REAL) return -1;
+  if (node->op == OP_NEG || (node->op == OP_DIV && !node->args[1]->free.count)) return 0;
   for (int side = 0; is_product(node) && side < 2; side++)
-    if (!node->args[side]->free.count) return node->args[!side];
-  return NULL;
+    if (!node->args[side]->free.count) return !side;
+  return -1;
+}
+
+static Node *under_scales(Node *node) {
+  for (int side; (side = scaled_side(node)) >= 0;) node = node->args[side];
+  return node;
 }
 
 // Whether the node is a product in which no single factor has all the indices.
@@ -55,19 +60,20 @@ static bool is_compound(Network *network, Node *node) {
   static char yes, no;
   const char *known = map_get(&network->compound, node);
   if (known) return known == &yes;
-  bool compound = scaled_operand(node) ? is_compound(network, scaled_operand(node)) : is_product(node);
-  for (int side = 0; compound && !scaled_operand(node) && side < 2; side++)
+  int scaled = scaled_side(node);
+  bool compound = scaled >= 0 ? is_compound(network, node->args[scaled]) : is_product(node);
+  for (int side = 0; compound && scaled < 0 && side < 2; side++)
     compound = node->args[side]->free.count < node->free.count || is_compound(network, node->args[side]);
   map_put(network->graph->context, &network->compound, node, compound ? &yes : &no);
   return compound;
 }
 
 static Node *without_scale(Network *network, Node *node) {
-  Node *operand = scaled_operand(node);
+  bool is_second = scaled_side(node) == 1;
   Scale scale = node->op == OP_NEG ? (Scale){OP_MUL, make_real(network->graph, -1)}
-                                   : (Scale){node->op, node->args[node->args[0] == operand]};
+                                   : (Scale){node->op, node->args[!is_second]};
   PUSH(network->graph->context, network->scales, scale);
-  return operand;
+  return node->args[is_second];
 }
 
 static IndexSet indices_of(Network *network, const Node *node) {
@@ -86,7 +92,7 @@ static void collect_factors(Network *network, Node *node) {
   if (network->factors.count > MAX_FACTORS) return;
   if (!is_compound(network, node)) {
     PUSH(network->graph->context, network->factors, (Factor){node, indices_of(network, node)});
-  } else if (scaled_operand(node)) {
+  } else if (scaled_side(node) >= 0) {
     collect_factors(network, without_scale(network, node));
   } else {
     if (node->op == OP_CHAIN) network->product = OP_CHAIN;
@@ -176,16 +182,9 @@ static void join_cheapest_pair(Network *network) {
   *b = network->factors.items[--network->factors.count];
 }
 
-static bool has_sum_under_scales(const Node *node) {
-  while (scaled_operand(node)) node = scaled_operand(node);
-  return node->op == OP_SUM && node->type == TYPE_REAL;
-}
-
 // Opens the sums that stand directly inside each other, as long as no range depends on another of them.
 static Node *open_sums(Network *network, Node *node) {
-  while (has_sum_under_scales(node)) {
-    Node *sum = node, *index;
-    while (scaled_operand(sum)) sum = scaled_operand(sum);
+  for (Node *sum, *index; (sum = under_scales(node))->op == OP_SUM && sum->type == TYPE_REAL;) {
     FOR_EACH (outer, network->indices) {
       if (depends_on(sum->args[ARG_LOW], *outer) || depends_on(sum->args[ARG_HIGH], *outer)) return node;
     }
