@@ -74,7 +74,7 @@ class Formula:
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """One output as an array, or several as a named tuple. `out=` names existing memory for them."""
         out = named.pop("out", None) if named and "out" not in self.inputs else None
-        if named or len(values) != len(self.inputs) or (values and type(values[0]) is Params):
+        if named or len(values) != len(self.inputs) or (values and isinstance(values[0], Params)):
             values = self._in_order(values, named)
         if is_being_traced():
             from ricci._torch_operator import traced_call
@@ -269,7 +269,7 @@ class Formula:
         return list(map(given.get, self.inputs))
 
     def _in_order(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        if values and type(values[0]) is Params:
+        if values and isinstance(values[0], Params):
             data = zip(self.inputs, self._data_beside(values[0], values[1:], named), strict=True)
             return tuple(values[0][name] if value is None else value for name, value in data)
         rest = self.inputs[len(values) :]
@@ -336,7 +336,7 @@ class Formula:
 
 
 def _require_params(params: Any) -> Params:
-    if type(params) is not Params:
+    if not isinstance(params, Params):
         raise ArgumentError(f"the parameters must be a ricci.Params, not {type(params).__name__}")
     return params
 

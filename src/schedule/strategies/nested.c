@@ -2,8 +2,8 @@
 // Attention and its gradients are such, and so is a cross-entropy with its projection.
 //
 //   s(i,j) = sum[e](q[i,e] * k[j,e])
-//   peak[i] = max[j](s); rest[i] = log(sum[j](exp(s - peak[i]))); o[i,d] = sum[j](exp(s - peak[i] - rest[i]) *
-//   v[j,d])
+//   peak[i] = max[j](s); rest[i] = log(sum[j](exp(s - peak[i])))
+//   o[i,d] = sum[j](exp(s - peak[i] - rest[i]) * v[j,d])
 //
 // becomes
 //

@@ -99,18 +99,20 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
 #if $has_inner
     find_inner_sums(a, unpacked, fragment);
 #endif
-    // In local memory, so that the code of a term stands only twice.
+    // In local memory, so that the code of a term stands only a few times. Those wait for their reads together.
     float spare[32 + 1], *indexed = outside_registers(spare);
     UNROLLED for (int n = 0; n < 32; n++) indexed[n] = fragment[n];
     State<float> of_tile[2];
-    COLD_LOOP for (int held = 0; held < 16; held++) UNROLLED for (int half = 0; half < 2; half++) {
-      const whole column = first + four_at(held / 4) + held % 4;
-      float values[VALUES + 1] = {}, &element = indexed[place_in_fragment(held / 4, half, held % 4)];
-      if (column < block.high) {
-        written_values(a, block.row(a, half), column, element, values);
-        take_values(a, of_tile[half], values, column);
+    COLD_LOOP for (int group = 0; group < 4; group++) {
+      float values[2][4][VALUES + 1] = {};
+      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR written_values(
+          a, block.row(a, half), s_min_int(first + four_at(group) + n, block.high - 1), indexed[at],
+          values[half][n]);
+      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
+        const whole column = first + four_at(group) + n;
+        if (column < block.high) take_values(a, of_tile[half], values[half][n], column);
+        indexed[at] = column < block.high ? values[half][n][PLAIN] : 0;
       }
-      element = values[PLAIN];
     }
     UNROLLED for (int half = 0; half < 2; half++) merge(a, states[half], of_tile[half]);
 #if $has_lanes

@@ -1,0 +1,72 @@
+"""Times causal attention within sequences of unequal length, with its gradients, beside PyTorch.
+
+python bench/ragged_attention.py [--device cuda]
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import ricci
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
+
+HEADS, WIDTH, REPEATS = 8, 64, 5
+SCORE = "sum[d](q[s,i,h,d] * k[s,j,h,d]) / 8"
+ATTENTION = f"""
+z[s,i,h] = logsumexp[j <= i]({SCORE})
+o[s,i,h,e] = sum[j <= i](exp({SCORE} - z[s,i,h]) * v[s,j,h,e])
+"""
+Form = Callable[[Sequence[Tensor], list[int]], Tensor]
+
+
+def attend(*batches: Tensor) -> Tensor:
+    q, k, v = (batch.transpose(1, 2) for batch in batches)
+    return scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+
+
+def padded(packed: Sequence[Tensor], lengths: list[int]) -> Tensor:
+    result = attend(*(pad_sequence(list(torch.split(x, lengths)), batch_first=True) for x in packed))
+    return torch.cat([row[:length] for row, length in zip(result, lengths, strict=True)])
+
+
+def one_by_one(packed: Sequence[Tensor], lengths: list[int]) -> Tensor:
+    rows = zip(*(torch.split(x[None], lengths, 1) for x in packed), strict=True)
+    return torch.cat([attend(*row)[0] for row in rows])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    device = parser.parse_args().device
+    count, longest = (64, 4000) if device == "cuda" else (8, 1000)
+    lengths = np.random.default_rng(0).integers(100, longest, count).tolist()
+    offsets, formula = np.cumsum([0, *lengths]), ricci.formula(ATTENTION)
+    *packed, cotangent = (
+        torch.randn(offsets[-1], HEADS, WIDTH, device=device).requires_grad_() for _ in range(4)
+    )
+    forms: dict[str, Form] = {
+        "PyTorch, one by one": one_by_one,
+        "PyTorch, padded": padded,
+        "Ricci": lambda values, _: formula(*(ricci.Ragged(x, offsets) for x in values)).values,
+    }
+    want = None
+    for name, form in forms.items():
+        times = []
+        for _ in range(REPEATS + 1):
+            start = time.perf_counter()
+            got = torch.stack(torch.autograd.grad(form(packed, lengths), packed, cotangent))
+            if device == "cuda":
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        want = got if want is None else want
+        difference = (got - want).norm() / want.norm()
+        print(f"{name:20} {1e3 * statistics.median(times[1:]):8.1f} ms  differs {difference:.0e}")
+
+
+if __name__ == "__main__":
+    main()
