@@ -95,3 +95,10 @@ def test_explain_gives_the_reasons_of_other_strategies():
     assert "not by" not in product.explain(a, a).split("source:")[0]
     own = ricci.formula("c[i,j] = sum[k](t[i,j,k])").explain(np.ones((40, 40, 40)))
     assert "not by a pair tile, since its rows and columns would share too few reads" in own
+
+
+def test_a_product_whose_batch_runs_fastest(compiled, rng):
+    u, v = (rng.normal(size=(rows, 45, 17)).astype("float32") for rows in (401, 450))
+    want = np.einsum("ikb,jkb->bij", u.astype(float), v.astype(float), optimize=True)
+    got = compiled.formula("y[b,i,j] = sum[k](u[i,k,b] * v[j,k,b])")(u, v)
+    assert_close(got, want, 1e-5, abs(want).max())

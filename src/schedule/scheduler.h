@@ -96,9 +96,9 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel);
 // Stores what the kernel would compute, or read out of order, many times over.
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
-// Stores the operands of a pair tile that first look up where to read, which it could not do ahead of time.
+// Stores the operands of a GPU's pair tile that first look up where to read, or that are scattered in memory.
 // Returns the kernel's new reducer.
-Node *stage_looked_up_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);
+Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);
 
 // Moves the kernels that are the same for all slabs of a stage, or all steps, before it.
 void run_invariants_once(Scheduler *scheduler);

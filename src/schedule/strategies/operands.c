@@ -7,7 +7,8 @@ enum {
   LEAST_WORK = 10,
   LEAST_EVALUATIONS = 1 << 18,
   STAGED_MIB = 16,
-  LEAST_TILE_REUSE = 128
+  LEAST_TILE_REUSE = 128,
+  LEAST_SCATTERED_REUSE = 384
 };
 
 typedef struct {
@@ -90,18 +91,42 @@ static bool looks_up(Context *context, Node *operand, const Node *depth) {
   return false;
 }
 
-Node *stage_looked_up_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
+// Whether each element that it reads has a cache line to itself, since a batch index runs fastest.
+static bool is_scattered(Graph *graph, Node *operand, const Node *line, const Node *depth) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, operand));
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && depends_on(*read, line) && depends_on(*read, depth) &&
+        contiguity(graph, *read, line) + contiguity(graph, *read, depth) == 0)
+      return true;
+  }
+  return false;
+}
+
+// The operand's indices of the batch; false if it has one whose range is not plain.
+static bool find_batch(Context *context, const Node *operand, Nodes tiled, Nodes *batch) {
+  FOR_EACH (index, operand->free) {
+    if ((*index)->op != OP_INDEX || !has_known_range(*index) || !is_constant((*index)->low, 0)) return false;
+    if (nodes_find(&tiled, *index) < 0) PUSH(context, *batch, *index);
+  }
+  return operand->free.count < RICCI_MAX_RANK;
+}
+
+Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   Rewriter rewriter = {.graph = graph};
   for (int side = LEFT; side <= RIGHT; side++) {
     Node *line = side == LEFT ? pair->row : pair->column, *other = side == LEFT ? pair->column : pair->row;
-    Nodes axes = nodes_with(graph->context, just(graph->context, pair->depth), line);
+    Nodes tiled = nodes_with(graph->context, just(graph->context, pair->depth), line);
     FOR_EACH (value, pair->operands[side].values) {
-      bool is_plain = (*value)->free.count == 2 && depends_on(*value, line) &&
-                      is_constant(pair->depth->low, 0) && !pair->is_bounded;
-      if (!is_plain || known_size(other) < LEAST_TILE_REUSE || !looks_up(graph->context, *value, pair->depth) ||
-          8 * indices_size(graph, axes) > scheduler->room / 8)
+      Nodes batch = {0};
+      if (pair->is_bounded || !depends_on(*value, line) || !find_batch(graph->context, *value, tiled, &batch))
         continue;
+      bool repays = (!batch.count && known_size(other) >= LEAST_TILE_REUSE &&
+                     looks_up(graph->context, *value, pair->depth)) ||
+                    (side == LEFT && known_size(other) >= LEAST_SCATTERED_REUSE &&
+                     is_scattered(graph, *value, line, pair->depth));
+      Nodes axes = nodes_joined(graph->context, batch, tiled);
+      if (!repays || 8 * indices_size(graph, axes) > scheduler->room / 8) continue;
       Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
       schedule_map(scheduler,
                    make_kernel(scheduler, &(Statement){tensor, axes, axes, *value, false, NULL}, NULL),

@@ -185,7 +185,7 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                                                : "its rows and columns would share too few reads");
   }
   if (scheduler->target->is_gpu)
-    match_operands(graph, stage_looked_up_operands(scheduler, &kernel, pair, scheduled), pair);
+    match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   double depth = index_size(graph, pair->depth);
   int64_t parts = (scheduler->target->is_gpu ? size_for_gpu : size_for_cpu)(scheduler, &kernel, pair, depth);
   if (!scheduler->target->is_gpu) kernel.scratch_bytes = cpu_tile_bytes(scheduler, pair);

@@ -107,7 +107,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(graph, &kernel, pair) > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
-  match_operands(graph, stage_looked_up_operands(scheduler, &kernel, pair, scheduled), pair);
+  match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
   pair->bilinear = BILINEAR_PRODUCT;
   pair->block_rows = PRODUCT_ROWS;
