@@ -125,12 +125,16 @@ def test_compiled_code_agrees_with_float64(compiled, kind, seed):
         exact = exact.vjp(*names)
     expected = results_by_name(exact, {name: with_type(value, "float64") for name, value in inputs.items()})
     fast = exact.options(backend="compiled", dtype=dtype, **compiled.options)
+    # Tensor cores round the operands of products too.
+    rounds_operands = (
+        "tensor cores" in fast.explain(*(inputs[name] for name in fast.inputs)).split("source:")[0]
+    )
     for name, got in results_by_name(fast, inputs).items():
         got, want = packed(got), packed(expected[name])
         assert got.dtype == (dtype if want.dtype == "float64" else "int64")
         sizes = np.abs(np.nan_to_num(want, posinf=0, neginf=0))
-        # Tensor cores may round the operands too, but only take larger sizes than these.
-        allowed = half_a_step(dtype) * sizes + 2e-5 * (1 + sizes.max(initial=0))
+        share = 4 * half_a_step(dtype) if rounds_operands else 2e-5
+        allowed = half_a_step(dtype) * sizes + share * (1 + sizes.max(initial=0))
         assert_close(got.astype(float), want.astype(float), 1, allowed)
 
 

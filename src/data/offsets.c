@@ -32,15 +32,15 @@ static int64_t *checked_offsets(Context *context, const DLTensor *given, int64_t
   if (offsets[0] < 0 || offsets[0] > length)
     fail(context, RICCI_ERROR_ARGUMENT, "row 0 starts at offset %" PRId64 ", outside the %" PRId64 " %s",
          offsets[0], length, elements);
-  for (int64_t row = 0; row < count; row++) {
+  for (int64_t row = 0; row < count; row++)
     if (offsets[row + 1] < offsets[row])
       fail(context, RICCI_ERROR_ARGUMENT,
            "the offsets fall at row %" PRId64 ", which starts at %" PRId64 " and ends at %" PRId64, row,
            offsets[row], offsets[row + 1]);
+  for (int64_t row = 0; row < count; row++)
     if (offsets[row + 1] > length)
       fail(context, RICCI_ERROR_ARGUMENT, "row %" PRId64 " ends at offset %" PRId64 ", past the %" PRId64 " %s",
            row, offsets[row + 1], length, elements);
-  }
   // That is what the starts of the rows look like without the last end, and a row would be lost.
   if (offsets[0] == 0 && offsets[count] < length)
     fail(context, RICCI_ERROR_ARGUMENT,

@@ -413,7 +413,7 @@ static void run(Context *context, void *argument) {
   search->machine->is_cancellable = false;
   if (status == RICCI_ERROR_CANCELLED) {
     stop(fit, RICCI_STOP_INTERRUPTED);
-    status = RICCI_OK;
+    status = context->error->status = RICCI_OK;
   }
   end_progress(&fit->progress);
   update_summary(fit);
