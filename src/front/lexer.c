@@ -98,7 +98,7 @@ static const char *scan_token(Context *context, Token *token) {
     token->text = symbols[symbol].meaning;
     return at + strlen(symbols[symbol].spelling);
   }
-  if (strchr("+-*/%^!<>=()[]{},;\n", *at)) {
+  if (strchr("+-*/%^!<>=~()[]{},;\n", *at)) {
     end++;
   } else {
     token->kind = TOKEN_NAME;

@@ -10,7 +10,8 @@ static Tensors choose_outputs(Parser *parser, Names names) {
   FOR_EACH (binding, parser->outermost->bindings) {
     if (binding->tensor->input >= 0) continue;
     PUSH(context, defined, binding->name);
-    if (!names.count && !map_get(&parser->consumed, binding->tensor)) PUSH(context, outputs, binding->tensor);
+    bool is_result = binding->tensor->is_observed || !map_get(&parser->consumed, binding->tensor);
+    if (!names.count && is_result) PUSH(context, outputs, binding->tensor);
   }
   FOR_EACH (name, names) {
     if (names_find(&defined, *name) < 0)

@@ -60,7 +60,7 @@ typedef LIST(RangeText) RangeTexts;
 // Where the parts of a statement stand, and which indices it has.
 typedef struct {
   const Token *name, *value, *condition, *end;
-  bool accumulates;
+  bool accumulates, observes; // by `+=` and by `~`
   RangeTexts indices;
 } Outline;
 

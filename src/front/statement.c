@@ -41,7 +41,7 @@ static RangeTexts defined_indices(Parser *parser, const Token *name, RangeTexts 
     PUSH(parser->context, indices, range ? *range : (RangeText){.name = index});
   }
   if (indices.count) expect_token(parser, "]");
-  expect_token(parser, "=");
+  if (!accept_token(parser, "~")) expect_token(parser, "=");
   FOR_EACH (range, stated) {
     if (!find_range(&indices, range->name->text))
       fail_at(parser->context, range->name, "'%s' is not an index on the left", range->name->text);
@@ -73,9 +73,14 @@ static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, Ra
 
 Outline scan_outline(Parser *parser) {
   Outline outline = {.name = expect_name(parser, "a statement such as 'y[i] = ...'")};
-  parser->token = skip_to(parser->token, (const char *[]){"=", "+=", NULL});
+  parser->token = skip_to(parser->token, (const char *[]){"=", "+=", "~", NULL});
+  if (token_is(parser->token, "~") && (parser->scan || parser->scope->prefix))
+    fail_at(parser->context, parser->token,
+            "'~' cannot stand in a scan or a definition: write '=' here, and 'y[i] ~ %s[i]' after it",
+            outline.name->text);
   outline.accumulates = accept_token(parser, "+=");
-  if (!outline.accumulates) expect_token(parser, "=");
+  outline.observes = !outline.accumulates && accept_token(parser, "~");
+  if (!outline.accumulates && !outline.observes) expect_token(parser, "=");
   outline.value = parser->token;
   parser->token = skip_to(parser->token, (const char *[]){"where", "if", NULL});
   RangeTexts stated = scan_stated_ranges(parser);
@@ -180,9 +185,15 @@ void parse_assignment(Parser *parser) {
   Outline outline = scan_outline(parser);
   Statement read =
       survey_and_read(parser, &outline, outline.accumulates ? find_target(parser, outline.name) : NULL);
+  const Tensor *namesake = find_tensor(parser, outline.name->text);
+  if (outline.observes && namesake && namesake->input >= 0)
+    fail_at(parser->context, outline.name,
+            "'%s' is predicted here, so it cannot be read too: pass the observations under a second name",
+            outline.name->text);
   if (!outline.accumulates) {
     read = make_definition(parser->program, name_to_define(parser, outline.name), read.indices, read.value);
     bind_name(parser, parser->scope, outline.name->text, read.tensor);
+    read.tensor->is_observed = outline.observes;
   }
   add_parsed_statement(parser, outline.name, read);
 }

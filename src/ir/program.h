@@ -29,6 +29,7 @@ struct Tensor {
   ScanPlace scan;
   int input, output;   // its position among the inputs or outputs, or -1
   bool is_accumulated; // the target of a +=
+  bool is_observed;    // defined by ~: a fit compares it with data of the same name
   bool must_be_real;   // a derivative is taken with respect to it
 
   // The rest is set when the program is bound to arguments.
