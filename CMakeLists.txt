@@ -43,7 +43,7 @@ target_compile_definitions(ricci_objects PUBLIC _GNU_SOURCE PRIVATE RICCI_VERSIO
 target_link_libraries(ricci_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 # The solver's loops are marked for vector code. This needs no OpenMP library, and NaN keeps its meaning.
 # Some of them stay scalar, which Clang would warn of.
-file(GLOB solver_sources CONFIGURE_DEPENDS src/solve/*.c)
+file(GLOB_RECURSE solver_sources CONFIGURE_DEPENDS src/solve/*.c)
 set_source_files_properties(${solver_sources} PROPERTIES COMPILE_OPTIONS
   "-fopenmp-simd;-fno-math-errno;-fno-trapping-math;$<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>")
 

@@ -63,8 +63,8 @@ PyMODINIT_FUNC PyInit__native(void) {
       PyModule_AddFunctions(module, fit_methods) || PyModule_AddFunctions(module, ranks_methods) ||
       PyModule_AddFunctions(module, capsule_methods) || PyModule_AddFunctions(module, ragged_methods) ||
       PyModule_AddFunctions(module, each_methods) || PyModule_AddFunctions(module, minimize_methods) ||
-      PyModule_AddFunctions(module, xla_methods) || add_rows_type(module) ||
-      PyModule_AddStringConstant(module, "version", ricci_version()))
+      PyModule_AddFunctions(module, xla_methods) || PyModule_AddFunctions(module, spelling_methods) ||
+      add_rows_type(module) || PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);
   if (module) Py_AddPendingCall(watch_for_signals, NULL);
