@@ -111,6 +111,13 @@ RICCI_API ricci_status ricci_formula_value_and_grad(const ricci_formula *formula
                                                     const char *const *names, int name_count,
                                                     ricci_formula **both, ricci_error *error);
 
+/* The formula for many samples at once. The named inputs and all outputs gain a first axis over the samples,
+ * and the other inputs are shared. In a ragged tensor that axis follows the ragged ones, so the samples share
+ * their rows: x[s,t,f] is passed as [total, samples, f]. A result whose lengths come from a named input has the
+ * samples as its first level of rows. */
+RICCI_API ricci_status ricci_formula_batch(const ricci_formula *formula, const char *const *names,
+                                           int name_count, ricci_formula **batched, ricci_error *error);
+
 /* ---- The library of formulas ---- */
 
 RICCI_API int ricci_library_count(void);

@@ -10,7 +10,6 @@
 #include "ir/verify.h"
 #include "runtime/compiled.h"
 #include "runtime/options.h"
-#include "transform/derive.h"
 
 typedef struct {
   const char *text, *objective;
@@ -25,15 +24,6 @@ typedef struct {
 
 const char *ricci_version(void) { return RICCI_VERSION; }
 
-static Names names_of(Context *context, const char *const *names, int count) {
-  Names list = {0};
-  for (int i = 0; i < count; i++) {
-    if (!names || !names[i]) fail(context, RICCI_ERROR_ARGUMENT, "a name is NULL");
-    PUSH(context, list, copy_string(context, names[i]));
-  }
-  return list;
-}
-
 static void parse(Context *context, void *argument) {
   Request *request = argument;
   ricci_formula_options options;
@@ -43,57 +33,66 @@ static void parse(Context *context, void *argument) {
     fail(context, RICCI_ERROR_ARGUMENT, "base must be 0 or 1, not %d", options.base);
   Recipe recipe = {copy_string(context, request->text),
                    options.base,
-                   names_of(context, options.outputs, options.output_count),
+                   copy_names(context, options.outputs, options.output_count),
                    {0}};
   request->made->program = parse_program(context, recipe.text, recipe.base, recipe.outputs, (RaggedInputs){0});
   request->made->recipe = recipe;
   verify_program(request->made->program);
 }
 
-static void add_derivative(Context *context, Recipe *recipe, Derivative step) {
-  step.objective = step.objective ? copy_string(context, step.objective) : NULL;
-  step.names = names_of(context, step.names.items, step.names.count);
-  step.saved = names_of(context, step.saved.items, step.saved.count);
-  PUSH(context, recipe->derivatives, step);
+static RecipeStep step_for(Context *context, const Request *request, StepKind kind) {
+  if (!request->source) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
+  return (RecipeStep){.kind = kind,
+                      .derivative = request->kind,
+                      .objective = request->objective,
+                      .names = copy_names(context, request->names, request->name_count)};
 }
 
-static void extend_recipe(Context *context, const Request *request, Derivative step) {
-  const Recipe *source = &request->source->recipe;
-  Recipe *recipe = &request->made->recipe;
-  *recipe = (Recipe){copy_string(context, source->text),
-                     source->base,
-                     names_of(context, source->outputs.items, source->outputs.count),
-                     {0}};
-  FOR_EACH (earlier, source->derivatives) {
-    add_derivative(context, recipe, *earlier);
-  }
-  add_derivative(context, recipe, step);
+static void take_step(Context *context, const Request *request, RecipeStep step) {
+  request->made->program = apply_step(context, request->source->program, &step);
+  request->made->recipe = recipe_with_step(context, &request->source->recipe, step);
 }
 
 static void derive(Context *context, void *argument) {
   Request *request = argument;
-  if (!request->source) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
+  RecipeStep step = step_for(context, request, STEP_DERIVE);
   if ((unsigned)request->kind > RICCI_BACKWARD)
     fail(context, RICCI_ERROR_ARGUMENT, "%d is no kind of derivative", (int)request->kind);
   const Program *source = request->source->program;
-  Derivative step = {.kind = request->kind == RICCI_BACKWARD ? RICCI_VJP : request->kind,
-                     .names = names_of(context, request->names, request->name_count)};
-  Program *program = request->made->program = derive_program(context, source, request->kind, step.names);
+  Program *program = request->made->program = apply_step(context, source, &step);
+  if (step.derivative == RICCI_BACKWARD) step.derivative = RICCI_VJP;
   FOR_EACH (output, source->outputs) {
     const Tensor *result = program_find(program, (*output)->name);
     if (result && result->input >= 0) PUSH(context, step.saved, result->name);
   }
-  extend_recipe(context, request, step);
+  request->made->recipe = recipe_with_step(context, &request->source->recipe, step);
 }
 
 static void derive_with_outputs(Context *context, void *argument) {
-  Request *request = argument;
-  if (!request->source) fail(context, RICCI_ERROR_ARGUMENT, "the formula is NULL");
-  Derivative step = {.has_value = true,
-                     .objective = request->objective,
-                     .names = names_of(context, request->names, request->name_count)};
-  request->made->program = derive_with_value(context, request->source->program, step.objective, step.names);
-  extend_recipe(context, request, step);
+  take_step(context, argument, step_for(context, argument, STEP_DERIVE_WITH_VALUE));
+}
+
+static int position_of_input(Context *context, const Program *program, const char *name) {
+  const Tensor *found = program_find(program, name);
+  if (found && found->input >= 0) return found->input;
+  Names inputs = {0};
+  FOR_EACH (input, program->inputs) {
+    PUSH(context, inputs, (*input)->name);
+  }
+  fail(context, RICCI_ERROR_ARGUMENT, "the formula has no input '%.255s'.%s Its inputs are: %s", name,
+       suggestion(context, name, &inputs), inputs.count ? names_join(context, &inputs) : "none");
+}
+
+static void batch(Context *context, void *argument) {
+  const Request *request = argument;
+  RecipeStep step = step_for(context, request, STEP_BATCH);
+  if (!step.names.count) fail(context, RICCI_ERROR_ARGUMENT, "name the inputs that gain a batch axis");
+  FOR_EACH (name, step.names) {
+    position_of_input(context, request->source->program, *name);
+    if (step.names.items + names_find(&step.names, *name) != name)
+      fail(context, RICCI_ERROR_ARGUMENT, "'%s' is named twice", *name);
+  }
+  take_step(context, request, step);
 }
 
 static ricci_status create(void (*job)(Context *, void *), Request request, ricci_formula **result,
@@ -126,6 +125,11 @@ ricci_status ricci_formula_value_and_grad(const ricci_formula *formula, const ch
                 error);
 }
 
+ricci_status ricci_formula_batch(const ricci_formula *formula, const char *const *names, int name_count,
+                                 ricci_formula **batched, ricci_error *error) {
+  return create(batch, (Request){.source = formula, .names = names, .name_count = name_count}, batched, error);
+}
+
 void ricci_formula_destroy(ricci_formula *formula) {
   if (!formula) return;
   for (int slot = 0; slot < SHARED_COMPILATIONS; slot++) release_compiled(formula->shared[slot]);
@@ -153,14 +157,7 @@ typedef struct {
 static void find_input(Context *context, void *argument) {
   Search *search = argument;
   if (!search->name) fail(context, RICCI_ERROR_ARGUMENT, "the name is NULL");
-  const Tensor *found = program_find(search->program, search->name);
-  if (found && (search->position = found->input) >= 0) return;
-  Names inputs = {0};
-  FOR_EACH (input, search->program->inputs) {
-    PUSH(context, inputs, (*input)->name);
-  }
-  fail(context, RICCI_ERROR_ARGUMENT, "the formula has no input '%.255s'.%s Its inputs are: %s", search->name,
-       suggestion(context, search->name, &inputs), inputs.count ? names_join(context, &inputs) : "none");
+  search->position = position_of_input(context, search->program, search->name);
 }
 
 ricci_status ricci_formula_find_input(const ricci_formula *formula, const char *name, int *position,

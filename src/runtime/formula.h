@@ -1,22 +1,6 @@
 #pragma once
 
-#include "ir/program.h"
-
-// One derivative that a formula was made by.
-typedef struct {
-  ricci_derivative kind;
-  bool has_value;
-  const char *objective;
-  Names names, saved; // the variables, and the results that became inputs
-} Derivative;
-
-// How the program was made, so that it can be made again for ragged inputs.
-typedef struct {
-  const char *text; // NULL for a formula that only wraps a program
-  int base;
-  Names outputs;
-  LIST(Derivative) derivatives;
-} Recipe;
+#include "runtime/recipe.h"
 
 typedef struct Variant Variant;
 typedef struct Compiled Compiled;

@@ -4,11 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "front/parse.h"
 #include "ricci/rows.h"
 #include "runtime/formula.h"
-#include "transform/derive.h"
-#include "transform/naming.h"
 
 // The list only grows, so it needs no lock. Two threads may make the same variant; either copy serves.
 struct Variant {
@@ -19,20 +16,8 @@ struct Variant {
   Program *program;
 };
 
-// A derivative may read fewer saved results here than it does for dense inputs.
-static void match_inputs(Program *program, const Program *dense) {
-  program->inputs = (Tensors){0};
-  FOR_EACH (model, dense->inputs) {
-    Tensor *input = program_find(program, (*model)->name);
-    if (!input) input = program_add_tensor(program, (*model)->name, TYPE_OPEN, RANK_UNKNOWN);
-    input->levels = program_levels_of(program, input->name);
-    program_add_input(program, input);
-  }
-}
-
 static void make_variant(Context *context, void *argument) {
   Variant *variant = argument;
-  const Recipe *recipe = &variant->formula->recipe;
   const Program *dense = variant->formula->program;
   RaggedInputs ragged = {0};
   FOR_EACH (input, dense->inputs) {
@@ -41,15 +26,7 @@ static void make_variant(Context *context, void *argument) {
       fail(context, RICCI_ERROR_ARGUMENT, "'%s' has more than %d axes", (*input)->name, RICCI_MAX_RANK);
     if (levels) PUSH(context, ragged, (RaggedInput){(*input)->name, levels});
   }
-  Program *program = parse_program(context, recipe->text, recipe->base, recipe->outputs, ragged);
-  FOR_EACH (step, recipe->derivatives) {
-    program = step->has_value ? derive_with_value(context, program, step->objective, step->names)
-                              : derive_from_saved(context, program, step->kind, step->names, step->saved);
-  }
-  // Once rows are packed, it no longer shows that a reducer is the same all along one.
-  name_repeated_reducers(program);
-  match_inputs(program, dense);
-  variant->program = program;
+  variant->program = follow_recipe(context, &variant->formula->recipe, ragged, dense);
 }
 
 static void destroy_variant(Variant *variant) {

@@ -72,6 +72,21 @@ static PyObject *derive_with_value(PyObject *Py_UNUSED(module), PyObject *argume
   return wrap(status, both, &error);
 }
 
+// (formula, names)
+static PyObject *batch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *capsule, *inputs;
+  if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyTuple_Type, &inputs) || !formula_in(capsule))
+    return NULL;
+  const char **names = strings_in(inputs);
+  if (!names) return NULL;
+  ricci_formula *batched;
+  ricci_error error;
+  ricci_status status =
+      ricci_formula_batch(formula_in(capsule), names, (int)PyTuple_Size(inputs), &batched, &error);
+  PyMem_Free(names);
+  return wrap(status, batched, &error);
+}
+
 static PyObject *print(PyObject *Py_UNUSED(module), PyObject *capsule) {
   if (!formula_in(capsule)) return NULL;
   char *text = NULL;
@@ -103,6 +118,7 @@ static PyObject *list_outputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 PyMethodDef formula_methods[] = {{"parse", parse, METH_VARARGS, NULL},
                                  {"derive", derive, METH_VARARGS, NULL},
+                                 {"batch", batch, METH_VARARGS, NULL},
                                  {"formula_text", print, METH_O, NULL},
                                  {"list_inputs", list_inputs, METH_O, NULL},
                                  {"list_outputs", list_outputs, METH_O, NULL},

@@ -31,7 +31,8 @@ from ricci._plan import Options, Plan
 from ricci._ragged import Ragged
 from ricci._recording import is_being_traced, is_recorded_forward, refuse_recording
 
-VJP, JVP, GRAD, BACKWARD = range(4)
+# The steps that make one formula out of another. The first four are the library's kinds of derivative.
+VJP, JVP, GRAD, BACKWARD, BATCH = range(5)
 KEPT_SIGNATURES, KEPT_PLANS_FOR_SIGNATURE = 256, 16
 # Each batch of a training loop has rows of its own, so these plans are kept apart from the others.
 KEPT_RAGGED_SIGNATURES = 32
@@ -110,6 +111,10 @@ class Formula:
     def backward(self, *names: str) -> "Formula":
         """Like `vjp`, but it also takes those outputs as inputs that it would otherwise compute again."""
         return self._derive(BACKWARD, names)
+
+    def batch(self, *names: str) -> "Formula":
+        """For many samples at once: the named inputs and all outputs gain a first axis."""
+        return self._derive(BATCH, names)
 
     def value_and_grad(self, params: Params, /, *values: Any, **named: Any) -> tuple[Any, Params]:
         """The outputs, and from the same pass the gradient of one in the layout of `params`.
@@ -201,12 +206,12 @@ class Formula:
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError("name each input as a string of its own, as in f.vjp('a', 'b')")
         if (kind, names) not in self._derivatives:
-            derive: Any = _native.derive if isinstance(kind, int) else _native.derive_with_value
-            steps = (*self._steps, (kind, names))
-            options = replace(self._options, _output_types=None)
-            self._derivatives[kind, names] = Formula(
-                derive(self._handle, kind, names), self.base, options, steps
-            )
+            if kind == BATCH:
+                handle, options = _native.batch(self._handle, names), self._options
+            else:
+                derive: Any = _native.derive if isinstance(kind, int) else _native.derive_with_value
+                handle, options = derive(self._handle, kind, names), replace(self._options, _output_types=None)
+            self._derivatives[kind, names] = Formula(handle, self.base, options, (*self._steps, (kind, names)))
         return self._derivatives[kind, names]
 
     def _typed_for(self, values: Sequence[Any]) -> "Formula":
