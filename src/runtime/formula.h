@@ -10,6 +10,7 @@ struct ricci_formula {
   Context context;
   Program *program; // for dense inputs
   Recipe recipe;
+  const struct Comparison *comparison; // of the residuals that ricci_formula_residuals made; else NULL
   Variant *_Atomic variants;
   Compiled *_Atomic shared[SHARED_COMPILATIONS]; // the latest for ragged calls
   _Atomic unsigned next_slot;
