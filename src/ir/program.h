@@ -15,6 +15,8 @@ typedef struct {
   int number; // from 1; 0 outside any scan
   bool is_reverse;
   int time_axis;
+  bool has_second; // the scan has two indices
+  int second_axis;
 } ScanPlace;
 
 struct Tensor {
@@ -47,8 +49,14 @@ struct Tensor {
   int64_t offset;           // of an intermediate, in the workspace
   int64_t run, step_in_run; // of a table of offsets: so many neighbours mostly lie that far apart
   bool is_local;            // an intermediate that a kernel keeps in memory of its own
+  unsigned padded_axes;     // a bit for each that `pad_scans` has made
 };
 typedef LIST(Tensor *) Tensors;
+
+static inline bool is_scanned_axis(const Tensor *tensor, int axis) {
+  const ScanPlace *scan = &tensor->scan;
+  return scan->number && (axis == scan->time_axis || (scan->has_second && axis == scan->second_axis));
+}
 
 // tensor[subscripts] = value, or += value where `condition` holds, for all values of the indices.
 typedef struct {
@@ -87,6 +95,10 @@ typedef struct {
   bool outputs_are_inferred; // nobody named them; false in any copy
   RaggedInputs ragged;       // also those that only a derivative has
   RowsList rows;             // once it is bound
+  // Once scans are padded: the widths that were measured on this call's rows, as text; and the integer that
+  // stands where no read will find it.
+  const char *widths;
+  Node *any_value;
   Tensors tensors, inputs, outputs;
   NameMap by_name;
   Statements statements;
