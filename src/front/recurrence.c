@@ -75,7 +75,7 @@ static Member outline_member(ScanBlock *block) {
   } else {
     member.tensor = program_add_tensor(parser->program, name_to_define(parser, name), TYPE_INT,
                                        member.outline.indices.count);
-    member.tensor->scan = (ScanPlace){block->open.number, block->is_reverse, time_axis};
+    member.tensor->scan = (ScanPlace){block->open.number, block->is_reverse, time_axis, false, 0};
     bind_name(parser, parser->scope, name->text, member.tensor);
   }
   parser->token = member.outline.end;

@@ -226,7 +226,7 @@ static void pull_back_scan(Reverse *reverse, Statements block) {
     Adjoint *adjoint = adjoint_of(reverse, model);
     if (!adjoint->tensor) {
       adjoint->tensor = add_partner(derivation, "grad", model);
-      adjoint->tensor->scan = (ScanPlace){number, !model->scan.is_reverse, model->scan.time_axis};
+      adjoint->tensor->scan = (ScanPlace){number, !model->scan.is_reverse, model->scan.time_axis, false, 0};
       PUSH(reverse->graph->context, models, model);
     }
     pull_back_statement(reverse, *statement, load_at(reverse->graph, adjoint->tensor, statement->subscripts));
