@@ -53,17 +53,20 @@ static PyMethodDef methods[] = {{"count_gpus", count_gpus, METH_NOARGS, NULL},
                                 {"read_library", read_library, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
+static int add_methods(PyObject *module) {
+  PyMethodDef *tables[] = {formula_methods, plan_methods,     params_methods, model_methods, fit_methods,
+                           ranks_methods,   capsule_methods,  ragged_methods, each_methods,  minimize_methods,
+                           xla_methods,     spelling_methods, report_methods, arrow_methods};
+  for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+    if (PyModule_AddFunctions(module, tables[i])) return -1;
+  return 0;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ricci._native", .m_size = -1,
                                    .m_methods = methods};
   PyObject *module = PyModule_Create(&definition), *memory = module ? PyType_FromSpec(&memory_spec) : NULL;
-  if (!memory || PyModule_AddObjectRef(module, "Memory", memory) ||
-      PyModule_AddFunctions(module, formula_methods) || PyModule_AddFunctions(module, plan_methods) ||
-      PyModule_AddFunctions(module, params_methods) || PyModule_AddFunctions(module, model_methods) ||
-      PyModule_AddFunctions(module, fit_methods) || PyModule_AddFunctions(module, ranks_methods) ||
-      PyModule_AddFunctions(module, capsule_methods) || PyModule_AddFunctions(module, ragged_methods) ||
-      PyModule_AddFunctions(module, each_methods) || PyModule_AddFunctions(module, minimize_methods) ||
-      PyModule_AddFunctions(module, xla_methods) || PyModule_AddFunctions(module, spelling_methods) ||
+  if (!memory || PyModule_AddObjectRef(module, "Memory", memory) || add_methods(module) ||
       add_rows_type(module) || PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);

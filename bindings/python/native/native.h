@@ -40,5 +40,6 @@ ricci_params *params_from(PyObject *description);
 int read_ranks(PyObject *description, void *ranks);
 
 extern PyMethodDef ranks_methods[], capsule_methods[], formula_methods[], plan_methods[], params_methods[],
-    model_methods[], fit_methods[], each_methods[], minimize_methods[], xla_methods[], spelling_methods[];
+    model_methods[], fit_methods[], each_methods[], minimize_methods[], xla_methods[], spelling_methods[],
+    report_methods[], arrow_methods[];
 extern PyType_Spec memory_spec;

@@ -1,0 +1,3 @@
+#include "native.h"
+
+PyMethodDef report_methods[] = {{NULL, NULL, 0, NULL}};
