@@ -124,6 +124,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"json", no_argument, NULL, 'F'},
                                           {"stderr", no_argument, NULL, 'F'},
                                           {"absolute-sigma", no_argument, NULL, 'F'},
+                                          {"method", required_argument, NULL, 'F'},
+                                          {"gradient-tolerance", required_argument, NULL, 'F'},
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
                                           {NULL, 0, NULL, 0}};
@@ -144,11 +146,17 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
   }
   if (arguments->command) return 0;
   if (optind == count)
-    return complain(EXIT_USAGE, "name a command: eval, grad, fit, explain, formulas, devices or cache");
+    return complain(EXIT_USAGE,
+                    "name a command: eval, grad, einsum, fit, minimize, explain, formulas, devices or cache");
   arguments->command = words[optind];
-  if (arguments->fit.last_option && strcmp(arguments->command, "fit") != 0)
-    return complain(EXIT_USAGE, "--%s belongs to the command fit", arguments->fit.last_option);
-  if (arguments->types.dtype.bits && strcmp(arguments->command, "fit") == 0)
+  const FitArguments *fit = &arguments->fit;
+  bool fits = !strcmp(arguments->command, "fit"), minimizes = !strcmp(arguments->command, "minimize");
+  if (fit->minimize_option && !minimizes)
+    return complain(EXIT_USAGE, "--%s belongs to the command minimize", fit->minimize_option);
+  if (fit->fit_option ? !fits : fit->shared_option && !fits && !minimizes)
+    return complain(EXIT_USAGE, "--%s belongs to the command fit",
+                    fit->fit_option ? fit->fit_option : fit->shared_option);
+  if (arguments->types.dtype.bits && (fits || minimizes))
     return complain(EXIT_USAGE, "a fit needs more than 16 bits: use --dtype f32 or f64");
   arguments->operands = words + optind + 1;
   arguments->operand_count = count - optind - 1;

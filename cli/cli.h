@@ -15,7 +15,9 @@ typedef struct {
 
 typedef struct {
   Words starts, columns, bounds, axes;
-  const char *data, *plot_path, *last_option;
+  const char *data, *plot_path, *method;
+  const char *fit_option, *minimize_option, *shared_option; // the last that was given of each kind
+  double gradient_tolerance;
   long long skip;
   bool as_json, wants_errors, wants_plot, absolute_sigma;
   ricci_fit_options options;

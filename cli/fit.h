@@ -15,3 +15,7 @@ typedef struct {
 // Sets the inputs, the parameters and the bounds.
 int read_problem(Problem *problem);
 void print_fit(const Problem *problem, const ricci_fit_summary *summary, const double *standard_errors);
+// As CSV, or as the first members of a JSON object, which the caller closes.
+void print_blocks(const Problem *problem, const double *standard_errors);
+// With the fewest digits that read back as the same number.
+void print_number(double value, bool is_single, bool as_json);

@@ -56,9 +56,19 @@ static int take_axes(char *list, FitArguments *fit) {
              : complain(EXIT_USAGE, "--axes takes two names, as in --axes time,volts");
 }
 
+static void note_option(const char *name, FitArguments *fit) {
+  static const char *const shared[] = {"start",  "data",           "skip", "columns",
+                                       "bounds", "max-iterations", "json", "stderr"};
+  const char **last =
+      !strcmp(name, "method") || !strcmp(name, "gradient-tolerance") ? &fit->minimize_option : &fit->fit_option;
+  for (size_t i = 0; i < sizeof shared / sizeof *shared; i++)
+    if (!strcmp(name, shared[i])) last = &fit->shared_option;
+  *last = name;
+}
+
 int take_fit_option(const char *name, char *text, FitArguments *fit) {
   ricci_fit_options *options = &fit->options;
-  fit->last_option = name;
+  note_option(name, fit);
   if (!strcmp(name, "start")) return add_words(&fit->starts, text);
   if (!strcmp(name, "columns")) return add_words(&fit->columns, text);
   if (!strcmp(name, "bounds")) return add_words(&fit->bounds, text);
@@ -71,6 +81,8 @@ int take_fit_option(const char *name, char *text, FitArguments *fit) {
   if (!strcmp(name, "step-tolerance")) return parse_amount(name, text, true, &options->step_tolerance);
   if (!strcmp(name, "target-cost")) return parse_amount(name, text, true, &options->target_cost);
   if (!strcmp(name, "skip")) return parse_number("--skip", text, 0, INT32_MAX, &fit->skip);
+  if (!strcmp(name, "gradient-tolerance")) return parse_amount(name, text, false, &fit->gradient_tolerance);
+  if (!strcmp(name, "method")) fit->method = text;
   if (!strcmp(name, "data")) fit->data = text;
   fit->as_json |= !strcmp(name, "json");
   fit->wants_errors |= !strcmp(name, "stderr");

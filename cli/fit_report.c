@@ -5,8 +5,7 @@
 
 #include "fit.h"
 
-// With the fewest digits that read back as the same number.
-static void print_number(double value, bool is_single, bool as_json) {
+void print_number(double value, bool is_single, bool as_json) {
   char digits[40];
   for (int precision = is_single ? 6 : 15; precision <= 17; precision++) {
     snprintf(digits, sizeof digits, "%.*g", precision, value);
@@ -46,7 +45,7 @@ static void print_nested(const Element *element, int axis, int64_t place, bool i
   putchar(']');
 }
 
-static void print_json(Element *element, const ricci_fit_summary *summary) {
+static void print_json_blocks(Element *element) {
   const ricci_params *params = element->problem->params;
   for (int is_error = 0; is_error < 1 + (element->standard_errors != NULL); is_error++) {
     fputs(is_error ? " \"stderr\": {" : "{\"params\": {", stdout);
@@ -56,6 +55,9 @@ static void print_json(Element *element, const ricci_fit_summary *summary) {
     }
     puts("},");
   }
+}
+
+static void print_json_summary(const ricci_fit_summary *summary) {
   fputs(" \"cost\": ", stdout);
   print_number(summary->cost, false, true);
   printf(", \"dof\": %" PRId64
@@ -82,12 +84,17 @@ static void print_rows(Element *element, int axis, int64_t place) {
   putchar('\n');
 }
 
-void print_fit(const Problem *problem, const ricci_fit_summary *summary, const double *standard_errors) {
+void print_blocks(const Problem *problem, const double *standard_errors) {
   Element element = {.problem = problem, .standard_errors = standard_errors};
   if (problem->arguments->fit.as_json) {
-    print_json(&element, summary);
+    print_json_blocks(&element);
     return;
   }
   puts(standard_errors ? "name,value,stderr" : "name,value");
   for (; element.block < ricci_params_count(problem->params); element.block++) print_rows(&element, 0, 0);
+}
+
+void print_fit(const Problem *problem, const ricci_fit_summary *summary, const double *standard_errors) {
+  print_blocks(problem, standard_errors);
+  if (problem->arguments->fit.as_json) print_json_summary(summary);
 }

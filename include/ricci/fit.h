@@ -77,8 +77,35 @@ typedef enum {
   RICCI_LOSS_LINEAR = 0,
   RICCI_LOSS_HUBER = 1,
   RICCI_LOSS_SOFT_L1 = 2,
-  RICCI_LOSS_CAUCHY = 3
+  RICCI_LOSS_CAUCHY = 3,
+  RICCI_LOSS_POISSON = 4 /* of residuals that ricci_formula_residuals made for it */
 } ricci_loss;
+
+/* Whether the output is defined by `~`, and so predicts observations of the same name. */
+RICCI_API bool ricci_formula_output_is_observed(const ricci_formula *formula, int position);
+
+typedef struct {
+  size_t size;
+  /* For each output of the model, the number of axes of the sigma that divides its residuals: 0 for a number,
+   * and -1 for none. Fewer axes than the output's are its last ones. Default: none has a sigma. */
+  const int *sigma_ranks;
+  /* A residual is then 0, and is not counted, where its observation, its sigma or other data of its own are
+   * NaN. */
+  bool omits_missing;
+  const ricci_params *params; /* only their names are read: those inputs are no data */
+  ricci_loss loss;            /* Poisson's makes each residual the signed root of the deviance */
+} ricci_residual_options;
+
+/* The formula to fit. An output `y[i] ~ ...` becomes the prediction less a new input `y`; other outputs are
+ * residuals already. The inputs are those of the model and then, for each output, its observations and its
+ * sigma, where it has them. A fit of it names a bad sigma, count or NaN. */
+RICCI_API ricci_status ricci_formula_residuals(const ricci_formula *model,
+                                               const ricci_residual_options *options, ricci_formula **residuals,
+                                               ricci_error *error);
+/* The name of the model's output that an output of such a formula stems from; NULL past the last. It also gives
+ * the positions of its observations and its sigma among the inputs, or -1. Either pointer may be NULL. */
+RICCI_API const char *ricci_residuals_origin(const ricci_formula *residuals, int position, int *observations,
+                                             int *sigma);
 
 typedef enum {
   RICCI_SOLVER_AUTO = 0,
@@ -118,7 +145,7 @@ typedef struct {
   ricci_solver solver;
   int iterations, evaluations; /* steps that were tried; evaluations of the residuals */
   int64_t linear_iterations;   /* of conjugate gradients */
-  int64_t dof;                 /* residuals less the unknowns that are not fixed */
+  int64_t dof;                 /* residuals that are not left out, less the unknowns that are not fixed */
   size_t workspace_bytes;
 } ricci_fit_summary;
 
@@ -161,8 +188,9 @@ RICCI_API ricci_status ricci_fit(ricci_model *model, ricci_params *params, const
                                  ricci_error *error);
 
 /* The covariance at `params` of `count` elements of the flat vector from `first` on, under the bounds, loss
- * and solver of a fit. It is scaled by 2 cost / dof, unless `absolute_sigma`. Either result may be NULL; both
- * are in CPU memory. What is held fixed gets 0, and what the residuals do not determine gets NaN. */
+ * and solver of a fit. It is scaled by 2 cost / dof, unless `absolute_sigma` or the loss is Poisson's, where it
+ * is the inverse of Fisher's information. Either result may be NULL; both are in CPU memory. What is held fixed
+ * gets 0, and what the residuals do not determine gets NaN. */
 RICCI_API ricci_status ricci_fit_covariance(ricci_model *model, const ricci_params *params,
                                             const DLTensor *inputs, const ricci_fit_options *options,
                                             bool absolute_sigma, int64_t first, int64_t count,

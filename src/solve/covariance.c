@@ -1,5 +1,7 @@
 // Columns of the inverse of J'J. A trace of damping keeps a singular matrix solvable, and a variance that owes
 // much to that damping is one that the residuals do not determine.
+#include "runtime/options.h"
+#include "solve/formula_model.h"
 #include "solve/search.h"
 
 static const double MOST_SHARE_OF_DAMPING = 0.01;
@@ -12,6 +14,7 @@ typedef struct {
   bool absolute_sigma;
   int64_t first, count;
   double *standard_errors, *covariance;
+  ricci_fit_options plain; // in place of options with Poisson's loss
 } Request;
 
 // For each element that is asked for, its number among the unknowns; -1 if it is held fixed, and -2 if nothing
@@ -97,8 +100,9 @@ static void invert(Context *context, void *argument) {
   if (search->system->fallback) switch_to_fallback(search->system);
   if (!linearize_point(search, true)) fail_on_derivative(search);
   const int64_t *unknowns = find_unknowns(request, hold_fixed(search)), count = request->count;
-  double dof = search->all_rows - (double)(search->columns - search->fixed);
-  double scale = request->absolute_sigma ? 1 : dof > 0 ? 2 * search->point.cost / dof : NAN;
+  double scale = request->absolute_sigma ? 1
+                 : search->dof > 0       ? 2 * search->point.cost / (double)search->dof
+                                         : NAN;
   factor_system(search, trace_of_damping(search), search->squares, search->held);
   const double *damping = vector_on_host(search, search->damping, search->columns);
   double *column = ON_HOST(search->machine, &request->model->scratch, double, search->columns);
@@ -120,11 +124,24 @@ static void invert(Context *context, void *argument) {
   spread_undefined(request);
 }
 
+// The slopes of the deviance's root would overstate the errors at low counts.
+static void turn_to_information(Context *context, void *argument) {
+  Request *request = argument;
+  take_options(context, &request->plain, sizeof request->plain, request->options);
+  request->plain.size = sizeof request->plain;
+  if (request->plain.loss == RICCI_LOSS_POISSON) request->plain.loss = RICCI_LOSS_LINEAR;
+  request->options = &request->plain;
+  request->absolute_sigma = true;
+  request->model = information_model(request->model, request->params, request->inputs);
+}
+
 ricci_status ricci_fit_covariance(ricci_model *model, const ricci_params *params, const DLTensor *inputs,
                                   const ricci_fit_options *options, bool absolute_sigma, int64_t first,
                                   int64_t count, double *standard_errors, double *covariance,
                                   ricci_error *error) {
-
-  Request request = {model, params, inputs, options, absolute_sigma, first, count, standard_errors, covariance};
-  return try_search(model, invert, &request, options, error);
+  Request request = {model, params, inputs,          options,    absolute_sigma,
+                     first, count,  standard_errors, covariance, {0}};
+  ricci_status status =
+      model && is_poisson(model) ? try_search(model, turn_to_information, &request, options, error) : RICCI_OK;
+  return status ? status : try_search(request.model, invert, &request, options, error);
 }

@@ -401,9 +401,8 @@ static void run(Context *context, void *argument) {
   if (!fit->has_step_tolerance) options->step_tolerance = 1e-10;
   if (options->cost_tolerance == 0)
     options->cost_tolerance = search->system->kind == RICCI_SOLVER_QR ? 1e-16 : 1e-10;
-  fit->summary = (ricci_fit_summary){.size = sizeof fit->summary,
-                                     .first_cost = search->point.cost,
-                                     .dof = (int64_t)search->all_rows - (search->columns - search->fixed)};
+  fit->summary =
+      (ricci_fit_summary){.size = sizeof fit->summary, .first_cost = search->point.cost, .dof = search->dof};
   fit->damping = opening_damping(search);
   fit->cost_at_check = fit->cost_at_restart = fit->cost_at_doubt = fit->cost_at_evening = INFINITY;
   fit->progress = begin_progress(options->progress);

@@ -247,6 +247,8 @@ static void create(Context *context, void *argument) {
                             .inputs = NEW(context, DLTensor, count),
                             .offered = NEW(context, DLTensor, count),
                             .mirrors = NEW(context, char *, count)};
+  if (request->formula->comparison)
+    formula->comparison = copy_comparison(context, request->formula->comparison);
   match_blocks(model, source);
   take_rows(model);
   if (lacks_inputs(formula, request->inputs, count)) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
@@ -271,6 +273,18 @@ static void create(Context *context, void *argument) {
     take_inputs(model, request->inputs);
   }
   formula->residuals = make_formula_call(model, request->formula, NULL, NULL, NULL);
+  if (formula->comparison && formula->comparison->omitted.count) {
+    formula->omitted =
+        make_formula_call(model, comparison_formula(context, formula->comparison, formula->comparison->omitted),
+                          NULL, NULL, NULL);
+    place_outputs(&formula->omitted, ON_DEVICE(&model->machine, &model->machine.memory, int64_t, 1));
+  }
+  if (source->outputs.count == 1 && !source->outputs.items[0]->rank) {
+    require_ok(context,
+               ricci_formula_value_and_grad(request->formula, NULL, formula->variables.items,
+                                            formula->variables.count, &formula->with_gradient, context->error));
+    context_own(context, destroy_formula, formula->with_gradient);
+  }
   if (source->scan_count) {
     formula->jvp = derivative_of(model, request->formula, RICCI_JVP);
     formula->vjp = derivative_of(model, request->formula, RICCI_VJP);
@@ -286,4 +300,45 @@ ricci_status ricci_model_create(const ricci_formula *formula, const ricci_params
                                 const DLTensor *inputs, const ricci_plan_options *options, ricci_model **model,
                                 ricci_error *error) {
   return create_model(create, &(Request){model, formula, params, inputs, options}, model, error);
+}
+
+int64_t count_omitted(ricci_model *model) {
+  int64_t count = 0;
+  if (!model->formula || !model->formula->omitted.plan) return count;
+  const Call *call = &model->formula->omitted;
+  run_call(model, call);
+  copy_memory(&model->machine, HOST, &count, model->machine.device, call->outputs->data, sizeof count);
+  return count;
+}
+
+static void check_data(Context *context, void *argument) {
+  const ricci_model *model = argument;
+  const FormulaModel *formula = model->formula;
+  refuse_bad_data(context, formula->comparison, formula->program, formula->inputs, formula->rows, false,
+                  model->machine.stream);
+}
+
+void blame_data(ricci_model *model) {
+  if (model->formula && model->formula->comparison)
+    require_ok(&model->context, run_job(check_data, model, model->context.error));
+}
+
+bool is_poisson(const ricci_model *model) {
+  return model->formula && model->formula->comparison && model->formula->comparison->is_poisson;
+}
+
+static void destroy_model(void *model) { ricci_model_destroy(model); }
+
+ricci_model *information_model(ricci_model *model, const ricci_params *params, const DLTensor *inputs) {
+  Context *context = &model->context;
+  FormulaModel *formula = model->formula;
+  if (formula->information) return formula->information;
+  ricci_plan_options options = model->options;
+  options.rows = formula->rows;
+  ricci_model *made;
+  require_ok(context, ricci_model_create(
+                          comparison_formula(context, formula->comparison, formula->comparison->information),
+                          params, inputs, &options, &made, context->error));
+  context_own(context, destroy_model, made);
+  return formula->information = made;
 }

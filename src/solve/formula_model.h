@@ -1,6 +1,7 @@
 // Residuals from a formula, and the programs that are derived from it as a solver asks for them.
 #pragma once
 
+#include "solve/comparison.h"
 #include "solve/model.h"
 #include "transform/partials.h"
 
@@ -19,6 +20,7 @@ typedef struct FormulaModel {
   const ricci_rows **rows; // for each of those
   // A formula with a scan is not packed, and shows no entries. Its products are these two.
   ricci_formula *jvp, *vjp;
+  ricci_formula *with_gradient; // only if the one output is a number, and so may be a loss
   const Program *source; // only if lengths come from the values of inputs, which each call must then check
   Names variables;
   int *blocks;      // for each input, the block that supplies it, or -1
@@ -26,6 +28,10 @@ typedef struct FormulaModel {
   DLTensor *offered;
   char **mirrors; // for each input that is copied to a GPU
   Call residuals, saving, forward, reverse, values, places;
+
+  const Comparison *comparison; // NULL unless ricci_formula_residuals made the formula
+  Call omitted;
+  ricci_model *information;
 
   bool is_read, has_partials, has_places;
   Partials partials;
@@ -49,3 +55,12 @@ DLTensor block_in(const ricci_model *model, int input, char *flat);
 double evaluation_work(const ricci_model *model);
 
 void prepare_formula_products(ricci_model *model);
+
+// The next three take any model, and the first two need a call that has begun.
+// How many residuals are left out as missing.
+int64_t count_omitted(ricci_model *model);
+// Fails if the data explain a residual that is not finite.
+void blame_data(ricci_model *model);
+bool is_poisson(const ricci_model *model);
+// Under Poisson's loss, the model whose J'J is Fisher's information. It belongs to `model`.
+ricci_model *information_model(ricci_model *model, const ricci_params *params, const DLTensor *inputs);

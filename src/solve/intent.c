@@ -4,7 +4,7 @@
 #include "solve/formula_model.h"
 
 // Reading a state one step back does not keep it from being an output, so a fit would pull it to zero.
-static const char *find_hidden_state(Context *context, const Program *program) {
+const char *find_hidden_state(Context *context, const Program *program) {
   FOR_EACH (statement, program->statements) {
     Nodes nodes = statement->tensor->scan.number ? statement_nodes(context, statement) : (Nodes){0};
     FOR_EACH (node, nodes) {
@@ -56,8 +56,19 @@ static const char *find_loss(ricci_model *model, const Program *program) {
       names_join(&model->context, &names), is_one ? "is one number" : "are single numbers");
 }
 
+const Tensor *first_observed(const Program *program) {
+  FOR_EACH (output, program->outputs) {
+    if ((*output)->is_observed) return *output;
+  }
+  return NULL;
+}
+
 void read_intent(ricci_model *model, const Program *program, bool outputs_are_inferred) {
   model->refusal = outputs_are_inferred ? find_hidden_state(&model->context, program) : NULL;
+  if (first_observed(program))
+    model->refusal = format_string(
+        &model->context, "'%s' is a prediction: fit the formula that ricci_formula_residuals makes of this one",
+        first_observed(program)->name);
   model->doubt = find_loss(model, program);
 }
 

@@ -163,17 +163,9 @@ const char *residual_name(ricci_model *model, int64_t residual) {
   int output = 0;
   for (; residual >= element_count(&model->outputs[output]); output++)
     residual -= element_count(&model->outputs[output]);
-  const char *name = model->formula->program->outputs.items[output]->name;
-  const ricci_rows *rows = ricci_model_output_rows(model, output);
-  const DLTensor *packed = &model->outputs[output];
-  if (!rows) return subscripted_name(&model->context, name, packed, residual, model->base);
-  const char *rest = "]";
-  for (int axis = packed->ndim - 1; axis > 0; residual /= packed->shape[axis--])
-    rest = format_string(&model->context, ",%" PRId64 "%s", residual % packed->shape[axis] + model->base, rest);
-  for (int64_t row = 0; rows; rows = ricci_rows_outer(rows), residual = row) {
-    const int64_t *offsets = ricci_rows_host_offsets(rows);
-    for (row = 0; offsets[row + 1] <= residual;) row++;
-    rest = format_string(&model->context, ",%" PRId64 "%s", residual - offsets[row] + model->base, rest);
-  }
-  return format_string(&model->context, "%s[%" PRId64 "%s", name, residual + model->base, rest);
+  const Comparison *comparison = model->formula->comparison;
+  const char *name = comparison ? comparison->outputs.items[output].name
+                                : model->formula->program->outputs.items[output]->name;
+  return packed_element_name(&model->context, name, &model->outputs[output],
+                             ricci_model_output_rows(model, output), residual, model->base);
 }

@@ -46,7 +46,8 @@ struct ricci_model {
   // What the last call left for the next.
   struct System *system;
   struct Search *search;
-  Pool scratch; // lasts until the next call at most
+  struct Descent *descent; // of ricci_minimize
+  Pool scratch;            // lasts until the next call at most
 };
 
 // Makes a model with `job`, which calls the next two.

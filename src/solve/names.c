@@ -5,7 +5,7 @@
 #define WORD_AT(words, position) ((unsigned)(position) < (unsigned)COUNT_OF(words) ? (words)[position] : NULL)
 
 const char *ricci_loss_name(ricci_loss loss) {
-  static const char *const names[] = {"linear", "huber", "soft_l1", "cauchy"};
+  static const char *const names[] = {"linear", "huber", "soft_l1", "cauchy", "poisson"};
   return WORD_AT(names, loss);
 }
 

@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "runtime/options.h"
+#include "solve/formula_model.h"
 #include "solve/gauges.h"
 
 #include "solve/kernels/point_routines.h"
@@ -56,7 +57,8 @@ static Search *make_search(ricci_model *model) {
   return search;
 }
 
-static void check_options(Context *context, ricci_fit_options *options) {
+static void check_options(ricci_model *model, ricci_fit_options *options) {
+  Context *context = &model->context;
   const struct {
     const char *name;
     double value;
@@ -71,6 +73,10 @@ static void check_options(Context *context, ricci_fit_options *options) {
            amounts[i].value);
   if (!ricci_loss_name(options->loss)) fail(context, RICCI_ERROR_ARGUMENT, "there is no such loss");
   if (!ricci_solver_name(options->solver)) fail(context, RICCI_ERROR_ARGUMENT, "there is no such solver");
+  if (options->loss == RICCI_LOSS_POISSON && !is_poisson(model))
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "Poisson's loss needs a model, as in 'counts[i] ~ ...', with residuals that were made for it");
+  if (options->loss == RICCI_LOSS_POISSON) options->loss = RICCI_LOSS_LINEAR;
   if (options->loss_scale == 0) options->loss_scale = 1;
 }
 
@@ -98,10 +104,12 @@ static _Noreturn void fail_on_start(Search *search) {
   if (at < 0) total_of_ranks(search->machine, 0);
   if (at < 0)
     fail(&model->context, RICCI_ERROR_ARGUMENT, "the sum of the squared residuals overflows at the start");
+  blame_data(model);
   fail(&model->context, RICCI_ERROR_ARGUMENT,
        "the residual %s is %s at the start, and is the first that is not finite: check the data and the "
-       "starting values",
-       residual_name(model, at), spelled(value));
+       "starting values%s",
+       residual_name(model, at), spelled(value),
+       is_poisson(model) ? ". Under Poisson's loss the prediction must be positive" : "");
 }
 
 void refuse_underflow(Search *search) {
@@ -166,13 +174,18 @@ Search *begin_search(ricci_model *model, const ricci_params *params, const DLTen
   if (!model->search) model->search = make_search(model);
   Search *search = model->search;
   take_options(&model->context, &search->options, sizeof search->options, options);
-  check_options(&model->context, &search->options);
+  check_options(model, &search->options);
   join_ranks(search->machine, search->options.ranks);
   begin_call(model, params, inputs, search->options.stream, search->point.unknowns);
   take_bounds(search);
   if (has_ranks(search->machine)) compare_ranks(search);
   search->all_rows = total_of_ranks(search->machine, (double)search->rows);
   if (search->all_rows == 0) fail(&model->context, RICCI_ERROR_ARGUMENT, "there are no residuals");
+  double counted = search->all_rows;
+  if (model->formula && model->formula->comparison && model->formula->comparison->omits_missing)
+    counted -= total_of_ranks(search->machine, (double)count_omitted(model));
+  if (counted == 0) fail(&model->context, RICCI_ERROR_ARGUMENT, "there are no residuals: all data are missing");
+  search->dof = (int64_t)counted - (search->columns - search->fixed);
   copy_vector(search->machine, search->start, search->point.unknowns, search->columns);
   double *zeros[] = {search->largest_squares, search->recent_squares, search->travelled, search->offset_sizes};
   for (int i = 0; i < COUNT_OF(zeros); i++)

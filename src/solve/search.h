@@ -16,7 +16,8 @@ typedef struct Search {
   ricci_fit_options options;
   int64_t rows, columns, fixed; // the last counts the unknowns with equal bounds
   double all_rows;              // of all ranks
-  double epsilon;               // of the model's arithmetic
+  int64_t dof;
+  double epsilon; // of the model's arithmetic
   int evaluations;
 
   Point point, trial, corrected;

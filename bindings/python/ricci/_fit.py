@@ -12,6 +12,7 @@ import numpy as np
 
 from ricci import _native
 from ricci._arrays import place_of
+from ricci._comparison import column_names, compare
 from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_errors
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
@@ -22,7 +23,7 @@ from ricci._plan import Options
 from ricci._ragged import on_host
 from ricci._ranks import ranks_of, together
 
-LOSSES = ("linear", "huber", "soft_l1", "cauchy")
+LOSSES = ("linear", "huber", "soft_l1", "cauchy", "poisson")
 SOLVERS = ("auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free", "sparse_cholesky")
 # These take a whole solve for each standard error, so beyond a few only those that are read are computed.
 ITERATIVE_SOLVERS, FEW_ERRORS = ("sparse_cg", "matrix_free"), 100
@@ -117,22 +118,19 @@ def _tolerance(value: float | None) -> float:
 
 
 def _data_and_options(
-    residuals: Any, params: Params, data: Mapping[str, Any] | None, device: Any
-) -> tuple[list[Any], Options]:
-    if isinstance(residuals, Residuals):
-        if data:
+    model: Any, params: Params, data: Any, sigma: Any, missing: str, loss: str, device: Any
+) -> tuple[Formula | Residuals, list[Any], Options]:
+    """The residuals to fit, their inputs and their options."""
+    if isinstance(model, Residuals):
+        if column_names(data):
             raise ArgumentError("data is for formulas; functions bring their own")
-        return [], Options(device=device)
-    if not isinstance(residuals, Formula):
-        raise ArgumentError(f"the residuals are a formula or a ricci.Residuals, not {type(residuals).__name__}")
-    for name in residuals.outputs:
-        if data and name in data:
-            raise ArgumentError(
-                f"the formula defines '{name}', so there is no input '{name}' for the data. A fit brings its "
-                f"outputs to zero, so write the difference, as in 'residual[i] = ... - {name}[i]'"
-            )
-    values = residuals._data_beside(params, (), dict(data or {}))
-    return values, residuals._options if device is None else replace(residuals._options, device=device)
+        if sigma is not None or missing != "raise":
+            raise ArgumentError("sigma and missing are for formulas")
+        return model, [], Options(device=device)
+    if not isinstance(model, Formula):
+        raise ArgumentError(f"the residuals are a formula or a ricci.Residuals, not {type(model).__name__}")
+    residuals, values = compare(model, params, data, sigma, missing, loss == "poisson")
+    return residuals, values, model._options if device is None else replace(model._options, device=device)
 
 
 def _keep_for_errors(result: FitResult, problem: Problem, call: Call, values: Any) -> None:
@@ -152,8 +150,10 @@ def _keep_for_errors(result: FitResult, problem: Problem, call: Call, values: An
 def fit(
     residuals: Formula | Residuals | str,
     params: Params | Mapping[str, Any],
-    data: Mapping[str, Any] | None = None,
+    data: Any = None,
     *,
+    sigma: Any = None,
+    missing: str = "raise",
     bounds: Any = None,
     loss: str = "linear",
     loss_scale: float = 1.0,
@@ -172,6 +172,9 @@ def fit(
 ) -> FitResult:
     """Minimises half the sum of the squares of all outputs, by Levenberg-Marquardt. `params` stay as they are.
 
+    An output `y[i] ~ ...` is compared with `y` of `data`, which is a dict or a data frame. `sigma` divides the
+    residuals: a number, an array, the name of a column, or a dict of those by output. `missing="omit"` leaves
+    out those whose data are NaN.
     `bounds` maps a block to (lower, upper), each None, a number or an array; equal bounds fix an element.
     A `callback` that returns true stops the fit, and so does Ctrl-C; either way the best point is returned.
     With `comm`, as for Ranks, `data` is this rank's shard, and the fit is of all shards.
@@ -183,9 +186,9 @@ def fit(
 
     ranks = ranks_of(comm)
     with together(ranks):
-        residuals = formula(residuals) if isinstance(residuals, str) else residuals
+        model = formula(residuals) if isinstance(residuals, str) else residuals
         point = params.copy() if isinstance(params, Params) else Params(params).copy()
-        inputs, options = _data_and_options(residuals, point, data, device)
+        residuals, inputs, options = _data_and_options(model, point, data, sigma, missing, loss, device)
         rules = (
             *_flat_bounds(point, bounds),
             _position("loss", loss, LOSSES),
