@@ -1,5 +1,6 @@
 // Expressions, with a function for each rule of the grammar.
 #include <math.h>
+#include <string.h>
 
 #include "front/parser.h"
 #include "ir/linear.h"
@@ -20,7 +21,8 @@ static void require_rank(Parser *parser, const Token *name, Tensor *tensor, int 
 static void reject_stray_index(Parser *parser) {
   const Token *name = parser->token;
   bool alone = name->kind == TOKEN_NAME && (token_is(name + 1, ",") || token_is(name + 1, "]"));
-  if (!alone || is_reserved(name->text) || find_index(parser, name->text) || find_tensor(parser, name->text))
+  if (!alone || is_reserved(name->text) || find_index(parser, name->text) || find_tensor(parser, name->text) ||
+      find_value(parser, name->text))
     return;
   fail_at(parser->context, name,
           "the index '%s' is neither on the left nor bound by a reducer; to add over it, write sum[%s](...)",
@@ -46,6 +48,10 @@ static Nodes parse_leading_subscripts(Parser *parser, const Token *name, Tensor 
       fail_at(parser->context, name, "'%s' has more than %d axes", name->text, RICCI_MAX_RANK);
     if (tensor->rank != RANK_UNKNOWN && axis >= tensor->rank) require_rank(parser, name, tensor, axis + 1);
     reject_stray_index(parser);
+    const Token *stop = skip_to(parser->token, (const char *[]){",", "?", ":", NULL});
+    if (token_is(stop, ":"))
+      fail_at(parser->context, stop, "there are no slices: give the axis an index, as in sum[j < n](%s[j])",
+              name->text);
     Node *extent = extent_so_far(parser, tensor, axis, subscripts.items);
     parser->last_position = int_offset(parser->graph, or_unknown(parser, name, extent), -1);
     Node *subscript = value_to_position(parser, parse_expression(parser, 0));
@@ -80,45 +86,7 @@ static Node *parse_read(Parser *parser, const Token *name) {
   return read;
 }
 
-// In a statement of its own, it is clear which rows the count is of, wherever a derivative prints it.
-static Node *named_count(Parser *parser, Node *count) {
-  if (parser->surveying || parser->scan || count->free.count || parser->branches) return count;
-  return load_at(parser->graph, define_private_scalar(parser, "count", count), (Nodes){0});
-}
-
-static Node *parse_reducer(Parser *parser, const Token *name, Op op) {
-  int outer = parser->visible.count;
-  expect_token(parser, "[");
-  do {
-    enter_nesting(parser);
-    declare_index(parser, scan_range(parser));
-  } while (accept_token(parser, ","));
-  expect_token(parser, "]");
-  int count = parser->visible.count - outer;
-  if (count > 1 && (op_gives_position(op) || op_is_ranked(op)))
-    fail_at(parser->context, name, "'%s' takes one index", name->text);
-  expect_token(parser, "(");
-  Node *body = parse_expression(parser, 0), *terms = make_int(parser->graph, 1), *rank = NULL;
-  Node **indices = NEW(parser->context, Node *, count);
-  for (int i = 0; i < count; i++) indices[i] = parser->visible.items[outer + i]->node;
-  parser->visible.count = outer;
-  parser->nesting -= count;
-  if (op_is_ranked(op)) {
-    expect_token(parser, ",");
-    rank = value_to_position(parser, parse_expression(parser, 0));
-  }
-  expect_token(parser, ")");
-  // A mean of means would weigh the rows of a triangle equally, not its elements.
-  bool as_sum = op == OP_MEAN && count > 1;
-  for (int i = count - 1; i >= 0; i--) {
-    body = make_reducer(parser->graph, as_sum ? OP_SUM : op, indices[i], body, rank);
-    if (as_sum) terms = make_reducer(parser->graph, OP_SUM, indices[i], terms, NULL);
-  }
-  if (as_sum) return make_binary(parser->graph, OP_DIV, body, named_count(parser, terms));
-  return op_gives_position(op) ? position_to_value(parser, body) : body;
-}
-
-static Node *parse_size(Parser *parser) {
+Node *parse_size(Parser *parser) {
   const Token *name = expect_name(parser, "the name of a tensor");
   Tensor *tensor = tensor_to_read(parser, name);
   Nodes row = parse_leading_subscripts(parser, name, tensor);
@@ -138,7 +106,7 @@ static Node *parse_size(Parser *parser) {
   return extent_in_visible_row(parser, name, tensor, row.count + (int)axis);
 }
 
-static Node *parse_range_end(Parser *parser, bool last) {
+Node *parse_range_end(Parser *parser, bool last) {
   const Token *name = expect_name(parser, "an index");
   const Declaration *declaration = find_index(parser, name->text);
   if (!declaration) fail_at(parser->context, name, "'%s' is not an index here", name->text);
@@ -147,71 +115,44 @@ static Node *parse_range_end(Parser *parser, bool last) {
   return position_to_value(parser, last ? int_offset(parser->graph, index->high, -1) : index->low);
 }
 
-static _Noreturn void reject_function(Parser *parser, const Token *name) {
-  Names known = {0};
-  if (op_spelled(name->text, FORM_REDUCER) != OP_COUNT)
-    fail_at(parser->context, name, "'%s' needs an index, as in %s[k](...)", name->text, name->text);
-  FOR_EACH (definition, parser->definitions) {
-    if (same_string((*definition)->name, name->text))
-      fail_at(parser->context, name, "the definition '%s' needs a statement of its own: y = %s(...)",
-              name->text, name->text);
-    PUSH(parser->context, known, (*definition)->name);
-  }
-  for (Op op = 0; op < OP_COUNT; op++)
-    if (operations[op].form == FORM_FUNCTION) PUSH(parser->context, known, operations[op].spelling);
-  PUSH(parser->context, known, "clamp");
-  fail_at(parser->context, name, "there is no function '%s'.%s", name->text,
-          suggestion(parser->context, name->text, &known));
-}
-
-static Node *parse_call(Parser *parser, const Token *name) {
-  if (token_is(name, "size")) return parse_size(parser);
-  if (token_is(name, "first") || token_is(name, "last")) return parse_range_end(parser, token_is(name, "last"));
-  bool clamp = token_is(name, "clamp");
-  Op op = op_spelled(name->text, FORM_FUNCTION);
-  if (op == OP_COUNT && !clamp) reject_function(parser, name);
-  Nodes arguments = {0};
-  do {
-    bool branch = op == OP_IFELSE && arguments.count > 0;
-    parser->branches += branch;
-    PUSH(parser->context, arguments, parse_expression(parser, 0));
-    parser->branches -= branch;
-  } while (accept_token(parser, ","));
-  expect_token(parser, ")");
-  int arity = clamp ? 3 : operations[op].arity;
-  if (arguments.count != arity)
-    fail_at(parser->context, name, "'%s' takes %d argument%s, not %d", name->text, arity, arity == 1 ? "" : "s",
-            arguments.count);
-  if (!clamp) return make_op(parser->graph, op, arguments.items);
-  return make_binary(parser->graph, OP_MIN, make_op(parser->graph, OP_MAX, arguments.items),
-                     arguments.items[2]);
-}
-
 static Node *parse_named(Parser *parser) {
   const Token *name = parser->token++;
   if (accept_token(parser, "(")) return parse_call(parser, name);
   if (token_is(parser->token, "[")) {
     const Token *closing = skip_to(parser->token + 1, (const char *[]){NULL});
-    if (!token_is(closing, "]") || !token_is(closing + 1, "(")) return parse_read(parser, name);
-    Op op = op_spelled(name->text, FORM_REDUCER);
-    if (op != OP_COUNT) return parse_reducer(parser, name, op);
-    Names known = {0};
-    for (op = OP_SUM; op_is_reducer(op); op++) PUSH(parser->context, known, operations[op].spelling);
-    fail_at(parser->context, name, "there is no reducer '%s'.%s", name->text,
-            suggestion(parser->context, name->text, &known));
+    if (token_is(closing, "]") && token_is(closing + 1, "(")) return parse_reducer(parser, name);
+    if (find_value(parser, name->text))
+      fail_at(parser->context, name,
+              "'%s' is a number here: pass the bare name of a tensor to give it subscripts", name->text);
+    return parse_read(parser, name);
   }
   const Declaration *declaration = find_index(parser, name->text);
   if (declaration) return position_to_value(parser, declaration->node);
+  if (find_value(parser, name->text)) return find_value(parser, name->text);
   if (token_is(name, "pi")) return make_real(parser->graph, M_PI);
   if (token_is(name, "inf")) return make_real(parser->graph, INFINITY);
   if (token_is(name, "end") && parser->last_position) return position_to_value(parser, parser->last_position);
   return parse_read(parser, name);
 }
 
+// As in Julia, `2x` is a product that binds more tightly than `*` and `/`.
+static Node *parse_number(Parser *parser) {
+  const Token *number = parser->token++, *next = parser->token;
+  Node *value = make_number(parser->graph, number->number);
+  bool is_word = token_is(next, "where") || token_is(next, "if") ||
+                 (token_is(next, "reverse") && (token_is(next + 1, "{") || next[1].kind == TOKEN_BREAK));
+  if (next->place != number->place + strlen(number->text) || is_word ||
+      (next->kind != TOKEN_NAME && !token_is(next, "(")))
+    return value;
+  if (next->text[0] == '_' || (token_is(number, "0") && strchr("xbo", next->text[0])))
+    fail_at(parser->context, number, "write a number in plain decimal digits, as in 1000 or 1e3");
+  return make_binary(parser->graph, OP_MUL, value, parse_expression(parser, BINDS_POWER));
+}
+
 static Node *parse_operand(Parser *parser) {
   const Token *token = parser->token;
   if (token->kind == TOKEN_NAME) return parse_named(parser);
-  if (token->kind == TOKEN_NUMBER) return make_number(parser->graph, parser->token++->number);
+  if (token->kind == TOKEN_NUMBER) return parse_number(parser);
   if (accept_token(parser, "-"))
     return make_unary(parser->graph, OP_NEG, parse_expression(parser, BINDS_PREFIX));
   if (accept_token(parser, "!"))
@@ -222,6 +163,17 @@ static Node *parse_operand(Parser *parser) {
   Node *inner = parse_expression(parser, 0);
   expect_token(parser, ")");
   return inner;
+}
+
+// The rest of `condition ? a : b`.
+static Node *parse_choice(Parser *parser, Node *condition) {
+  const Token *question = parser->token++;
+  parser->branches++;
+  Node *taken = parse_expression(parser, 0);
+  if (!accept_token(parser, ":")) fail_at(parser->context, question, "this '?' needs a ':', as in c ? a : b");
+  Node *otherwise = parse_expression(parser, 0);
+  parser->branches--;
+  return make_ifelse(parser->graph, condition, taken, otherwise);
 }
 
 // Takes the operators that bind at least as tightly as `binding`.
@@ -239,6 +191,7 @@ Node *parse_expression(Parser *parser, int binding) {
     left =
         make_binary(parser->graph, op, left, parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1));
   }
+  if (binding == 0 && token_is(parser->token, "?")) left = parse_choice(parser, left);
   parser->nesting--;
   return left;
 }

@@ -5,7 +5,7 @@
 // Inferring their ranges takes quadratic time.
 enum { MAX_DECLARATIONS = 10000 };
 
-static const char *const range_stops[] = {",", "if", "<", "<=", ">", ">=", "{", NULL};
+static const char *const range_stops[] = {",", "if", "where", "<", "<=", ">", ">=", "{", NULL};
 
 static bool is_less(const Token *token) { return token_is(token, "<") || token_is(token, "<="); }
 static bool is_greater(const Token *token) { return token_is(token, ">") || token_is(token, ">="); }
@@ -58,10 +58,11 @@ static Node *parse_bound(Parser *parser, const Token *start, bool past) {
   return int_offset(parser->graph, value, past - parser->base);
 }
 
-static Declaration *surveyed_declaration(const Parser *parser, const Token *name) {
-  Declaration **declaration = parser->declared.items;
-  while ((*declaration)->text.name != name) declaration++;
-  return *declaration;
+static bool is_visible(const Parser *parser, const Node *index) {
+  FOR_EACH (declaration, parser->visible) {
+    if ((*declaration)->node == index) return true;
+  }
+  return false;
 }
 
 // A part of the range of `index`, in terms of the indices that are built by now.
@@ -73,8 +74,7 @@ static Node *without_stand_ins(Parser *parser, const Token *index, Node *node) {
                       (Node *[]){built, built->low, built->high}, 3);
   }
   FOR_EACH (leaf, node->free) {
-    const Declaration *outer = (*leaf)->name ? find_index(parser, (*leaf)->name) : NULL;
-    if (!outer || outer->node != *leaf)
+    if (!is_visible(parser, *leaf))
       fail_at(parser->context, index, "the range of '%s' depends on '%s', which must therefore come before it",
               index->text, (*leaf)->name);
   }
@@ -97,7 +97,7 @@ Declaration *declare_index(Parser *parser, RangeText text) {
   const char *name = text.name->text;
   if (is_reserved(name))
     fail_at(parser->context, text.name, "'%s' is a word of the notation: choose another name", name);
-  if (find_index(parser, name))
+  if (find_index(parser, name) || find_value(parser, name))
     fail_at(parser->context, text.name, "the index '%s' is already in use here: choose another name", name);
   Node *low = parse_bound(parser, text.low, text.excludes_low),
        *high = parse_bound(parser, text.high, text.includes_high);
@@ -114,7 +114,8 @@ Declaration *declare_index(Parser *parser, RangeText text) {
     low = make_variable(parser->graph, name, TYPE_INT);
     high = make_variable(parser->graph, name, TYPE_INT);
   } else {
-    declaration = surveyed_declaration(parser, text.name);
+    declaration = parser->declared.items[parser->built_indices++];
+    declaration->condition = NULL;
   }
   declaration->node =
       make_index(parser->graph, name, low ? low : zero, high ? high : take_inferred_bound(parser, declaration));

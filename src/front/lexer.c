@@ -11,10 +11,10 @@ enum { TEXT_LIMIT_MIB = 16, NAME_LIMIT = 255, SHOWN_AROUND_CARET = 100 };
 // Longer spellings come first. Those outside ASCII are what word processors and web pages put in.
 static const struct {
   const char *spelling, *meaning;
-} symbols[] = {{"**", "^"},      {"<=", "<="},    {">=", ">="},    {"==", "=="},    {"!=", "!="},
-               {"&&", "&&"},     {"||", "||"},    {"+=", "+="},    {"->", "->"},    {"\u2212", "-"},
-               {"\u2013", "-"},  {"\u00d7", "*"}, {"\u00b7", "*"}, {"\u22c5", "*"}, {"\u2264", "<="},
-               {"\u2265", ">="}, {"\u2260", "!="}};
+} symbols[] = {{"**", "^"},      {"<=", "<="},     {">=", ">="},    {"==", "=="},    {"!=", "!="},
+               {"&&", "&&"},     {"||", "||"},     {"+=", "+="},    {"->", "->"},    {":=", "="},
+               {"\u2212", "-"},  {"\u2013", "-"},  {"\u00d7", "*"}, {"\u00b7", "*"}, {"\u22c5", "*"},
+               {"\u2264", "<="}, {"\u2265", ">="}, {"\u2260", "!="}};
 static const char *const spaces[] = {" ",      "\t",     "\r",     "\u00a0", "\u2002",
                                      "\u2003", "\u2009", "\u200b", "\u202f", "\ufeff"};
 
@@ -79,13 +79,19 @@ static const char *scan_number(Context *context, Token *token) {
   const char *at = token->place, *digits = "0123456789";
   const char *whole_end = at + strspn(at, digits), *end = whole_end;
   if (*end == '.') end += 1 + strspn(end + 1, digits);
-  const char *exponent = *end == 'e' || *end == 'E' ? end + 1 + (end[1] == '+' || end[1] == '-') : NULL;
+  const char *exponent =
+      *end == 'e' || *end == 'E' || *end == 'f' ? end + 1 + (end[1] == '+' || end[1] == '-') : NULL;
   if (exponent && is_digit(*exponent)) end = exponent + strspn(exponent, digits);
   token->kind = TOKEN_NUMBER;
   token->text = format_string(context, "%.*s", (int)(end - at), at);
   errno = 0;
   token->number = integer_number(strtoll(token->text, NULL, 10));
-  if (end != whole_end || errno) token->number = real_number(parse_real(token->text, NULL));
+  if (end == whole_end && !errno) return end;
+  // Julia's 0.1f0 is the float32 nearest to 0.1e0.
+  char *decimal = copy_string(context, token->text), *single = strchr(decimal, 'f');
+  if (single) *single = 'e';
+  double value = parse_real(decimal, NULL);
+  token->number = real_number(single ? (double)(float)value : value);
   return end;
 }
 
@@ -98,7 +104,7 @@ static const char *scan_token(Context *context, Token *token) {
     token->text = symbols[symbol].meaning;
     return at + strlen(symbols[symbol].spelling);
   }
-  if (strchr("+-*/%^!<>=~()[]{},;\n", *at)) {
+  if (strchr("+-*/%^!<>=~?:()[]{},;\n", *at)) {
     end++;
   } else {
     token->kind = TOKEN_NAME;

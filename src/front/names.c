@@ -15,9 +15,8 @@ static Tensor *find_in_scope(const Scope *scope, const char *name) {
 Tensor *find_tensor(const Parser *parser, const char *name) { return find_in_scope(parser->scope, name); }
 
 Declaration *find_index(const Parser *parser, const char *name) {
-  FOR_EACH (declaration, parser->visible) {
-    if (same_string((*declaration)->text.name->text, name)) return *declaration;
-  }
+  for (int i = parser->scope->hidden_indices; i < parser->visible.count; i++)
+    if (same_string(parser->visible.items[i]->text.name->text, name)) return parser->visible.items[i];
   return NULL;
 }
 
@@ -62,7 +61,8 @@ void require_new_name(Parser *parser, const Token *name) {
     fail_at(parser->context, name, "'%s' is a word of the notation: choose another name", name->text);
   if (tensor && tensor->input >= 0)
     fail_at(parser->context, name, "'%s' is read before it is defined, which makes it an input", name->text);
-  if (tensor) fail_at(parser->context, name, "'%s' is defined twice; '+=' adds into a tensor", name->text);
+  if (tensor || find_value(parser, name->text))
+    fail_at(parser->context, name, "'%s' is defined twice; '+=' adds into a tensor", name->text);
 }
 
 const char *name_to_define(Parser *parser, const Token *name) {

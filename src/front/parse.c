@@ -21,6 +21,13 @@ static Tensors choose_outputs(Parser *parser, Names names) {
       fail(context, RICCI_ERROR_FORMULA, "the output '%s' is named twice", *name);
     PUSH(context, outputs, find_tensor(parser, *name));
   }
+  const Definition *last =
+      parser->definitions.count ? parser->definitions.items[parser->definitions.count - 1] : NULL;
+  if (!outputs.count && last && last->is_function && !last->is_of_library)
+    fail_at(context, last->body,
+            "the formula defines nothing but functions: call one, or give a tensor square brackets, as in "
+            "'%s[i] = ...'",
+            last->name);
   if (!outputs.count)
     fail(context, RICCI_ERROR_FORMULA,
          "the formula defines nothing: write a statement such as 'y[i] = 2 * x[i]'");

@@ -20,6 +20,7 @@ typedef struct {
   Node *node, *stand_in;     // the node is the stand-in during the survey, then the index
   Node *low, *high;          // as stated, in terms of stand-ins; either may be NULL
   Node *inferred;            // the upper bound, if none is stated
+  Node *condition;           // of its reducer or its `+=`; may be NULL
   Agreement agreement;       // what the inferred bound rests on
   bool is_settled;           // its scan has set `inferred`, which the statement only checks
   bool has_range, resolving; // progress of the inference
@@ -46,6 +47,8 @@ typedef struct {
   LIST(Binding) bindings;
   NameMap by_name;
   const char *prefix; // of private names; NULL for the formula itself
+  NameMap values;     // in a call inside an expression: the nodes that names stand for
+  int hidden_indices; // and how many of the visible indices are the caller's
 } Scope;
 
 typedef struct {
@@ -53,7 +56,18 @@ typedef struct {
   Names parameters, results;
   const Token *body, *end;
   bool expanding, is_of_library;
+  bool gives_number, is_function; // it may be called in an expression; its body is one
 } Definition;
+
+// What to go back to after the body of a definition.
+typedef struct {
+  Definition *definition;
+  const Token *token;
+  Scope *scope;
+  Node *last_position;
+  int base;
+  bool is_in_library;
+} Expansion;
 
 typedef LIST(RangeText) RangeTexts;
 
@@ -93,6 +107,7 @@ typedef struct {
   // The state of one statement.
   bool surveying;
   Declarations declared, visible;
+  int built_indices; // how many of the declared ones the second reading has met
   LIST(Use) uses;
   int branches;
   Node *last_position; // what `end` means
@@ -130,9 +145,27 @@ Node *extent_in_visible_row(Parser *parser, const Token *name, Tensor *tensor, i
 // expression.c
 Node *parse_expression(Parser *parser, int binding);
 Nodes parse_subscripts(Parser *parser, const Token *name, Tensor *tensor);
+Node *parse_size(Parser *parser);
+Node *parse_range_end(Parser *parser, bool last);
 // A position as the text counts it, and back.
 Node *position_to_value(Parser *parser, Node *position);
 Node *value_to_position(Parser *parser, Node *value);
+
+// reducers.c
+Node *parse_reducer(Parser *parser, const Token *name);
+
+// calls.c
+// From after the opening bracket.
+Node *parse_call(Parser *parser, const Token *name);
+
+// functions.c
+bool starts_function(const Token *token);
+void parse_function(Parser *parser);
+// Whether a `def` has one result, and no statement but `name = value`.
+bool gives_number(const Definition *definition);
+// NULL unless the name is a parameter or a statement of the function at hand, and stands for a number.
+Node *find_value(const Parser *parser, const char *name);
+Node *call_function(Parser *parser, const Token *call, Definition *definition);
 
 // ranges.c
 void infer_ranges(Parser *parser);
@@ -163,6 +196,15 @@ static inline bool is_in_open_scan(const Parser *parser, const Tensor *tensor) {
 }
 
 // blocks.c
+Definition *find_definition(const Parser *parser, const char *name);
+Definition *add_definition(Parser *parser, const Token *name);
+void parse_parameters(Parser *parser, Definition *definition);
+void require_count(Parser *parser, const Token *call, const char *what, Names expected, int given);
+// Moves to the body, in which `inner` holds the names.
+Expansion enter_definition(Parser *parser, const Token *call, Definition *definition, Scope *inner);
+void leave_definition(Parser *parser, const Expansion *expansion);
+bool starts_base(const Token *token);
+void parse_base(Parser *parser);
 void parse_block(Parser *parser);
 // Skips line breaks, and tells whether the block goes on.
 bool has_next_statement(Parser *parser);

@@ -73,6 +73,11 @@ static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, Ra
 
 Outline scan_outline(Parser *parser) {
   Outline outline = {.name = expect_name(parser, "a statement such as 'y[i] = ...'")};
+  if (token_is(parser->token, "("))
+    fail_at(parser->context, parser->token,
+            "subscripts take square brackets, as in %s[i]; a function is defined as '%s(x) = ...', outside any "
+            "scan",
+            outline.name->text, outline.name->text);
   parser->token = skip_to(parser->token, (const char *[]){"=", "+=", "~", NULL});
   if (token_is(parser->token, "~") && (parser->scan || parser->scope->prefix))
     fail_at(parser->context, parser->token,
@@ -110,6 +115,11 @@ static Statement read_statement(Parser *parser, const Outline *outline, Tensor *
   FOR_EACH (range, outline->indices) {
     PUSH(parser->context, statement.indices, declare_index(parser, *range)->node);
   }
+  parser->branches = 0;
+  if (outline->condition) statement.condition = parse_part(parser, outline, outline->condition);
+  FOR_EACH (index, parser->visible) {
+    (*index)->condition = statement.condition;
+  }
   parser->branches = outline->condition != NULL;
   if (target) {
     parser->token = outline->name + 1;
@@ -118,7 +128,6 @@ static Statement read_statement(Parser *parser, const Outline *outline, Tensor *
   }
   statement.value = parse_part(parser, outline, outline->value);
   parser->branches = 0;
-  if (outline->condition) statement.condition = parse_part(parser, outline, outline->condition);
   return statement;
 }
 
@@ -147,6 +156,7 @@ void survey_statement(Parser *parser, const Outline *outline, Tensor *target) {
 
 Statement build_statement(Parser *parser, const Outline *outline, Tensor *target) {
   parser->surveying = false;
+  parser->built_indices = 0;
   Statement statement = read_statement(parser, outline, target);
   parser->visible.count = 0;
   parser->token = outline->end;

@@ -188,6 +188,8 @@ static Type result_type(Op op, Node *const *operands, int count) {
 Node *make_op(Graph *graph, Op op, Node *const *args) {
   Node key = {.op = op, .count = operations[op].arity, .known = op != OP_CHECKED};
   key.type = result_type(op, args, key.count);
+  if (op == OP_IFELSE && key.type == TYPE_REAL && args[2]->op == OP_FILLER)
+    return make_ifelse(graph, args[0], args[1], args[2]->args[0]);
   Number operands[4];
   for (int i = 0; i < key.count; i++) {
     key.known &= args[i]->known;

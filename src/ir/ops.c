@@ -50,7 +50,7 @@ static int64_t apply_to_integers(Op op, int64_t a, int64_t b) {
   case OP_RELU: return a < 0 ? 0 : a;
   case OP_MIN: return b < a ? b : a;
   case OP_MAX: return b > a ? b : a;
-  default: return a; // floor, ceil and round
+  default: return a; // floor, ceil, round and detach
   }
 }
 
@@ -107,6 +107,7 @@ static double apply_to_reals(Op op, double a, double b) {
   case OP_ERFC: return erfc(a);
   case OP_SIGMOID: return a < 0 ? exp(a) / (1 + exp(a)) : 1 / (1 + exp(-a));
   case OP_SOFTPLUS: return (a > 0 ? a : 0) + log1p(exp(-fabs(a)));
+  case OP_LOGADDEXP: return a == b ? a + M_LN2 : apply_to_reals(OP_MAX, a, b) + log1p(exp(-fabs(a - b)));
   case OP_RELU: return a < 0 ? 0 : a;
   case OP_FLOOR: return floor(a);
   case OP_CEIL: return ceil(a);
@@ -115,8 +116,26 @@ static double apply_to_reals(Op op, double a, double b) {
   case OP_MAX: return b > a || isnan(b) ? b : a;
   case OP_CHAIN: return a == 0 || b == 0 ? 0 : a * b;
   case OP_RECIPROCAL: return 1 / a;
-  default: return a; // real
+  default: return a; // real and detach
   }
+}
+
+// Output number `key` of SplitMix64 (Steele, Lea and Flood, 2014). Generated code has the same.
+static uint64_t scrambled(uint64_t key) {
+  uint64_t x = (key + 1) * 0x9e3779b97f4a7c15;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+// It stays below 1 when it is rounded to float32.
+static double uniform(uint64_t key) { return fmin((double)(scrambled(key) >> 12) * 0x1p-52, 1 - 0x1p-24); }
+
+static Number apply_to_keys(Op op, uint64_t a, uint64_t b) {
+  if (op == OP_HASH) return integer_number((int64_t)(scrambled(a) + b));
+  if (op == OP_UNIFORM) return real_number(uniform(a));
+  const uint64_t half = UINT64_C(1) << 63;
+  return real_number(sqrt(-2 * log(uniform(a + half) + 0x1p-53)) * cos(2 * M_PI * uniform(a + half / 2)));
 }
 
 Number op_apply(Op op, const Number *operands) {
@@ -130,6 +149,8 @@ Number op_apply(Op op, const Number *operands) {
     return operands[1].is_real || operands[2].is_real ? real_number(number_real(chosen)) : chosen;
   }
   Number a = operands[0], b = operands[operations[op].arity - 1];
+  if (op_takes_keys(op)) return apply_to_keys(op, (uint64_t)number_integer(a), (uint64_t)number_integer(b));
+  if (op == OP_FILLER) return integer_number(number_real(b) > 0 ? INT64_MAX : INT64_MIN);
   Gives gives = operations[op].gives;
   if (gives != GIVES_REAL && !a.is_real && !b.is_real)
     return integer_number(apply_to_integers(op, a.integer, b.integer));

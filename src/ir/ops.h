@@ -86,6 +86,15 @@ enum {
   X(CHAIN,      "chain",     "chain",       FUNCTION, 2, REAL,   4, ATOM) \
   X(FLOOR_DIV,  "floor_div", "div",         FUNCTION, 2, WIDEST, 20, ATOM) \
   X(REAL,       "real",      "real",        FUNCTION, 1, REAL,   1, ATOM) \
+  /* A `def` hides the functions from here on. */ \
+  X(LOGADDEXP,  "logaddexp", "logaddexp",   FUNCTION, 2, REAL,   32, ATOM) \
+  X(DETACH,     "",          "detach",      FUNCTION, 1, WIDEST, 0, ATOM) \
+  /* uniform(seed, i, j) is uniform(hash(hash(seed, i), j)). */ \
+  X(HASH,       "hash",      "hash",        FUNCTION, 2, INT,    20, ATOM) \
+  X(UNIFORM,    "uniform",   "uniform",     FUNCTION, 1, REAL,   24, ATOM) \
+  X(NORMAL,     "normal",    "normal",      FUNCTION, 1, REAL,   96, ATOM) \
+  /* ifelse(c, e, filler(x, sign)) gives x if e is real, and else the last integer towards that sign. */ \
+  X(FILLER,     "",          "filler",      FUNCTION, 2, INT,    0, ATOM) \
   X(SUM,        "",          "sum",         REDUCER,  3, WIDEST, 1, ATOM) \
   X(PROD,       "",          "prod",        REDUCER,  3, WIDEST, 1, ATOM) \
   X(MEAN,       "",          "mean",        REDUCER,  3, REAL,   1, ATOM) \
@@ -133,6 +142,8 @@ extern const Operation operations[OP_COUNT];
 // OP_COUNT if there is none.
 Op op_spelled(const char *spelling, Form form);
 static inline bool op_is_reducer(Op op) { return operations[op].form == FORM_REDUCER; }
+// Whether its arguments are whole numbers, to which reals are cut.
+static inline bool op_takes_keys(Op op) { return op >= OP_HASH && op <= OP_NORMAL; }
 static inline bool op_is_ranked(Op op) { return op >= OP_SMALLEST && op <= OP_ARGLARGEST; }
 // Whether one such reducer directly inside another is one over all their terms.
 static inline bool merges_with_itself(Op op) { return op >= OP_SUM && op <= OP_LOGSUMEXP && op != OP_MEAN; }

@@ -73,6 +73,11 @@ Node *operand_slope(Graph *graph, Node *node, Node *value, int argument) {
   case OP_POW: return first ? power_slope(graph, a, b, value) : chain(graph, value, CALL(LOG, a));
   case OP_MIN: return ONE_WHERE(first ? BINARY(a, LE, b) : BINARY(a, GT, b));
   case OP_MAX: return ONE_WHERE(first ? BINARY(a, GE, b) : BINARY(a, LT, b));
+  case OP_LOGADDEXP: {
+    Node *own = first ? a : b;
+    return ZERO_WHERE(BINARY(own, EQ, make_real(graph, -INFINITY)),
+                      CALL(SIGMOID, BINARY(own, SUB, first ? b : a)));
+  }
   case OP_IFELSE: return first ? NULL : ONE_WHERE(argument == 1 ? a : CALL(NOT, a));
   case OP_ATAN2: {
     Node *norm = BINARY(SQUARE(a), ADD, SQUARE(b));

@@ -69,14 +69,16 @@ static Node *power(Graph *graph, Node *base, double exponent) {
 static Node *typed_operation(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Op op = node->op;
+  if (op == OP_FILLER) return make_number(graph, node->value);
   Node *args[3] = {0};
   Type type = node->type == TYPE_REAL ? TYPE_REAL : TYPE_INT;
   for (int i = op == OP_IFELSE; i < node->count; i++) type = (Type)larger(type, node->args[i]->type);
   if (op == OP_AND || op == OP_OR || op == OP_NOT) type = TYPE_BOOL;
+  if (op_takes_keys(op)) type = TYPE_INT;
   for (int i = 0; i < node->count; i++)
     args[i] = cast(graph, rewrite(rewriter, node->args[i]), op == OP_IFELSE && i == 0 ? TYPE_BOOL : type);
   bool rounds = op == OP_FLOOR || op == OP_CEIL || op == OP_ROUND;
-  if (op == OP_REAL || (rounds && type == TYPE_INT)) return args[0];
+  if (op == OP_REAL || op == OP_DETACH || (rounds && type == TYPE_INT)) return args[0];
   if (op == OP_ISNAN) return make_binary(graph, OP_NE, args[0], args[0]);
   if (op == OP_POW && args[1] && args[1]->op == OP_CONSTANT) return power(graph, args[0], args[1]->value.real);
   return make_op(graph, op, args);

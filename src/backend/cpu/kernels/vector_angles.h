@@ -84,3 +84,24 @@ FUNCTION vreal v_atan2(vreal y, vreal x) {
   const vreal angle = v_angle_of_slope(slope, v_gt(rise, run));
   return v_with_sign(v_select(v_lt(v_with_sign(v_splat(1), x), zero), 2 * HALF_PI[0] - angle, angle), y);
 }
+
+// The random numbers of ir/ops.c.
+typedef unsigned long long vkey __attribute__((vector_size(8 * LANES)));
+typedef double vkey_real __attribute__((vector_size(8 * LANES)));
+FUNCTION vkey v_scrambled(vint key) {
+  vkey x = ((vkey)key + 1) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
+FUNCTION vint v_hash_int(vint key, vint next) { return (vint)(v_scrambled(key) + (vkey)next); }
+// The bits become the fraction of a number from 1 to 2.
+FUNCTION vreal v_uniform_int(vint key) {
+  const vkey_real share = (vkey_real)(v_scrambled(key) >> 12 | 0x3ffULL << 52) - 1;
+  return v_lesser(__builtin_convertvector(share, vreal), v_splat((real)(1 - 0x1p-24)));
+}
+FUNCTION vreal v_normal_int(vint key) {
+  const vreal size = v_uniform_int((vint)((vkey)key + (1ULL << 63))),
+              turn = v_uniform_int((vint)((vkey)key + (1ULL << 62)));
+  return v_sqrt(-2 * v_log(size + (real)0x1p-53)) * v_cos((real)6.283185307179586 * turn);
+}

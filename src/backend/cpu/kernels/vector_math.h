@@ -158,6 +158,16 @@ FUNCTION vreal v_sigmoid(vreal x) {
 
 FUNCTION vreal v_softplus(vreal x) { return v_relu(x) + v_log1p(v_exp(-v_abs(x))); }
 
+// As in v_logarithm, but an excess up to 1 needs no splitting.
+FUNCTION vreal v_logaddexp(vreal x, vreal y) {
+  enum { TERMS = REAL_BITS == 32 ? 7 : 16 };
+  real factors[TERMS];
+  UNROLLED for (int n = 0; n < TERMS; n++) factors[n] = (real)2 / (2 * n + 3);
+  const vreal excess = v_exp(v_only(v_ne(x, y), -v_abs(x - y))), ratio = excess / (excess + 2),
+              square = ratio * ratio;
+  return v_max(x, y) + (ratio * (square * POLYNOMIAL(square, factors) - excess) + excess);
+}
+
 FUNCTION vreal v_cosh(vreal x) {
   const vreal half = v_exp_over(v_abs(x), 1);
   return half + (real)0.25 / half;

@@ -66,6 +66,28 @@ FUNCTION real s_sigmoid(real x) {
   return OVER_ONE_TO_TWO(x < 0 ? small : 1, 1 + small);
 }
 
+FUNCTION real s_logaddexp(real x, real y) { return s_max(x, y) + s_log1p(s_exp(x == y ? 0 : -s_abs(x - y))); }
+
+// The random numbers of ir/ops.c.
+FUNCTION unsigned long long s_scrambled(whole key) {
+  unsigned long long x = ((unsigned long long)key + 1) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
+FUNCTION whole s_hash_int(whole key, whole next) {
+  return (whole)(s_scrambled(key) + (unsigned long long)next);
+}
+FUNCTION real s_uniform_int(whole key) {
+  const real share = (real)(whole)(s_scrambled(key) >> 12) * (real)0x1p-52, most = (real)(1 - 0x1p-24);
+  return share < most ? share : most;
+}
+FUNCTION real s_normal_int(whole key) {
+  const real size = s_uniform_int((whole)(key + (1ULL << 63))),
+             turn = s_uniform_int((whole)(key + (1ULL << 62)));
+  return s_sqrt(-2 * s_log(size + (real)0x1p-53)) * s_cos((real)6.283185307179586 * turn);
+}
+
 FUNCTION real s_mod(real x, real y) {
   const real rest = MATH(fmod)(x, y);
   return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
