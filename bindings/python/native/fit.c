@@ -1,28 +1,6 @@
 // Fits and covariances.
 #include "model.h"
 
-#include <time.h>
-
-// Taking the GIL can take milliseconds while other threads run.
-static const double SECONDS_BETWEEN_POLLS = 0.05;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-// The exception of a signal handler stays set until the call ends.
-static bool is_interrupted(void *state) {
-  Model *model = state;
-  if (model->is_interrupted || now() - model->last_poll < SECONDS_BETWEEN_POLLS) return model->is_interrupted;
-  PyEval_RestoreThread(model->thread);
-  model->is_interrupted = PyErr_Occurred() || PyErr_CheckSignals();
-  model->thread = PyEval_SaveThread();
-  model->last_poll = now();
-  return model->is_interrupted;
-}
-
 static bool report_step(void *state, const ricci_fit_summary *summary) {
   Model *model = state;
   PyEval_RestoreThread(model->thread);
@@ -35,18 +13,13 @@ static bool report_step(void *state, const ricci_fit_summary *summary) {
   return stops;
 }
 
-typedef struct {
-  ricci_fit_options options;
-  ricci_ranks ranks;
-} Settings;
-
 // From (lower, upper, loss, loss_scale, solver, max_iterations, cost_tolerance, step_tolerance, target_cost,
 // without_acceleration, without_detour, ranks, stream).
-static int read_options(PyObject *settings, void *result) {
-  ricci_fit_options *options = &((Settings *)result)->options;
-  ricci_ranks *ranks = &((Settings *)result)->ranks;
+int read_fit_settings(PyObject *settings, void *result) {
+  ricci_fit_options *options = &((FitSettings *)result)->options;
+  ricci_ranks *ranks = &((FitSettings *)result)->ranks;
   int loss, solver, without_acceleration, without_detour;
-  *options = (ricci_fit_options){.size = sizeof *options, .is_interrupted = is_interrupted};
+  *options = (ricci_fit_options){.size = sizeof *options, .is_interrupted = is_model_interrupted};
   if (!PyArg_ParseTuple(settings, "O&O&idiidddppO&O&", as_address, &options->lower, as_address, &options->upper,
                         &loss, &options->loss_scale, &solver, &options->max_iterations,
                         &options->cost_tolerance, &options->step_tolerance, &options->target_cost,
@@ -64,18 +37,17 @@ static int read_options(PyObject *settings, void *result) {
 // (call, options, place of the residuals, callback or None, whether to show progress)
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *call, *callback;
-  Settings settings;
+  FitSettings settings;
   ricci_fit_options *options = &settings.options;
   void *residuals;
   int shows_progress;
-  if (!PyArg_ParseTuple(arguments, "OO&O&Op", &call, read_options, &settings, as_address, &residuals, &callback,
-                        &shows_progress))
+  if (!PyArg_ParseTuple(arguments, "OO&O&Op", &call, read_fit_settings, &settings, as_address, &residuals,
+                        &callback, &shows_progress))
     return NULL;
   ricci_params *params;
   Model *model = options->state = begin_model_call(call, &params);
   if (!model) return NULL;
   model->callback = callback;
-  model->last_poll = now();
   options->callback = callback == Py_None ? NULL : report_step;
   options->residuals = residuals;
   options->progress = shows_progress ? stderr : NULL;
@@ -98,12 +70,12 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
 // (call, options, absolute_sigma, first, count, standard errors or None, covariance or None)
 static PyObject *covariance(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *call;
-  Settings settings;
+  FitSettings settings;
   ricci_fit_options *options = &settings.options;
   int absolute_sigma;
   long long first, count;
   void *standard_errors, *matrix;
-  if (!PyArg_ParseTuple(arguments, "OO&pLLO&O&", &call, read_options, &settings, &absolute_sigma, &first,
+  if (!PyArg_ParseTuple(arguments, "OO&pLLO&O&", &call, read_fit_settings, &settings, &absolute_sigma, &first,
                         &count, as_address, &standard_errors, as_address, &matrix))
     return NULL;
   ricci_params *params;

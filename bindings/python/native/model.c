@@ -1,5 +1,7 @@
 #include "model.h"
 
+#include <time.h>
+
 #include "rows.h"
 
 static const char capsule_name[] = "ricci.model";
@@ -21,6 +23,25 @@ static bool take_places(Model *model, PyObject *places) {
   return !PyErr_Occurred();
 }
 
+// Taking the GIL can take milliseconds while other threads run.
+static const double SECONDS_BETWEEN_POLLS = 0.05;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+bool is_model_interrupted(void *state) {
+  Model *model = state;
+  if (model->is_interrupted || now() - model->last_poll < SECONDS_BETWEEN_POLLS) return model->is_interrupted;
+  PyEval_RestoreThread(model->thread);
+  model->is_interrupted = PyErr_Occurred() || PyErr_CheckSignals();
+  model->thread = PyEval_SaveThread();
+  model->last_poll = now();
+  return model->is_interrupted;
+}
+
 Model *begin_model_call(PyObject *call, ricci_params **params) {
   PyObject *capsule, *description, *places, *functions;
   if (!PyArg_ParseTuple(call, "OOO!O", &capsule, &description, &PyList_Type, &places, &functions)) return NULL;
@@ -28,6 +49,7 @@ Model *begin_model_call(PyObject *call, ricci_params **params) {
   if (!model || !take_places(model, places) || !(*params = params_from(description))) return NULL;
   model->functions = functions;
   model->is_interrupted = false;
+  model->last_poll = now();
   model->thread = PyEval_SaveThread();
   return model;
 }

@@ -23,3 +23,13 @@ typedef struct {
 Model *begin_model_call(PyObject *call, ricci_params **params);
 // False if an exception is set, from a callback or from the status.
 bool end_model_call(Model *model, ricci_params *params, ricci_status status, const ricci_error *error);
+// Polls for signals. The exception of a handler stays set until the call ends.
+bool is_model_interrupted(void *model);
+
+typedef struct {
+  ricci_fit_options options;
+  ricci_ranks ranks;
+} FitSettings;
+
+// A converter for "O&".
+int read_fit_settings(PyObject *settings, void *result);

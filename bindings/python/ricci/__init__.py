@@ -1,7 +1,8 @@
 """Ricci compiles formulas in index notation to fused CPU and GPU kernels, with derivatives."""
 
 from ricci import _native
-from ricci._distances import cdist, knn
+from ricci._distances import cdist, knn, pdist
+from ricci._einsum import einsum
 from ricci._errors import (
     ArgumentError,
     BoundsError,
@@ -15,6 +16,7 @@ from ricci._errors import (
 from ricci._fit import FitResult, Progress, fit
 from ricci._formula import Formula, formula
 from ricci._ingest import ragged, to_device
+from ricci._minimize import MinimizeProgress, MinimizeResult, minimize
 from ricci._model import Residuals
 from ricci._optimizers import SGD, Adam
 from ricci._params import Params
@@ -34,6 +36,8 @@ __all__ = [
     "FitResult",
     "Formula",
     "FormulaError",
+    "MinimizeProgress",
+    "MinimizeResult",
     "OutOfMemoryError",
     "Params",
     "Progress",
@@ -43,10 +47,13 @@ __all__ = [
     "Residuals",
     "cdist",
     "devices",
+    "einsum",
     "fit",
     "formula",
     "knn",
     "library",
+    "minimize",
+    "pdist",
     "ragged",
     "to_device",
     "weights_from_torch",

@@ -1,7 +1,8 @@
-"""`cdist` and `knn`, from the formulas of the library."""
+"""`cdist`, `pdist` and `knn`, from the formulas of the library."""
 
+import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ricci._arrays import WIDENED, is_tensor
 from ricci._errors import ArgumentError, reject_unknown
 from ricci._formula import Formula, formula
-from ricci._kinds import kind_of, leading_kind
+from ricci._kinds import kind_of, leading_kind, library_of
 from ricci._library import library_formula
 from ricci._mahalanobis import as_array, float32_parts, narrowed, whitened_by, whitened_together, widened
 from ricci._recording import is_being_recorded_as_graph
@@ -35,6 +36,8 @@ ALIASES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 MINKOWSKI_CASES = {1: "cityblock", 2: "euclidean", float("inf"): "chebyshev"}
 # On rows longer than this, the quick form of these metrics is worth a look at its result.
 QUICK_METRICS, SHORT_ROW = ("cosine", "correlation"), 16
+# `pdist` computes the triangle in strips. More of them waste and store less, but each prepares its rows again.
+MOST_STRIPS, LEAST_STRIP = 16, 256
 NEAREST = """
 distance[i,r] = smallest[j](d[i,j], r){unit} where r < count
 index[i,r] = argsmallest[j](d[i,j], r) where r < count"""
@@ -122,8 +125,7 @@ def _by_mahalanobis(inputs: dict[str, Any], count: int | None, out: Any) -> Any:
     return _apply("mahalanobis", "euclidean_of_parts", parts, count, out)
 
 
-def _measure(a: Any, b: Any, metric: str, given: dict[str, Any], count: int | None, out: Any) -> Any:
-    metric, arguments = _resolve(metric, given)
+def _measure(a: Any, b: Any, metric: str, arguments: dict[str, Any], count: int | None, out: Any) -> Any:
     inputs = {"a": a, "b": b, **arguments}
     if metric == "mahalanobis":
         return _by_mahalanobis(inputs, count, out)
@@ -138,7 +140,61 @@ def cdist(a: Any, b: Any, metric: str = "euclidean", *, out: Any = None, **argum
     if metric == "euclidean" and not arguments:
         distances = _metric_formula(metric, metric, ("a", "b"), False)
         return distances(a, b) if out is None else distances(a, b, out=out)
-    return _measure(a, b, metric, arguments, None, out)
+    return _measure(a, b, *_resolve(metric, arguments), None, out)
+
+
+def _between_rows(x: Any, metric: str, arguments: dict[str, Any]) -> Callable[[slice, slice], Any]:
+    """The distances between two ranges of the rows. What SciPy estimates, it estimates from all rows, once."""
+    if metric == "seuclidean" and not arguments:
+        estimate = "use seuclidean\nu, v = rescaled_columns(a, b); V = pooled_variance(u, v); outputs u, V"
+        x, variances = library_formula(estimate)(x, x[:0])
+        arguments = {"V": variances}
+    if metric != "mahalanobis" or arguments:
+        return lambda rows, columns: _measure(x[rows], x[columns], metric, arguments, None, None)
+    wide = widened(x)
+    whitened = whitened_together(wide[:0], wide)[1]
+    home: Any = sys.modules["jax"].numpy.asarray if library_of(x) == "jax" else lambda array: array
+    if _type_names([x]) != {"float32"}:
+        return _between_rows(home(whitened), "euclidean", {})
+    leading, rest = map(home, float32_parts(whitened))
+    return lambda rows, columns: _apply(
+        "mahalanobis",
+        "euclidean_of_parts",
+        {"a": leading[rows], "b": leading[columns], "a_rest": rest[rows], "b_rest": rest[columns]},
+        None,
+        None,
+    )
+
+
+def _strips(count: int, between: Callable[[slice, slice], Any]) -> Iterator[Any]:
+    """Row r of a strip is wanted from its column r on."""
+    height = max(LEAST_STRIP, -(-count // MOST_STRIPS))
+    for first in range(0, max(count - 1, 1), height):
+        yield between(slice(first, min(first + height, max(count - 1, 0))), slice(first + 1, count))
+
+
+def pdist(x: Any, metric: str = "euclidean", *, out: Any = None, **arguments: Any) -> Any:
+    """The distance of each pair of rows i < j, in SciPy's condensed order, under the metrics of `cdist`."""
+    x = as_array("x", x)
+    if len(x.shape) != 2:
+        raise ArgumentError(f"pdist takes a matrix with a point in each row, not the shape {tuple(x.shape)}")
+    size, end = len(x) * (len(x) - 1) // 2, 0
+    if out is not None and tuple(out.shape) != (size,):
+        raise ArgumentError(f"out= needs the shape ({size},), not {tuple(out.shape)}")
+    parts = []
+    for strip in _strips(len(x), _between_rows(x, *_resolve(metric, arguments))):
+        if not isinstance(strip, np.ndarray):
+            parts.append(strip[~np.tri(len(strip), strip.shape[1], -1, bool)])
+            continue
+        out = np.empty(size, strip.dtype) if out is None else out
+        for number, row in enumerate(strip):
+            start, end = end, end + len(row) - number
+            out[start:end] = row[number:]
+    if not parts:
+        return out
+    library = library_of(parts[0])
+    joined = importlib.import_module("jax.numpy" if library == "jax" else library).concatenate(parts)
+    return joined if out is None else library_formula("d[i] = found[i]")(joined, out=out)
 
 
 def knn(queries: Any, points: Any, k: int, metric: str = "euclidean", **arguments: Any) -> tuple[Any, Any]:
@@ -148,5 +204,5 @@ def knn(queries: Any, points: Any, k: int, metric: str = "euclidean", **argument
     """
     if not isinstance(k, int | np.integer) or k < 0:
         raise ArgumentError(f"k must be a whole number of at least 0, not {k!r}")
-    found: tuple[Any, Any] = _measure(queries, points, metric, arguments, int(k), None)
+    found: tuple[Any, Any] = _measure(queries, points, *_resolve(metric, arguments), int(k), None)
     return found

@@ -103,3 +103,16 @@ def covariance(
     covariance: Any,
     /,
 ) -> None: ...
+def minimize(
+    call: tuple[Any, ...], options: tuple[Any, ...], callback: Any, /
+) -> tuple[float, float, float, bool, str, str, int, int, int]: ...
+def invert_hessian(
+    call: tuple[Any, ...],
+    options: tuple[Any, ...],
+    first: int,
+    count: int,
+    standard_errors: Any,
+    covariance: Any,
+    /,
+) -> None: ...
+def einsum_text(subscripts: str, shapes: tuple[tuple[int, ...], ...], /) -> str: ...
