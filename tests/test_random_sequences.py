@@ -46,7 +46,7 @@ def test_each_row_is_what_it_is_alone_and_dense(seed):
     together = results_by_name(formula, case.values)
     for row in range(len(case.lengths)):
         for name, alone in results_by_name(formula, case.alone(row)).items():
-            assert_close(together[name][row], alone[0], 1e-13, 1)
+            assert_close(packed(together[name][row]).ravel(), alone[0].ravel(), 1e-13, 1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -311,7 +311,7 @@ def test_a_printed_derivative_takes_ragged_inputs(rng):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("scan t { h[t] = h[t-2] + x[t] }", "only at t and at t-1"),
+        ("scan t { h[t] = h[t-lag] + x[t] }", "only at t and at t-1, t-2 and so on"),
         ("scan t reverse { h[t] = h[t-1] + x[t] }", r"only at t and at t\+1"),
         ("scan t { h[t] = c[t] + x[t]; c[t] = h[t] }", "not defined above"),
         ("scan t { h[t] = h[t-1] + 1 }", "has no range"),
@@ -322,7 +322,6 @@ def test_a_printed_derivative_takes_ragged_inputs(rng):
         ("scan t { scan k { h[t,k] = x[t,k] } }", "only definitions"),
         ("scan t { h[t] = x[t] }; h[t] += 1", "same scan"),
         ("scan t < len[s] { h[s,t] = sum[r](h[r,t-1]) + x[s,t] }", "only in the row at hand"),
-        ("scan t < 4 { h[t,j] = x[t,j] where j < t }", "can be ragged"),
         ("base 0; y = x", "only a definition"),
     ],
 )

@@ -198,6 +198,9 @@ static void parse_statement(Parser *parser) {
     fail_at(parser->context, parser->token, "the formula has more than %d statements", MAX_STATEMENTS);
   if (starts_with_word(parser, "scan")) {
     parse_scan(parser);
+  } else if (starts_with_word(parser, "before")) {
+    fail_at(parser->context, parser->token,
+            "'before' stands inside a scan, as in 'scan t { before h = 1; ... }'");
   } else if (starts_base(parser->token)) {
     parse_base(parser);
   } else if (starts_with_word(parser, "def")) {

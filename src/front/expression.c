@@ -55,7 +55,7 @@ static Nodes parse_leading_subscripts(Parser *parser, const Token *name, Tensor 
     Node *extent = extent_so_far(parser, tensor, axis, subscripts.items);
     parser->last_position = int_offset(parser->graph, or_unknown(parser, name, extent), -1);
     Node *subscript = value_to_position(parser, parse_expression(parser, 0));
-    bool is_time = is_in_open_scan(parser, tensor) && axis == tensor->scan.time_axis;
+    bool is_time = is_in_open_scan(parser, tensor) && is_scanned_axis(tensor, axis);
     if (parser->surveying && !is_time)
       PUSH(parser->context, parser->uses, (Use){tensor, axis, subscript, extent, parser->branches > 0, NULL});
     PUSH(parser->context, subscripts, subscript);

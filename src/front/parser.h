@@ -81,7 +81,7 @@ typedef struct {
 // The scan that is being read.
 typedef struct {
   int number;
-  RangeText time;
+  struct ScanBlock *block;
   Map defined;       // the tensors above the current statement
   bool is_tentative; // an index may still lack a range
 } OpenScan;
@@ -189,7 +189,8 @@ Tensor *parse_scalar_argument(Parser *parser);
 
 // recurrence.c
 void parse_scan(Parser *parser);
-// A read of a tensor of the open scan, which gives 0 before the first step.
+// scan_reads.c
+// A read of a tensor of the open scan, which gives its `before`, or 0, before the first step.
 Node *read_in_scan(Parser *parser, const Token *name, Tensor *tensor, Nodes subscripts);
 static inline bool is_in_open_scan(const Parser *parser, const Tensor *tensor) {
   return parser->scan && tensor->scan.number == parser->scan->number;

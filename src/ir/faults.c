@@ -14,7 +14,10 @@ FaultSite fault_site(Context *context, Access access) {
   const char *origin = origins.count ? format_string(context, " (from %s)", names_join(context, &origins)) : "";
   bool is_ragged = (axis > 0 && axis <= tensor->levels) || (tensor->is_last_step && tensor->shape[axis] == 1);
   FaultSite site = {tensor->name, origin, {"", ""}, axis, access.base, is_ragged ? -1 : tensor->shape[axis]};
-  advise_on_shift(context, access, site.advice);
+  if (tensor->padded_axes)
+    site = (FaultSite){tensor->name, "", {"", ""}, -1, access.base, -1};
+  else
+    advise_on_shift(context, access, site.advice);
   return site;
 }
 
@@ -25,6 +28,9 @@ bool same_fault_site(const FaultSite *a, const FaultSite *b) {
 
 ricci_status report_fault(ricci_error *error, const FaultSite *site, int64_t position) {
   int axis = site->axis + site->base;
+  if (site->axis < 0)
+    return report(error, RICCI_ERROR_BOUNDS, "a subscript of '%s' is %s", site->tensor,
+                  position == NOT_A_POSITION ? "not a whole number" : "out of bounds");
   if (position == NOT_A_POSITION)
     return report(error, RICCI_ERROR_BOUNDS, "a subscript%s for axis %d of '%s' is not a whole number",
                   site->origin, axis, site->tensor);

@@ -9,8 +9,8 @@
 typedef struct {
   const char *tensor, *origin; // what is read, and the tensors that the subscript comes from
   const char *advice[2];       // what to write for a shift that is below the axis, and for one above it
-  int axis, base;
-  int64_t extent; // -1 where it depends on the row
+  int axis, base;              // the axis is -1 for a padded tensor, whose subscripts are not those of the text
+  int64_t extent;              // -1 where it depends on the row
 } FaultSite;
 
 FaultSite fault_site(Context *context, Access access);

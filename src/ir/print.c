@@ -21,7 +21,7 @@ typedef struct {
   bool scalar_in_subscript; // it would parse as an index unless it is declared
   bool bounds_stated;       // for every index of this statement
   const Statement *statement;
-  const char *time_name; // of the scan that is open
+  const char *time_names[MAX_SCAN_INDICES]; // of the scan that is open
 } Printer;
 
 static void print_node(Printer *printer, Node *node, int binding);
@@ -184,9 +184,9 @@ static void print_shifted_sum(Printer *printer, Node *node, int binding) {
 }
 
 static void print_node(Printer *printer, Node *node, int binding) {
-  // Inside its scan, a read of the step before needs no condition.
-  Node *state = previous_step_in(printer->graph, node);
-  if (state && reads_state(state, printer->statement->tensor)) node = state;
+  // Inside its scan, a read of an earlier step needs no condition.
+  Node *state = earlier_step_in(printer->graph, node);
+  if (state && is_constant(node->args[2], 0) && reads_state(state, printer->statement->tensor)) node = state;
   bool integer_sum = (node->op == OP_ADD || node->op == OP_SUB) &&
                      (node->type == TYPE_INT || (printer->subscript_depth && node->args[1]->op == OP_CONSTANT));
   if (printer->program->base && (is_position(node) || integer_sum))
@@ -209,16 +209,17 @@ static bool has_computed_subscript(Nodes nodes) {
 static void print_statement(Printer *printer, const Statement *statement) {
   Text *text = &printer->text;
   Nodes nodes = statement_nodes(text->context, statement);
-  Node *time = time_index(statement);
+  Nodes times = {0};
   printer->statement = statement;
-  printer->bounds_stated = time || has_computed_subscript(nodes);
+  printer->bounds_stated = statement->tensor->scan.number || has_computed_subscript(nodes);
   printer->taken.count = 0;
-  if (time) {
-    PUSH(text->context, printer->taken, printer->time_name);
-    map_put(text->context, &printer->names, time, (void *)printer->time_name);
+  for (int which = 0; which < scan_rank(statement->tensor); which++) {
+    PUSH(text->context, times, statement->subscripts.items[scan_axis(statement->tensor, which)]);
+    PUSH(text->context, printer->taken, printer->time_names[which]);
+    map_put(text->context, &printer->names, times.items[which], (void *)printer->time_names[which]);
   }
   FOR_EACH (index, statement->indices) {
-    if (*index != time) enter_index(printer, *index);
+    if (nodes_find(&times, *index) < 0) enter_index(printer, *index);
   }
   text_add(text, "%s", statement->tensor->name);
   print_subscripts(printer, statement->subscripts.items, statement->subscripts.count);
@@ -239,12 +240,15 @@ static void print_statement(Printer *printer, const Statement *statement) {
 }
 
 static void print_scan(Printer *printer, Statements block) {
-  Node *time = time_index(block.items);
+  const Tensor *first = block.items->tensor;
   printer->taken.count = 0;
-  enter_index(printer, time);
-  printer->time_name = map_get(&printer->names, time);
-  text_add(&printer->text, "scan %s%s {\n", printer->time_name,
-           block.items->tensor->scan.is_reverse ? " reverse" : "");
+  for (int which = 0; which < scan_rank(first); which++) {
+    Node *time = block.items->subscripts.items[scan_axis(first, which)];
+    enter_index(printer, time);
+    printer->time_names[which] = map_get(&printer->names, time);
+    text_add(&printer->text, "%s %s", which ? "," : "scan", printer->time_names[which]);
+  }
+  text_add(&printer->text, "%s {\n", first->scan.is_reverse ? " reverse" : "");
   FOR_EACH (statement, block) {
     text_add(&printer->text, "  ");
     print_statement(printer, statement);

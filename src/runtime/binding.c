@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "backend/cuda/driver.h"
 #include "backend/reference/interpreter.h"
 #include "base/files.h"
 #include "ricci/rows.h"
@@ -69,6 +70,8 @@ static void bring_to_host(Binder *binder, const Tensor *input) {
   if (tensor->device.device_type != kDLCUDA) return;
   char *copy = allocate_large(context, (double)(span.high - span.low), "a copy of the lengths");
   DLDevice cpu = {kDLCPU, 0};
+  // The caller's stream is not known here, and it may still be writing them.
+  require_ok(context, cuda_wait(tensor->device.device_id, NULL, context->error));
   require_ok(context, ricci_memory_copy(cpu, copy, tensor->device, (char *)dltensor_data(tensor) + span.low,
                                         (size_t)(span.high - span.low), NULL, context->error));
   tensor->data = copy;
@@ -215,6 +218,26 @@ static void check_rows(Binder *binder, const Agreement *agreement) {
   survey_extents(binder, agreement, (Survey){comparison.indices, values, compare_row, &comparison, true});
 }
 
+static void note_length(Context *context, void *longest, const int64_t *positions, const Number *values) {
+  double length = number_real(values[0]);
+  (void)positions;
+  if (length != floor(length))
+    fail(context, RICCI_ERROR_ARGUMENT, "a row of a scan has the length %g, which is not a whole number",
+         length);
+  *(double *)longest = fmax(*(double *)longest, length);
+}
+
+static int64_t longest_row(void *state, Node *extent) {
+  Binder *binder = state;
+  Agreement extents = {0};
+  PUSH(binder->context, extents.axes, (Axis){.extent = extent});
+  Nodes values = just(binder->context, extent);
+  double longest = 0;
+  survey_extents(binder, &extents,
+                 (Survey){indices_needed(binder->context, values), values, note_length, &longest, false});
+  return (int64_t)fmin(longest, 0x1p60);
+}
+
 BoundProgram bind_call(Context *context, const Program *source, CallTensors *call) {
   int count = source->inputs.count;
   Rows **given = NEW(context, Rows *, count);
@@ -231,6 +254,7 @@ BoundProgram bind_call(Context *context, const Program *source, CallTensors *cal
   }
   if (call->is_for_packing) {
     inline_nested_rows(program);
+    pad_scans(program, bound.real, (RowMeter){longest_row, &binder});
     split_long_rows(program);
   }
   FOR_EACH (statement, program->statements) {

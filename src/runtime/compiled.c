@@ -117,6 +117,7 @@ static const char *signature_of(Context *context, const CompileRequest *request)
   text_add(&text, "%d %d %d %d %d %d %zu %d %d", request->device.device_type, request->device.device_id,
            target.threads, target.vector_bytes, request->options->cuda_architecture, target.deterministic,
            request->options->workspace_limit, request->bound.real, request->call->types.rounds_operands);
+  if (program->widths) text_add(&text, "\n%s", program->widths);
   FOR_EACH (item, program->rows) {
     const Rows *rows = *item;
     int64_t capacity = capacity_of(program, rows);

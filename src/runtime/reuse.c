@@ -24,6 +24,7 @@ static bool needs_no_check(const Agreement *agreement) {
 }
 
 void describe_reuse(Context *context, Compiled *compiled, const CompileRequest *request, const Program *bound) {
+  if (bound->any_value) return; // padded scans are measured anew for each call
   FOR_EACH (rows, bound->rows) {
     if ((*rows)->level > 1 || (*rows)->model->input < 0 || !(*rows)->capacity) return;
   }

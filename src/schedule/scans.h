@@ -18,6 +18,8 @@ bool schedule_recurrence(Scheduler *scheduler, Statements block, const Map *kept
 // Its phases, from statements in terms of its own indices that read and write locals.
 void add_to_phases(Scheduler *scheduler, Recurrence *recurrence, Statement statement, Statements copies);
 Local *add_local(Scheduler *scheduler, Recurrence *recurrence, const char *name, Type type, Nodes indices);
+// On a CPU, narrows its maps to the elements that are needed, and finds their simpler form away from the ends.
+void trim_phases(const Scheduler *scheduler, Recurrence *recurrence);
 // Its threads and memory. False if it does not fit.
 bool size_recurrence(const Scheduler *scheduler, Recurrence *recurrence, size_t *scratch_bytes);
 // Makes one launch of a scan's kernel and the one before it, if they can run side by side.
@@ -35,3 +37,7 @@ static inline Node *row_index(const Statement *statement) {
 Statement store_of_last_step(Graph *graph, const Statement *statement, Node *value);
 // Subscripts on the state of a scan are in bounds wherever they count.
 Node *without_checks(Graph *graph, Node *subscript);
+// How many steps before `time` a read of the scan's own tensor lies.
+int64_t steps_back(Graph *graph, const Node *read, Node *time);
+// For each tensor of the block, an int64_t: the most steps that a read of it goes back.
+Map find_reaches(Graph *graph, Statements block);

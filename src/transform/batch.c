@@ -141,6 +141,7 @@ static void batch_tensor(Batch *batch, Tensor *tensor) {
   // Such an input has one shape for all samples. Its agreements still compare that with the lengths.
   bool is_untied = tensor->input >= 0 && has_batched_range(batch, old);
   if (tensor->scan.number) tensor->scan.time_axis = moved_axis(batch, tensor, tensor->scan.time_axis);
+  if (tensor->scan.has_second) tensor->scan.second_axis = moved_axis(batch, tensor, tensor->scan.second_axis);
   tensor->rank = indices.count;
   for (int axis = 0; axis < tensor->rank; axis++) {
     Node *extent = is_untied && axis != place ? stored_extent_at(graph, tensor, axis, indices.items)

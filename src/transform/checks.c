@@ -166,6 +166,7 @@ FaultSites lower_program(Program *program) {
   keep_only_last_steps(program);
   make_types_explicit(program);
   FaultSites sites = check_subscripts(program);
+  trust_padded_reads(program);
   pack_rows(program);
   return sites;
 }

@@ -39,6 +39,7 @@ static Tensor *last_step_of(Program *program, Tensor *tensor) {
   last->extents[tensor->scan.time_axis] = make_int(program->graph, tensor->shape[tensor->scan.time_axis] > 0);
   tensor_lay_out(last, tensor->dtype);
   last->is_last_step = true;
+  last->padded_axes = tensor->padded_axes;
   return last;
 }
 

@@ -14,6 +14,8 @@ FaultSites lower_program(Program *program);
 void keep_only_last_steps(Program *program);
 void make_types_explicit(Program *program);
 FaultSites check_subscripts(Program *program);
+// Drops the checks that `pad_scans` has shown to be needless.
+void trust_padded_reads(Program *program);
 
 // Folds constants and removes casts that cancel. It keeps a program lowered.
 Node *simplify(Graph *graph, Node *node);

@@ -25,6 +25,7 @@ typedef struct {
   Graph *graph;
   Map adjoints, plain_reads;
   const Statement *statement; // that is being pulled back
+  Statements shares;          // that the adjoint of the scan at hand ends with
 } Reverse;
 
 static void pull_back(Reverse *reverse, const Enclosure *enclosure, Node *root, Node *value, Node *cotangent);
@@ -46,7 +47,7 @@ static bool encloses(void *state, Node *node) {
          !has_plain_reads(reverse->graph, &reverse->plain_reads, node->args[2]);
 }
 
-// A scan adds into its tensors at the current step only. So an addition into the next one waits for that step.
+// A scan adds into its tensors at the current step only. So an addition into a later one waits for that step.
 static Statement at_target_step(Graph *graph, Statement scatter, int time_axis) {
   Node *target = scatter.subscripts.items[time_axis];
   if (target->op == OP_INDEX) return scatter;
@@ -65,9 +66,11 @@ static Statement at_target_step(Graph *graph, Statement scatter, int time_axis) 
       continue;
     }
     time = rewrite_index(&rewriter, old);
-    in_range = has_previous_step(graph, time, shift < 0);
+    Node *source = int_offset(graph, time, -shift);
+    in_range = shift < 0 ? make_binary(graph, OP_LT, source, time->high)
+                         : make_binary(graph, OP_LE, make_int(graph, 0), source);
     PUSH(graph->context, indices, time);
-    map_put(graph->context, &rewriter.done, old, int_offset(graph, time, -shift));
+    map_put(graph->context, &rewriter.done, old, source);
   }
   scatter.indices = (Nodes){0};
   scatter = rewrite_statement(&rewriter, &scatter);
@@ -92,33 +95,64 @@ static void add_dense_term(Reverse *reverse, Adjoint *adjoint, Node *term) {
   adjoint->dense_terms = 0;
 }
 
+static int count_earlier_reads(const Reverse *reverse, Node *node) {
+  Nodes nodes = nodes_under(reverse->graph->context, node);
+  int count = 0;
+  FOR_EACH (read, nodes) {
+    count += reads_state(*read, reverse->statement->tensor) && has_step_of(reverse->graph, *read);
+  }
+  return count;
+}
+
+// Where a step joins several earlier values, as min(D[i-1,j], D[i,j-1]) does, their slopes have most of their
+// work in common. So that step works out each one's share, and the earlier places only add up what they get.
+static bool hand_on(Reverse *reverse, const Enclosure *enclosure, Node *read, Node *cotangent, Node **total) {
+  Graph *graph = reverse->graph;
+  const Statement *statement = reverse->statement;
+  if (!reads_state(read, statement->tensor) || statement->accumulates || !has_step_of(graph, read) ||
+      read->free.count != statement->indices.count || count_earlier_reads(reverse, cotangent) < 2)
+    return false;
+  for (; enclosure->condition; enclosure = enclosure->outer)
+    cotangent = only_if(graph, enclosure->condition, cotangent);
+  if (enclosure->index != statement->indices.items[statement->indices.count - 1]) return false;
+  Statement share =
+      define_apart(reverse->derivation->program, format_string(graph->context, "share_%s", read->tensor->name),
+                   statement->indices, real_or_zero(graph, cotangent));
+  share.tensor->scan = adjoint_of(reverse, statement->tensor)->tensor->scan;
+  if (!transpose_as_read(graph, enclosure, read, load_at(graph, share.tensor, statement->indices),
+                         adjoint_of(reverse, read->tensor)->indices, total))
+    return false;
+  PUSH(graph->context, reverse->shares, share);
+  return true;
+}
+
 // `guard` keeps the read in bounds, and no more: a transposed read has no need of it.
 static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *guard, Node *read,
                            Node *cotangent) {
   Graph *graph = reverse->graph;
   Adjoint *adjoint = adjoint_of(reverse, read->tensor);
   Node *total;
-  if (transpose_as_read(graph, enclosure, read, cotangent, adjoint->indices, &total)) {
+  if (hand_on(reverse, enclosure, read, cotangent, &total) ||
+      transpose_as_read(graph, enclosure, read, cotangent, adjoint->indices, &total)) {
     add_dense_term(reverse, adjoint, total);
     return;
   }
   Statement scatter =
       transpose_as_scatter(graph, guard ? &(Enclosure){enclosure, NULL, guard} : enclosure, read, cotangent);
-  if (reads_state(read, reverse->statement->tensor))
-    scatter = at_target_step(graph, scatter, read->tensor->scan.time_axis);
+  for (int axis = 0; axis < read->count && reads_state(read, reverse->statement->tensor); axis++)
+    if (is_scanned_axis(read->tensor, axis)) scatter = at_target_step(graph, scatter, axis);
   PUSH(graph->context, adjoint->scatters, scatter);
 }
 
 static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *node, Node *value,
                                Node *cotangent) {
   Graph *graph = reverse->graph;
-  if (previous_step_in(graph, node)) {
-    pull_back_read(reverse, outer, node->args[0], node->args[1], cotangent);
-    return;
-  }
   if (node->op == OP_IFELSE) {
     Node *condition = node->args[0];
-    pull_back(reverse, &(Enclosure){outer, NULL, condition}, node->args[1], node->args[1], cotangent);
+    if (earlier_step_in(graph, node) && is_active(reverse->derivation, node->args[1]))
+      pull_back_read(reverse, outer, condition, node->args[1], cotangent);
+    else
+      pull_back(reverse, &(Enclosure){outer, NULL, condition}, node->args[1], node->args[1], cotangent);
     pull_back(reverse, &(Enclosure){outer, NULL, make_unary(graph, OP_NOT, condition)}, node->args[2],
               node->args[2], cotangent);
     return;
@@ -226,7 +260,9 @@ static void pull_back_scan(Reverse *reverse, Statements block) {
     Adjoint *adjoint = adjoint_of(reverse, model);
     if (!adjoint->tensor) {
       adjoint->tensor = add_partner(derivation, "grad", model);
-      adjoint->tensor->scan = (ScanPlace){number, !model->scan.is_reverse, model->scan.time_axis, false, 0};
+      adjoint->tensor->scan = model->scan;
+      adjoint->tensor->scan.number = number;
+      adjoint->tensor->scan.is_reverse = !model->scan.is_reverse;
       PUSH(reverse->graph->context, models, model);
     }
     pull_back_statement(reverse, *statement, load_at(reverse->graph, adjoint->tensor, statement->subscripts));
@@ -234,6 +270,10 @@ static void pull_back_scan(Reverse *reverse, Statements block) {
   FOR_EACH (model, models) {
     store_adjoint(reverse, adjoint_of(reverse, *model));
   }
+  FOR_EACH (share, reverse->shares) {
+    add_statement(derivation, *share);
+  }
+  reverse->shares = (Statements){0};
 }
 
 Tensors derive_reverse(Derivation *derivation, bool seeded_with_one) {

@@ -203,11 +203,7 @@ bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Nod
   }
   Node *in_range = NULL;
   FOR_EACH (condition, conditions) {
-    // A row must exist before its length is read.
-    in_range = !in_range ? *condition
-               : reads_elements(graph->context, *condition)
-                   ? make_ifelse(graph, in_range, *condition, make_int(graph, 0))
-                   : make_binary(graph, OP_AND, in_range, *condition);
+    in_range = in_range ? make_binary(graph, OP_AND, in_range, *condition) : *condition;
   }
   *total = in_range ? only_if(graph, in_range, term) : term;
   return true;

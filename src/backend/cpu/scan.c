@@ -22,6 +22,16 @@ static void emit_next_step_prefetches(Emitter *emitter, const Recurrence *recurr
   }
 }
 
+static const char *element_code(Emitter *emitter, Statements stores, Node *last, bool has_lanes) {
+  open_scope(emitter);
+  if (has_lanes)
+    bind_lanes(emitter, last, "lane", "count");
+  else if (last)
+    bind_leaf(emitter, last, "lane", false);
+  emit_stores(emitter, stores, "");
+  return close_scope(emitter);
+}
+
 static const char *write_map_phase(Emitter *emitter, Holes *holes, const Recurrence *recurrence,
                                    const Phase *phase) {
   Node *last = phase->indices.count ? phase->indices.items[phase->indices.count - 1] : NULL;
@@ -33,20 +43,18 @@ static const char *write_map_phase(Emitter *emitter, Holes *holes, const Recurre
   }
   open_chain_function(emitter, recurrence);
   bind_flat_indices(emitter, outer, "row");
-  open_scope(emitter);
-  if (has_lanes)
-    bind_lanes(emitter, last, "lane", "count");
-  else if (last)
-    bind_leaf(emitter, last, "lane", false);
-  emit_stores(emitter, phase->stores, "");
-  const char *element = close_scope(emitter);
+  fill(emitter, holes, "low", "%s", emit_value(emitter, phase->low ? phase->low : make_int(emitter->graph, 0)));
+  fill(emitter, holes, "high", "%s",
+       emit_value(emitter, phase->high ? phase->high : make_int(emitter->graph, width)));
+  fill(emitter, holes, "element", "%s", element_code(emitter, phase->stores, last, has_lanes));
+  fill(emitter, holes, "interior", "%s", element_code(emitter, phase->interior, last, has_lanes));
   open_scope(emitter);
   if (has_lanes) emit_next_step_prefetches(emitter, recurrence, phase, last);
   fill(emitter, holes, "prefetches", "%s", close_scope(emitter));
-  fill(emitter, holes, "element", "%s", element);
   fill(emitter, holes, "row", "%s", close_scope(emitter));
   fill(emitter, holes, "rows", "%lld", llround(indices_size(emitter->graph, outer)));
-  fill(emitter, holes, "width", "%" PRId64, width);
+  fill(emitter, holes, "has_interior", "%d", phase->interior.count > 0);
+  fill(emitter, holes, "edge", "%d", EDGE_ELEMENTS);
   fill(emitter, holes, "step", "%s", has_lanes ? "LANES" : "1");
   return instantiate(emitter->context, "scan_map.c", holes);
 }

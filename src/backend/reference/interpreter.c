@@ -24,7 +24,7 @@ typedef struct {
   Node **canonical;
   const char **index_names; // of the reducers that are running, by their number
   uint64_t clock, passes;
-  int64_t step; // of the scan that is running
+  int64_t steps[MAX_SCAN_INDICES]; // of the scan that is running
   const Survey *survey;
   int64_t *positions; // of the survey's indices
   Number *surveyed;
@@ -236,7 +236,9 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
   if (depth < statement->indices.count) {
     const Node *index = statement->indices.items[depth];
     int64_t low = evaluate_bound(in, index->low), high = evaluate_bound(in, index->high);
-    if (index == time_index(statement)) high = smaller(high, (low += in->step) + 1);
+    for (int which = 0; which < scan_rank(statement->tensor); which++)
+      if (index == statement->subscripts.items[scan_axis(statement->tensor, which)])
+        high = smaller(high, (low += in->steps[which]) + 1);
     for (int64_t position = low; position < high; position++) {
       stop_if_cancelled(in);
       set_index(in, index, position);
@@ -252,21 +254,28 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
 }
 
 // Rows that are too short sit a step out, so a reverse scan starts each at its own end.
-static void execute_block(Interpreter *in, Statements block) {
+static void execute_steps(Interpreter *in, Statements block, int which) {
   const Tensor *first = block.items[0].tensor;
+  if (which == scan_rank(first)) {
+    FOR_EACH (statement, block) {
+      execute(in, statement, map_get(&in->values, statement->tensor), 0);
+    }
+    return;
+  }
+  for (int64_t done = 0, steps = first->shape[scan_axis(first, which)]; done < steps; done++) {
+    in->steps[which] = first->scan.is_reverse ? steps - 1 - done : done;
+    execute_steps(in, block, which + 1);
+  }
+}
+
+static void execute_block(Interpreter *in, Statements block) {
   FOR_EACH (statement, block) {
     if (statement->accumulates) continue;
     map_put(in->context, &in->values, statement->tensor,
             allocate_large(in->context, tensor_elements(statement->tensor) * sizeof(Number),
                            "a tensor of the reference interpreter"));
   }
-  int64_t steps = first->scan.number ? first->shape[first->scan.time_axis] : 1;
-  for (int64_t done = 0; done < steps; done++) {
-    in->step = first->scan.is_reverse ? steps - 1 - done : done;
-    FOR_EACH (statement, block) {
-      execute(in, statement, map_get(&in->values, statement->tensor), 0);
-    }
-  }
+  execute_steps(in, block, 0);
 }
 
 static void evaluate_survey(Context *context, void *argument) {

@@ -23,7 +23,7 @@ typedef struct {
   Statements block;
   Node *common[RICCI_MAX_RANK]; // for each axis that counts chains or steps, the index of the recurrence
   Node *row;
-  Map locals; // by tensor
+  Map locals, rings; // by tensor; it has a ring if reads reach back further than a step
 } Builder;
 
 // Whether all statements have the axis, and all reads of the state stay at their own place in it.
@@ -78,6 +78,14 @@ bool asks_for_step(Graph *graph, const Recurrence *recurrence, Node *condition, 
   return facts.count == 1 && same_integer(graph, facts.items[0], int_offset(graph, others, -1));
 }
 
+static Nodes in_ring(const Builder *builder, const Local *ring, int64_t back, Nodes inner) {
+  Graph *graph = builder->graph;
+  const Recurrence *recurrence = builder->recurrence;
+  Node *time = int_offset(graph, recurrence->time, recurrence->is_reverse ? back : -back);
+  Node *turn = make_binary(graph, OP_MOD, time, make_int(graph, ring->turns));
+  return nodes_joined(graph->context, just(graph->context, turn), inner);
+}
+
 static bool reads_step_before(const Builder *builder, const Node *node) {
   FOR_EACH (local, builder->recurrence->locals) {
     if (node->op == OP_LOAD && node->tensor == (*local)->before) return true;
@@ -95,10 +103,11 @@ static Node *from_locals(Rewriter *rewriter, Node *original) {
     return node->args[1];
   Local *local = node->op == OP_LOAD ? map_get(&builder->locals, node->tensor) : NULL;
   if (!local) return node;
-  bool is_now = same_integer(graph, without_checks(graph, node->args[node->tensor->scan.time_axis]),
-                             builder->recurrence->time);
-  return load_at(graph, is_now ? local->now : local->before,
-                 inner_subscripts(builder, node->tensor, node->args));
+  int64_t back = steps_back(graph, node, builder->recurrence->time);
+  Nodes inner = inner_subscripts(builder, node->tensor, node->args);
+  const Local *ring = back ? map_get(&builder->rings, node->tensor) : NULL;
+  if (ring) return load_at(graph, ring->before, in_ring(builder, ring, back, inner));
+  return load_at(graph, back ? local->before : local->now, inner);
 }
 
 static void add_statement(Builder *builder, const Statement *original, bool is_kept) {
@@ -117,9 +126,31 @@ static void add_statement(Builder *builder, const Statement *original, bool is_k
   if (is_kept) PUSH(graph->context, copies, global);
   if (tensor->last_step) PUSH(graph->context, copies, store_of_last_step(graph, &global, global.value));
   Nodes inner = inner_subscripts(builder, tensor, global.subscripts.items);
-  const Local *local = map_get(&builder->locals, tensor);
+  const Local *local = map_get(&builder->locals, tensor), *ring = map_get(&builder->rings, tensor);
+  if (ring)
+    PUSH(graph->context, copies,
+         (Statement){.tensor = ring->now, .subscripts = in_ring(builder, ring, 0, inner)});
   add_to_phases(builder->scheduler, builder->recurrence,
                 (Statement){local->now, inner, inner, global.value, false, NULL}, copies);
+}
+
+static void add_locals(Builder *builder) {
+  Graph *graph = builder->graph;
+  Map reaches = find_reaches(graph, builder->block);
+  FOR_EACH (statement, builder->block) {
+    const Tensor *tensor = statement->tensor;
+    Nodes inner = inner_subscripts(builder, tensor, statement->subscripts.items);
+    map_put(graph->context, &builder->locals, tensor,
+            add_local(builder->scheduler, builder->recurrence, tensor->name, tensor->type, inner));
+    int64_t turns = 2;
+    while (turns <= *(int64_t *)map_get(&reaches, tensor)) turns *= 2;
+    if (turns == 2) continue;
+    Node *turn = make_index(graph, "turn", make_int(graph, 0), make_int(graph, turns));
+    Local *ring = add_local(builder->scheduler, builder->recurrence, tensor->name, tensor->type,
+                            nodes_joined(graph->context, just(graph->context, turn), inner));
+    ring->turns = turns;
+    map_put(graph->context, &builder->rings, tensor, ring);
+  }
 }
 
 static void drop_unread_locals(Context *context, Recurrence *recurrence) {
@@ -137,8 +168,8 @@ static void drop_unread_locals(Context *context, Recurrence *recurrence) {
   }
   FOR_EACH (item, recurrence->locals) {
     Local *local = *item;
-    local->is_double = map_get(&read, local->before);
-    local->is_read = local->is_double || map_get(&read, local->now);
+    local->is_double = map_get(&read, local->before) && !local->turns;
+    local->is_read = map_get(&read, local->before) || map_get(&read, local->now);
     if (local->is_read) map_visit(context, &read, local->now);
   }
   FOR_EACH (phase, recurrence->phases) {
@@ -195,12 +226,7 @@ bool schedule_recurrence(Scheduler *scheduler, Statements block, const Map *kept
   Recurrence *recurrence = NEW(scheduler->context, Recurrence, 1);
   Builder builder = {.scheduler = scheduler, .graph = graph, .recurrence = recurrence, .block = block};
   find_chains(&builder);
-  FOR_EACH (statement, block) {
-    const Tensor *tensor = statement->tensor;
-    map_put(scheduler->context, &builder.locals, tensor,
-            add_local(scheduler, recurrence, tensor->name, tensor->type,
-                      inner_subscripts(&builder, tensor, statement->subscripts.items)));
-  }
+  add_locals(&builder);
   FOR_EACH (statement, block) {
     add_statement(&builder, statement, map_get(kept, statement->tensor));
   }
@@ -208,6 +234,7 @@ bool schedule_recurrence(Scheduler *scheduler, Statements block, const Map *kept
   order_chains(graph, recurrence);
   *kernel = (Kernel){.kind = KERNEL_SCAN, .group = 1, .rows_at_once = 1};
   summarize(graph, recurrence, kernel);
+  if (!scheduler->target->is_gpu) trim_phases(scheduler, recurrence);
   double steps = builder.row ? (double)rows_total(block.items[0].tensor->rows) / (double)known_size(builder.row)
                              : (double)known_size(recurrence->time);
   kernel->work = recurrence->step_work * steps * (double)recurrence->chains;

@@ -8,6 +8,7 @@
 typedef struct {
   Tensor *now, *before; // the values of this step and of the one before; they swap places, if `is_double`
   bool is_double, is_read;
+  int64_t turns;         // if not 0, it is a ring: its first axis holds so many steps, and `before` is `now`
   int64_t elements;      // with padding
   int64_t offset, bytes; // of one of the two
   int parts;             // if not 0, each value is the sum of so many, which divide the elements among them
@@ -31,7 +32,11 @@ typedef struct {
   StepProduct *product;
   Nodes indices;
   Statements stores;
+  // On a CPU.
+  Node *low, *high;    // the last index is needed only between these; NULL for all of it
+  Statements interior; // the stores for elements that lie EDGE_ELEMENTS or more from both ends; may be empty
 } Phase;
+enum { EDGE_ELEMENTS = 2 };
 
 typedef struct {
   Nodes batch;             // the indices of the chains; those that the weights depend on come first

@@ -4,6 +4,8 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
 
+// A step this wide keeps a core busy by itself, and other chains would only crowd its cache.
+enum { CPU_WIDE_STEP = 128 };
 enum { CPU_SLOTS = 32, CPU_LOCAL_BYTES = 1 << 20, LOCAL_ALIGNMENT = 64 };
 enum {
   WARP = 32,
@@ -61,6 +63,8 @@ static bool size_for_cpu(const Scheduler *scheduler, Recurrence *recurrence, siz
   // An odd number of lines, so that the chains fall into different cache sets.
   recurrence->local_bytes |= LOCAL_ALIGNMENT;
   recurrence->slots = (int)smaller(CPU_SLOTS, CPU_LOCAL_BYTES / recurrence->local_bytes);
+  if (!weights && widest_map(scheduler, recurrence) >= CPU_WIDE_STEP)
+    recurrence->slots = (int)smaller(1, recurrence->slots);
   *scratch_bytes = (size_t)(weights + recurrence->slots * recurrence->local_bytes);
   return recurrence->slots > 0 && (double)*scratch_bytes <= scheduler->room / 2;
 }

@@ -1,5 +1,7 @@
 // A scan as ordinary kernels, which are launched again for each step. It takes any scan, and suits those in
 // which one step keeps the device busy.
+#include <stdlib.h>
+
 #include "ir/linear.h"
 #include "ir/rows.h"
 #include "schedule/analysis/work.h"
@@ -28,9 +30,30 @@ Statement store_of_last_step(Graph *graph, const Statement *statement, Node *val
   return (Statement){tensor->last_step, statement->indices, subscripts, value, false, NULL};
 }
 
+int64_t steps_back(Graph *graph, const Node *read, Node *time) {
+  Node *shift = int_subtract(graph, without_checks(graph, read->args[read->tensor->scan.time_axis]), time);
+  return llabs(shift->value.integer);
+}
+
+Map find_reaches(Graph *graph, Statements block) {
+  Map reaches = {0};
+  FOR_EACH (statement, block) {
+    if (!statement->accumulates)
+      map_put(graph->context, &reaches, statement->tensor, NEW(graph->context, int64_t, 1));
+  }
+  FOR_EACH (statement, block) {
+    Nodes nodes = statement_nodes(graph->context, statement);
+    FOR_EACH (read, nodes) {
+      int64_t *reach = (*read)->op == OP_LOAD ? map_get(&reaches, (*read)->tensor) : NULL;
+      if (reach) *reach = larger(*reach, steps_back(graph, *read, time_index(statement)));
+    }
+  }
+  return reaches;
+}
+
 typedef struct {
   Scheduler *scheduler;
-  Map rings; // for each tensor that is not kept, one with room for two steps
+  Map rings; // for each tensor that is not kept, one with room for the steps that are still read
   Node *row;
 } Stepper;
 
@@ -41,18 +64,20 @@ static Node *from_ring(Rewriter *rewriter, Node *original) {
   Tensor *ring = node->op == OP_LOAD ? map_get(&stepper->rings, node->tensor) : NULL;
   if (!ring) return node;
   Node *time = without_checks(graph, node->args[node->tensor->scan.time_axis]);
+  Node *turns = ring->extents[node->tensor->scan.time_axis + (stepper->row != NULL)];
   return load_at(graph, ring,
                  with_step(graph->context, node->tensor, node->args, rewrite(rewriter, stepper->row),
-                           make_binary(graph, OP_MOD, time, make_int(graph, 2))));
+                           make_binary(graph, OP_MOD, time, turns)));
 }
 
-static void add_ring(Stepper *stepper, const Statement *definition) {
+static void add_ring(Stepper *stepper, const Statement *definition, int64_t reach) {
   Graph *graph = stepper->scheduler->graph;
   Tensor *tensor = definition->tensor;
-  Node *turn = make_index(graph, "turn", make_int(graph, 0), make_int(graph, 2));
-  Tensor *ring = add_intermediate(
-      stepper->scheduler, tensor->name, tensor->type,
-      with_step(graph->context, tensor, definition->subscripts.items, row_index(definition), turn));
+  Node *row = row_index(definition);
+  if (reach > 1 && reach >= tensor->shape[tensor->scan.time_axis] / (row ? known_size(row) : 1)) return;
+  Node *turn = make_index(graph, "turn", make_int(graph, 0), make_int(graph, larger(1, reach) + 1));
+  Tensor *ring = add_intermediate(stepper->scheduler, tensor->name, tensor->type,
+                                  with_step(graph->context, tensor, definition->subscripts.items, row, turn));
   ring->dtype = tensor->dtype;
   ring->scan.number = tensor->scan.number;
   map_put(graph->context, &stepper->rings, tensor, ring);
@@ -103,8 +128,10 @@ Statements statements_of_step(Scheduler *scheduler, Statements block, const Map 
               .is_reverse = first->scan.is_reverse};
   Stepper stepper = {.scheduler = scheduler};
   Statements statements = {0};
+  Map reaches = find_reaches(graph, block);
   FOR_EACH (statement, block) {
-    if (!statement->accumulates && !map_get(kept, statement->tensor)) add_ring(&stepper, statement);
+    if (!statement->accumulates && !map_get(kept, statement->tensor))
+      add_ring(&stepper, statement, *(int64_t *)map_get(&reaches, statement->tensor));
   }
   for (int pass = 0; pass < 2; pass++) {
     FOR_EACH (statement, block) {
