@@ -1,20 +1,23 @@
 // Bounds on the unknowns.
 #include "solve/search.h"
 
-static double bound_at(const Search *search, const double *bounds, int64_t position, double otherwise) {
+static double bound_at(const ricci_model *model, const double *bounds, int64_t position, double otherwise) {
   double bound = bounds ? bounds[position] : otherwise;
-  return search->model->is_single ? (double)(float)bound : bound;
+  return model->is_single ? (double)(float)bound : bound;
 }
 
-static void check_bounds(Search *search, int64_t unknown, double start, double lower, double upper) {
-  Context *context = &search->model->context;
-  if (!(lower <= upper) || (lower == upper && isinf(lower)))
+void read_bounds(ricci_model *model, const ricci_fit_options *options, int64_t position, double start,
+                 double *lower, double *upper) {
+  Context *context = &model->context;
+  double low = *lower = bound_at(model, options->lower, position, -INFINITY);
+  double high = *upper = bound_at(model, options->upper, position, INFINITY);
+  if (!(low <= high) || (low == high && isinf(low)))
     fail(context, RICCI_ERROR_ARGUMENT, "the bounds of %s, %g and %g, leave it no value",
-         unknown_name(search->model, unknown), lower, upper);
-  if (lower < upper && (start < lower || start > upper))
+         element_name(context, model->layout, position, model->base), low, high);
+  if (low < high && (start < low || start > high))
     fail(context, RICCI_ERROR_ARGUMENT, "%s starts at %s, which is outside its bounds %s and %s",
-         unknown_name(search->model, unknown), format_real(context, start), format_real(context, lower),
-         format_real(context, upper));
+         element_name(context, model->layout, position, model->base), format_real(context, start),
+         format_real(context, low), format_real(context, high));
 }
 
 void take_bounds(Search *search) {
@@ -29,9 +32,7 @@ void take_bounds(Search *search) {
   double *lower = ON_HOST(machine, &search->model->scratch, double, 2 * count), *upper = lower + count;
   FOR_EACH (stretch, search->model->stretches) {
     for (int64_t k = 0, i = stretch->unknown; k < stretch->size; k++, i++) {
-      lower[i] = bound_at(search, options->lower, stretch->flat + k, -INFINITY);
-      upper[i] = bound_at(search, options->upper, stretch->flat + k, INFINITY);
-      check_bounds(search, i, start[i], lower[i], upper[i]);
+      read_bounds(search->model, options, stretch->flat + k, start[i], &lower[i], &upper[i]);
       if (lower[i] == upper[i]) start[i] = lower[i];
       search->fixed += lower[i] == upper[i];
     }

@@ -137,7 +137,7 @@ static bool accepts(ricci_model *model, const DLTensor *inputs) {
   if (lacks_inputs(formula, inputs, formula->input_count)) return false;
   offer_inputs(model, inputs, formula->offered, formula->input_count);
   return ricci_plan_accepts(formula->residuals.plan, formula->offered, NULL) &&
-         (!formula->source || !run_deep_job(compare_lengths, &(Offer){model, inputs}, NULL));
+         (!formula->reads_lengths || !run_deep_job(compare_lengths, &(Offer){model, inputs}, NULL));
 }
 
 static void take_inputs(ricci_model *model, const DLTensor *inputs) {
@@ -254,8 +254,8 @@ static void create(Context *context, void *argument) {
   if (lacks_inputs(formula, request->inputs, count)) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
   model->real = model->layout->dtype;
   source = program_for_rows(context, request->formula, formula->rows);
-  bool reads_lengths;
-  BoundProgram bound = bind_offer(context, (Offer){model, request->inputs}, source, &reads_lengths);
+  formula->source = program_copy(context, source, NULL, NULL);
+  BoundProgram bound = bind_offer(context, (Offer){model, request->inputs}, source, &formula->reads_lengths);
   FOR_EACH (output, bound.program->outputs) {
     if ((*output)->type != TYPE_REAL)
       fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is an integer, and so cannot be a residual",
@@ -268,10 +268,7 @@ static void create(Context *context, void *argument) {
   lay_out_model(model);
   read_intent(model, bound.program, request->formula->program->outputs_are_inferred);
   offer_inputs(model, request->inputs, formula->inputs, count);
-  if (reads_lengths) {
-    formula->source = program_copy(context, source, NULL, NULL);
-    take_inputs(model, request->inputs);
-  }
+  if (formula->reads_lengths) take_inputs(model, request->inputs);
   formula->residuals = make_formula_call(model, request->formula, NULL, NULL, NULL);
   if (formula->comparison && formula->comparison->omitted.count) {
     formula->omitted =
@@ -311,16 +308,22 @@ int64_t count_omitted(ricci_model *model) {
   return count;
 }
 
+typedef struct {
+  const ricci_model *model;
+  bool allows_nan;
+} DataCheck;
+
 static void check_data(Context *context, void *argument) {
-  const ricci_model *model = argument;
+  const DataCheck *check = argument;
+  const ricci_model *model = check->model;
   const FormulaModel *formula = model->formula;
-  refuse_bad_data(context, formula->comparison, formula->program, formula->inputs, formula->rows, false,
-                  model->machine.stream);
+  refuse_bad_data(context, formula->comparison, formula->program, formula->inputs, formula->rows,
+                  check->allows_nan, model->machine.stream);
 }
 
-void blame_data(ricci_model *model) {
+void blame_data(ricci_model *model, bool allows_nan) {
   if (model->formula && model->formula->comparison)
-    require_ok(&model->context, run_job(check_data, model, model->context.error));
+    require_ok(&model->context, run_job(check_data, &(DataCheck){model, allows_nan}, model->context.error));
 }
 
 bool is_poisson(const ricci_model *model) {

@@ -21,7 +21,8 @@ typedef struct FormulaModel {
   // A formula with a scan is not packed, and shows no entries. Its products are these two.
   ricci_formula *jvp, *vjp;
   ricci_formula *with_gradient; // only if the one output is a number, and so may be a loss
-  const Program *source; // only if lengths come from the values of inputs, which each call must then check
+  const Program *source;        // not bound
+  bool reads_lengths;           // from the values of inputs, which each call must then check
   Names variables;
   int *blocks;      // for each input, the block that supplies it, or -1
   DLTensor *inputs; // on the device
@@ -60,7 +61,7 @@ void prepare_formula_products(ricci_model *model);
 // How many residuals are left out as missing.
 int64_t count_omitted(ricci_model *model);
 // Fails if the data explain a residual that is not finite.
-void blame_data(ricci_model *model);
+void blame_data(ricci_model *model, bool allows_nan);
 bool is_poisson(const ricci_model *model);
 // Under Poisson's loss, the model whose J'J is Fisher's information. It belongs to `model`.
 ricci_model *information_model(ricci_model *model, const ricci_params *params, const DLTensor *inputs);

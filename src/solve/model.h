@@ -46,8 +46,9 @@ struct ricci_model {
   // What the last call left for the next.
   struct System *system;
   struct Search *search;
-  struct Descent *descent; // of ricci_minimize
-  Pool scratch;            // lasts until the next call at most
+  struct Descent *descent;   // of ricci_minimize
+  struct ricci_each *splits; // of ricci_model_split
+  Pool scratch;              // lasts until the next call at most
 };
 
 // Makes a model with `job`, which calls the next two.

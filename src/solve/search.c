@@ -57,7 +57,7 @@ static Search *make_search(ricci_model *model) {
   return search;
 }
 
-static void check_options(ricci_model *model, ricci_fit_options *options) {
+void check_fit_options(ricci_model *model, ricci_fit_options *options) {
   Context *context = &model->context;
   const struct {
     const char *name;
@@ -104,7 +104,7 @@ static _Noreturn void fail_on_start(Search *search) {
   if (at < 0) total_of_ranks(search->machine, 0);
   if (at < 0)
     fail(&model->context, RICCI_ERROR_ARGUMENT, "the sum of the squared residuals overflows at the start");
-  blame_data(model);
+  blame_data(model, false);
   fail(&model->context, RICCI_ERROR_ARGUMENT,
        "the residual %s is %s at the start, and is the first that is not finite: check the data and the "
        "starting values%s",
@@ -174,7 +174,7 @@ Search *begin_search(ricci_model *model, const ricci_params *params, const DLTen
   if (!model->search) model->search = make_search(model);
   Search *search = model->search;
   take_options(&model->context, &search->options, sizeof search->options, options);
-  check_options(model, &search->options);
+  check_fit_options(model, &search->options);
   join_ranks(search->machine, search->options.ranks);
   begin_call(model, params, inputs, search->options.stream, search->point.unknowns);
   take_bounds(search);

@@ -54,6 +54,8 @@ typedef struct Search {
 // Takes the arguments of a call, and evaluates the residuals at the parameters. They must be finite there.
 Search *begin_search(ricci_model *model, const ricci_params *params, const DLTensor *inputs,
                      const ricci_fit_options *options);
+// Also puts the loss and its scale in the form that a search takes.
+void check_fit_options(ricci_model *model, ricci_fit_options *options);
 // Runs a job that begins a search, so that a failure on one rank ends all, and then puts the model in order.
 ricci_status try_search(ricci_model *model, void (*job)(Context *, void *), void *argument,
                         const ricci_fit_options *options, ricci_error *error);
@@ -72,6 +74,9 @@ double *vector_on_host(Search *search, const double *vector, int64_t count);
 
 // Sets `lower`, `upper` and `fixed`, and moves fixed unknowns to their values.
 void take_bounds(Search *search);
+// Those of one unknown, which is at `position` in the flat vector. Fails unless they admit its start.
+void read_bounds(ricci_model *model, const ricci_fit_options *options, int64_t position, double start,
+                 double *lower, double *upper);
 
 typedef struct {
   double gain;      // of the solution, by the linear model; NaN if there is no solution
