@@ -56,9 +56,12 @@ typedef struct {
   int *order, given; // the positions of those that have a value, as they came
 } Inputs;
 
+int make_inputs(int count, Inputs *inputs);
 int begin_inputs(const ricci_formula *formula, Inputs *inputs);
 // Finds an input that has no value yet, and notes that it is getting one.
 int claim_input(const ricci_formula *formula, Inputs *inputs, const char *name, size_t length, int *position);
+// A number or a file. `rank` is -1 if it is not known.
+int read_value(const Arguments *arguments, const char *value, int rank, int position, Inputs *inputs);
 int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand, Inputs *inputs);
 int read_operands(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs);
 int require_all_inputs(const ricci_formula *formula, const Inputs *inputs);
@@ -81,6 +84,10 @@ void free_outputs(Outputs *outputs);
 
 // From the text itself, a file, or the name of a library formula; with any derivative that was asked for.
 int load_formula(const Arguments *arguments, ricci_formula **formula);
+int plan_and_run(const Arguments *arguments, const ricci_formula *formula, const Inputs *inputs);
 // eval, grad and explain.
 int run_formula(const Arguments *arguments);
 int run_fit(const Arguments *arguments);
+int run_minimize(const Arguments *arguments);
+int run_einsum(const Arguments *arguments);
+int run_pdist(const Arguments *arguments);

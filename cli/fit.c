@@ -1,21 +1,9 @@
 // The command `fit`.
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "plot.h"
-
-// Each standard error takes a solve, so beyond this many they must be asked for.
-enum { MAX_UNASKED_ERRORS = 1000 };
-
-static volatile sig_atomic_t was_interrupted;
-static void note_interrupt(int signal) { was_interrupted = signal; }
-static bool is_interrupted(void *state) {
-  (void)state;
-  return was_interrupted;
-}
 
 static int report_result(const Problem *problem, ricci_model *model, const ricci_fit_options *options,
                          const ricci_fit_summary *summary) {
@@ -30,7 +18,7 @@ static int report_result(const Problem *problem, ricci_model *model, const ricci
                    ? complain(EXIT_FAILED, "%s", error.message)
                    : 0;
   if (status || !arguments->output || arguments->fit.as_json || arguments->fit.wants_errors) {
-    bool wanted = !was_interrupted && (size <= MAX_UNASKED_ERRORS || arguments->fit.wants_errors);
+    bool wanted = wants_standard_errors(problem);
     double *errors = wanted ? calloc((size_t)size, sizeof *errors) : NULL;
     bool failed = errors && ricci_fit_covariance(model, problem->params, problem->inputs.tensors, options,
                                                  arguments->fit.absolute_sigma, 0, size, errors, NULL, &error);
@@ -47,10 +35,7 @@ static int solve(const Problem *problem) {
   const Arguments *arguments = problem->arguments;
   ricci_model *model;
   ricci_error error;
-  ricci_plan_options planning = plan_options(arguments, &problem->inputs);
-  if (ricci_model_create(problem->formula, problem->params, problem->inputs.tensors, &planning, &model, &error))
-    return complain(EXIT_FAILED, "%s", error.message);
-  if (ricci_model_warning(model)) complain(0, "%s", ricci_model_warning(model));
+  if (model_for_problem(problem, &model)) return EXIT_FAILED;
   if (ricci_fit_warning(model)) complain(0, "%s", ricci_fit_warning(model));
   ricci_fit_options options = arguments->fit.options;
   options.size = sizeof options;
@@ -58,10 +43,7 @@ static int solve(const Problem *problem) {
   options.upper = problem->bounds ? problem->bounds + ricci_params_flat(problem->params)->shape[0] : NULL;
   options.is_interrupted = is_interrupted;
   options.progress = isatty(STDERR_FILENO) ? stderr : NULL;
-  // A second Ctrl-C ends the program as usual.
-  sigaction(SIGINT,
-            &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND | SA_RESTART},
-            NULL);
+  catch_interrupt();
   ricci_fit_summary summary = {.size = sizeof summary};
   int status = ricci_fit(model, problem->params, problem->inputs.tensors, &options, &summary, &error)
                    ? complain(EXIT_FAILED, "%s", error.message)
@@ -70,21 +52,4 @@ static int solve(const Problem *problem) {
   return status;
 }
 
-int run_fit(const Arguments *arguments) {
-  const char *ending = arguments->output ? strrchr(arguments->output, '.') : ".npz";
-  if (!arguments->operand_count) return complain(EXIT_USAGE, "fit needs a formula");
-  if (!arguments->fit.starts.count)
-    return complain(EXIT_USAGE, "fit needs --start, with the unknowns and their starting values");
-  if (arguments->variables) return complain(EXIT_USAGE, "fit takes its unknowns from --start, not from --wrt");
-  if (!ending || strcmp(ending, ".npz") != 0)
-    return complain(EXIT_USAGE, "fit saves its parameters as an .npz");
-  Problem problem = {.arguments = arguments};
-  int status = load_formula(arguments, &problem.formula);
-  if (!status) status = read_problem(&problem);
-  if (!status) status = solve(&problem);
-  free(problem.bounds);
-  ricci_params_destroy(problem.params);
-  free_inputs(&problem.inputs);
-  ricci_formula_destroy(problem.formula);
-  return status;
-}
+int run_fit(const Arguments *arguments) { return run_solver(arguments, solve); }

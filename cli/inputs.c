@@ -29,26 +29,29 @@ int claim_input(const ricci_formula *formula, Inputs *inputs, const char *name, 
   return 0;
 }
 
+int read_value(const Arguments *arguments, const char *value, int rank, int position, Inputs *inputs) {
+  if (parse_scalar(value, arguments->real_bits, &inputs->scalars[position], &inputs->tensors[position]))
+    return 0;
+  ricci_error error;
+  if (ricci_array_read_ragged(value, rank, arguments->real_bits, &inputs->arrays[position],
+                              &inputs->rows[position], &error))
+    return complain(EXIT_FAILED, "%s", error.message);
+  inputs->tensors[position] = *ricci_array_tensor(inputs->arrays[position]);
+  return 0;
+}
+
 int read_operand(const Arguments *arguments, const ricci_formula *formula, const char *operand,
                  Inputs *inputs) {
   size_t length = strcspn(operand, "=");
   if (!operand[length])
     return complain(EXIT_USAGE, "'%s' is not of the form name=file or name=number", operand);
   int position, status = claim_input(formula, inputs, operand, length, &position);
-  if (status) return status;
-  const char *value = operand + length + 1;
-  if (parse_scalar(value, arguments->real_bits, &inputs->scalars[position], &inputs->tensors[position]))
-    return 0;
-  ricci_error error;
-  if (ricci_array_read_ragged(value, ricci_formula_input_rank(formula, position), arguments->real_bits,
-                              &inputs->arrays[position], &inputs->rows[position], &error))
-    return complain(EXIT_FAILED, "%s", error.message);
-  inputs->tensors[position] = *ricci_array_tensor(inputs->arrays[position]);
-  return 0;
+  return status ? status
+                : read_value(arguments, operand + length + 1, ricci_formula_input_rank(formula, position),
+                             position, inputs);
 }
 
-int begin_inputs(const ricci_formula *formula, Inputs *inputs) {
-  int count = ricci_formula_input_count(formula);
+int make_inputs(int count, Inputs *inputs) {
   size_t room = (size_t)count + 1;
   *inputs = (Inputs){count,
                      calloc(room, sizeof(DLTensor)),
@@ -60,6 +63,10 @@ int begin_inputs(const ricci_formula *formula, Inputs *inputs) {
   if (inputs->tensors && inputs->arrays && inputs->rows && inputs->scalars && inputs->order) return 0;
   complain(EXIT_FAILED, "out of memory");
   return EXIT_FAILED;
+}
+
+int begin_inputs(const ricci_formula *formula, Inputs *inputs) {
+  return make_inputs(ricci_formula_input_count(formula), inputs);
 }
 
 int read_operands(const Arguments *arguments, const ricci_formula *formula, Inputs *inputs) {

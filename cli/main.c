@@ -8,6 +8,9 @@ static const char help[] =
     "  ricci eval FORMULA name=VALUE... [-o FILE]\n"
     "  ricci grad FORMULA --wrt A,B [name=VALUE...] [-o FILE]   with no values, prints the derivative\n"
     "  ricci fit FORMULA --start name=VALUE,... [--data TABLE] [name=VALUE...] [-o FILE.npz]\n"
+    "  ricci minimize FORMULA --start name=VALUE,... [--data TABLE] [name=VALUE...] [-o FILE.npz]\n"
+    "  ricci einsum SUBSCRIPTS VALUE... [-o FILE]               NumPy's strings, such as ab,bc->ac\n"
+    "  ricci pdist METRIC x=FILE [name=VALUE] [-o FILE]         the distance of each pair of rows i < j\n"
     "  ricci explain FORMULA name=VALUE... [--wrt A,B]          kernels, workspace and generated source\n"
     "  ricci formulas [NAME]                                    lists the library, or prints one formula\n"
     "  ricci devices\n"
@@ -41,6 +44,10 @@ static const char help[] =
     "  --plot [FILE.svg]          data, curve and residuals; without a file, as text on standard error\n"
     "  --axes X,Y                 the vectors to plot\n"
     "  --json\n\n"
+    "minimize finds a minimum of the one scalar output. It shares --start, --data, --skip, --columns,\n"
+    "--bounds, --max-iterations, --stderr and --json with fit, and has:\n"
+    "  --method newton|lbfgs\n"
+    "  --gradient-tolerance T     as a share of the first gradient\n\n"
     "Example: ricci eval 'd[i,j] = sqrt(sum[k]((a[i,k]-b[j,k])^2))' a=a.csv b=b.npy -o d.npy\n"
     "Exit status: 0 done, 1 bad input or failure, 2 usage, 3 a fit that did not converge.";
 
@@ -83,6 +90,9 @@ static int dispatch(const Arguments *arguments) {
   if (!strcmp(command, "eval") || !strcmp(command, "grad") || !strcmp(command, "explain"))
     return run_formula(arguments);
   if (!strcmp(command, "fit")) return run_fit(arguments);
+  if (!strcmp(command, "minimize")) return run_minimize(arguments);
+  if (!strcmp(command, "einsum")) return run_einsum(arguments);
+  if (!strcmp(command, "pdist")) return run_pdist(arguments);
   if (!strcmp(command, "formulas")) return list_formulas(arguments);
   if (!strcmp(command, "devices")) return print_description(ricci_devices_describe);
   if (!strcmp(command, "cache")) return manage_cache(arguments);

@@ -72,7 +72,7 @@ static ricci_status evaluate(const Arguments *arguments, const ricci_formula *fo
   return status;
 }
 
-static int plan_and_run(const Arguments *arguments, const ricci_formula *formula, const Inputs *inputs) {
+int plan_and_run(const Arguments *arguments, const ricci_formula *formula, const Inputs *inputs) {
   ricci_plan *plan;
   ricci_error error;
   char *text = NULL;
