@@ -219,3 +219,8 @@ def test_such_guards_hold_in_long_rows_and_in_the_gradient_of_a_scan(compiled):
     assert compiled("y[s] = s > 0 && sum[t](x[s-1,t]) > sum[t](x[s,t])", x=rows).tolist() == [0, 1, 0]
     scan = compiled.formula("scan t { h[t] = x[t] * (t > 0 && tanh(h[t-1] + x[t-1]) > 0) }")
     assert scan.vjp("x")(X, np.ones(4)).tolist() == [0, 1, 1, 1]
+
+
+def test_a_bound_that_names_the_size_of_an_input():
+    formula = ricci.formula("n = size(d, 0); s[i] = 2 * i where i < n; y[i] = s[i] + d[i]")
+    assert formula.options(backend="reference")([1.0, 1, 1]).tolist() == [1, 3, 5]

@@ -17,6 +17,15 @@ static bool mentions_axis(Context *context, Node *extent, const Node *size) {
   return false;
 }
 
+// Statements above that definition could not use such an extent, and neither could the definition itself.
+static bool reads_defined_tensor(Context *context, Node *extent) {
+  Nodes nodes = nodes_under(context, extent);
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && (*node)->tensor->input < 0) return true;
+  }
+  return false;
+}
+
 // Whether the subscripts of `size` are indices that visit all rows, and `extent` depends on no others.
 static bool covers_all_rows(Graph *graph, Map *ties, Node *size, Node *extent) {
   Nodes subscripts = {size->args, size->count, size->count};
@@ -36,7 +45,7 @@ static bool covers_all_rows(Graph *graph, Map *ties, Node *size, Node *extent) {
 // A ragged axis is tied only to another, and so is a dense one.
 static bool tie(Graph *graph, Map *ties, Node *size, Node *extent) {
   if (size->op != (extent->free.count ? OP_ROW_SIZE : OP_SIZE) || mentions_axis(graph->context, extent, size) ||
-      !covers_all_rows(graph, ties, size, extent))
+      reads_defined_tensor(graph->context, extent) || !covers_all_rows(graph, ties, size, extent))
     return false;
   if (size->op == OP_SIZE)
     map_put(graph->context, ties, size, extent);
