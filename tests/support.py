@@ -32,6 +32,16 @@ class Backend:
         return self.formula(text)(**inputs)
 
 
+def explain_for_a_gpu(formula, architecture=90, **values):
+    """Compiles the formula for a GPU that need not be there."""
+    try:
+        return formula.options(cuda_architecture=architecture).explain(**values)
+    except ricci.DeviceError as error:
+        if "need NVRTC" not in str(error):
+            raise
+        pytest.skip("NVRTC is not installed")
+
+
 def in_a_new_process(script):
     paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     done = subprocess.run(

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import ricci
-from support import DISTANCES, assert_close
+from support import DISTANCES, assert_close, explain_for_a_gpu
 
 EVERY_SCHEDULE = f"""{DISTANCES}
 c[i,j] = sum[k](abs(a[i,k] - b[j,k]) / (a[i,k] + b[j,k]))
@@ -64,13 +64,7 @@ def test_sweeps_with_each_width_and_compiler(cpu_target, rng):
 
 def gpu_text(job, rng, dtype, architecture):
     loss, values = job(rng, dtype)
-    loss = loss.options(cuda_architecture=architecture)
-    try:
-        return "".join(formula.explain(**values) for formula in (loss, loss.grad("b")))
-    except ricci.DeviceError as error:
-        if "need NVRTC" not in str(error):
-            raise
-        pytest.skip("NVRTC is not installed")
+    return "".join(explain_for_a_gpu(formula, architecture, **values) for formula in (loss, loss.grad("b")))
 
 
 @pytest.mark.parametrize(

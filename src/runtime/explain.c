@@ -72,13 +72,17 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     text_add(text, "pair reduce, %d rows at once", kernel->rows_at_once);
   } else {
     text_add(text, "%s",
-             kernel->kind == KERNEL_SELECT   ? "selection"
-             : kernel->kind == KERNEL_RUNS   ? "scatter in the order of its targets"
-             : kernel->kind == KERNEL_ROWS   ? "maps and reducers in one pass over each row"
-             : kernel->kind == KERNEL_PREFIX ? "running results"
-             : kernel->kind == KERNEL_REDUCE ? "reduction"
-             : kernel->collides              ? "scatter"
-                                             : "map");
+             kernel->kind == KERNEL_SELECT    ? "selection"
+             : kernel->kind == KERNEL_NEAREST ? "nearest points, found through a tree"
+             : kernel->kind == KERNEL_TREE    ? "sorting points into a tree"
+             : kernel->cell_starts            ? "pairs within a cutoff, found through cells"
+             : kernel->kind == KERNEL_CELLS   ? "sorting points into cells"
+             : kernel->kind == KERNEL_RUNS    ? "scatter in the order of its targets"
+             : kernel->kind == KERNEL_ROWS    ? "maps and reducers in one pass over each row"
+             : kernel->kind == KERNEL_PREFIX  ? "running results"
+             : kernel->kind == KERNEL_REDUCE  ? "reduction"
+             : kernel->collides               ? "scatter"
+                                              : "map");
   }
   if (kernel->indices.count) text_add(text, ", for ");
   describe_indices(text, kernel->indices);

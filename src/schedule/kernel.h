@@ -17,6 +17,9 @@ typedef enum {
   KERNEL_ROWS,      // the same, with maps along the row after them
   KERNEL_PREFIX,    // a running result at each step of an index
   KERNEL_RUNS,      // additions in the order of their targets
+  KERNEL_CELLS,     // a map that sorts points into cells, or reduces over those near each row
+  KERNEL_TREE,      // one stage of sorting points into a tree
+  KERNEL_NEAREST,   // a selection that skips the parts of a tree which lie too far away
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
@@ -99,6 +102,20 @@ typedef struct {
 // On a GPU, a thread keeps so many ranks in registers, and a block so many in shared memory.
 enum { MAX_RANKS_IN_REGISTERS = 16, MAX_RANKS_IN_BLOCK = 1024, SELECTING_THREADS = 256 };
 
+// Points in runs of TREE_LEAF. Each level of boxes above those encloses as many of the last as a vector has
+// lanes.
+enum { TREE_LEAF = 32, MAX_TREE_AXES = 8 };
+typedef enum { TREE_PIECES, TREE_LEAVES, TREE_BRANCHES } TreeStage;
+typedef struct {
+  TreeStage stage;
+  Node *point;                   // runs over the points
+  Nodes coordinates;             // of that point
+  Node *records, *order, *boxes; // reads of where those of the batch start
+  int64_t piece;                 // the points of one task
+  Node *box, *bound;             // for a search: no key in that box is less than the bound, unless that is NaN
+  bool passes_nan;               // the first NaN wins, as in `min`
+} Tree;
+
 // The state of some steps joins that of the next ones. The stores read the state up to their step as `earlier`.
 typedef struct {
   Node *index;                      // the step
@@ -176,9 +193,11 @@ typedef struct {
   Node *panels; // of a product: a read of where those of its batch start
   Nested nested;
   Selection selection;
+  Tree tree;
   Prefix prefix;
   Scatter scatter;
   Sweep sweep;
+  Tensor *cell_starts; // a CPU's lanes go along the runs of points that it bounds
   LIST(Recurrence *) recurrences;
   Turn turn;
   Names declined;       // other strategies, with their reasons

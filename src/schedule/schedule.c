@@ -71,7 +71,8 @@ static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_rows(scheduler, fuse_kernels(scheduler, stage->kernels)), scheduled = {0};
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
-    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS)
+    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS ||
+        kernel->kind == KERNEL_CELLS || kernel->tree.point)
       PUSH(scheduler->context, scheduled, *kernel);
     else
       schedule_kernel(scheduler, *kernel, &scheduled);

@@ -76,6 +76,11 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel);
 // they decline.
 Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following);
 Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statements following);
+// The kernels of a definition that is one reducer with a cutoff; none for any other.
+Kernels schedule_cells(Scheduler *scheduler, const Statement *statement);
+// The same for a reducer that picks the nearest points. The first `preparing` kernels are the same for all
+// rows.
+Kernels schedule_tree(Scheduler *scheduler, const Statement *statement, Tensor *labels, int *preparing);
 // Whether the keys of an ordering will come straight from a pair tile, and so need no storage.
 bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
 

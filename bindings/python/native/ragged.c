@@ -1,5 +1,7 @@
 // Packing, copying and batching. Python allocates the values, with a function of their type and shape that
 // gives (array, place). A target is (that function, device, stream, type code, bits, whether integers stay).
+#include <ricci/neighbors.h>
+
 #include "lists.h"
 
 typedef struct {
@@ -94,6 +96,26 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *arguments) {
   return finish(&target, status, part, &error, Py_None);
 }
 
+// ((layout, place) of x, of y and of the box, radius, target)
+static PyObject *neighbors(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *descriptions[3];
+  Layout x = {0}, y = {0}, box = {0};
+  Target target;
+  double radius;
+  if (!PyArg_ParseTuple(arguments, "(OO&)(OO&)(OO&)dO&", &descriptions[0], as_address, &x.tensor.data,
+                        &descriptions[1], as_address, &y.tensor.data, &descriptions[2], as_address,
+                        &box.tensor.data, &radius, as_target, &target) ||
+      !read_layout(descriptions[0], &x) || !read_layout(descriptions[1], &y) ||
+      !read_layout(descriptions[2], &box))
+    return NULL;
+  ricci_ragged *found;
+  ricci_error error;
+  target.thread = PyEval_SaveThread();
+  ricci_status status =
+      ricci_neighbors(&x.tensor, &y.tensor, radius, &box.tensor, &target.options, &found, &error);
+  return finish(&target, status, found, &error, Py_None);
+}
+
 // (the layout of the values, [(layout, place) of each level's offsets]) gives (rows, first value, end).
 static PyObject *pick_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *description, *levels;
@@ -125,4 +147,5 @@ static PyObject *pick_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
 PyMethodDef ragged_methods[] = {{"pick_rows", pick_rows, METH_VARARGS, NULL},
                                 {"pack", pack, METH_VARARGS, NULL},
                                 {"take", take, METH_VARARGS, NULL},
+                                {"neighbors", neighbors, METH_VARARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

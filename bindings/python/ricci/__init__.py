@@ -18,6 +18,7 @@ from ricci._formula import Formula, formula
 from ricci._ingest import ragged, to_device
 from ricci._minimize import MinimizeProgress, MinimizeResult, minimize
 from ricci._model import Residuals
+from ricci._neighbors import neighbors
 from ricci._optimizers import SGD, Adam
 from ricci._params import Params
 from ricci._ragged import Ragged
@@ -53,6 +54,7 @@ __all__ = [
     "knn",
     "library",
     "minimize",
+    "neighbors",
     "pdist",
     "ragged",
     "to_device",

@@ -74,14 +74,14 @@ def _contiguous(array: Any) -> Any:
     return array if library_of(array) == "jax" or array.flags.c_contiguous else array.copy("C")
 
 
-def _run(function: Any, *arguments: Any) -> Any:
+def run_natively(function: Any, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except (RuntimeError, MemoryError) as error:
         raise as_own_error(error) from None
 
 
-def _target(source: Kind, kind: Kind, type_name: str | None, keeps_integers: bool) -> tuple[Any, ...]:
+def target_for(source: Kind, kind: Kind, type_name: str | None, keeps_integers: bool) -> tuple[Any, ...]:
     stream = (source if source.home[0] == CUDA else kind).stream()
     return kind.allocate, kind.home, stream, *(TYPES[type_name] if type_name else (0, 0)), keeps_integers
 
@@ -131,8 +131,8 @@ def pack(
     on_cpu = source.home[0] == CPU
     exchange = exchange_for(leaf) if on_cpu else None
     readers = (np.ndarray, type(leaf) if exchange else None, exchange, leaves)
-    target = _target(source, kind, type_name, keeps_integers)
-    values, rows, arrays = _run(_native.pack, lists, axis if on_cpu else 0, levels, target, readers)
+    target = target_for(source, kind, type_name, keeps_integers)
+    values, rows, arrays = run_natively(_native.pack, lists, axis if on_cpu else 0, levels, target, readers)
     if source.library == kind.library == "torch" and needs_gradient(arrays or ()):
         values = _joined_for_autograd(arrays, axis if on_cpu else 0, values)
     return kind.finish(values), rows
@@ -152,8 +152,10 @@ def take(values: Any, rows: Any, numbers: np.ndarray[Any, Any]) -> Packed:
         places, taken = take(torch.arange(len(values), device=values.device), rows, numbers)
         return values[places], taken
     ready = kind.adopt("the values", _contiguous(values) if kind.home[0] == CUDA else values)
-    target = _target(kind, kind, sixteen_bit_type(values), False)
-    batch, taken, _ = _run(_native.take, layout_of(ready), place_of(ready), rows, target, numbers, len(numbers))
+    target = target_for(kind, kind, sixteen_bit_type(values), False)
+    batch, taken, _ = run_natively(
+        _native.take, layout_of(ready), place_of(ready), rows, target, numbers, len(numbers)
+    )
     return kind.finish(batch), taken
 
 
@@ -169,5 +171,5 @@ def move(array: Any, device: Any, type_name: str | None, keeps_integers: bool) -
     if kind is source and (type_name in (None, held) or (keeps_integers and not _is_real(array))):
         return array
     ready = source.adopt("the array", np.asanyarray(array) if source is NUMPY else array)
-    target = _target(source, kind, type_name, keeps_integers)
-    return kind.finish(_run(_native.take, layout_of(ready), place_of(ready), None, target, None, -1)[0])
+    target = target_for(source, kind, type_name, keeps_integers)
+    return kind.finish(run_natively(_native.take, layout_of(ready), place_of(ready), None, target, None, -1)[0])

@@ -1,61 +1,15 @@
 #include "backend/cpu/generate.h"
 
-#include <math.h>
-
 #include "backend/cpu/pair.h"
 #include "backend/cpu/scan.h"
+#include "backend/cpu/tasks.h"
+#include "backend/cpu/tree.h"
 #include "backend/cpu/two_sided.h"
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-// A task should outweigh handing it out, and a light element is worth a second copy for whole vectors.
-enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16, MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
-
-// A task asks whether it is cancelled after about this much work.
-enum { WATCHED_WORK = 1 << 22 };
-
-static int lane_count(const Emitter *emitter) {
-  return target_lanes(&emitter->schedule->target, emitter->schedule->real);
-}
-
-// A map may store an element twice.
-static bool overlaps_at_ends(const Kernel *kernel, int step) {
-  const Node *last = step > 1 ? kernel->indices.items[kernel->indices.count - 1] : NULL;
-  return last && kernel->kind == KERNEL_MAP && !kernel->stores.items[0].accumulates &&
-         !last->high->is_capacity && known_size(last) >= step;
-}
-
-// Divides the indices into rows and, along the last one, units of `step`. Opens the scope of a row.
-static Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int step) {
-  Node *last = indices.count ? indices.items[indices.count - 1] : NULL;
-  Nodes outer = nodes_without(emitter->context, indices, last);
-  int64_t width = last ? known_size(last) : 1,
-          units = llround(indices_size(emitter->graph, outer)) *
-                  (overlaps_at_ends(emitter->kernel, step) ? width / step : divide_up(width, step));
-  double tasks = fmin(emitter->kernel->work / LEAST_TASK_WORK,
-                      (double)emitter->schedule->target.threads * TASKS_FOR_EACH_THREAD);
-  int64_t task_units = larger(1, divide_up(units, larger(1, (int64_t)tasks)));
-  launch->tasks = divide_up(units, task_units);
-  open_scope(emitter);
-  fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));
-  fill(emitter, holes, "row_count", "%s", emit_count(emitter, outer));
-  int64_t watched = 1;
-  while ((double)watched * emitter->kernel->work < (double)units * WATCHED_WORK && watched < units)
-    watched *= 2;
-  fill(emitter, holes, "unwatched_units", "%s", emit_parameter(emitter, watched - 1));
-  fill(emitter, holes, "task_units", "%s", emit_parameter(emitter, task_units));
-  open_scope(emitter);
-  emit_unravel(emitter, outer, "row", "whole");
-  return last;
-}
-
-static void bind_position(Emitter *emitter, Node *index, const char *position, const char *count,
-                          bool has_lanes) {
-  if (has_lanes)
-    bind_lanes(emitter, index, position, count);
-  else if (index)
-    bind_leaf(emitter, index, position, false);
-}
+// A light element is worth a second copy for whole vectors.
+enum { MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
 
 // Reads that run across the lanes are taken a square at a time, along their own lines, and then transposed.
 static void emit_turned_square(Emitter *emitter, Node *lane) {
@@ -149,6 +103,8 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
   case KERNEL_SELECT:
     return (emitter->kernel->pair.reducer ? write_cpu_pair_selection : write_selection)(emitter, launch);
   case KERNEL_TWO_SIDED: return write_cpu_two_sided(emitter, launch);
+  case KERNEL_TREE: return write_cpu_tree(emitter, launch);
+  case KERNEL_NEAREST: return write_cpu_nearest(emitter, launch);
   case KERNEL_PREFIX: return write_prefix(emitter, launch);
   case KERNEL_SCAN: return write_cpu_scan(emitter, launch);
   default: return write_map(emitter, launch);

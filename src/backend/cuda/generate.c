@@ -99,6 +99,7 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_ROWS] = write_map,
                                          [KERNEL_PREFIX] = write_prefix,
                                          [KERNEL_RUNS] = write_runs,
+                                         [KERNEL_CELLS] = write_map,
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,

@@ -77,8 +77,13 @@ static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step
   Node *padding = fold_padding(emitter->graph, op, term->type);
   if (loop->has_lanes && padding) {
     const char *values = emit_as(emitter, term, true), *name = fresh_name(emitter, "term");
-    emit_line(emitter, "const %s %s = v_pad(%s, %s, %s);", type_name(term->type, true), name, values,
-              lane_count, emit_value(emitter, padding));
+    const char *filler = emit_value(emitter, padding);
+    if (term->type == TYPE_REAL)
+      emit_line(emitter, "const vreal %s = v_select(LANEWISE(vbool, l) < %s, %s, v_splat(%s));", name,
+                lane_count, values, filler);
+    else
+      emit_line(emitter, "const %s %s = v_pad(%s, %s, %s);", type_name(term->type, true), name, values,
+                lane_count, filler);
     term = bind_variable(emitter, name, term->type, true);
   }
   FoldState state = bind_state(loop, fold, fold->block);

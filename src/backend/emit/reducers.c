@@ -170,6 +170,8 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
              *high = emit_value(emitter, reducer->args[ARG_HIGH]);
   bool shared = shares_terms(emitter->kernel) && !emitter->scope->in_reducer,
        is_gpu = emitter->schedule->target.is_gpu;
+  const Tensor *starts = emitter->kernel->cell_starts;
+  shared |= !is_gpu && starts && reducer->args[ARG_LOW]->tensor == starts;
   Loop loop = {.emitter = emitter,
                .index =
                    make_index(emitter->graph, reducer->name, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),

@@ -1,4 +1,6 @@
 // The form in which statements reach the strategies, whatever their spelling was.
+#include "schedule/analysis/cutoff.h"
+#include "schedule/analysis/nearest.h"
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
@@ -34,6 +36,30 @@ Node *unroll_reducers(Graph *graph, Node *node) {
   return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
 }
 
+typedef struct {
+  Scheduler *scheduler;
+  Algebra *algebra;
+} Namer;
+
+static bool searches_space(Scheduler *scheduler, Node *node) {
+  return find_cutoff(scheduler, node, &(Cutoff){0}) ||
+         (!op_is_ranked(node->op) && find_nearest(scheduler, node, &(Nearest){0}));
+}
+
+// A reducer that looks only at near points becomes a statement of its own, before a law can mix it with others.
+static Node *with_named_searches(Rewriter *rewriter, Node *node) {
+  const Namer *namer = rewriter->state;
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  if (!searches_space(namer->scheduler, node) || 8 * indices_size(graph, node->free) > namer->algebra->room)
+    return rewrite_arguments(rewriter, node);
+  Tensor *near = add_intermediate(namer->scheduler, "near", node->type, node->free);
+  PUSH(graph->context, namer->algebra->statements,
+       rewrite_statement(&(Rewriter){.graph = graph},
+                         &(Statement){near, node->free, node->free, node, false, NULL}));
+  return load_at(graph, near, node->free);
+}
+
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, scheduler->room / 2, {0}};
@@ -43,6 +69,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     Statement statement = *original;
     Node *value = statement.value = simplify(graph, statement.value);
     if (value->nesting && !statement.tensor->scan.number) {
+      value = rewrite_with(graph, value, with_named_searches, &(Namer){scheduler, &algebra});
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
     }
@@ -51,7 +78,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   statements = share_contractions(scheduler, algebra.statements);
   // A scan first looks for its products.
   FOR_EACH (statement, statements) {
-    if (statement->tensor->scan.number) continue;
+    if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;
     statement->value = unroll_reducers(graph, group_depths(graph, statement->value));
     if (!statement->accumulates) continue;
     statement->subscripts = nodes_without(graph->context, statement->subscripts, NULL);

@@ -146,16 +146,27 @@ static int choose_slabs(Hoister *hoister, const Statement *statement, Statements
   return chosen;
 }
 
-static void place_sweeps(Hoister *hoister, Statement *statement, Statements following) {
-  for (;;) {
-    Kernels kernels = schedule_tensor_sweep(hoister->scheduler, statement, following);
-    if (!kernels.count) kernels = schedule_two_sided(hoister->scheduler, statement, following);
-    if (!kernels.count) return;
-    end_slabs(hoister);
-    FOR_EACH (kernel, kernels) {
-      add_kernel(hoister, *kernel, false);
-    }
+// Returns whether there are any.
+static bool place_kernels(Hoister *hoister, Kernels kernels) {
+  if (kernels.count) end_slabs(hoister);
+  FOR_EACH (kernel, kernels) {
+    add_kernel(hoister, *kernel, false);
   }
+  return kernels.count > 0;
+}
+
+static void place_sweeps(Hoister *hoister, Statement *statement, Statements following) {
+  while (place_kernels(hoister, schedule_tensor_sweep(hoister->scheduler, statement, following)) ||
+         place_kernels(hoister, schedule_two_sided(hoister->scheduler, statement, following)))
+    continue;
+}
+
+static bool place_tree(Hoister *hoister, const Statement *statement, Tensor *labels, bool in_slab) {
+  int preparing = 0;
+  Kernels kernels = schedule_tree(hoister->scheduler, statement, labels, &preparing);
+  if (!in_slab) return place_kernels(hoister, kernels);
+  for (int i = 0; i < kernels.count; i++) add_kernel(hoister, kernels.items[i], i >= preparing);
+  return kernels.count > 0;
 }
 
 void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following) {
@@ -169,6 +180,8 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
     hoister->slabs = interrupted;
     return;
   }
+  if (!in_slab && !labels && place_kernels(hoister, schedule_cells(hoister->scheduler, &statement))) return;
+  if (place_tree(hoister, &statement, labels, in_slab)) return;
   if (!in_slab && !labels && !nested_reducer(hoister, &statement)) place_sweeps(hoister, &statement, following);
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
     if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
@@ -192,10 +205,7 @@ static void place_scan(Hoister *hoister, Statements block, const Map *kept) {
   Kernel kernel;
   end_slabs(hoister);
   Kernels joined = map_get(kept, block.items[0].tensor) ? scan_as_prefix(scheduler, block) : (Kernels){0};
-  FOR_EACH (prefix, joined) {
-    add_kernel(hoister, *prefix, false);
-  }
-  if (joined.count) return;
+  if (place_kernels(hoister, joined)) return;
   if (schedule_recurrence(scheduler, block, kept, &kernel)) {
     add_kernel(hoister, kernel, false);
     return;

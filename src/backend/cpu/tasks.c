@@ -1,0 +1,50 @@
+#include "backend/cpu/tasks.h"
+
+#include <math.h>
+
+#include "schedule/analysis/work.h"
+
+// A task should outweigh handing it out.
+enum { LEAST_TASK_WORK = 1 << 17, TASKS_FOR_EACH_THREAD = 16 };
+// A task asks whether it is cancelled after about this much work.
+enum { WATCHED_WORK = 1 << 22 };
+
+int lane_count(const Emitter *emitter) {
+  return target_lanes(&emitter->schedule->target, emitter->schedule->real);
+}
+
+bool overlaps_at_ends(const Kernel *kernel, int step) {
+  const Node *last = step > 1 ? kernel->indices.items[kernel->indices.count - 1] : NULL;
+  return last && kernel->kind == KERNEL_MAP && !kernel->stores.items[0].accumulates &&
+         !last->high->is_capacity && known_size(last) >= step;
+}
+
+Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int step) {
+  Node *last = indices.count ? indices.items[indices.count - 1] : NULL;
+  Nodes outer = nodes_without(emitter->context, indices, last);
+  int64_t width = last ? known_size(last) : 1,
+          units = llround(indices_size(emitter->graph, outer)) *
+                  (overlaps_at_ends(emitter->kernel, step) ? width / step : divide_up(width, step));
+  double tasks = fmin(emitter->kernel->work / LEAST_TASK_WORK,
+                      (double)emitter->schedule->target.threads * TASKS_FOR_EACH_THREAD);
+  int64_t task_units = larger(1, divide_up(units, larger(1, (int64_t)tasks)));
+  launch->tasks = divide_up(units, task_units);
+  open_scope(emitter);
+  fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));
+  fill(emitter, holes, "row_count", "%s", emit_count(emitter, outer));
+  int64_t watched = 1;
+  while ((double)watched * emitter->kernel->work < (double)units * WATCHED_WORK && watched < units)
+    watched *= 2;
+  fill(emitter, holes, "unwatched_units", "%s", emit_parameter(emitter, watched - 1));
+  fill(emitter, holes, "task_units", "%s", emit_parameter(emitter, task_units));
+  open_scope(emitter);
+  emit_unravel(emitter, outer, "row", "whole");
+  return last;
+}
+
+void bind_position(Emitter *emitter, Node *index, const char *position, const char *count, bool has_lanes) {
+  if (has_lanes)
+    bind_lanes(emitter, index, position, count);
+  else if (index)
+    bind_leaf(emitter, index, position, false);
+}
