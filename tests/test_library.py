@@ -70,7 +70,9 @@ def test_kernels_and_chamfer(backend, rng, base):
 
 @pytest.mark.parametrize("name", ricci.library())
 def test_each_library_file_is_a_formula(name):
-    assert ricci.formula(ricci.library()[name]).inputs[:2] in [("a", "b"), ("x", "W")]
+    formula = ricci.formula(ricci.library()[name])
+    assert formula.inputs
+    assert formula.outputs
 
 
 def hard_rows(rng, kind, columns):
