@@ -146,9 +146,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
   }
   if (arguments->command) return 0;
   if (optind == count)
-    return complain(
-        EXIT_USAGE,
-        "name a command: eval, grad, einsum, pdist, fit, minimize, explain, formulas, devices or cache");
+    return complain(EXIT_USAGE, "name a command: eval, grad, einsum, pdist, neighbors, fit, minimize, explain, "
+                                "formulas, devices or cache");
   arguments->command = words[optind];
   const FitArguments *fit = &arguments->fit;
   bool fits = !strcmp(arguments->command, "fit"), minimizes = !strcmp(arguments->command, "minimize");

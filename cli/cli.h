@@ -91,3 +91,4 @@ int run_fit(const Arguments *arguments);
 int run_minimize(const Arguments *arguments);
 int run_einsum(const Arguments *arguments);
 int run_pdist(const Arguments *arguments);
+int run_neighbors(const Arguments *arguments);

@@ -11,6 +11,7 @@ static const char help[] =
     "  ricci minimize FORMULA --start name=VALUE,... [--data TABLE] [name=VALUE...] [-o FILE.npz]\n"
     "  ricci einsum SUBSCRIPTS VALUE... [-o FILE]               NumPy's strings, such as ab,bc->ac\n"
     "  ricci pdist METRIC x=FILE [name=VALUE] [-o FILE]         the distance of each pair of rows i < j\n"
+    "  ricci neighbors x=FILE [y=FILE] radius=R [box=VALUE]     for each row of x, the rows of y near it\n"
     "  ricci explain FORMULA name=VALUE... [--wrt A,B]          kernels, workspace and generated source\n"
     "  ricci formulas [NAME]                                    lists the library, or prints one formula\n"
     "  ricci devices\n"
@@ -93,6 +94,7 @@ static int dispatch(const Arguments *arguments) {
   if (!strcmp(command, "minimize")) return run_minimize(arguments);
   if (!strcmp(command, "einsum")) return run_einsum(arguments);
   if (!strcmp(command, "pdist")) return run_pdist(arguments);
+  if (!strcmp(command, "neighbors")) return run_neighbors(arguments);
   if (!strcmp(command, "formulas")) return list_formulas(arguments);
   if (!strcmp(command, "devices")) return print_description(ricci_devices_describe);
   if (!strcmp(command, "cache")) return manage_cache(arguments);

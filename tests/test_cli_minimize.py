@@ -1,4 +1,4 @@
-"""`ricci minimize`, `ricci einsum` and `ricci pdist`."""
+"""The commands minimize, einsum, pdist and neighbors."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ricci
-from scipy.spatial import distance
+from scipy.spatial import cKDTree, distance
 
 NORMAL = ("minimize", "nll = sum[i](log(s) + ((y[i] - m) / s)^2 / 2)", "--start", "m=0,s=1", "--data", "y.csv")
 INTERPRETED = ("--backend", "reference")
@@ -60,3 +60,17 @@ def test_pdist(run, rng):
     assert "no value was given for 'p'" in run("pdist", "minkowski", "x=x.npy", status=1).stderr
     for name in ("lstm", "chamfer", "nothing"):
         assert "no metric" in run("pdist", name, "x=x.npy", status=1).stderr
+
+
+def test_neighbors(run, rng):
+    x, y = rng.random((2, 30, 2))
+    np.save("x.npy", x)
+    np.savetxt("y.csv", y)
+
+    def lists(*words):
+        return list(map(json.loads, run("neighbors", "x=x.npy", "radius=0.2", *words).stdout.splitlines()))
+
+    assert lists() == list(cKDTree(x).query_ball_point(x, 0.2))
+    periodic = cKDTree(y, boxsize=1).query_ball_point(x, 0.2)
+    assert lists("y=y.csv", "box=1", "--base", 1) == [[j + 1 for j in row] for row in periodic]
+    assert "no value was given for 'radius'" in run("neighbors", "x=x.npy", status=1).stderr
