@@ -58,7 +58,9 @@ def test_keys_ties_and_hard_points(rng, key):
 
 def test_batches_and_gradients(rng):
     x, y = (torch.tensor(rng.normal(size=(2, count, 3)), requires_grad=True) for count in (ROWS, POINTS))
-    got = searched("d[s,i,r] = smallest[j](sqrt(sum[k]((x[s,i,k] - y[s,j,k])^2)), r) where r < 40", x=x, y=y)
+    text = "q[s,i,j] = sum[k]((x[s,i,k] - y[s,j,k])^2); d[s,i,r] = smallest[j](sqrt(q[s,i,j]), r) where r < 40"
+    got = searched(text, x=x, y=y)
+    assert "grad_q" not in str(ricci.formula(text).vjp("x", "y"))
     want = torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist").topk(40, largest=False).values
     weights = torch.tensor(rng.normal(size=want.shape))
     for own, other in zip(*((d, *torch.autograd.grad(d, (x, y), weights)) for d in (got, want)), strict=True):

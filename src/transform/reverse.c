@@ -3,6 +3,7 @@
 #include "ir/scan.h"
 #include "transform/algebra.h"
 #include "transform/derivation.h"
+#include "transform/picks.h"
 #include "transform/slopes.h"
 #include "transform/transpose.h"
 
@@ -159,7 +160,7 @@ static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *n
   }
   Node *exists, *index, *winner = winning_position(graph, node, &exists);
   if (winner) {
-    Node *term = reducer_body_at(graph, node, winner);
+    Node *term = picked_term(reverse->derivation, node, winner);
     pull_back(reverse, &(Enclosure){outer, NULL, exists}, term, term, cotangent);
     return;
   }
