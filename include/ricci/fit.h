@@ -27,7 +27,8 @@ RICCI_API ricci_status ricci_model_create(const ricci_formula *formula, const ri
                                           ricci_model **model, ricci_error *error);
 
 /* Vectors have the type and the device of the parameters; `point`, `tangent` and `gradient` have their layout.
- * Each function fills its last vector, in the order of `stream`, and returns 0, or else ends the call. */
+ * Each function fills its last vector, in the order of `stream`, and returns 0, or else ends the call.
+ * Without `jvp` and `vjp`, the whole Jacobian is taken by differences, within the bounds of a fit. */
 typedef struct {
   size_t size;
   int64_t residual_count;

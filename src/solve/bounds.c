@@ -37,6 +37,8 @@ void take_bounds(Search *search) {
       search->fixed += lower[i] == upper[i];
     }
   }
+  search->model->lower = lower;
+  search->model->upper = upper;
   size_t bytes = sizeof(double) * (size_t)count;
   copy_memory(machine, machine->device, search->lower, HOST, lower, bytes);
   copy_memory(machine, machine->device, search->upper, HOST, upper, bytes);

@@ -1,7 +1,7 @@
 // Residuals and their products from functions of the caller.
 #include "runtime/devices.h"
 #include "runtime/options.h"
-#include "solve/model.h"
+#include "solve/differences.h"
 
 static void require_success(ricci_model *model, const char *name, int result) {
   if (result) fail(&model->context, RICCI_ERROR_CALLBACK, "the callback '%s' failed with %d", name, result);
@@ -52,17 +52,19 @@ typedef struct {
 
 static void create(Context *context, void *argument) {
   static const Evaluator evaluator = {accepts, take_inputs, evaluate, prepare_products, forward, reverse};
+  static const Evaluator by_differences = {accepts,          forget_differences, evaluate,
+                                           take_differences, differences_times,  differences_transposed_times};
   const Request *request = argument;
   ricci_model *model = *request->model;
   take_options(context, &model->callbacks, sizeof model->callbacks, request->callbacks);
-  if (!model->callbacks.value || !model->callbacks.jvp || !model->callbacks.vjp)
-    fail(context, RICCI_ERROR_ARGUMENT, "a model needs all three callbacks: value, jvp and vjp");
+  if (!model->callbacks.value || !model->callbacks.jvp != !model->callbacks.vjp)
+    fail(context, RICCI_ERROR_ARGUMENT, "a model needs its value, and either both of jvp and vjp or neither");
   open_model(model, request->params, request->options);
   if (!same_device(model->machine.device, model->layout->flat.device))
     fail(context, RICCI_ERROR_ARGUMENT, "callbacks run on the device of the parameters");
   for (int i = 0; i < model->layout->blocks.count; i++)
     model->first_unknown[i] = ricci_params_is_frozen(model->layout, i) ? -1 : 0;
-  model->evaluator = &evaluator;
+  model->evaluator = model->callbacks.jvp ? &evaluator : &by_differences;
   model->real = model->layout->dtype;
   model->residuals = model->callbacks.residual_count;
   lay_out_model(model);

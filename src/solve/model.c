@@ -110,6 +110,7 @@ void begin_call(ricci_model *model, const ricci_params *params, const DLTensor *
          "the parameters or the inputs differ from what the model was made for");
   machine->stream = stream;
   pool_release(&model->scratch);
+  model->lower = model->upper = NULL;
   if (model->staged)
     copy_memory(machine, machine->device, model->staged, HOST, params->flat.data,
                 (size_t)(params->size * dtype_size(params->dtype)));

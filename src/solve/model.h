@@ -37,6 +37,8 @@ struct ricci_model {
 
   const Evaluator *evaluator;
   ricci_callbacks callbacks;
+  struct Differences *differences; // of callbacks that give no products
+  const double *lower, *upper;     // of the unknowns, in CPU memory, during a call that has bounds
   struct FormulaModel *formula;
   const DLTensor *outputs;
   const char *warning;

@@ -119,8 +119,8 @@ static bool read_plan_options(PyObject *settings, ricci_plan_options *options) {
   return true;
 }
 
-// (formula, or the number of residuals of callbacks; description of the parameters; layouts; places; rows or
-// None; options)
+// (formula, or for callbacks the number of residuals and whether they give products; description of the
+// parameters; layouts; places; rows or None; options)
 static PyObject *make_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *source, *description, *layouts, *places, *rows, *settings;
   ricci_plan_options options;
@@ -128,7 +128,10 @@ static PyObject *make_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
                         &places, &rows, &settings) ||
       !read_plan_options(settings, &options))
     return NULL;
-  const ricci_formula *formula = PyLong_Check(source) ? NULL : formula_in(source);
+  long long residual_count = 0;
+  int has_products = false;
+  if (PyTuple_Check(source) && !PyArg_ParseTuple(source, "Lp", &residual_count, &has_products)) return NULL;
+  const ricci_formula *formula = PyTuple_Check(source) ? NULL : formula_in(source);
   int count = formula ? ricci_formula_input_count(formula) : 0;
   Model *model = PyMem_Calloc(1, sizeof(Model) + (size_t)count * (sizeof(Layout) + sizeof(DLTensor) +
                                                                   sizeof(Number) + sizeof(ricci_rows *)));
@@ -144,8 +147,12 @@ static PyObject *make_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *own_rows = rows == Py_None || PyErr_Occurred() ? NULL : PyTuple_GetItem(rows, i);
     if (own_rows) as_rows(own_rows, &input_rows[i]);
   }
-  ricci_callbacks callbacks = {
-      sizeof callbacks, formula ? 0 : PyLong_AsLongLong(source), model, call_value, call_jvp, call_vjp};
+  ricci_callbacks callbacks = {sizeof callbacks,
+                               residual_count,
+                               model,
+                               call_value,
+                               has_products ? call_jvp : NULL,
+                               has_products ? call_vjp : NULL};
   ricci_params *params = take_places(model, places) ? params_from(description) : NULL;
   ricci_error error;
   ricci_status status = RICCI_OK;

@@ -28,7 +28,7 @@ class Comparison(Formula):
         names = Params(dict.fromkeys(blocks, 0.0))
         handle, origins = _native.make_residuals(model._handle, *settings, names._description())
         super().__init__(handle, model.base, model._options, model._steps)
-        self.form = form
+        self.form, self.is_poisson = form, form[2]
         # For each output: its name in the model, and the inputs for its observations and its sigma, or None.
         self.origins: list[tuple[str, str | None, str | None]] = origins
         self._named = named_tuple_of([name for name, _, _ in origins])
@@ -80,7 +80,7 @@ def column_names(table: Any) -> list[Any]:
 def _with_nan(column: Any) -> Any:
     """In place of the other ways to say that a number is missing."""
     if isinstance(column, np.ma.MaskedArray):
-        return column.astype(np.result_type(column.dtype, np.float32)).filled(np.nan)
+        return np.ma.filled(column.astype(np.result_type(column.dtype, np.float32)), np.nan)
     if type(getattr(column, "null_count", None)) is int and column.null_count and not column.type.num_fields:
         return column.to_numpy(zero_copy_only=False)
     return column

@@ -105,15 +105,19 @@ class Covariance:
         self._invert(part, self.absolute_sigma, errors, None)
         return errors
 
-    def _invert(self, part: slice, absolute_sigma: bool, errors: Any, matrix: Any) -> None:
+    def require_problem(self) -> Problem:
         if isinstance(self.problem, str):
             raise ArgumentError(f"this result cannot compute errors, because {self.problem}")
-        with together(self.problem.ranks), self.problem.open(self.reached) as call:
-            self._require_same_value(self.problem.residuals)
-            settings, count = self.problem.settings(self.reached), part.stop - part.start
+        return self.problem
+
+    def _invert(self, part: slice, absolute_sigma: bool, errors: Any, matrix: Any) -> None:
+        problem = self.require_problem()
+        with together(problem.ranks), problem.open(self.reached) as call:
+            self.require_same_value(problem.residuals)
+            settings, count = problem.settings(self.reached), part.stop - part.start
             _native.covariance(call.native, settings, absolute_sigma, part.start, count, errors, matrix)
 
-    def _require_same_value(self, functions: Any) -> None:
+    def require_same_value(self, functions: Any) -> None:
         if self.last_value is None:
             return
         then, slack = self.last_value

@@ -16,12 +16,14 @@ from ricci._comparison import column_names, compare
 from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_errors
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
+from ricci._functions import residuals_of
 from ricci._model import Call, Residuals
 from ricci._optimizers import positive
 from ricci._params import Params, assign, empty_beside, type_name
 from ricci._plan import Options
 from ricci._ragged import on_host
 from ricci._ranks import ranks_of, together
+from ricci._report import Report
 
 LOSSES = ("linear", "huber", "soft_l1", "cauchy", "poisson")
 SOLVERS = ("auto", "qr", "cholesky", "schur", "sparse_cg", "matrix_free", "sparse_cholesky")
@@ -39,7 +41,7 @@ class Progress:
 
 
 @dataclass
-class FitResult:
+class FitResult(Report):
     """The end of a fit. `cost` is half the sum of the squares, or of the losses."""
 
     params: Params
@@ -55,6 +57,8 @@ class FitResult:
     dof: int
     workspace_size: int
     _covariance: Covariance = field(repr=False, compare=False)
+    _model: Formula | None = field(repr=False, compare=False)  # as it was written
+    _rules: tuple[Any, ...] = field(repr=False, compare=False)
     _stderr: Params | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -125,10 +129,12 @@ def _data_and_options(
         if column_names(data):
             raise ArgumentError("data is for formulas; functions bring their own")
         if sigma is not None or missing != "raise":
-            raise ArgumentError("sigma and missing are for formulas")
+            raise ArgumentError("sigma and missing are for formulas; a function weighs its own residuals")
         return model, [], Options(device=device)
     if not isinstance(model, Formula):
-        raise ArgumentError(f"the residuals are a formula or a ricci.Residuals, not {type(model).__name__}")
+        raise ArgumentError(
+            f"the residuals are a formula, a function or a ricci.Residuals, not {type(model).__name__}"
+        )
     residuals, values = compare(model, params, data, sigma, missing, loss == "poisson")
     return residuals, values, model._options if device is None else replace(model._options, device=device)
 
@@ -148,7 +154,7 @@ def _keep_for_errors(result: FitResult, problem: Problem, call: Call, values: An
 
 
 def fit(
-    residuals: Formula | Residuals | str,
+    residuals: Formula | Residuals | str | Callable[[Params], Any],
     params: Params | Mapping[str, Any],
     data: Any = None,
     *,
@@ -175,6 +181,7 @@ def fit(
     An output `y[i] ~ ...` is compared with `y` of `data`, which is a dict or a data frame. `sigma` divides the
     residuals: a number, an array, the name of a column, or a dict of those by output. `missing="omit"` leaves
     out those whose data are NaN.
+    A function gets Params and gives residuals. Its derivatives come from PyTorch, JAX or differences.
     `bounds` maps a block to (lower, upper), each None, a number or an array; equal bounds fix an element.
     A `callback` that returns true stops the fit, and so does Ctrl-C; either way the best point is returned.
     With `comm`, as for Ranks, `data` is this rank's shard, and the fit is of all shards.
@@ -188,6 +195,8 @@ def fit(
     with together(ranks):
         model = formula(residuals) if isinstance(residuals, str) else residuals
         point = params.copy() if isinstance(params, Params) else Params(params).copy()
+        if callable(model) and not isinstance(model, Formula):
+            model, point = residuals_of(model, point)
         residuals, inputs, options = _data_and_options(model, point, data, sigma, missing, loss, device)
         rules = (
             *_flat_bounds(point, bounds),
@@ -213,6 +222,7 @@ def fit(
             )
     parts, named = call.model.split(values, point._home()), getattr(residuals, "_named", None)
     covariance = Covariance("there was no memory for a copy of its data", point.copy(), bool(absolute_sigma))
-    result = FitResult(point, named(*parts) if named else parts[0], *summary, covariance)
+    written = model if isinstance(model, Formula) else None
+    result = FitResult(point, named(*parts) if named else parts[0], *summary, covariance, written, rules)
     _keep_for_errors(result, problem, call, values)
     return result

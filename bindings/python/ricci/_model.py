@@ -30,12 +30,12 @@ class Residuals:
     """A model that is no formula. `p` and `v` are Params of one layout, and `u` is shaped like the value.
 
     `value(p)` gives the residuals, `jvp(p, v)` gives J v, and `vjp(p, u)` gives J' u as Params, as a mapping
-    of blocks or as a flat vector.
+    of blocks or as a flat vector. Without the last two, derivatives are taken by differences.
     """
 
     value: Callable[[Params], Any]
-    jvp: Callable[[Params, Params], Any]
-    vjp: Callable[[Params, Any], Any]
+    jvp: Any = None
+    vjp: Any = None
 
 
 @dataclass(eq=False)
@@ -168,6 +168,8 @@ def _memory_at(address: int, count: int, model: Any) -> Any:
 
 def using_functions(residuals: Residuals, params: Params, options: Options) -> Call:
     flat, size = params.flat, len(params.flat)
+    if (residuals.jvp is None) != (residuals.vjp is None):
+        raise ArgumentError("a model needs either both of jvp and vjp or neither")
     shape = tuple(np.shape(prepare("the value", residuals.value(params.copy()))))
     count = math.prod(shape)
 
@@ -203,7 +205,7 @@ def using_functions(residuals: Residuals, params: Params, options: Options) -> C
 
     description = params._description()
     handle, _, _, fit_warning = _native.make_model(
-        count, description, [], [], None, _settings(options, params._home())
+        (count, residuals.jvp is not None), description, [], [], None, _settings(options, params._home())
     )
     return Call(
         Model(handle, [(shape, None)], (), fit_warning),
