@@ -2,6 +2,7 @@
 
 from ricci import _native
 from ricci._distances import cdist, knn, pdist
+from ricci._each import EachResult
 from ricci._einsum import einsum
 from ricci._errors import (
     ArgumentError,
@@ -32,6 +33,7 @@ __all__ = [
     "ArgumentError",
     "BoundsError",
     "DeviceError",
+    "EachResult",
     "Error",
     "FileError",
     "FitResult",

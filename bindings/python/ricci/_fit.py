@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections import namedtuple
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +14,7 @@ from ricci import _native
 from ricci._arrays import place_of
 from ricci._comparison import column_names, compare
 from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_errors
+from ricci._each import fit_each
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
 from ricci._functions import residuals_of
@@ -158,6 +159,7 @@ def fit(
     params: Params | Mapping[str, Any],
     data: Any = None,
     *,
+    each: str | Sequence[str] | None = None,
     sigma: Any = None,
     missing: str = "raise",
     bounds: Any = None,
@@ -175,7 +177,7 @@ def fit(
     progress: bool | None = None,
     device: Any = None,
     comm: Any = None,
-) -> FitResult:
+) -> Any:
     """Minimises half the sum of the squares of all outputs, by Levenberg-Marquardt. `params` stay as they are.
 
     An output `y[i] ~ ...` is compared with `y` of `data`, which is a dict or a data frame. `sigma` divides the
@@ -185,6 +187,7 @@ def fit(
     `bounds` maps a block to (lower, upper), each None, a number or an array; equal bounds fix an element.
     A `callback` that returns true stops the fit, and so does Ctrl-C; either way the best point is returned.
     With `comm`, as for Ranks, `data` is this rank's shard, and the fit is of all shards.
+    It gives a FitResult. With `each="s"` there is an independent fit for each s, and it gives an EachResult.
     """
 
     def report(iteration: int, cost: float) -> Any:
@@ -211,6 +214,11 @@ def fit(
             not detour,
         )
         problem = Problem(residuals, inputs, options, rules, ranks)
+        written = model if isinstance(model, Formula) else None
+        if each is not None:
+            if callback:
+                raise ArgumentError("fits with 'each' take no callback")
+            return fit_each(problem, written, point, each, bool(absolute_sigma))
         if progress is None:
             progress = sys.stderr is not None and sys.stderr.isatty() and not (ranks and ranks.rank)
         with problem.open(point) as call:
@@ -222,7 +230,6 @@ def fit(
             )
     parts, named = call.model.split(values, point._home()), getattr(residuals, "_named", None)
     covariance = Covariance("there was no memory for a copy of its data", point.copy(), bool(absolute_sigma))
-    written = model if isinstance(model, Formula) else None
     result = FitResult(point, named(*parts) if named else parts[0], *summary, covariance, written, rules)
     _keep_for_errors(result, problem, call, values)
     return result

@@ -1,0 +1,159 @@
+// The damped least-squares step. The normal equations serve while their pivots keep enough digits. Otherwise
+// the columns of the Jacobian are made orthogonal, which does not square its condition, and gives the same
+// factors.
+
+// The least pivot as a share of its diagonal element. A solution then has about nine digits.
+#define LEAST_PIVOT 1e-7
+#define LEAST_DAMPING 1e-22
+
+INLINE double *factor_row(const Fit *fit, int row) {
+  return fit->factor + (int64_t)row * (UNKNOWNS_OF(fit->fits) + 1);
+}
+
+// The row after the last unknown is for the right side. An unknown that is held gets an inverse pivot of 0.
+INLINE bool factor_products(Fit *fit) {
+  const int count = UNKNOWNS_OF(fit->fits);
+  double *scaled = fit->solution;
+  bool is_sound = true;
+  for (int j = 0; j <= count; j++) {
+    const double *products = products_of(fit, &fit->point, j);
+    double *row = factor_row(fit, j), pivot = products[j];
+    for (int k = 0; k < j; k++) {
+      const double *earlier = factor_row(fit, k);
+      double rest = products[k];
+      for (int m = 0; m < k; m++) rest -= scaled[m] * earlier[m];
+      scaled[k] = rest;
+      row[k] = rest * fit->inverse[k];
+      pivot -= rest * row[k];
+    }
+    if (j == count) break;
+    pivot += fit->damping[j];
+    const bool is_held = fit->held_in_step[j] != 0;
+    fit->inverse[j] = is_held ? 0 : 1 / pivot;
+    is_sound &= is_held || pivot > LEAST_PIVOT * products[j];
+  }
+  return is_sound;
+}
+
+INLINE double dot_rows(const double *a, const double *b, int64_t rows) {
+  double total = 0;
+  FOR_ROWS_SUMMING(i, rows, total) total += a[i] * b[i];
+  return total;
+}
+
+// Modified Gram-Schmidt on the Jacobian above the roots of the damping, with the target as its last column.
+STEP_FUNCTION void orthogonalise(Fit *fit, const double *given_step) {
+  const int count = UNKNOWNS_OF(fit->fits);
+  const int64_t rows = fit->rows + count;
+  for (int j = 0; j <= count; j++) {
+    const double *from = column_of(fit, fit->point.table, j);
+    double *to = column_of(fit, fit->work, j);
+    FOR_ROWS(i, fit->rows) to[i] = from[i];
+    FOR_UNKNOWNS(k, fit) to[(fit->rows + k) * SPACING] = k == j ? sqrt(fit->damping[k]) : 0;
+  }
+  for (int j = 0; j < count; j++) {
+    const double *own = column_of(fit, fit->work, j);
+    double *target = column_of(fit, fit->work, count);
+    if (given_step && given_step[j] != 0) FOR_ROWS(i, fit->rows) target[i] += given_step[j] * own[i];
+  }
+  for (int j = 0; j < count; j++) {
+    const double *own = column_of(fit, fit->work, j);
+    fit->inverse[j] = fit->held_in_step[j] != 0 ? 0 : 1 / dot_rows(own, own, rows);
+    for (int k = j + 1; k <= count; k++) {
+      double *later = column_of(fit, fit->work, k);
+      const double share = factor_row(fit, k)[j] = dot_rows(own, later, rows) * fit->inverse[j];
+      FOR_ROWS(i, rows) later[i] -= share * own[i];
+    }
+  }
+}
+
+INLINE void substitute_backwards(const Fit *fit, double *vector) {
+  for (int j = UNKNOWNS_OF(fit->fits) - 1; j > 0; j--) {
+    const double *row = factor_row(fit, j), known = vector[j];
+    for (int k = 0; k < j; k++) vector[k] -= row[k] * known;
+  }
+}
+
+INLINE void substitute_both_ways(const Fit *fit, double *vector) {
+  FOR_UNKNOWNS(j, fit) {
+    const double *row = factor_row(fit, j);
+    double rest = vector[j];
+    for (int k = 0; k < j; k++) rest -= row[k] * vector[k];
+    vector[j] = rest;
+  }
+  FOR_UNKNOWNS(j, fit) vector[j] *= fit->inverse[j];
+  substitute_backwards(fit, vector);
+}
+
+// In place, with the last factors.
+STEP_FUNCTION void solve_again(const Fit *fit, double *vector) {
+  WITH_KNOWN_COUNT(fit, substitute_both_ways(fit, vector));
+}
+
+INLINE double product_of_columns(const Fit *fit, int j, int k) {
+  return j < k ? products_of(fit, &fit->point, k)[j] : products_of(fit, &fit->point, j)[k];
+}
+
+INLINE void take_solution(Fit *fit) {
+  FOR_UNKNOWNS(k, fit) fit->solution[k] = factor_row(fit, UNKNOWNS_OF(fit->fits))[k];
+  substitute_backwards(fit, fit->solution);
+}
+
+INLINE void solve_normal_equations(Fit *fit, double factor) {
+  FOR_UNKNOWNS(k, fit) {
+    fit->damping[k] = at_least(at_most((fit->scales[k] > 0 ? fit->scales[k] : 1) * factor, 1e300), 1e-300);
+  }
+  fit->is_delicate = !factor_products(fit);
+  take_solution(fit);
+}
+
+// Sets the solution, which is minus the step. Those that are held take `given_step`, unless that is NULL.
+STEP_FUNCTION void solve_damped(Fit *fit, double factor, const double *scales, const double *held,
+                                const double *given_step) {
+  fit->scales = scales;
+  fit->held_in_step = held;
+  WITH_KNOWN_COUNT(fit, solve_normal_equations(fit, factor));
+  if (fit->is_delicate) {
+    orthogonalise(fit, given_step);
+    take_solution(fit);
+  }
+  if (fit->is_delicate || !given_step) return;
+  FOR_UNKNOWNS(j, fit) {
+    fit->solution[j] = fit->gradient[j];
+    FOR_UNKNOWNS(k, fit) fit->solution[j] += product_of_columns(fit, j, k) * given_step[k];
+  }
+  solve_again(fit, fit->solution);
+}
+
+// J times the vector, in the first column of the work table.
+STEP_FUNCTION double *apply_jacobian(const Fit *fit, const double *vector) {
+  double *product = fit->work;
+  FOR_ROWS(i, fit->rows) product[i] = 0;
+  FOR_UNKNOWNS(k, fit) {
+    const double *column = column_of(fit, fit->point.table, k), share = vector[k];
+    FOR_ROWS(i, fit->rows) product[i] += share * column[i];
+  }
+  return product;
+}
+
+// The square of J times the vector.
+INLINE double length_of(const Fit *fit, const double *vector) {
+  if (fit->is_delicate) {
+    const double *product = apply_jacobian(fit, vector);
+    return dot_rows(product, product, fit->rows);
+  }
+  double total = 0;
+  FOR_UNKNOWNS(j, fit) {
+    const double *products = products_of(fit, &fit->point, j);
+    double across = 0;
+    for (int k = 0; k < j; k++) across += products[k] * vector[k];
+    total += vector[j] * (2 * across + products[j] * vector[j]);
+  }
+  return total;
+}
+
+INLINE double dot_unknowns(const Fit *fit, const double *a, const double *b) {
+  double total = 0;
+  FOR_UNKNOWNS(k, fit) total += a[k] * b[k];
+  return total;
+}
