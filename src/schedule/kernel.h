@@ -96,6 +96,8 @@ typedef struct {
 typedef struct {
   Node *index, *label; // equal keys are ordered by label
   Tensor *labels;
+  bool sorts_all; // instead of keeping the best in a heap
+  bool is_ragged; // each row keeps all its keys, and the store's last subscript is where they start
 } Selection;
 // The label of a rank that no key reached.
 #define NO_LABEL INT64_MAX

@@ -41,6 +41,7 @@ bool decline(Scheduler *scheduler, const char *strategy, const char *reason);
 
 // Each of these appends the kernel, with any that it needs before or after it. All but the last may decline.
 bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_sort(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
@@ -81,6 +82,8 @@ Kernels schedule_cells(Scheduler *scheduler, const Statement *statement);
 // The same for a reducer that picks the nearest points. The first `preparing` kernels are the same for all
 // rows.
 Kernels schedule_tree(Scheduler *scheduler, const Statement *statement, Tensor *labels, int *preparing);
+// Whether there is room to sort a row of such keys.
+bool can_sort(const Scheduler *scheduler, double longest, Type type);
 // Whether the keys of an ordering will come straight from a pair tile, and so need no storage.
 bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
 

@@ -80,10 +80,10 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   int row_step = over_rows ? lane_count(emitter) : 1;
   bind_position(emitter, begin_rows(emitter, &holes, launch, kernel->indices, row_step), "lane", "rows",
                 over_rows);
-  fill_selection_row(emitter, &holes, true);
+  fill_selection_row(emitter, &holes, !kernel->selection.sorts_all);
   open_scope(emitter);
   bind_position(emitter, kernel->selection.index, "position", "keys", kernel->lanes_over_keys);
-  fill_selection_key(emitter, &holes, true);
+  fill_selection_key(emitter, &holes, !kernel->selection.sorts_all || kernel->lanes_over_keys);
   fill(emitter, &holes, "term", "%s", close_scope(emitter));
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
   fill(emitter, &holes, "uniform", "%s", close_scope(emitter));
@@ -91,6 +91,8 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "key_step", "%d", kernel->lanes_over_keys ? lane_count(emitter) : 1);
   Node *key = kernel->stores.items[0].value;
   fill(emitter, &holes, "is_real", "%d", key->type == TYPE_REAL);
+  fill(emitter, &holes, "is_ragged", "%d", kernel->selection.is_ragged);
+  if (kernel->selection.sorts_all) return instantiate(emitter->context, "sort.c", &holes);
   fill(emitter, &holes, "skips_runs", "%d",
        key->type == TYPE_REAL && expression_work(emitter->graph, key) <= MAX_LIGHT_KEY_WORK);
   const char *heap = instantiate(emitter->context, "heap.h", &holes);

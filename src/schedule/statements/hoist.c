@@ -56,8 +56,7 @@ static bool needs_ordering(Graph *graph, Node *reducer) {
                            MAX_UNROLLED * KEYS_FOR_EACH_KEPT_RANK);
 }
 
-// The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
-static Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
+Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
   Node *index, *key = open_reducer(graph, reducer, &index);
   if (reducer->op == OP_LARGEST || reducer->op == OP_ARGLARGEST) key = reversed_key(graph, key);
   return make_reducer(graph, OP_SMALLEST, index, key, make_int(graph, ranks));
@@ -213,6 +212,11 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
     site->is_in_kept = false;
     return node;
   }
+  Node *sorted = op_is_ranked(node->op) && !site->only_survey && !reducer_rank(node)->nesting &&
+                         !site->hoister->slabs.is_filling
+                     ? read_sorted_row(site->hoister, node)
+                     : NULL;
+  if (sorted) return sorted;
   bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
   Node *shared = is_ordered ? as_ordering(graph, node, ranks) : node;

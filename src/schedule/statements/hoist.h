@@ -48,3 +48,8 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
 Statement hoist_from(Site *site, const Statement *statement);
 // A reducer of the statement whose inner products need no storage; NULL if there is none.
 Node *nested_reducer(const Hoister *hoister, const Statement *statement);
+// The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
+Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks);
+// An order statistic of a ragged row as a read of that row's ordering, which it places; NULL if that does not
+// pay.
+Node *read_sorted_row(Hoister *hoister, Node *reducer);

@@ -118,7 +118,8 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
   // A row's parts lie one after the other, so the second selection reads them as one run.
   Node *candidate = make_index(graph, whole->name, zero, make_parameter(graph, parts * rank_count(kernel)));
   Nodes place = nodes_with(context, nodes_with(context, kernel->indices, zero), candidate);
-  joining.selection = (Selection){candidate, load_at(graph, labels, place), kernel->selection.labels};
+  joining.selection = (Selection){
+      .index = candidate, .label = load_at(graph, labels, place), .labels = kernel->selection.labels};
   joining.stores = (Statements){0};
   PUSH(context, joining.stores,
        (Statement){
@@ -128,8 +129,9 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
   PUSH(context, kernel->stores,
        (Statement){
            .tensor = keys, .subscripts = axes, .value = substitute_one(graph, store.value, whole, position)});
-  kernel->selection =
-      (Selection){index, substitute_one(graph, kernel->selection.label, whole, position), labels};
+  kernel->selection = (Selection){.index = index,
+                                  .label = substitute_one(graph, kernel->selection.label, whole, position),
+                                  .labels = labels};
   if (interleaved || !kernel->indices.count) {
     kernel->indices = axes;
   } else {

@@ -108,12 +108,13 @@ static void add_search(SortedPoints *points, Tree tree, const Nearest *nearest, 
     PUSH(graph->context, sizes, least_size(points, &tree, &nearest->gaps.items[axis], axis));
   tree.bound = substitute(graph, nearest->bound, nearest->sizes.items, sizes.items, sizes.count);
   tree.passes_nan = statement->value->op != OP_SMALLEST;
-  Kernel kernel = {.kind = KERNEL_NEAREST,
-                   .indices = statement->indices,
-                   .group = 1,
-                   .rows_at_once = 1,
-                   .selection = {points->place, point_at(points, points->place), labels},
-                   .tree = tree};
+  Kernel kernel = {
+      .kind = KERNEL_NEAREST,
+      .indices = statement->indices,
+      .group = 1,
+      .rows_at_once = 1,
+      .selection = {.index = points->place, .label = point_at(points, points->place), .labels = labels},
+      .tree = tree};
   kernel.work = indices_size(graph, kernel.indices) * (double)(TYPICAL_KEYS + TREE_LEAF * rank_count(&kernel)) *
                 expression_work(graph, nearest->key);
   Statement store = {
