@@ -1,6 +1,7 @@
 #include "base/cancel.h"
 
 #include "base/context.h"
+#include "base/system.h"
 
 // A check may be dear: Python's takes the GIL, which can last milliseconds while other threads run.
 enum { NANOSECONDS_BETWEEN_CHECKS = 50000000, NANOSECONDS = 1000000000 };
@@ -31,8 +32,7 @@ ricci_status end_watch(Watch *watch, ricci_status status, ricci_error *error) {
 }
 
 static int64_t coarse_time(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  struct timespec time = rough_time();
   return (int64_t)time.tv_sec * NANOSECONDS + time.tv_nsec;
 }
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,14 +44,22 @@ Bytes read_file(Context *context, const char *path) {
   }
 }
 
-static void remove_folder(void *path) {
-  DIR *folder = opendir(path);
-  int descriptor = folder ? dirfd(folder) : -1;
-  for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));)
-    unlinkat(descriptor, entry->d_name, 0);
-  if (folder) closedir(folder);
-  rmdir(path);
+// Links are removed, and never followed.
+static void remove_below(int parent, const char *name) {
+  int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
+  for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+        unlinkat(descriptor, entry->d_name, 0))
+      remove_below(descriptor, entry->d_name);
+  if (folder)
+    closedir(folder);
+  else if (descriptor >= 0)
+    close(descriptor);
+  unlinkat(parent, name, AT_REMOVEDIR);
 }
+
+static void remove_folder(void *path) { remove_below(AT_FDCWD, path); }
 
 const char *make_temporary_folder(Context *context) {
   const char *parent = getenv("TMPDIR");

@@ -16,5 +16,5 @@ void *allocate_large(Context *context, double bytes, const char *purpose) __attr
 _Noreturn void fail_on_file(Context *context, const char *action, const char *path);
 // The data ends with an added 0. Pipes will do.
 Bytes read_file(Context *context, const char *path);
-// A folder that only this user can enter. It goes, with its files, when the context is released.
+// A folder that only this user can enter. It goes, with all in it, when the context is released.
 const char *make_temporary_folder(Context *context);

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/system.h"
+
 enum { SUFFIX_BYTES = 32, KEPT_NAME_BYTES = 200, NAMES_TO_TRY = 1000 };
 
 typedef struct {
@@ -26,12 +28,10 @@ typedef struct {
 // Processes in two containers may share a folder and a number.
 static int claim_name(Draft *draft, int unnamed) {
   static atomic_uint count;
-  char link[SUFFIX_BYTES];
-  snprintf(link, sizeof link, "/proc/self/fd/%d", unnamed);
   int result = -1;
   for (int tries = 0; result < 0 && tries < NAMES_TO_TRY && (!tries || errno == EEXIST); tries++) {
     snprintf(draft->name + draft->stem, SUFFIX_BYTES, ".%ld-%u.part", (long)getpid(), count++);
-    result = unnamed >= 0 ? linkat(AT_FDCWD, link, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW)
+    result = unnamed >= 0 ? name_file(unnamed, draft->name)
                           : open(draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   }
   draft->is_named = result >= 0;
@@ -43,8 +43,7 @@ static void open_draft(Context *context, Draft *draft, const char *target) {
   const char *folder = format_string(context, "%.*s.", folder_length, target);
   draft->stem = (int)smaller((int64_t)strlen(target), folder_length + KEPT_NAME_BYTES);
   draft->name = memcpy(allocate(context, (size_t)draft->stem + SUFFIX_BYTES), target, (size_t)draft->stem);
-  int descriptor =
-      access("/proc/self/fd", X_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+  int descriptor = open_unnamed_file(folder);
   if (descriptor < 0) descriptor = claim_name(draft, -1);
   draft->file = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
   if (descriptor >= 0 && !draft->file) close(descriptor);

@@ -5,10 +5,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/cancel.h"
 #include "base/context.h"
+#include "base/system.h"
 
 // Waking a sleeping thread takes longer than a small kernel, so threads poll for a moment before they sleep.
 enum { POLLS_BEFORE_SLEEP = 2000 };
@@ -37,11 +37,7 @@ static struct {
 int default_thread_count(void) {
   const char *stated = getenv("RICCI_THREADS");
   long count = stated ? strtol(stated, NULL, 10) : 0;
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (count < 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-#endif
-  if (count < 1) count = sysconf(_SC_NPROCESSORS_ONLN);
+  if (count < 1) count = usable_processors();
   return (int)larger(1, smaller(count, MAX_THREADS));
 }
 
@@ -50,27 +46,6 @@ static void pause_briefly(void) {
   __builtin_ia32_pause();
 #else
   sched_yield();
-#endif
-}
-
-static int current_processor(void) {
-#ifdef __linux__
-  return sched_getcpu();
-#else
-  return -1;
-#endif
-}
-
-// The system may wake a worker on the processor of its caller, and leave it there for longer than a kernel
-// takes.
-static void move_away_from(int processor) {
-#ifdef __linux__
-  cpu_set_t allowed, others;
-  if (processor < 0 || processor != current_processor() || sched_getaffinity(0, sizeof allowed, &allowed))
-    return;
-  others = allowed;
-  CPU_CLR(processor, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 #endif
 }
 
@@ -91,6 +66,8 @@ static void *serve(void *unused) {
       int worker = job->joined++;
       pool.active++;
       pthread_mutex_unlock(&pool.lock);
+      // The system may wake a worker on the processor of its caller, and leave it there for longer than a
+      // kernel takes.
       move_away_from(job->processor);
       follow_watch(job->watch);
       drain(job, worker);

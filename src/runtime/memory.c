@@ -3,11 +3,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/pool.h"
 #include "base/memory_limit.h"
+#include "base/system.h"
 
 enum {
   HEADER_BYTES = 64,
@@ -64,9 +64,7 @@ static void *allocate_on_cpu(size_t wanted) {
     block = aligned_alloc(alignment, bytes);
     if (!block && free_kept_blocks()) block = aligned_alloc(alignment, bytes);
     if (!block) return NULL;
-#ifdef MADV_HUGEPAGE
-    if (alignment == HUGE_PAGE_BYTES) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
+    if (alignment == HUGE_PAGE_BYTES) use_huge_pages(block, bytes);
     block->bytes = bytes;
   }
   return (char *)block + HEADER_BYTES;

@@ -3,8 +3,9 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
+
+#include "backend/cuda/libraries.h"
 
 // The numbers are those of cublas_api.h.
 enum { LOWER = 0, UPPER = 1, PLAIN = 0, TRANSPOSED = 1, LEFT_SIDE = 0, NON_UNIT = 0, OLDEST_GENERATION = 12 };
@@ -44,28 +45,18 @@ struct Handles {
 };
 static struct Handles *_Atomic spare_handles[MAX_GPUS];
 
-// By name, as a framework may have loaded it, and then in the toolkit.
-static void *find_library(const char *name, int version) {
-  const char *toolkit = getenv("CUDA_HOME");
-  char path[4096];
-  snprintf(path, sizeof path, "%s.so.%d", name, version);
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  snprintf(path, sizeof path, "%s/lib64/%s.so.%d", toolkit ? toolkit : "/usr/local/cuda", name, version);
-  return library ? library : dlopen(path, RTLD_NOW | RTLD_LOCAL);
-}
-
 // The version in cuSOLVER's file name is one behind that of CUDA.
 static void open_libraries(void) {
   const char *chosen = getenv("RICCI_CUSOLVER");
   for (int generation = cuda_driver_generation(); generation >= OLDEST_GENERATION && !cuda.is_open;
        generation--) {
-    void *blas = find_library("libcublas", generation), *library = blas;
+    void *blas = open_cuda_library("cublas", generation, generation), *library = blas;
     if (!blas) continue;
     cuda.is_open = true;
 #define LOOK_UP(name, ...) cuda.is_open &= library && (cuda.name = (int (*)(__VA_ARGS__))dlsym(library, #name));
     CUBLAS_FUNCTIONS(LOOK_UP)
-    library =
-        chosen && *chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL) : find_library("libcusolver", generation - 1);
+    library = chosen && *chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL)
+                                : open_cuda_library("cusolver", generation - 1, generation);
     CUSOLVER_FUNCTIONS(LOOK_UP)
   }
 }

@@ -4,12 +4,9 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#ifdef __linux__
-#include <link.h>
-#endif
 
 #include "base/context.h"
+#include "base/system.h"
 
 static Lapack lapack;
 static bool is_open;
@@ -35,25 +32,13 @@ static bool open_library(const char *path) {
   return is_open;
 }
 
-enum { PATH_BYTES = 4096 };
-
-#ifdef __linux__
-static int note_openblas(struct dl_phdr_info *object, size_t size, void *path) {
-  (void)size;
-  const char *name = strrchr(object->dlpi_name, '/');
-  return name && strstr(name, "openblas") && snprintf(path, PATH_BYTES, "%s", object->dlpi_name) > 0;
-}
-#endif
-
 // One that the process has loaded already, as NumPy does, comes first: a second would bring more threads.
 static void open_any(void) {
   static const char *const usual[] = {"libopenblas.so.0", "libmkl_rt.so", "liblapack.so.3"};
   const char *chosen = getenv("RICCI_LAPACK");
   char loaded[PATH_BYTES] = "";
   if (__BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) return;
-#ifdef __linux__
-  dl_iterate_phdr(note_openblas, loaded);
-#endif
+  find_loaded_library("openblas", loaded);
   if (open_library(chosen && *chosen ? chosen : loaded) || (chosen && *chosen)) return;
   for (int i = 0; i < COUNT_OF(usual) && !open_library(usual[i]);) i++;
 }

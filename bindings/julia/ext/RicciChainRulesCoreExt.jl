@@ -1,10 +1,10 @@
 # Formulas under automatic differentiation. The tangent of a Params has the field `flat`, and that of a Ragged `values`.
 module RicciChainRulesCoreExt
 
-import ChainRulesCore: frule, rrule
+import ChainRulesCore: ProjectTo, frule, rrule
 import Ricci
-using ChainRulesCore: @non_differentiable, @opt_out, AbstractZero, HasReverseMode, NoTangent, ProjectTo, RuleConfig,
-    Tangent, ZeroTangent, unthunk
+using ChainRulesCore: @non_differentiable, @opt_out, @thunk, AbstractZero, HasReverseMode, NoTangent, RuleConfig,
+    Tangent, ZeroTangent, rrule_via_ad, unthunk
 using Ricci: Formula, Params, Ragged, Source, allocate_beside, assign!, blocks_of, evaluate, like, unwrapped, values_of
 
 # ---- Between tangents and arrays ----
@@ -25,6 +25,15 @@ function as_array(primal::Ragged, thunk)
     tangent = unthunk(thunk)
     packed = tangent isa AbstractVector ? pack_like(primal, tangent) : part_of_tangent(tangent, :values)
     return Ricci.with_values(primal, as_array(primal.values, packed))
+end
+
+"The same for a formula to read, which takes any strides, so that nothing on a GPU is copied."
+function as_input(primal, thunk)
+    tangent = unthunk(thunk)
+    is_readable = primal isa AbstractArray && tangent isa AbstractArray{eltype(primal)} && Ricci.is_foreign(tangent) &&
+                  Ricci.is_strided(tangent) && size(tangent) == size(primal) &&
+                  Ricci.device_of(tangent) == Ricci.device_of(primal)
+    return is_readable ? tangent : as_array(primal, tangent)
 end
 
 "From a tangent for each row, of which some may be zero."
@@ -54,7 +63,10 @@ as_tangent(given::AbstractArray{<:Real}, gradient::AbstractArray) =
 as_tangent(::AbstractArray, gradient::AbstractArray) = gradient
 as_tangent(given::Ragged, gradient::Ragged) =
     Tangent{typeof(given)}(values=Ricci.converted(eltype(given.values), gradient.values))
-as_tangent(given::AbstractVector, gradient::Ragged) = collect(Ricci.nested_as(gradient, nesting_of(given, gradient)))
+function as_tangent(given::AbstractVector, gradient::Ragged)
+    is_on_device = Ricci.is_foreign(gradient) && all(Ricci.is_foreign, given)
+    return is_on_device ? [row for row in gradient] : collect(Ricci.nested_as(gradient, nesting_of(given, gradient)))
+end
 
 nesting_of(list::AbstractVector, packed::Ragged) =
     length(Ricci.flatten_lists(list)[2]) + 1 - length(Ricci.levels_of(packed))
@@ -101,7 +113,7 @@ function rrule(::typeof(evaluate), formula::Formula, given::Tuple, named::NamedT
         cotangent = unthunk(thunk)
         is_constant = cotangent isa AbstractZero || isempty(call.varied) || !any(is_real, results)
         is_constant && return NoTangent(), NoTangent(), ZeroTangent(), ZeroTangent()
-        seed(i) = as_array(results[i], length(results) == 1 ? cotangent : getproperty(cotangent, formula.outputs[i]))
+        seed(i) = as_input(results[i], length(results) == 1 ? cotangent : getproperty(cotangent, formula.outputs[i]))
         reverse = Ricci.pullback_formula(formula, formula.inputs[call.varied]...)
         reused = Any[result for (name, result) in zip(formula.outputs, results) if name in reverse.inputs]
         gradients = Ricci.run_new(reverse, Any[call.arrays; map(seed, real_outputs(formula)); reused])
@@ -124,7 +136,7 @@ function frule((_, _, dot_given, dot_named), ::typeof(evaluate), formula::Formul
     is_moved = Bool[!(tangent isa AbstractZero) for tangent in tangents]
     moved, dots = call.varied[is_moved], Any[is_real(result) ? ZeroTangent() : NoTangent() for result in results]
     if !isempty(moved) && any(is_real, results)
-        seeds = Any[as_array(array, tangent) for (array, tangent) in zip(call.arrays[moved], tangents[is_moved])]
+        seeds = Any[as_input(array, tangent) for (array, tangent) in zip(call.arrays[moved], tangents[is_moved])]
         found = Ricci.run_new(Ricci.jvp(formula, formula.inputs[moved]...), Any[call.arrays; seeds])
         for (i, dot) in zip(real_outputs(formula), found)
             is_real(results[i]) && (dots[i] = as_tangent(unwrapped(results[i]), dot))
@@ -160,6 +172,28 @@ end
 @non_differentiable Ricci.library_formula(::Any...)
 
 # ---- Parameters ----
+
+# Zygote applies this to the gradient of an argument, which so has blocks and arithmetic too.
+ProjectTo(params::Params) = tangent -> tangent isa AbstractZero ? tangent : as_params(params, unthunk(tangent))
+# It does so to the elements of an array too, and adds them to gradients that came another way.
+Base.:+(a::Params, b::Union{NamedTuple,Tangent}) = a + as_params(a, b)
+Base.:+(a::Union{NamedTuple,Tangent}, b::Params) = b + a
+
+@non_differentiable length(::Params)
+@non_differentiable Ricci.copy_frozen(::Any)
+rrule(::typeof(Ricci.restore_frozen!), params::Params, copies) =
+    Ricci.restore_frozen!(params, copies), tangent -> (NoTangent(), tangent, NoTangent())
+
+layout_among(values::Tuple) = Ricci.common_layout(filter(value -> value isa Params, values)...)
+@non_differentiable layout_among(::Any)
+
+broadcast_flat(_, f, values...) =
+    Ricci.with_layout(layout_among(values), broadcast(f, map(Ricci.over_vectors, values)...))
+
+function rrule(config::RuleConfig{>:HasReverseMode}, ::typeof(Broadcast.broadcasted), style::Ricci.ParamsStyle, f::F,
+    values::Vararg{Any,N}) where {F,N}
+    return rrule_via_ad(config, broadcast_flat, style, f, values...)
+end
 
 function rrule(::typeof(getindex), params::Params, name::Ricci.Name)
     function pull_back_block(tangent)
@@ -212,6 +246,84 @@ function rrule(::typeof(Ricci.ragged), list::AbstractVector; axis=nothing, more.
     return packed, pull_back_packing
 end
 
+function rrule(::typeof(Ricci.with_other_values), ragged::Ragged, values::AbstractArray)
+    pull_back_values(tangent) = NoTangent(), NoTangent(), part_of_tangent(unthunk(tangent), :values)
+    return Ricci.with_other_values(ragged, values), pull_back_values
+end
+
+"Adds up on the device, as the derivative of a gather."
+function gradient_of_take(from::Ragged, rows::AbstractVector, gradient::Ragged)
+    as_matrix(values) = reshape(values, prod(size(values)[1:end-1]), size(values)[end])
+    positions = Ricci.taken_positions(from, rows)
+    at = assign!(allocate_beside(from, Int64, size(positions)), positions)
+    sums = Ricci.vjp(Ricci.ricci"y[f,n] = x[f,at[n]]", :x)(as_matrix(from.values), at, as_matrix(gradient.values))
+    return as_tangent(from, Ricci.with_values(from, reshape(sums, size(from.values))))
+end
+
+function rrule(::typeof(Ricci.take), from::Ragged, rows::AbstractVector{<:Integer})
+    taken = Ricci.take(from, rows)
+    # It has the size of the whole data set, and is seldom wanted.
+    gradient(tangent) = is_real(from) ? @thunk(gradient_of_take(from, rows, as_array(taken, tangent))) : NoTangent()
+    return taken, tangent -> (NoTangent(), gradient(tangent), NoTangent())
+end
+
+rrule(::typeof(getindex), from::Ragged, rows::AbstractVector{<:Integer}) = rrule(Ricci.take, from, rows)
+
 @non_differentiable length(::Ragged)
+
+# ---- Moves ----
+
+"The tangent of `given`, on its device and in its type, from that of what `to_device` made of it."
+function move_back(given, moved, thunk)
+    tangent = unthunk(thunk)
+    return tangent isa AbstractZero || moved === given ? tangent : moved_tangent(given, moved, tangent)
+end
+
+function values_back(given::AbstractArray{T}, gradient::AbstractArray) where {T}
+    stored = T <: AbstractFloat && isconcretetype(T) ? T : eltype(gradient)
+    return assign!(allocate_beside(given, stored, size(given)), gradient)
+end
+
+moved_tangent(given::Tuple, moved, tangent) =
+    Tangent{typeof(given)}((move_back(given[i], moved[i], tangent[i]) for i in eachindex(given))...)
+moved_tangent(given::NamedTuple, moved, tangent) = Tangent{typeof(given)}(;
+    (name => move_back(given[name], moved[name], getproperty(tangent, name)) for name in keys(given))...)
+moved_tangent(given::Params, moved, tangent) =
+    Tangent{typeof(given)}(flat=values_back(given.flat, as_params(moved, tangent).flat))
+
+function moved_tangent(given::Ragged, moved, tangent)
+    is_real(moved) || return NoTangent()
+    return Tangent{typeof(given)}(values=values_back(given.values, as_array(moved, tangent).values))
+end
+
+function moved_tangent(given::AbstractArray, moved, tangent)
+    moved isa AbstractArray && !(eltype(moved) <: Number) && return map(move_back, given, moved, tangent)
+    is_real(moved) || return NoTangent()
+    return moved isa Ragged ? as_tangent(given, as_array(moved, tangent)) : values_back(given, as_array(moved, tangent))
+end
+
+function rrule(::typeof(Ricci.to_device), value, device; dtype=nothing)
+    moved = Ricci.to_device(value, device; dtype)
+    return moved, tangent -> (NoTangent(), move_back(value, moved, tangent), NoTangent())
+end
+
+key_list(group::AbstractDict) = collect(keys(group))
+@non_differentiable key_list(::Any)
+
+move_each(move::Function, group::Union{Tuple,NamedTuple}) = map(move, group)
+function move_each(move::Function, group::AbstractDict)
+    moved = Dict{keytype(group),Any}()
+    for key in key_list(group)
+        moved[key] = move(group[key])
+    end
+    return moved
+end
+
+# Zygote keeps the gradient of a dictionary to itself and ignores one from a rule, so it has to see each entry move.
+function rrule(config::RuleConfig{>:HasReverseMode}, ::typeof(Ricci.to_device),
+    group::Union{Tuple,NamedTuple,AbstractDict}, device; dtype=nothing)
+    moved, pull_back = rrule_via_ad(config, move_each, item -> Ricci.to_device(item, device; dtype), group)
+    return moved, tangent -> (NoTangent(), pull_back(tangent)[3], NoTangent())
+end
 
 end

@@ -25,20 +25,39 @@ function parse_device(name)
 end
 
 device_of(@nospecialize(::Any)) = CPU
-device_of(array::Union{SubArray,Adjoint,Transpose,PermutedDimsArray,Base.ReshapedArray}) = device_of(parent(array))
+device_of(::Array) = CPU
+device_of(array::Union{SubArray,Adjoint,Transpose,PermutedDimsArray,Base.ReshapedArray,Base.ReinterpretArray}) =
+    device_of(parent(array))
+
+# The arrays of AMDGPU.jl, Metal.jl and oneAPI.jl are DenseArrays with pointers, which a CPU must not follow.
+is_gpu_array(T::DataType) = T !== Any && (nameof(T) === :AbstractGPUArray || is_gpu_array(supertype(T)))
+
+function device_of(array::DenseArray)
+    is_gpu_array(typeof(array)) || return CPU
+    throw(Error(:device, "a $(nameof(typeof(array))) is on a GPU that Ricci does not run on: only the CPU and CUDA " *
+                         "are supported, so pass Array(x)"))
+end
 
 "Whether the memory of an array is not Julia's own."
 is_foreign(@nospecialize(::Any)) = false
 is_foreign(array::Union{SubArray,Adjoint,Transpose,PermutedDimsArray}) = is_foreign(parent(array))
 
+"Whether work that the default stream does not wait for may still be writing an array. `wait_for` ends that."
+is_pending(@nospecialize(::Any)) = false
+is_pending(array::Union{SubArray,Adjoint,Transpose,PermutedDimsArray}) = is_pending(parent(array))
+wait_for(array::Union{SubArray,Adjoint,Transpose,PermutedDimsArray}) = wait_for(parent(array))
+
 "Whether `address` and `strides` describe an array."
 is_strided(@nospecialize(array::Any)) = array isa StridedArray
 is_strided(array::Union{Adjoint{<:Real},Transpose{<:Real},PermutedDimsArray}) = is_strided(parent(array))
 
-address(array::AbstractArray) = Ptr{Cvoid}(pointer(array))
+function address(array::AbstractArray)
+    device_of(array) # refuses another vendor's GPU
+    return Ptr{Cvoid}(pointer(array))
+end
 address(array::Union{Adjoint,Transpose,PermutedDimsArray}) = address(parent(array))
 function address(view::SubArray{T}) where {T}
-    is_foreign(view) || return Ptr{Cvoid}(pointer(view))
+    is_foreign(view) || return @invoke address(view::AbstractArray)
     skipped = sum((map(first, parentindices(view)) .- 1) .* strides(parent(view)); init=0)
     return address(parent(view)) + skipped * sizeof(T)
 end
@@ -107,9 +126,15 @@ on_host(array::AbstractArray) = Array(array)
 "Copies a number or an array into the contiguous `target`, between any types and devices."
 function assign!(target::AbstractArray{T}, value) where {T}
     value isa Number && return fill!(target, value)
-    is_direct = value isa DenseArray{T} && is_foreign(value)
-    return copy_memory!(target, is_direct ? value : convert(Array{T}, on_host(value)))
+    value isa DenseArray{T} && is_foreign(value) && return copy_memory!(target, value)
+    return is_foreign(value) && device_of(value) == device_of(target) ? convert_on_device!(target, value) :
+        convert_on_host!(target, value)
 end
+
+convert_on_host!(target::AbstractArray{T}, value) where {T} = copy_memory!(target, convert(Array{T}, on_host(value)))
+
+"For a value of another type or layout. The extension for CUDA.jl has a way that stays on the GPU."
+convert_on_device!(target::AbstractArray, value) = convert_on_host!(target, value)
 
 converted(::Type{T}, array::AbstractArray{T}) where {T} = array
 converted(::Type{T}, array::AbstractArray) where {T} = assign!(allocate_beside(array, T, size(array)), array)

@@ -164,6 +164,19 @@ grad(formula::Formula, names::Name...) = derivative(formula, 2, names)
 "Like `vjp`, but it also takes those outputs as inputs that it would otherwise compute again."
 backward(formula::Formula, names::Name...) = derivative(formula, 3, names)
 
+"""
+    Ricci.batch(f, names...)
+
+The formula for many samples at once: the named inputs and all outputs gain a first axis, and the others are shared.
+"""
+function batch(formula::Formula, given::Name...)
+    names = String[string(name) for name in given]
+    return derivative(formula, (batch, names), formula.typed_outputs) do made
+        @checked ricci_formula_batch(formula::Ptr{Cvoid}, names::Ptr{Cstring}, length(names)::Cint,
+            made::Ptr{Ptr{Cvoid}})
+    end
+end
+
 "For automatic differentiation. A rounded result cannot stand in for the computed one, and no gradient is rounded."
 function pullback_formula(formula::Formula, names::Name...)
     return formula.dtype === nothing ? backward(formula, names...) : derivative(formula, 0, names, 0)

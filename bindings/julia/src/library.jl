@@ -106,6 +106,9 @@ end
 
 show_warning(text::Cstring) = text == C_NULL || @warn unsafe_string(text) maxlog = 1
 
+"Names a folder in which to look for a C compiler and for NVIDIA's libraries, such as an artifact."
+search_folder(folder::AbstractString) = @checked ricci_search_folder(folder::Cstring)
+
 "The version of the C library."
 version() = VersionNumber(unsafe_string(@c ricci_version()::Cstring))
 

@@ -37,6 +37,8 @@ end
 "Calls `job(model, inputs, visit)`. No other task has the model meanwhile."
 function with_model(job::Function, formula::Formula, params::Params, data::Vector{Any}, device)
     state, inputs = state_of(formula), Tensors(data)
+    # A model reads lengths on the default stream.
+    foreach(wait_for, filter(is_pending, data))
     device = parse_device(something(device, formula.options.device, NO_DEVICE))
     model = take_kept!(state, state.models) do kept
         kept.device == device && has_rows(inputs, kept.rows) &&

@@ -117,6 +117,14 @@ function ragged(list::AbstractVector; dtype=nothing, device=nothing, levels::Uni
     return pack(list, device, Int(positive(:levels, levels)), Int(positive(:axis, axis)); dtype=element_option(dtype))
 end
 
+row_numbers(from::Ragged, rows) = collect(Int64, eltype(rows) == Bool ? eachindex(from)[rows] : rows)
+
+"Where the values of `take(from, rows)` lie on the packed axis of `from`."
+function taken_positions(from::Ragged, rows)
+    inner(span, offsets) = offsets[first(span)]+1:offsets[last(span)+1]
+    return Int64[i for row in row_numbers(from, rows) for i in foldl(inner, levels_of(from); init=row:row)]
+end
+
 """
     take(ragged, rows)
     ragged[rows]
@@ -124,7 +132,7 @@ end
 The outermost rows with these numbers, which may repeat, gathered on the device.
 """
 function take(from::Ragged, rows::AbstractVector{<:Integer})
-    numbers = collect(Int64, eltype(rows) == Bool ? eachindex(from)[rows] : rows)
+    numbers = row_numbers(from, rows)
     taken = gather(from, nothing; dtype=data_type(eltype(from.values))) do settings, made
         @checked ricci_ragged_take(ragged_handle(from)::Ptr{Cvoid}, numbers::Ptr{Int64}, length(numbers)::Int64,
             settings::Ref{ricci_ragged_options}, made::Ptr{Ptr{Cvoid}})

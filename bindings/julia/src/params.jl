@@ -6,6 +6,7 @@
 
 Named blocks, copied once into the vector `p.flat`, which is `[vec(A); vec(B)]`. `p.A` and `p[:A]` are real arrays over
 the same memory, and keep it alive. A block without axes reads as a number. Assigning to a block copies into it.
+`length(p)` and broadcasts, such as `p .-= 0.1 .* g`, are those of `p.flat`.
 """
 struct Params{V<:AbstractVector,B<:NamedTuple}
     flat::V
@@ -70,7 +71,7 @@ end
 
 The same layout over another contiguous vector, without a copy.
 """
-function like(params::Params, vector::AbstractVector)
+function like(params::Params, vector)
     vector isa DenseVector{<:Union{Float32,Float64}} ||
         refuse("the vector must be a Vector or a device vector of Float32 or Float64, not $(typeof(vector))")
     handle = make_handle(destroy_params) do made
@@ -78,6 +79,8 @@ function like(params::Params, vector::AbstractVector)
     end
     return over(vector, handle, keys(params), map(size, values(blocks_of(params))))
 end
+
+with_flat(params::Params, vector) = vector === params.flat ? params : like(params, vector)
 
 function position_of(params::Params, name::Name)
     position = findfirst(==(Symbol(name)), keys(params))
@@ -153,3 +156,11 @@ end
 
 "The names of the blocks that are frozen."
 frozen(params::Params) = frozen_names(params, keys(params))
+
+copy_frozen(params::Params) = [name => copy(blocks_of(params)[name]) for name in frozen(params)]
+copy_frozen(_) = ()
+
+function restore_frozen!(params::Params, copies)
+    foreach(((name, block),) -> copy_memory!(blocks_of(params)[name], block), copies)
+    return params
+end

@@ -17,15 +17,38 @@ end
 Base.cconvert(::Type{Ptr{Cvoid}}, plan::Plan) = plan.handle
 destroy_plan(pointer::Ptr{Cvoid}) = @c ricci_plan_destroy(pointer::Ptr{Cvoid})::Cvoid
 
+without_data(tensor::DLTensor) =
+    DLTensor(C_NULL, tensor.device, tensor.ndim, tensor.dtype, tensor.shape, tensor.strides, 0)
+
+"""
+Calls `create(described)`, which may read lengths from the inputs, on the default stream. Few formulas do, and each new
+ragged batch comes here, so a first try withholds what is pending in place of waiting for it.
+"""
+function with_settled_lengths(create::Function, inputs::Tensors)
+    pending = findall(is_pending, inputs.arrays)
+    isempty(pending) && return create(inputs)
+    withheld = copy(inputs.described)
+    withheld[pending] = map(without_data, withheld[pending])
+    try
+        return GC.@preserve inputs create(withheld)
+    catch failure
+        failure isa Error && failure.kind == :argument || rethrow()
+    end
+    foreach(wait_for, inputs.arrays[pending])
+    return create(inputs)
+end
+
 function Plan(formula::Formula, inputs::Tensors, outputs::Union{Nothing,Tensors}, home::DLDevice)
     settings = plan_options(formula.options; column_major=true, rows=pointer(inputs.rows))
     dtype = formula.dtype === nothing ? DLDataType(0, 0, 0) : data_type(formula.dtype)
     stated = [i <= formula.typed_outputs ? dtype : DLDataType(0, 0, 0) for i in eachindex(formula.outputs)]
     handle = GC.@preserve stated make_handle(destroy_plan) do made
         types = ricci_type_options(; dtype, output_types=pointer(stated))
-        @checked ricci_plan_create_typed(formula::Ptr{Cvoid}, inputs::Ptr{DLTensor},
-            something(outputs, C_NULL)::Ptr{DLTensor}, settings::Ref{ricci_plan_options},
-            types::Ref{ricci_type_options}, made::Ptr{Ptr{Cvoid}})
+        with_settled_lengths(inputs) do described
+            @checked ricci_plan_create_typed(formula::Ptr{Cvoid}, described::Ptr{DLTensor},
+                something(outputs, C_NULL)::Ptr{DLTensor}, settings::Ref{ricci_plan_options},
+                types::Ref{ricci_type_options}, made::Ptr{Ptr{Cvoid}})
+        end
     end
     show_warning(@c ricci_plan_warning(handle::Ptr{Cvoid})::Cstring)
     described = @c ricci_plan_outputs(handle::Ptr{Cvoid})::Ptr{DLTensor}

@@ -47,11 +47,15 @@ function Ragged(values::AbstractArray, offsets::Union{AbstractVector{<:Integer},
     return first(pick_rows(values, offsets, nesting))
 end
 
-"The `Ragged`, and how many of the values lie before its first row."
-function pick_rows(values::AbstractArray, offsets, nesting::Int=0)
+function as_packed(values::AbstractArray)
     packed = prepare_for_call(:values, values)
     packed isa AbstractArray && ndims(packed) > 0 || refuse("the values must be an array of numbers with an axis")
-    packed = packed isa DenseArray ? packed : assign!(allocate_beside(packed, eltype(packed), size(packed)), packed)
+    return packed isa DenseArray ? packed : assign!(allocate_beside(packed, eltype(packed), size(packed)), packed)
+end
+
+"The `Ragged`, and how many of the values lie before its first row."
+function pick_rows(values::AbstractArray, offsets, nesting::Int=0)
+    packed = as_packed(values)
     levels = Any[on_host(prepare(:offsets, level)) for level in (offsets isa Tuple ? offsets : (offsets,))]
     layout, unused = reversed_layout(packed), Ref{Int64}()
     handle = GC.@preserve packed layout make_handle(destroy_ragged) do made
@@ -79,10 +83,20 @@ among_all(::AbstractArray, no_gradient, ::Int64) = no_gradient
 levels_of(ragged::Ragged) = ragged.offsets isa Tuple ? ragged.offsets : (ragged.offsets,)
 with_values(ragged::Ragged, values::AbstractArray) = Ragged(values, ragged.offsets, ragged.rows, ragged.nesting)
 
+"`with_values` for an array that comes from outside."
+function with_other_values(ragged::Ragged, values)
+    values === ragged.values && return ragged
+    values isa AbstractArray && ndims(values) > 0 && size(values)[end] == size(ragged.values)[end] ||
+        refuse("the rows of $ragged do not fit a $(summary(values))")
+    return with_values(ragged, as_packed(values))
+end
+
 prepare(::Symbol, ragged::Ragged) = ragged
 unwrapped(ragged::Ragged) = ragged
 device_of(ragged::Ragged) = device_of(ragged.values)
 is_foreign(ragged::Ragged) = is_foreign(ragged.values)
+is_pending(ragged::Ragged) = is_pending(ragged.values)
+wait_for(ragged::Ragged) = wait_for(ragged.values)
 allocate_beside(ragged::Ragged, T::Type, dims::Dims) = allocate_beside(ragged.values, T, dims)
 values_of(ragged::Ragged) = ragged.values
 values_of(array::AbstractArray) = array

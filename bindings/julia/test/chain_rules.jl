@@ -43,3 +43,23 @@ end
     @test rrule(f, list)[2]([[1, 1], ZeroTangent(), [2]])[2] == [[2, 4], [], [12]]
     @test frule((NoTangent(), list), f, list)[2].values == [2, 8, 18]
 end
+
+@testset "a strided cotangent on $name is read in place" for (name, place) in PLACES
+    @test Array(rrule(DISTANCES, place(a), place(b))[2](place(Matrix(w'))')[2]) ≈ grad_a rtol = 1e-6
+end
+
+@testset "take on $name" for (name, place) in PLACES
+    xs = Ragged(place(rand(2, 6)), ([0, 2, 2, 3], [0, 1, 4, 6]))
+    taken, pull_back = rrule(take, xs, [3, 2, 1, 3])
+    seed = rand(2, 8)
+    found = unthunk(pull_back(Tangent{typeof(taken)}(values=place(seed)))[2]).values
+    @test Array(found) ≈ [seed[:, 3:6] seed[:, 1:2] + seed[:, 7:8]] && typeof(found) == typeof(xs.values)
+end
+
+@testset "to_device gives each gradient the place and the type of its value" begin
+    given = (; a, list=[[1.0, 2], [3.0]], labels=[1, 2], p=Params(; b), k=2.0)
+    moved, pull_back = rrule(to_device, given, last(Ricci.devices()); dtype=Float32)
+    found = pull_back(Tangent{typeof(moved)}(; moved.a, list=(; moved.list.values), p=(; moved.p.flat), k=5.0))[2]
+    @test found.a::Matrix{Float64} == Float32.(a) && found.p.flat::Vector{Float64} == vec(Float32.(b))
+    @test (found.list, found.labels, found.k) == (given.list, ZeroTangent(), 5)
+end

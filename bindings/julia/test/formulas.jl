@@ -180,3 +180,38 @@ end
     @test seconds < 5
     @test slow([2.0], [3.0]) ≈ [sin(6)]
 end
+
+# As GPUArraysCore.jl and AMDGPU.jl declare them.
+abstract type AbstractGPUArray{T,N} <: DenseArray{T,N} end
+struct ROCArray <: AbstractGPUArray{Float32,2} end
+Base.size(::ROCArray) = (4, 3)
+Base.unsafe_convert(::Type{Ptr{Float32}}, ::ROCArray) = Ptr{Float32}(4096)
+
+@testset "another vendor's GPU is not taken for the CPU" begin
+    for array in (ROCArray(), view(ROCArray(), 1:2, :), ROCArray()'), job in (a -> DISTANCES(a, a), a -> Params(; a))
+        @test refuses(() -> job(array), "a ROCArray is on a GPU", :device)
+    end
+end
+
+# Stands for a CuArray whose stream has yet to write it.
+struct Late <: DenseArray{Int,1}
+    now::Vector{Int}
+    later::Vector{Int}
+end
+Base.size(late::Late) = size(late.now)
+Base.unsafe_convert(::Type{Ptr{Int}}, late::Late) = pointer(late.now)
+Ricci.is_pending(::Late) = true
+Ricci.wait_for(late::Late) = late.now .= late.later
+
+@testset "a call waits for lengths, and for nothing else" begin
+    n = Late([-1, 1 << 60], [2, 1])
+    @test ricci"y[s] = 2 * n[s]"(n) == 2n.now && n.now != n.later
+    @test collect(ricci"y[s,t] = x[s,t] where t <= n[s]"(; x=[1.0 2; 3 4], n)) == [[1, 2], [3]]
+end
+
+@testset "batch" begin
+    a, b = rand(2, 4, 3), rand(5, 3)
+    @test Ricci.batch(DISTANCES, :a)(a, b) ≈ stack(euclidean(a[s, :, :], b) for s in 1:2; dims=1)
+    @test Ricci.batch(grad(ricci"y = x^3", :x), :x)([1.0, 2]) == [3, 12]
+    @test refuses(() -> Ricci.batch(DISTANCES, :c), "'c'")
+end

@@ -109,3 +109,15 @@ end
     @test refuses(() -> step!(Adam(p), Params(; A)), "layout")
     @test refuses(() -> deepcopy(Adam(p)), "cannot be copied")
 end
+
+@testset "arithmetic" begin
+    p, g = Params(A=[1.0 2; 3 4], k=5), Params(A=[10.0 20; 30 40], k=50)
+    A = p.A
+    p .-= 0.1 .* g .- 1
+    @test A == ones(2, 2) && p.k == 1 && length(p) == 5 && collect(p) == ones(5)
+    @test (2p + g / 10).A == [3 4; 5 6] && (g .* (1:5)).k == 250 && zero(p).flat == zeros(5)
+    @test (g .> 25) == [false, true, false, true, true] && (zeros(5) .= g) == g.flat
+    @test (p .= 7) === p && p.k == 7
+    @test refuses(() -> p .+= Params(k=1, A=ones(2, 2)), "different layouts")
+    @test_throws DimensionMismatch p .+ ones(4)
+end

@@ -24,6 +24,9 @@ end
     found, found_b = gradient(loss, p, b)
     @test found.flat ≈ flat && found_b ≈ expected[2]
     @test gradient(v -> loss(like(p, v), b), copy(p.flat))[1] ≈ flat
+    @test (p .- 0.1 .* found).a ≈ a - 0.1 * (expected[1] .+ 2)
+    @test gradient(ps -> ps[1].k^2 + sum(q -> q.k, ps), [p])[1][1].flat == [zeros(12); 7]
+    @test gradient(p -> sum(abs2, (2 .* p).flat) / length(p), p)[1].flat ≈ 8p.flat / 13
     @test step!(SGD(p, 0.5), found).flat ≈ [vec(a); 3] - flat / 2
 end
 
@@ -32,6 +35,9 @@ end
     @test gradient((k, x) -> sum(f(k, x).values), 2.0, list) == (91, 4list)
     @test gradient(x -> sum(f(2.0, ragged(x))[2]), list)[1] == [0list[1], 4list[2]]
     @test gradient(x -> sum(sum, collect(f(2.0, x))), ragged(list))[1].values == 4ragged(list).values
+    @test gradient(x -> sum(f(2.0, x[[2, 2]]).values), ragged(list))[1].values == [0 0 40; 0 0 48]
+    @test gradient(x -> sum(f(2.0, to_device((; x), :cpu; dtype=Float32).x).values), list)[1] == 4list
+    @test gradient(x -> sum(abs2, to_device(Dict(:x => x), :cpu; dtype=Float32)[:x]), [1.0, 2]) == ([2, 4],)
 end
 
 if Base.find_package("Optimisers") === nothing

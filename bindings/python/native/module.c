@@ -67,7 +67,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                                    .m_methods = methods};
   PyObject *module = PyModule_Create(&definition), *memory = module ? PyType_FromSpec(&memory_spec) : NULL;
   if (!memory || PyModule_AddObjectRef(module, "Memory", memory) || add_methods(module) ||
-      add_rows_type(module) || PyModule_AddStringConstant(module, "version", ricci_version()))
+      add_rows_type(module) || search_python_path() ||
+      PyModule_AddStringConstant(module, "version", ricci_version()))
     Py_CLEAR(module);
   Py_XDECREF(memory);
   if (module) Py_AddPendingCall(watch_for_signals, NULL);

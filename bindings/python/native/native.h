@@ -9,6 +9,8 @@
 
 // Sets the exception that fits the error, and returns NULL.
 PyObject *raise_error(const ricci_error *error);
+// Returns -1 with an exception set.
+int search_python_path(void);
 // The string, which is freed; or the error, if `status` is one.
 PyObject *take_text(ricci_status status, char *text, const ricci_error *error);
 const ricci_formula *formula_in(PyObject *capsule);

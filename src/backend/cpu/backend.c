@@ -4,12 +4,12 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/generate.h"
 #include "base/cancel.h"
 #include "base/replace.h"
+#include "base/system.h"
 #include "base/threads.h"
 
 typedef struct {
@@ -69,7 +69,6 @@ static void run_task(void *argument, int64_t task, int worker) {
 
 // A new result is mostly fresh memory, and to fault it in small pages can take longer than to compute it.
 static void ask_for_huge_pages(const Launch *launch, void *const *arguments) {
-#ifdef MADV_HUGEPAGE
   const uintptr_t page = 2 << 20;
   for (int i = 0; i < launch->arguments.count; i++) {
     const Tensor *tensor =
@@ -79,10 +78,8 @@ static void ask_for_huge_pages(const Launch *launch, void *const *arguments) {
     for (int axis = 0; axis < tensor->rank; axis++) is_rising &= tensor->strides[axis] >= 0;
     uintptr_t skipped = -(uintptr_t)arguments[i] % page;
     if (is_rising)
-      madvise((char *)arguments[i] + skipped, ((uintptr_t)tensor_bytes(tensor) - skipped) / page * page,
-              MADV_HUGEPAGE);
+      use_huge_pages((char *)arguments[i] + skipped, ((uintptr_t)tensor_bytes(tensor) - skipped) / page * page);
   }
-#endif
 }
 
 static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,

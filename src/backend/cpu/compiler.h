@@ -1,4 +1,4 @@
-// The system's C compiler.
+// The system's C compiler, or else that of Zig.
 #pragma once
 
 #include "base/files.h"

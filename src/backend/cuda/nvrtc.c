@@ -3,9 +3,12 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "backend/cuda/driver.h"
+#include "backend/cuda/libraries.h"
 #include "base/stack.h"
+#include "base/system.h"
 
 enum { OLDEST_GENERATION = 12, NEWEST_GENERATION = 13, STACK_BYTES = 128 << 20 };
 // The number is that of nvrtc.h.
@@ -18,6 +21,10 @@ enum { OUT_OF_MEMORY = 1 };
   X(nvrtcCompileProgram, void *, int, const char *const *)                                                     \
   X(nvrtcGetProgramLogSize, void *, size_t *)                                                                  \
   X(nvrtcGetProgramLog, void *, char *)                                                                        \
+  X(nvrtcGetNumSupportedArchs, int *)                                                                          \
+  X(nvrtcGetSupportedArchs, int *)                                                                             \
+  X(nvrtcGetPTXSize, void *, size_t *)                                                                         \
+  X(nvrtcGetPTX, void *, char *)                                                                               \
   X(nvrtcGetCUBINSize, void *, size_t *)                                                                       \
   X(nvrtcGetCUBIN, void *, char *)
 
@@ -27,20 +34,27 @@ static struct {
   bool is_open;
 } nvrtc;
 
-// The newest that the driver can run: by name, as a framework may have loaded it, and then in the toolkit.
+// The newest that the driver can run.
 static void *find_library(void) {
-  const char *chosen = getenv("RICCI_NVRTC"), *toolkit = getenv("CUDA_HOME");
+  const char *chosen = getenv("RICCI_NVRTC");
   if (chosen && *chosen) return dlopen(chosen, RTLD_NOW | RTLD_LOCAL);
   void *library = NULL;
   int newest = cuda_driver_generation() ? cuda_driver_generation() : NEWEST_GENERATION;
-  for (int generation = newest; generation >= OLDEST_GENERATION && !library; generation--) {
-    char path[4096];
-    snprintf(path, sizeof path, "libnvrtc.so.%d", generation);
-    library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    snprintf(path, sizeof path, "%s/lib64/libnvrtc.so.%d", toolkit ? toolkit : "/usr/local/cuda", generation);
-    if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  }
+  for (int generation = newest; generation >= OLDEST_GENERATION && !library; generation--)
+    library = open_cuda_library("nvrtc", generation, generation);
   return library;
+}
+
+// NVRTC opens them by name, which fails in a folder that the loader does not search.
+static void open_builtins(void) {
+  Dl_info found;
+  int major = 0, minor = 0;
+  const char *slash = dladdr((void *)nvrtc.nvrtcVersion, &found) ? strrchr(found.dli_fname, '/') : NULL;
+  if (!slash || nvrtc.nvrtcVersion(&major, &minor)) return;
+  char path[PATH_BYTES];
+  snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - found.dli_fname),
+           found.dli_fname, major, minor);
+  dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 }
 
 // A failure is not remembered, since the host may load the library later.
@@ -52,14 +66,27 @@ static void open_nvrtc(Context *context) {
     nvrtc.is_open = true;
 #define LOOK_UP(name, ...) nvrtc.is_open &= (nvrtc.name = (int (*)(__VA_ARGS__))dlsym(library, #name)) != NULL;
     NVRTC_FUNCTIONS(LOOK_UP)
+    if (nvrtc.is_open) open_builtins();
   }
   bool is_open = nvrtc.is_open;
   pthread_mutex_unlock(&lock);
   if (!is_open)
     fail(context, RICCI_ERROR_DEVICE,
-         "GPU kernels need NVRTC %d or later: install the CUDA toolkit, or put the path of libnvrtc.so in "
-         "RICCI_NVRTC",
+         "GPU kernels need NVRTC %d or later: install the CUDA toolkit or NVIDIA's pip wheel of NVRTC, or put "
+         "the path of libnvrtc.so in RICCI_NVRTC",
          OLDEST_GENERATION);
+}
+
+// The newest architecture that NVRTC knows and the GPU can run. For a GPU older than all, its own, which NVRTC
+// then refuses.
+static int known_architecture(Context *context, const Target *target) {
+  int count = 0, best = 0;
+  nvrtc.nvrtcGetNumSupportedArchs(&count);
+  int *known = NEW(context, int, count);
+  nvrtc.nvrtcGetSupportedArchs(known);
+  for (int i = 0; i < count; i++)
+    if (known[i] <= target->architecture && known[i] > best) best = known[i];
+  return best ? best : target->architecture;
 }
 
 const char *describe_nvrtc(Context *context, const Target *target) {
@@ -81,9 +108,11 @@ static void compile(Context *context, void *argument) {
   Compilation *compilation = argument;
   const Target *target = compilation->target;
   open_nvrtc(context);
+  int known = known_architecture(context, target);
+  bool is_ptx = known != target->architecture;
   // The instructions of Hopper's tensor cores exist only in its own variant of the architecture.
-  const char *options[] = {format_string(context, "--gpu-architecture=sm_%d%s", target->architecture,
-                                         target->architecture == 90 ? "a" : ""),
+  const char *options[] = {format_string(context, "--gpu-architecture=%s_%d%s", is_ptx ? "compute" : "sm",
+                                         known, target->architecture == 90 ? "a" : ""),
                            "--std=c++17", "-w", "--modify-stack-limit=false"};
   void *program = NULL;
   if (nvrtc.nvrtcCreateProgram(&program, compilation->source, "kernels.cu", 0, NULL, NULL))
@@ -92,9 +121,11 @@ static void compile(Context *context, void *argument) {
   int result = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
   if (result == OUT_OF_MEMORY) fail(context, RICCI_ERROR_MEMORY, "out of memory: NVRTC has too little");
   size_t size = 0;
-  (result ? nvrtc.nvrtcGetProgramLogSize : nvrtc.nvrtcGetCUBINSize)(program, &size);
+  int (*get_code_size)(void *, size_t *) = is_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize;
+  int (*get_code)(void *, char *) = is_ptx ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN;
+  (result ? nvrtc.nvrtcGetProgramLogSize : get_code_size)(program, &size);
   char *output = allocate(context, size + 1);
-  bool has_output = size && !(result ? nvrtc.nvrtcGetProgramLog : nvrtc.nvrtcGetCUBIN)(program, output);
+  bool has_output = size && !(result ? nvrtc.nvrtcGetProgramLog : get_code)(program, output);
   if (result || !has_output)
     fail(context, RICCI_ERROR_DEVICE, "%s failed: %s", describe_nvrtc(context, target),
          has_output ? output : "it gave nothing");
