@@ -65,16 +65,6 @@ def test_a_ragged_call_inside_a_compiled_function():
     assert torch.compile(lambda w: total(x, 2 * w) + 1, backend="eager")(torch.ones(2)).tolist() == [5, 7]
 
 
-@pytest.mark.parametrize(
-    ("text", "n"),
-    [("y[i] = x[i] where i < n", torch.tensor(2)), ("y[i,j] = x[j] * n[i] where j < i", torch.ones(3))],
-)
-def test_shapes_that_a_graph_cannot_know_are_refused(text, n):
-    formula = ricci.formula(text)
-    with pytest.raises(Exception, match="in a compiled graph, results must be dense"):
-        torch.compile(lambda x, n: formula(x=x, n=n), backend="eager")(torch.ones(3), n)
-
-
 def test_an_exported_program():
     class Model(torch.nn.Module):
         def forward(self, a):
@@ -132,10 +122,8 @@ def check_library(rng, place):
 
 
 def test_jax_arrays(compiled, rng):
-    jax, place = library_on("jax", compiled.name)
+    _, place = library_on("jax", compiled.name)
     check_library(rng, place)
-    with pytest.raises(ricci.ArgumentError, match="'a' has no memory"):
-        jax.jit(distances)(np.ones((1, 1)), np.ones((1, 1)))
     with pytest.raises(ricci.ArgumentError, match="writable"):
         distances(*[place(np.ones((1, 1), "float32"))] * 2, out=place(np.ones((1, 1), "float32")))
 

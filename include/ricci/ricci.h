@@ -111,6 +111,14 @@ RICCI_API ricci_status ricci_formula_value_and_grad(const ricci_formula *formula
                                                     const char *const *names, int name_count,
                                                     ricci_formula **both, ricci_error *error);
 
+/* Reverse mode in two calls. `forward` has the inputs and outputs of `formula`, and further outputs that are
+ * worth keeping: statistics of rows, such as a logsumexp, and the states of scans. `backward` has the inputs
+ * and outputs of the VJP. Its further inputs are outputs of `forward`, by name, which must not have been
+ * rounded to 16 bits. For derivatives of a higher order, differentiate the VJP. */
+RICCI_API ricci_status ricci_formula_passes(const ricci_formula *formula, const char *const *names,
+                                            int name_count, ricci_formula **forward, ricci_formula **backward,
+                                            ricci_error *error);
+
 /* The formula for many samples at once. The named inputs and all outputs gain a first axis over the samples,
  * and the other inputs are shared. In a ragged tensor that axis follows the ragged ones, so the samples share
  * their rows: x[s,t,f] is passed as [total, samples, f]. A result whose lengths come from a named input has the
@@ -176,7 +184,7 @@ RICCI_API const DLTensor *ricci_plan_outputs(const ricci_plan *plan);
  * input's, these are its very rows. They live as long as the plan, unless they are shared. */
 RICCI_API const ricci_rows *ricci_plan_output_rows(const ricci_plan *plan, int position);
 /* Whether lengths came from the elements of an input, as in `where t < len[s]`. The plan is then for those
- * values alone. On a GPU it read them on the default stream. */
+ * values alone. On a GPU it read them after all earlier work there had ended. */
 RICCI_API bool ricci_plan_reads_lengths(const ricci_plan *plan);
 RICCI_API DLDevice ricci_plan_device(const ricci_plan *plan);
 RICCI_API size_t ricci_plan_workspace_size(const ricci_plan *plan);

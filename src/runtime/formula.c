@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "runtime/compiled.h"
 #include "runtime/options.h"
+#include "transform/passes.h"
 
 typedef struct {
   const char *text, *objective;
@@ -72,6 +73,20 @@ static void derive_with_outputs(Context *context, void *argument) {
   take_step(context, argument, step_for(context, argument, STEP_DERIVE_WITH_VALUE));
 }
 
+static void make_backward_pass(Context *context, void *argument) {
+  const Request *request = argument;
+  RecipeStep step = step_for(context, request, STEP_BACKWARD_PASS);
+  step.saved = choose_saved(context, request->source->program, step.names);
+  take_step(context, request, step);
+}
+
+// Its names are those of the saved tensors.
+static void make_forward_pass(Context *context, void *argument) {
+  RecipeStep step = step_for(context, argument, STEP_FORWARD_PASS);
+  step.saved = step.names;
+  take_step(context, argument, step);
+}
+
 static int position_of_input(Context *context, const Program *program, const char *name) {
   const Tensor *found = program_find(program, name);
   if (found && found->input >= 0) return found->input;
@@ -123,6 +138,24 @@ ricci_status ricci_formula_value_and_grad(const ricci_formula *formula, const ch
   return create(derive_with_outputs,
                 (Request){.source = formula, .objective = of, .names = names, .name_count = name_count}, both,
                 error);
+}
+
+ricci_status ricci_formula_passes(const ricci_formula *formula, const char *const *names, int name_count,
+                                  ricci_formula **forward, ricci_formula **backward, ricci_error *error) {
+  *forward = NULL;
+  ricci_status status =
+      create(make_backward_pass, (Request){.source = formula, .names = names, .name_count = name_count},
+             backward, error);
+  if (status) return status;
+  const Recipe *recipe = &(*backward)->recipe;
+  Names saved = recipe->steps.items[recipe->steps.count - 1].saved;
+  status =
+      create(make_forward_pass, (Request){.source = formula, .names = saved.items, .name_count = saved.count},
+             forward, error);
+  if (!status) return RICCI_OK;
+  ricci_formula_destroy(*backward);
+  *backward = NULL;
+  return status;
 }
 
 ricci_status ricci_formula_batch(const ricci_formula *formula, const char *const *names, int name_count,

@@ -4,6 +4,7 @@
 #include "transform/batch.h"
 #include "transform/derive.h"
 #include "transform/naming.h"
+#include "transform/passes.h"
 
 Names copy_names(Context *context, const char *const *names, int count) {
   Names list = {0};
@@ -36,6 +37,8 @@ Recipe recipe_with_step(Context *context, const Recipe *source, RecipeStep step)
 Program *apply_step(Context *context, const Program *source, const RecipeStep *step) {
   switch (step->kind) {
   case STEP_BATCH: return batch_program(context, source, step->names);
+  case STEP_FORWARD_PASS: return forward_pass(context, source, step->saved);
+  case STEP_BACKWARD_PASS: return backward_pass(context, source, step->names, step->saved);
   case STEP_DERIVE_WITH_VALUE: return derive_with_value(context, source, step->objective, step->names);
   default: return derive_from_saved(context, source, step->derivative, step->names, step->saved);
   }

@@ -3,7 +3,13 @@
 
 #include "ir/program.h"
 
-typedef enum { STEP_DERIVE, STEP_DERIVE_WITH_VALUE, STEP_BATCH } StepKind;
+typedef enum {
+  STEP_DERIVE,
+  STEP_DERIVE_WITH_VALUE,
+  STEP_BATCH,
+  STEP_FORWARD_PASS,
+  STEP_BACKWARD_PASS
+} StepKind;
 
 // What made one formula out of another.
 typedef struct {

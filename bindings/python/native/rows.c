@@ -4,6 +4,7 @@
 typedef struct {
   PyObject base;
   ricci_rows *rows;
+  PyObject *tensors;
 } Rows;
 
 static PyObject *rows_type;
@@ -53,6 +54,7 @@ static PyObject *create(PyTypeObject *Py_UNUSED(type), PyObject *arguments, PyOb
 static void destroy(PyObject *self) {
   PyTypeObject *type = Py_TYPE(self);
   ricci_rows_destroy(((Rows *)self)->rows);
+  Py_XDECREF(((Rows *)self)->tensors);
   PyObject_Free(self);
   Py_DECREF((PyObject *)type);
 }
@@ -93,6 +95,20 @@ static PyObject *check(PyObject *self, PyObject *description) {
   return Py_NewRef(Py_None);
 }
 
+// The offsets as PyTorch's tensors. torch.compile would trace a property that is written in Python, but takes
+// the value of this one as an input of its graph.
+static PyObject *get_tensors(PyObject *self, void *Py_UNUSED(closure)) {
+  Rows *object = (Rows *)self;
+  if (object->tensors) return Py_NewRef(object->tensors);
+  PyObject *module = PyImport_ImportModule("ricci._torch_operator");
+  PyObject *tensors = module ? PyObject_CallMethod(module, "offset_tensors", "O", self) : NULL;
+  Py_XDECREF(module);
+  if (!object->tensors) object->tensors = Py_XNewRef(tensors);
+  return tensors;
+}
+
+static PyGetSetDef properties[] = {{"tensors", get_tensors, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
+
 static PyMethodDef methods[] = {{"outer", outer, METH_NOARGS, NULL},
                                 {"to", move, METH_O, NULL},
                                 {"equals", equals, METH_O, NULL},
@@ -100,11 +116,9 @@ static PyMethodDef methods[] = {{"outer", outer, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 int add_rows_type(PyObject *module) {
-  static PyType_Slot slots[] = {{Py_tp_new, (void *)create},
-                                {Py_tp_dealloc, (void *)destroy},
-                                {Py_bf_getbuffer, (void *)get_buffer},
-                                {Py_tp_methods, methods},
-                                {0, NULL}};
+  static PyType_Slot slots[] = {
+      {Py_tp_new, (void *)create}, {Py_tp_dealloc, (void *)destroy}, {Py_bf_getbuffer, (void *)get_buffer},
+      {Py_tp_methods, methods},    {Py_tp_getset, properties},       {0, NULL}};
   static PyType_Spec spec = {"ricci._native.Rows", sizeof(Rows), 0, Py_TPFLAGS_DEFAULT, slots};
   rows_type = PyType_FromSpec(&spec);
   return rows_type ? PyModule_AddObjectRef(module, "Rows", rows_type) : -1;

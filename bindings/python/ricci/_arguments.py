@@ -8,7 +8,7 @@ import numpy as np
 from ricci._arrays import CUDA, has_plain_type, is_tensor, needs_gradient, prepare_for_call
 from ricci._errors import ArgumentError
 from ricci._ingest import as_ragged, is_nested_tensor
-from ricci._kinds import NUMPY, Kind, kind_of, leading_kind
+from ricci._kinds import JAX_TRACE, NUMPY, Kind, kind_of, leading_kind
 from ricci._ragged import Ragged
 
 
@@ -49,6 +49,10 @@ class Arguments:
             self._kind = leading_kind(map(kind_of, values, names))
             for i in foreign:
                 values[i] = self._kind.adopt(names[i], values[i])
+
+    @property
+    def is_traced_by_jax(self) -> bool:
+        return self._kind is JAX_TRACE
 
     def _kind_for_lists(self, names: Sequence[str], value: Any) -> Kind | None:
         """Lists have to be copied in any case, so they go to the GPU that holds the other arguments."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ricci import _native
 from ricci._errors import ArgumentError
-from ricci._recording import is_in_jit_trace, is_recorded_forward, may_be_recording
+from ricci._recording import is_in_jit_trace, is_recorded_forward, is_tracer, may_be_recording
 
 CPU, CUDA = 1, 2
 # DLPack's type code and bits.
@@ -126,6 +126,8 @@ def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any
         and (keeps_16_bits or value.itemsize != 2)
     ):
         return value
+    if is_tracer(value):
+        raise ArgumentError(f"'{name}' has no memory while JAX traces it: only a call of a formula can take it")
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be lost: fill it first")
     if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):

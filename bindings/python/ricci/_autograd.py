@@ -1,66 +1,67 @@
-"""PyTorch's derivatives. In either mode one is itself a formula call, so it can be differentiated again."""
+"""PyTorch's derivatives and `torch.vmap`. Each is again a call of a formula, so they compose to any depth."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import compress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from ricci._arrays import DeviceArray
+from ricci._arrays import DeviceArray, needs_gradient
 from ricci._errors import ArgumentError
-from ricci._ragged import Ragged
-from ricci._recording import is_in_forward_mode, is_in_fx_trace, is_in_jit_trace, is_in_transform
+from ricci._forms import forms_of, narrowed_scalars
+from ricci._operations import Operation, Rows, batch_axis, joined_rows, without_batch_axis
+from ricci._recording import (
+    is_in_forward_mode,
+    is_in_fx_trace,
+    is_in_jit_trace,
+    is_in_transform,
+    is_recorded_forward,
+)
 
-if TYPE_CHECKING:
-    from ricci._formula import Formula
 
-Rows = tuple[Any, ...] | None
-
-
-@dataclass
 class Request:
-    """Autograd sees only packed values, so their rows go beside it."""
+    """Autograd sees only packed values, so their rows go beside it. In a graph they are offset tensors."""
 
-    formula: "Formula"
-    input_rows: Rows
-    output_rows: Rows = None
+    __slots__ = ("input_rows", "is_in_graph", "operation", "output_rows")
+
+    def __init__(self, operation: Operation, input_rows: Rows, is_in_graph: bool) -> None:
+        self.operation, self.input_rows, self.is_in_graph = operation, input_rows, is_in_graph
+        self.output_rows: Rows = None
 
     def run(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        if is_in_fx_trace():
-            from ricci._torch_operator import operator_call
+        runner, rows = self.operation.runner, self.input_rows
+        # A seed of zeros may have no memory.
+        values = [v.clone() if torch.is_tensor(v) and v._is_zerotensor() else v for v in values]
+        if not (self.is_in_graph or is_in_fx_trace()):
+            results, self.output_rows = runner._run(values, rows)
+            return tuple(results)
+        if rows and not self.is_in_graph:
+            raise ArgumentError("make_fx and torch.func.linearize would keep the lengths of these ragged rows")
+        from ricci._torch_operator import operator_call
 
-            return tuple(operator_call(self.formula, values, self.input_rows))
-        results, self.output_rows = self.formula._run(values, self.input_rows)
+        results, self.output_rows = operator_call(runner, values, rows)
         return tuple(results)
 
 
-def _with_rows(arrays: Iterable[Any], rows: Rows) -> list[Any]:
-    if rows is None:
-        return list(arrays)
-    return [a if r is None or a is None else Ragged._over(a, r) for a, r in zip(arrays, rows, strict=True)]
-
-
 def _remember(context: Any, request: Request, values: Sequence[Any], results: Sequence[Any]) -> None:
-    formula = request.formula
-    context.mark_non_differentiable(*(result for result in results if not result.is_floating_point()))
-    context.request = request
-    if not any(result.is_floating_point() for result in results):
+    operation, formula = request.operation, request.operation.formula
+    real = [i for i in formula._real_outputs if results[i].is_floating_point()]
+    if len(real) < len(results):
+        context.mark_non_differentiable(*[result for i, result in enumerate(results) if i not in real])
+    context.set_materialize_grads(False)
+    context.request, context.real, context.pullback = request, real, None
+    context.models = [(result.shape, result.dtype, result.device) for result in results]
+    if not real:
         return
-    tensors = [value if torch.is_tensor(value) else None for value in values]
+    own = values[: len(formula.inputs)]
+    tensors = [value if torch.is_tensor(value) else None for value in own]
     # PyTorch notices a tensor that changes before the backward pass; other arrays have to be copied.
-    context.others = [None if torch.is_tensor(value) else _snapshot(value) for value in values]
+    context.others = [None if torch.is_tensor(value) else _snapshot(value) for value in own]
     if is_in_forward_mode():
         context.save_for_forward(*tensors, *results)
-    wanted = [name for name, needed in zip(formula.inputs, context.needs_input_grad[1:], strict=True) if needed]
-    if wanted:
-        context.derivative = formula._pullback(wanted, compress(values, context.needs_input_grad[1:]))
-        reused = [
-            result if name in context.derivative.inputs else None
-            for name, result in zip(formula.outputs, results, strict=True)
-        ]
-        context.save_for_backward(*tensors, *reused)
+    if variables := operation.variables(context.needs_input_grad[1:]):
+        context.pullback = operation.pullback(variables, values)
+        context.save_for_backward(*tensors, *[results[i] for i in context.pullback.saved])
 
 
 def _saved(context: Any) -> tuple[list[Any], Sequence[Any]]:
@@ -68,6 +69,10 @@ def _saved(context: Any) -> tuple[list[Any], Sequence[Any]]:
     saved = context.saved_tensors
     values = [other if tensor is None else tensor for tensor, other in zip(saved, context.others, strict=False)]
     return values, saved[len(values) :]
+
+
+def _zeros(shape: Any, dtype: Any, device: Any) -> Any:
+    return torch.zeros(shape, dtype=dtype, device=device)
 
 
 class FormulaCall(torch.autograd.Function):
@@ -79,36 +84,43 @@ class FormulaCall(torch.autograd.Function):
 
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        request, formula = context.request, context.request.formula
-        if not hasattr(context, "others"):
-            return (None,) * len(formula.outputs)
+        request, dots = context.request, [None] * len(context.models)
+        operation, rows = request.operation, request.input_rows
+        variables = operation.variables([seed is not None and seed.is_floating_point() for seed in tangents])
+        if not (variables and context.real):
+            return tuple(
+                _zeros(*model) if i in context.real else None for i, model in enumerate(context.models)
+            )
         values, results = _saved(context)
-        seeds = zip(formula.inputs, _with_rows(map(_stored, tangents), request.input_rows), strict=True)
-        moved = {name: seed for name, seed in seeds if seed is not None}
-        derivative = formula.jvp(*moved)._giving_types_of(compress(results, formula._has_derivative))
-        found = derivative(*_with_rows(values, request.input_rows), *moved.values())
-        dots = iter(found if isinstance(found, tuple) else (found,))
-        matched = (next(dots) if has else None for has in formula._has_derivative)
-        return tuple(
-            _shaped_like(dot, result) if result.is_floating_point() else None
-            for dot, result in zip(matched, results, strict=True)
+        found, _rows = apply(
+            operation.pushforward(variables, results),
+            [*values, *[tangents[i] for i in variables]],
+            joined_rows((rows, range(len(values))), (rows, variables)),
+            request.is_in_graph,
         )
+        for i, dot in zip(operation.formula._real_outputs, found, strict=True):
+            dots[i] = _shaped_like(dot, results[i]) if i in context.real else None
+        return tuple(dots)
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
-        request, (values, results) = context.request, _saved(context)
-        seeds = zip(_with_rows(cotangents, request.output_rows), request.formula._has_derivative, strict=True)
-        found = context.derivative(
-            *_with_rows(values, request.input_rows),
-            *(seed for seed, used in seeds if used),
-            *(result for result in _with_rows(results, request.output_rows) if result is not None),
+        request, pullback = context.request, context.pullback
+        gradients = [None] * len(context.needs_input_grad)
+        if pullback is None:
+            return tuple(gradients)
+        (values, saved), outputs = _saved(context), request.operation.formula._real_outputs
+        seeds = [_zeros(*context.models[i]) if cotangents[i] is None else cotangents[i] for i in outputs]
+        found, _rows = apply(
+            pullback.operation,
+            [*values, *seeds, *saved],
+            joined_rows(
+                (request.input_rows, range(len(values))), (request.output_rows, outputs + pullback.saved)
+            ),
+            request.is_in_graph,
         )
-        gradients = iter(found if isinstance(found, tuple) else (found,))
-        needed = context.needs_input_grad[1:]
-        return None, *(
-            _shaped_like(next(gradients), value) if is_needed else None
-            for value, is_needed in zip(values, needed, strict=True)
-        )
+        for i, gradient in zip(pullback.variables, found, strict=True):
+            gradients[i + 1] = _shaped_like(gradient, values[i])
+        return tuple(gradients)
 
 
 class TransformedCall(FormulaCall):
@@ -123,50 +135,42 @@ class TransformedCall(FormulaCall):
         _remember(context, inputs[0], inputs[1:], results)
 
     @staticmethod
-    def vmap(batch: Any, axes: tuple[int | None, ...], request: Request, *values: Any) -> tuple[Any, Any]:
-        """One call for each sample."""
-        if not batch.batch_size:
-            raise ArgumentError("torch.vmap over a formula needs at least one sample")
-        samples: list[list[Any]] = []
-        for i in range(batch.batch_size):
-            sample = [
-                v if axis is None else v.select(axis, i) for v, axis in zip(values, axes[1:], strict=True)
-            ]
-            results, rows = call_with_gradient(request.formula, sample, request.input_rows)
-            if samples and not all(
-                a is b or a.equals(b) for a, b in zip(rows or (), request.output_rows or (), strict=True)
-            ):
-                raise ArgumentError(
-                    "inside torch.vmap, a ragged result must have the same rows for all samples"
-                )
-            samples.append(results)
-            request.output_rows = rows
-        stacked = tuple(map(torch.stack, zip(*samples, strict=True)))
-        return stacked, (0,) * len(stacked)
-
-
-def _stored(tangent: Any) -> Any:
-    """None for the tangent of an integer. One of zeros may have no memory."""
-    if tangent is None or not tangent.is_floating_point():
-        return None
-    return tangent.clone() if tangent._is_zerotensor() else tangent
+    def vmap(_: Any, axes: tuple[int | None, ...], request: Request, *given: Any) -> tuple[Any, Any]:
+        operation, rows, values = request.operation, request.input_rows, list(given)
+        mapped = tuple(i for i, axis in enumerate(axes[1:]) if axis is not None)
+        for i in mapped:
+            values[i] = values[i].movedim(axes[i + 1], batch_axis(rows, i))
+        forms = forms_of(operation.runner, values, rows)
+        for i in narrowed_scalars([without_batch_axis(f) if i in mapped else f for i, f in enumerate(forms)]):
+            values[i] = values[i].float() if i in mapped else values[i]
+        results, request.output_rows = apply(operation.batch(mapped, forms), values, rows, request.is_in_graph)
+        return tuple(results), tuple(batch_axis(request.output_rows, i) for i in range(len(results)))
 
 
 def _shaped_like(gradient: Any, value: Any) -> Any:
-    packed = gradient.packed if type(gradient) is Ragged else gradient
-    return (packed if packed.shape == value.shape else packed.reshape(value.shape)).to(value)
+    """A dense input may be read, and so get its gradient, in rows."""
+    if type(gradient.shape[0] if gradient.ndim else 0) is not int and gradient.ndim == value.ndim:
+        torch._check(gradient.shape[0] == value.shape[0])
+    return (gradient if gradient.ndim == value.ndim else gradient.reshape(value.shape)).to(value)
 
 
 def _snapshot(value: Any) -> Any:
     if type(value) is DeviceArray:
         raise ArgumentError("where a tensor requires a gradient, all arrays on the GPU must be tensors")
-    return value if isinstance(value, int | float) else np.array(value)
+    return np.array(value) if isinstance(value, np.ndarray) else value
 
 
-def call_with_gradient(formula: "Formula", values: Sequence[Any], rows: Rows) -> tuple[list[Any], Rows]:
-    request = Request(formula, rows)
-    apply: Any = (TransformedCall if is_in_transform() else FormulaCall).apply
-    results = list(apply(request, *values))
+def apply(operation: Operation, values: Sequence[Any], rows: Rows, is_in_graph: bool) -> tuple[list[Any], Rows]:
+    """The results of the operation's runner and their rows, recorded in whatever way PyTorch asks for."""
+    count, is_marked = len(operation.runner.outputs), [getattr(v, "requires_grad", False) for v in values]
+    if torch.is_grad_enabled() and (variables := operation.variables(is_marked)):
+        operation = operation.saving(variables, values, rows)
+    request = Request(operation, rows, is_in_graph)
+    function: Any = TransformedCall if is_in_transform() else FormulaCall
+    # A tensor from a transform that has ended has no memory until a function unwraps it.
+    is_wrapped = any(torch.is_tensor(v) and torch._C._functorch.is_functorch_wrapped_tensor(v) for v in values)
+    is_recorded = is_wrapped or needs_gradient(values) or is_recorded_forward(values)
+    results = function.apply(request, *values) if is_recorded else request.run(values)
     if (rows or request.output_rows) and is_in_jit_trace():
         raise ArgumentError("torch.jit.trace would keep the lengths of these ragged rows for all later calls")
-    return results, request.output_rows
+    return list(results[:count]), joined_rows((request.output_rows, range(count)))

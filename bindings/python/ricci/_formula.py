@@ -6,6 +6,7 @@ import sys
 from collections import namedtuple
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,23 @@ from ricci._arrays import (
     layouts_of,
     needs_gradient,
     prepare_for_call,
-    sixteen_bit_type,
 )
 from ricci._autocast import AUTOCAST_TYPES, autocast_type
 from ricci._errors import ArgumentError, FormulaError, reject_unknown
 from ricci._kinds import kind_of, leading_kind
 from ricci._linear import linear_operator
 from ricci._model import Model, using_model
+from ricci._operations import Operation, Rows
 from ricci._params import Params
 from ricci._plan import Options, Plan
 from ricci._ragged import Ragged
 from ricci._recording import is_being_traced, is_recorded_forward, refuse_recording
 
 # The steps that make one formula out of another. The first four are the library's kinds of derivative.
-VJP, JVP, GRAD, BACKWARD, BATCH = range(5)
+VJP, JVP, GRAD, BACKWARD, BATCH, FORWARD_PASS, BACKWARD_PASS = range(7)
 KEPT_SIGNATURES, KEPT_PLANS_FOR_SIGNATURE = 256, 16
 # Each batch of a training loop has rows of its own, so these plans are kept apart from the others.
 KEPT_RAGGED_SIGNATURES = 32
-Rows = tuple[Any, ...] | None
 
 
 class Formula:
@@ -48,8 +48,11 @@ class Formula:
         self._recipe = repr((steps, _plain_fields(options)))
         outputs = _native.list_outputs(handle)
         self.inputs = tuple(_native.list_inputs(handle))
+        # The others are only asked for their size.
+        self._read_inputs = tuple(i for i, rank in enumerate(_native.list_input_ranks(handle)) if rank >= 0)
         self.outputs = tuple(name for name, _ in outputs)
         self._has_derivative = tuple(bool(has) for _, has in outputs)
+        self._real_outputs = tuple(i for i, has in enumerate(self._has_derivative) if has)
         self._named: Any = namedtuple("Outputs", self.outputs, rename=True) if len(outputs) > 1 else None
         self._plans: dict[tuple[Any, ...], list[Plan]] = {}
         self._ragged_plans: dict[tuple[Any, ...], list[Plan]] = {}
@@ -80,7 +83,7 @@ class Formula:
         if is_being_traced():
             from ricci._torch_operator import traced_call
 
-            results = traced_call(self._typed_for(values), values, out)
+            results = traced_call(self, values, out)
             return self._named(*results) if self._named else results[0]
         gathered = gather(values) if out is None else None
         for plan in self._plans.get(gathered[0], ()) if gathered else ():
@@ -111,6 +114,14 @@ class Formula:
     def backward(self, *names: str) -> "Formula":
         """Like `vjp`, but it also takes those outputs as inputs that it would otherwise compute again."""
         return self._derive(BACKWARD, names)
+
+    def passes(self, *names: str) -> tuple["Formula", "Formula"]:
+        """Reverse mode in two calls, as autograd makes them.
+
+        The forward pass has further outputs that are worth keeping. The backward pass is like `vjp`, but takes
+        some outputs of the forward pass as further inputs, by name. Do not pass it a rounded result.
+        """
+        return self._derive(FORWARD_PASS, names), self._derive(BACKWARD_PASS, names)
 
     def batch(self, *names: str) -> "Formula":
         """For many samples at once: the named inputs and all outputs gain a first axis."""
@@ -186,7 +197,7 @@ class Formula:
 
     def _call_in_full(self, values: Sequence[Any], out: Any) -> list[Any]:
         given = Arguments(self.inputs, values)
-        if not (needs_gradient(given.values) or is_recorded_forward(given.values)):
+        if not (given.is_traced_by_jax or needs_gradient(given.values) or is_recorded_forward(given.values)):
             return (
                 given.dress(*self._run(given.values, given.rows))
                 if out is None
@@ -196,23 +207,43 @@ class Formula:
             raise ArgumentError(
                 "out= cannot be used while an input requires a gradient, has a tangent or is traced"
             )
-        # Importing PyTorch is slow, so it waits until a tensor shows that it is there.
-        from ricci._autograd import call_with_gradient
+        formula = self._typed_for(given.values)
+        # Importing a framework is slow, so it waits until an array shows that it is there.
+        if given.is_traced_by_jax:
+            from ricci._jax import traced_call
 
-        return given.dress(*call_with_gradient(self._typed_for(given.values), given.values, given.rows))
+            return given.dress(*traced_call(formula, given.values, given.rows))
+        from ricci._autograd import apply
+
+        return given.dress(*apply(formula._operation, given.values, given.rows, is_in_graph=False))
+
+    @cached_property
+    def _operation(self) -> Operation:
+        return Operation(self)
 
     def _derive(self, kind: int | str | None, names: tuple[str, ...]) -> "Formula":
         """A kind that is no number names the output whose gradient goes with all values."""
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError("name each input as a string of its own, as in f.vjp('a', 'b')")
         if (kind, names) not in self._derivatives:
-            if kind == BATCH:
-                handle, options = _native.batch(self._handle, names), self._options
-            else:
-                derive: Any = _native.derive if isinstance(kind, int) else _native.derive_with_value
-                handle, options = derive(self._handle, kind, names), replace(self._options, _output_types=None)
+            handle, types = self._make_handle(kind, names)
+            options = replace(self._options, _output_types=types)
             self._derivatives[kind, names] = Formula(handle, self.base, options, (*self._steps, (kind, names)))
         return self._derivatives[kind, names]
+
+    def _make_handle(self, kind: int | str | None, names: tuple[str, ...]) -> tuple[object, Any]:
+        """With the types of its outputs, if they are not all the option `dtype`."""
+        types = self._options._output_types
+        if kind == BATCH:
+            return _native.batch(self._handle, names), types
+        if kind not in (FORWARD_PASS, BACKWARD_PASS):
+            derive: Any = _native.derive if isinstance(kind, int) else _native.derive_with_value
+            return derive(self._handle, kind, names), None
+        forward, backward = _native.make_passes(self._handle, names)
+        if kind == BACKWARD_PASS or not self._is_rounded() or self._autocasts:
+            return backward if kind == BACKWARD_PASS else forward, None
+        unrounded = (None,) * (len(_native.list_outputs(forward)) - len(self.outputs))
+        return forward, (types or (self._options.dtype,) * len(self.outputs)) + unrounded
 
     def _typed_for(self, values: Sequence[Any]) -> "Formula":
         return self._autocasts[autocast_type(values)] if self._autocasts else self
@@ -224,15 +255,12 @@ class Formula:
             self._retyped[types] = Formula(self._handle, self.base, options, self._steps)
         return self._retyped[types]
 
-    def _giving_types_of(self, arrays: Iterable[Any]) -> "Formula":
-        """Each output has the 16 bits of its array, or is not rounded."""
-        types = tuple(map(sixteen_bit_type, arrays))
+    def _giving_types(self, types: tuple[str | None, ...]) -> "Formula":
+        """Each output has the 16 bits that are named for it, or is not rounded."""
         return self._giving(types) if self._options.dtype or any(types) else self
 
-    def _pullback(self, names: Sequence[str], inputs: Iterable[Any]) -> "Formula":
-        """For autograd, by those inputs. A rounded result cannot stand in for the one that was computed."""
-        is_rounded = self._options.dtype or self._options._output_types
-        return (self.vjp if is_rounded else self.backward)(*names)._giving_types_of(inputs)
+    def _is_rounded(self) -> bool:
+        return bool(self._options.dtype or self._options._output_types)
 
     def _gradient_call(
         self, params: Params, of: Any, values: tuple[Any, ...], named: dict[str, Any]
@@ -347,7 +375,7 @@ def _require_params(params: Any) -> Params:
 
 
 def _reject_opaque() -> Any:
-    raise ArgumentError("a tensor has no memory of its own, as inside torch.vmap or torch.func")
+    raise ArgumentError("a tensor has no memory of its own, as under vectorize=True: use torch.func instead")
 
 
 def _restore(text: str, base: int, options: Options) -> Formula:

@@ -27,6 +27,7 @@ from ricci._arrays import (
     unsupported,
 )
 from ricci._errors import ArgumentError, DeviceError, OutOfMemoryError
+from ricci._recording import is_tracer
 
 Device = tuple[int, int]
 Shape = tuple[int, ...]
@@ -164,12 +165,26 @@ class Jax(Kind):
         return jax.numpy.from_dlpack(array)
 
 
+class JaxTrace(Kind):
+    """Arrays that JAX traces. They have no memory, and no device yet."""
+
+    library = "jax trace"
+
+    def is_capturing(self) -> bool:
+        return True
+
+    def adopt(self, name: str, value: Any) -> Any:
+        if is_tensor(value):
+            raise ArgumentError(f"'{name}' is a PyTorch tensor, which cannot be in a call that JAX traces")
+        return value if library_of(value) == "jax" else prepare_for_call(name, value)
+
+
 @cache
 def _kind(library: str, home: Device) -> Kind:
-    return {kind.library: kind for kind in (Kind, Torch, CuPy, Jax)}[library](home)
+    return {kind.library: kind for kind in (Kind, Torch, CuPy, Jax, JaxTrace)}[library](home)
 
 
-NUMPY = _kind("numpy", (CPU, 0))
+NUMPY, JAX_TRACE = _kind("numpy", (CPU, 0)), _kind("jax trace", (CPU, 0))
 
 
 @cache
@@ -196,9 +211,7 @@ def device_of(name: str, array: Any) -> Device:
     try:
         kind, number = array.__dlpack_device__()
     except (AttributeError, BufferError):
-        raise ArgumentError(
-            f"'{name}' has no memory on one device, as inside jax.jit, jax.grad or a sharding"
-        ) from None
+        raise ArgumentError(f"'{name}' is spread over several devices: make the call inside jax.jit") from None
     return (CPU, 0) if kind in (CPU, 3) else (int(kind), number)
 
 
@@ -211,14 +224,21 @@ def kind_of(value: Any, name: str = "the array") -> Kind:
         kind: Kind = value.kind
         return kind
     library = library_of(value)
+    if library == "jax":
+        # From now on a Ragged may hold its arrays.
+        importlib.import_module("ricci._jax_trees")
+        if is_tracer(value):
+            return JAX_TRACE
     return _kind(library, device_of(name, value)) if library in ("cupy", "jax") else NUMPY
 
 
 def leading_kind(kinds: Iterable[Kind]) -> Kind:
-    """That of the results: one on a GPU before any other, and then PyTorch, CuPy, JAX and NumPy in turn."""
+    """That of the results: a trace, else one on a GPU, and then PyTorch, CuPy, JAX and NumPy in turn."""
     order, distinct = ("numpy", "jax", "cupy", "torch"), [*dict.fromkeys(kinds)]
     if len(distinct) == 1:
         return distinct[0]
+    if JAX_TRACE in distinct:
+        return JAX_TRACE
     return max(distinct, key=lambda kind: (kind.home[0], order.index(kind.library)), default=NUMPY)
 
 

@@ -51,6 +51,15 @@ class Options:
         kind, number = (0, 0) if self.device is None else parse_device(self.device)
         return kind, home[1] if number is None else number
 
+    def for_plan(self, home: tuple[int, int]) -> tuple[tuple[int, int], bool, int, bool, int]:
+        """As the extension takes them, for arrays on that device."""
+        limit = 0 if self.workspace_limit is None else min(max(int(self.workspace_limit), 1), 2**62)
+        threads = min(self.threads or 0, 2**20)
+        return self.chosen_device(home), self.backend == "reference", threads, bool(self.deterministic), limit
+
+    def result_types(self) -> tuple[tuple[int, int], bytes | None]:
+        return _type_codes(self.dtype), _as_dlpack_types(self._output_types) if self._output_types else None
+
 
 def _type_codes(name: str | None) -> tuple[int, int]:
     return TYPES[name] if name else (0, 0)
@@ -72,7 +81,6 @@ class Plan:
     ) -> None:
         """`values` are the inputs, then the outputs if the caller gives them. `rows` go with the inputs."""
         self.kind = kind = leading_kind(map(kind_of, values))
-        limit = 0 if options.workspace_limit is None else min(max(int(options.workspace_limit), 1), 2**62)
         (
             self.handle,
             self.outputs,
@@ -87,14 +95,9 @@ class Plan:
             places,
             rows,
             kind.home,
-            options.chosen_device(kind.home),
-            options.backend == "reference",
-            min(options.threads or 0, 2**20),
-            bool(options.deterministic),
-            limit,
+            *options.for_plan(kind.home),
             options.cuda_architecture or 0,
-            _type_codes(options.dtype),
-            _as_dlpack_types(options._output_types) if options._output_types else None,
+            *options.result_types(),
         )
         if warning and warning not in _warned:
             warnings.warn(warning, RuntimeWarning, stacklevel=6)

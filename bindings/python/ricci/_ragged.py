@@ -1,6 +1,7 @@
 """Rows of unequal length, as packed values and offsets."""
 
 import operator
+import sys
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, final
@@ -8,9 +9,10 @@ from typing import Any, final
 import numpy as np
 
 from ricci import _native, _packing
-from ricci._arrays import CPU, Layout, is_tensor, layout_of, prepare, sixteen_bit_type
+from ricci._arrays import CPU, TYPES, Layout, is_tensor, layout_of, prepare, row_major_strides, sixteen_bit_type
 from ricci._errors import ArgumentError, BoundsError
-from ricci._kinds import NUMPY, Device, kind_of
+from ricci._kinds import JAX_TRACE, NUMPY, Device, kind_of
+from ricci._recording import is_being_traced
 
 SHOWN_LENGTHS = 8
 
@@ -34,9 +36,25 @@ def make_rows(levels: list[Any], home: Device) -> Any:
     return rows
 
 
+def offsets_in(rows: Any) -> list[np.ndarray[Any, Any]]:
+    """Outermost first."""
+    levels = []
+    while rows is not None:
+        levels.append(np.frombuffer(rows, np.int64))
+        rows = rows.outer()
+    return levels[::-1]
+
+
+def _is_in_graph(array: Any) -> bool:
+    """Of `torch.compile`, which cannot look at offsets. They are checked when the graph runs."""
+    return is_being_traced() and isinstance(array, sys.modules["torch"].Tensor)
+
+
 def _adopted(packed: Any) -> tuple[Any, Layout]:
     """The values as a Ragged holds them."""
     kind = kind_of(packed, "the values")
+    if kind is JAX_TRACE:
+        return packed, (*kind.home, *TYPES["float32"], packed.shape, row_major_strides(packed.shape), False)
     ready = kind.adopt("the values", packed)
     return ready if kind is NUMPY or is_tensor(ready) else packed, layout_of(ready)
 
@@ -48,31 +66,41 @@ class Ragged:
     If the offsets start past 0, it keeps a view of the values they pick, and counts its offsets from there.
     """
 
-    __slots__ = ("_offsets", "_packed", "_rows")
+    __slots__ = ("_held_rows", "_offsets", "_packed")
     _packed: Any
-    _rows: Any
+    # The library's rows or, if a graph made them, a tensor of offsets on the CPU for each level.
+    _held_rows: Any
     _offsets: Any
 
     def __init__(self, values: Any, offsets: Any) -> None:
+        if _is_in_graph(offsets) and _is_in_graph(values._packed if type(values) is Ragged else values):
+            own = offsets.to("cpu", sys.modules["torch"].int64, copy=True)
+            self._packed, self._offsets = values._packed if type(values) is Ragged else values, None
+            self._held_rows = (own, *values._offset_tensors()) if type(values) is Ragged else (own,)
+            return
         inner = values._host_offsets() if type(values) is Ragged else []
         packed, layout = _adopted(values._packed if inner else values)
         levels = [prepare("the offsets", on_host(offsets)), *inner]
-        self._rows, begin, end = _native.pick_rows(layout, [(layout_of(level), level) for level in levels])
+        self._held_rows, begin, end = _native.pick_rows(layout, [(layout_of(level), level) for level in levels])
         self._packed, self._offsets = packed if end - begin == packed.shape[0] else packed[begin:end], None
 
     @staticmethod
     def _over(packed: Any, rows: Any, offsets: Any = None) -> "Ragged":
         made = object.__new__(Ragged)
-        made._packed, made._rows, made._offsets = packed, rows, offsets
+        made._packed, made._held_rows, made._offsets = packed, rows, offsets
         return made
 
+    @property
+    def _rows(self) -> Any:
+        if type(self._held_rows) is tuple:
+            self._held_rows = make_rows(list(self._held_rows), kind_of(self._packed).home)
+        return self._held_rows
+
+    def _offset_tensors(self) -> Any:
+        return self._held_rows if isinstance(self._held_rows, tuple) else self._held_rows.tensors
+
     def _host_offsets(self) -> list[np.ndarray[Any, Any]]:
-        """Outermost first."""
-        levels, rows = [], self._rows
-        while rows is not None:
-            levels.append(np.frombuffer(rows, np.int64))
-            rows = rows.outer()
-        return levels[::-1]
+        return offsets_in(self._rows)
 
     @property
     def packed(self) -> Any:
@@ -81,6 +109,9 @@ class Ragged:
 
     @property
     def values(self) -> Any:
+        if _is_in_graph(self._packed):
+            tensors = self._offset_tensors()[1:]
+            return Ragged._over(self._packed, tensors) if tensors else self._packed
         inner = self._host_offsets()[1:] if self._rows.outer() else None
         return (
             Ragged._over(self._packed, make_rows(inner, kind_of(self._packed).home)) if inner else self._packed
@@ -89,6 +120,10 @@ class Ragged:
     @property
     def offsets(self) -> Any:
         """Of the kind and on the device of the values. The rows do not follow a write to them."""
+        if _is_in_graph(self._packed):
+            return self._offset_tensors()[0].to(self._packed.device, copy=True)
+        if kind_of(self._packed) is JAX_TRACE:
+            return self._host_offsets()[0]
         if self._offsets is None:
             host, kind = self._host_offsets()[0], kind_of(self._packed)
             self._offsets = host if kind is NUMPY else _packing.pack([host], kind, None, 0, 1)[0]
@@ -101,7 +136,7 @@ class Ragged:
 
     @property
     def levels(self) -> int:
-        return len(self._host_offsets())
+        return len(self._offset_tensors() if _is_in_graph(self._packed) else self._host_offsets())
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -118,7 +153,7 @@ class Ragged:
         return "cpu" if kind == CPU else f"cuda:{number}"
 
     def __len__(self) -> int:
-        return len(self._host_offsets()[0]) - 1
+        return len((self._offset_tensors() if _is_in_graph(self._packed) else self._host_offsets())[0]) - 1
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -171,6 +206,8 @@ class Ragged:
 
     def with_values(self, packed: Any) -> "Ragged":
         """The same rows over another packed array, such as one label for each frame."""
+        if _is_in_graph(packed):
+            return Ragged._over(packed, self._offset_tensors())
         kind, (held, layout) = kind_of(packed, "the values"), _adopted(packed)
         rows = self._rows.to(kind.home)
         rows.check_values(layout)

@@ -1,4 +1,4 @@
-"""What PyTorch is recording. A call that goes round it would be taken for a constant."""
+"""What PyTorch or JAX is recording. A call that goes round it would be taken for a constant."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -15,6 +15,12 @@ def is_being_traced() -> bool:
         return torch is not None and torch.compiler.is_compiling()
     except AttributeError:  # before PyTorch 2.3
         return False
+
+
+def is_tracer(value: object) -> bool:
+    """Of JAX."""
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.core.Tracer)
 
 
 def is_in_jit_trace() -> bool:

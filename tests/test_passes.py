@@ -1,0 +1,95 @@
+"""The two passes of reverse mode give what the VJP does. RICCI_TEST_SEEDS=1000 tries more formulas."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+import ricci
+import torch
+from support import assert_close, packed, results_by_name
+from test_batch import dense_forms, ragged_forms
+
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "12")))
+ATTENTION = """
+score[b,i,j] = sum[e](q[b,i,e] * k[b,j,e])
+total[b,i] = logsumexp[j](score[b,i,j])
+o[b,i,d] = sum[j](exp(score[b,i,j] - total[b,i]) * v[b,j,d])"""
+ENTROPY = "loss = sum[i](logsumexp[c](z[i,c]) - z[i,y[i]])"
+NORM = """
+m[i] = mean[c](x[i,c])
+y[i,c] = (x[i,c] - m[i]) * rsqrt(mean[u]((x[i,u] - m[i])^2) + 1e-5)"""
+
+
+def check_passes(forms, seed, options):
+    _, (formula, *derivatives), inputs = forms(seed)
+    if not derivatives:
+        pytest.skip("this formula has no derivative")
+    plain = derivatives[0]
+    forward, backward = formula.passes(*(name.removeprefix("grad_") for name in plain.outputs))
+    saved = results_by_name(forward.options(**options), inputs)
+    found = saved | results_by_name(backward.options(**options), inputs | saved)
+    for name, want in (results_by_name(formula, inputs) | results_by_name(plain, inputs)).items():
+        want = packed(want)
+        assert_close(packed(found[name]), want, 1e-10, 1 + np.abs(want[np.isfinite(want)]).max(initial=0))
+
+
+@pytest.mark.parametrize("forms", [dense_forms, ragged_forms])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_formulas(forms, seed):
+    check_passes(forms, seed, {})
+
+
+@pytest.mark.parametrize("forms", [dense_forms, ragged_forms])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 12])
+def test_compiled_random_formulas(compiled, forms, seed):
+    check_passes(forms, seed, {"backend": "compiled", **compiled.options})
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "reducer"),
+    [(ATTENTION, "qkv", "logsumexp"), (ENTROPY, "z", "logsumexp"), (NORM, "x", "^2")],
+)
+def test_the_backward_pass_does_not_reduce_again(text, names, reducer):
+    formula = ricci.formula(text)
+    forward, backward = formula.passes(*names)
+    assert reducer in str(formula.vjp(*names)) and reducer in str(forward)
+    assert reducer not in str(pickle.loads(pickle.dumps(backward)))
+
+
+def saved_elements(formula, *inputs):
+    """Beyond the inputs."""
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+        formula(*inputs)
+    return sum(sizes) - sum(x.numel() for x in inputs)
+
+
+def test_what_autograd_keeps_is_linear():
+    attention = ricci.formula(ATTENTION).options(backend="reference")
+    inputs = (torch.rand(3, 1, n, 2, requires_grad=True) for n in (20, 40))
+    short, long = (saved_elements(attention, *parts) for parts in inputs)
+    assert 0 < short <= 4 * 20 and long == 2 * short
+
+
+def test_states_past_the_workspace_limit_are_not_kept():
+    chain = ricci.formula("scan t { h[t,u] = tanh(h[t-1,u] * w[u] + x[t]) }; y[u] = h[end,u]")
+    inputs = torch.rand(10, requires_grad=True), torch.rand(30)
+    assert saved_elements(chain.options(backend="reference"), *inputs) >= 300
+    assert saved_elements(chain.options(backend="reference", workspace_limit=1000), *inputs) <= 10
+
+
+def test_large_scores_keep_their_digits(compiled):
+    """A saved logsumexp of 1e6 is off by up to 0.03 in float32."""
+    z = (1e6 + 3 * torch.randn(5, 40, device=compiled.name)).requires_grad_()
+    z.data[0, 1:] = -torch.inf
+    y = torch.zeros(5, dtype=torch.int64, device=compiled.name)
+    (got,) = torch.autograd.grad(compiled.formula(ENTROPY)(z, y), z)
+    (want,) = torch.autograd.grad(torch.nn.functional.cross_entropy(z.double(), y, reduction="sum"), z)
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-6)
+
+
+def test_what_is_saved_is_not_rounded():
+    forward, _ = ricci.formula(ENTROPY).options(backend="reference", dtype="float16").passes("z")
+    loss, *saved = forward(np.ones((2, 3), "float16"), [0, 1])
+    assert loss.dtype == "float16" and {array.dtype.name for array in saved} == {"float32"}
