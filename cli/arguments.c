@@ -121,6 +121,14 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"target-cost", required_argument, NULL, 'F'},
                                           {"plot", optional_argument, NULL, 'F'},
                                           {"axes", required_argument, NULL, 'F'},
+                                          {"log", required_argument, NULL, 'F'},
+                                          {"sigma", required_argument, NULL, 'F'},
+                                          {"missing", required_argument, NULL, 'F'},
+                                          {"report", no_argument, NULL, 'F'},
+                                          {"level", required_argument, NULL, 'F'},
+                                          {"derived", required_argument, NULL, 'F'},
+                                          {"predict", required_argument, NULL, 'F'},
+                                          {"prediction", optional_argument, NULL, 'F'},
                                           {"json", no_argument, NULL, 'F'},
                                           {"stderr", no_argument, NULL, 'F'},
                                           {"absolute-sigma", no_argument, NULL, 'F'},
@@ -129,8 +137,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
                                           {NULL, 0, NULL, 0}};
-  *arguments =
-      (Arguments){.plan = {.size = sizeof arguments->plan}, .types = {.size = sizeof arguments->types}};
+  *arguments = (Arguments){
+      .plan = {.size = sizeof arguments->plan}, .types = {.size = sizeof arguments->types}, .fit.level = 0.95};
   opterr = 0;
   for (int option, found = 0; (option = getopt_long(count, words, ":o:h", options, &found)) != -1;) {
     if (option == ':') return complain(EXIT_USAGE, "%s needs a value", words[optind - 1]);
@@ -156,6 +164,7 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
   if (fit->fit_option ? !fits : fit->shared_option && !fits && !minimizes)
     return complain(EXIT_USAGE, "--%s belongs to the command fit",
                     fit->fit_option ? fit->fit_option : fit->shared_option);
+  if (fit->adds_noise && !fit->places.count) return complain(EXIT_USAGE, "--prediction needs --predict");
   if (arguments->types.dtype.bits && (fits || minimizes))
     return complain(EXIT_USAGE, "a fit needs more than 16 bits: use --dtype f32 or f64");
   arguments->operands = words + optind + 1;

@@ -14,12 +14,13 @@ typedef struct {
 } Words;
 
 typedef struct {
-  Words starts, columns, bounds, axes;
-  const char *data, *plot_path, *method;
+  Words starts, columns, bounds, axes, sigmas, places;
+  const char *data, *plot_path, *method, *derived, *new_sigma;
   const char *fit_option, *minimize_option, *shared_option; // the last that was given of each kind
-  double gradient_tolerance;
+  double gradient_tolerance, level;
   long long skip;
-  bool as_json, wants_errors, wants_plot, absolute_sigma;
+  bool as_json, wants_errors, wants_plot, wants_report, absolute_sigma, omits_missing, adds_noise, is_log_x,
+      is_log_y;
   ricci_fit_options options;
 } FitArguments;
 

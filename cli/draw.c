@@ -6,9 +6,11 @@
 
 enum { LEFT = 80, WIDTH = 620, DATA_HEIGHT = 320, RESIDUAL_HEIGHT = 130, GAP = 20, BOTTOM = 50 };
 enum { TEXT_COLUMNS = 66, DATA_LINES = 18, RESIDUAL_LINES = 7 };
+enum { MOST_BARS = 2000 };
 
 typedef struct {
-  double low, high;
+  double low, high; // on a logarithmic axis, the powers of 10
+  bool is_log;
 } Range;
 
 typedef struct {
@@ -22,21 +24,29 @@ typedef struct {
   const char *x_name;
 } Page;
 
+static double place_of(Range range, double value) { return range.is_log ? log10(value) : value; }
+static double value_at(Range range, double place) { return range.is_log ? pow(10, place) : place; }
+
+// The values may be NULL.
 static Range widened(Range range, const double *values, int64_t count) {
-  for (int64_t i = 0; i < count; i++)
-    if (isfinite(values[i])) range = (Range){fmin(range.low, values[i]), fmax(range.high, values[i])};
+  for (int64_t i = 0; values && i < count; i++) {
+    double place = place_of(range, values[i]);
+    if (isfinite(place)) range = (Range){fmin(range.low, place), fmax(range.high, place), range.is_log};
+  }
   return range;
 }
 
 static Range with_margin(Range range) {
-  if (range.low > range.high) return (Range){-1, 1};
+  if (range.low > range.high) return (Range){-1, 1, range.is_log};
   double size = fmax(fabs(range.low), fabs(range.high));
   double margin = size > 0 ? fmax(0.04 * range.high - 0.04 * range.low, 1e-12 * size) : 1;
-  return (Range){range.low - margin, range.high + margin};
+  return (Range){range.low - margin, range.high + margin, range.is_log};
 }
 
 // From 0 to 1 within the range.
-static double share_of(Range range, double value) { return (value - range.low) / (range.high - range.low); }
+static double share_of(Range range, double value) {
+  return (place_of(range, value) - range.low) / (range.high - range.low);
+}
 
 static bool locate(const Panel *panel, const Series *series, int64_t i, double *x, double *y) {
   *x = share_of(panel->x, series->x[i]);
@@ -44,26 +54,81 @@ static bool locate(const Panel *panel, const Series *series, int64_t i, double *
   return *x > 0 && *x < 1 && *y > 0 && *y < 1;
 }
 
-static void draw_ticks(FILE *file, Range range, bool is_vertical, int height, bool has_labels) {
-  double rough = (range.high - range.low) / (is_vertical ? height / 45.0 : 7),
-         step = pow(10, floor(log10(rough)));
-  step *= rough > 7 * step ? 10 : rough > 3.2 * step ? 5 : rough > 1.4 * step ? 2 : 1;
-  for (int i = 0; i < 20; i++) {
-    double value = (ceil(range.low / step) + i) * step, share = share_of(range, value);
-    if (!(share <= 1)) break;
-    double x = is_vertical ? 0 : WIDTH * share, y = is_vertical ? height * (1 - share) : 0;
-    fprintf(file, "<path d='M%.1f %.1f%c%d' stroke='%s'/>", x, y, is_vertical ? 'h' : 'v',
-            is_vertical ? WIDTH : height, value == 0 ? "#999" : "#e4e4e4");
-    if (has_labels)
-      fprintf(file, "<text x='%.1f' y='%.1f' text-anchor='%s'>%.10g</text>\n", is_vertical ? -6 : x,
-              is_vertical ? y + 4 : height + 16, is_vertical ? "end" : "middle", value + 0.0);
+typedef struct {
+  Range range;
+  bool is_vertical, has_labels;
+  int height;
+} Axis;
+
+static void draw_tick(FILE *file, const Axis *axis, double value, bool is_labelled) {
+  double share = share_of(axis->range, value);
+  if (!(share >= 0 && share <= 1)) return;
+  bool is_vertical = axis->is_vertical;
+  double x = is_vertical ? 0 : WIDTH * share, y = is_vertical ? axis->height * (1 - share) : 0;
+  fprintf(file, "<path d='M%.1f %.1f%c%d' stroke='%s'/>", x, y, is_vertical ? 'h' : 'v',
+          is_vertical ? WIDTH : axis->height,
+          value == 0    ? "#999"
+          : is_labelled ? "#e4e4e4"
+                        : "#f2f2f2");
+  if (axis->has_labels && is_labelled)
+    fprintf(file, "<text x='%.1f' y='%.1f' text-anchor='%s'>%.*g</text>\n", is_vertical ? -6 : x,
+            is_vertical ? y + 4 : axis->height + 16, is_vertical ? "end" : "middle",
+            axis->range.is_log && axis->range.high - axis->range.low >= 1 ? 5 : 10, value + 0.0);
+}
+
+// A logarithmic axis of less than a decade has even steps too.
+static void draw_ticks(FILE *file, const Axis *axis) {
+  Range range = axis->range;
+  double wanted = axis->is_vertical ? axis->height / 45.0 : 7, decades = range.high - range.low;
+  if (range.is_log && decades >= 1) {
+    int step = (int)ceil(decades / wanted);
+    for (int power = (int)floor(range.low / step) * step; power <= range.high; power += step)
+      for (int digit = 1; digit <= (step > 1 ? 1 : 9); digit++)
+        draw_tick(file, axis, digit * pow(10, power),
+                  digit == 1 || (decades < 3 && (digit == 2 || digit == 5)));
+    return;
   }
+  double low = value_at(range, range.low), rough = (value_at(range, range.high) - low) / wanted;
+  double step = pow(10, floor(log10(rough)));
+  step *= rough > 7 * step ? 10 : rough > 3.2 * step ? 5 : rough > 1.4 * step ? 2 : 1;
+  for (int i = 0; i < 20; i++) draw_tick(file, axis, (ceil(low / step) + i) * step, true);
+}
+
+// What lies outside the panel, or below 0 on a logarithmic axis, is at its edge.
+static double pixel_of(const Panel *panel, double value, int height) {
+  return height * (1 - fmin(1, fmax(0, share_of(panel->y, value))));
+}
+
+static bool has_extent(const Panel *panel, const Series *series, int64_t i) {
+  return !isnan(series->low[i] + series->high[i]) && isfinite(share_of(panel->x, series->x[i]));
+}
+
+static void draw_bars(FILE *file, const Panel *panel, const Series *series, int height) {
+  fprintf(file, "<path class='bars' stroke='%s' d='", series->color);
+  for (int64_t i = 0; i < series->count; i++)
+    if (has_extent(panel, series, i))
+      fprintf(file, "M%.1f %.1fV%.1f", WIDTH * share_of(panel->x, series->x[i]),
+              pixel_of(panel, series->low[i], height), pixel_of(panel, series->high[i], height));
+  fputs("'/>\n", file);
+}
+
+static void draw_band(FILE *file, const Panel *panel, const Series *series, int height) {
+  fprintf(file, "<polygon class='band' fill='%s' fill-opacity='0.3' points='", series->color);
+  for (int64_t step = 0; step < 2 * series->count; step++) {
+    int64_t i = step < series->count ? step : 2 * series->count - 1 - step;
+    if (has_extent(panel, series, i))
+      fprintf(file, "%.1f,%.1f ", WIDTH * share_of(panel->x, series->x[i]),
+              pixel_of(panel, i == step ? series->low[i] : series->high[i], height));
+  }
+  fputs("'/>\n", file);
 }
 
 // Of many points on one pixel only the first is drawn, which bounds the size of the file.
 static void draw_series(FILE *file, const Panel *panel, const Series *series, int height) {
   static bool is_covered[DATA_HEIGHT][WIDTH];
   memset(is_covered, 0, sizeof is_covered);
+  if (series->low && series->count <= MOST_BARS)
+    (series->is_line ? draw_band : draw_bars)(file, panel, series, height);
   fprintf(file, "<path fill='none' stroke='%s' stroke-width='%d' stroke-linecap='round' d='", series->color,
           series->is_line        ? 2
           : series->count > 2000 ? 3
@@ -83,8 +148,8 @@ static void draw_series(FILE *file, const Panel *panel, const Series *series, in
 
 static void draw_panel(FILE *file, const Panel *panel, int top, int height, const char *x_name) {
   fprintf(file, "<g transform='translate(%d %d)'>\n", LEFT, top);
-  draw_ticks(file, panel->x, false, height, x_name);
-  draw_ticks(file, panel->y, true, height, true);
+  draw_ticks(file, &(Axis){panel->x, false, x_name, height});
+  draw_ticks(file, &(Axis){panel->y, true, true, height});
   fprintf(file, "<rect width='%d' height='%d' fill='none' stroke='#444'/>\n", WIDTH, height);
   fprintf(file, "<text transform='translate(%d %d) rotate(-90)' text-anchor='middle'>%s</text>\n", 16 - LEFT,
           height / 2, panel->name);
@@ -127,26 +192,29 @@ static void print_panel(const Panel *panel, int lines) {
     if (line && line < lines - 1)
       fprintf(stderr, "%10s |%.*s\n", "", TEXT_COLUMNS, cells[line]);
     else
-      fprintf(stderr, "%10.4g |%.*s\n", line ? panel->y.low : panel->y.high, TEXT_COLUMNS, cells[line]);
+      fprintf(stderr, "%10.4g |%.*s\n", value_at(panel->y, line ? panel->y.low : panel->y.high), TEXT_COLUMNS,
+              cells[line]);
   }
 }
 
 int draw_figure(const Figure *figure, const char *path) {
-  const Range none = {INFINITY, -INFINITY};
   const Series *residuals = &figure->residuals, *data = &figure->data, *curve = &figure->curve;
-  Range x = with_margin(widened(none, residuals->x, residuals->count));
-  Range y = widened(none, data->y, data->count), whole = widened(y, curve->y, curve->count);
+  Range x =
+      with_margin(widened((Range){INFINITY, -INFINITY, figure->is_log_x}, residuals->x, residuals->count));
+  Range y = widened((Range){INFINITY, -INFINITY, figure->is_log_y}, data->y, data->count);
+  Range whole = widened(widened(y, curve->y, curve->count), data->high, data->count);
+  if (!y.is_log) whole = widened(whole, data->low, data->count);
   // A pole of the curve between two points must not flatten the data.
-  y = (Range){fmax(whole.low, 2 * y.low - y.high), fmin(whole.high, 2 * y.high - y.low)};
+  y = (Range){fmax(whole.low, 2 * y.low - y.high), fmin(whole.high, 2 * y.high - y.low), y.is_log};
   Panel upper = {{data, curve}, figure->y_name, x, with_margin(y)};
   Panel lower = {{residuals, NULL},
                  figure->residual_name,
                  x,
-                 with_margin(widened((Range){0, 0}, residuals->y, residuals->count))};
+                 with_margin(widened((Range){0, 0, false}, residuals->y, residuals->count))};
   if (path) return save_svg(path, &(Page){data->count ? &upper : NULL, &lower, figure->x_name});
   if (data->count) print_panel(&upper, DATA_LINES);
   print_panel(&lower, RESIDUAL_LINES);
-  fprintf(stderr, "%12s%-*.4g%*.4g\n%*s%s\n", "", TEXT_COLUMNS / 2, x.low, TEXT_COLUMNS / 2, x.high,
-          12 + TEXT_COLUMNS / 2, "", figure->x_name);
+  fprintf(stderr, "%12s%-*.4g%*.4g\n%*s%s\n", "", TEXT_COLUMNS / 2, value_at(x, x.low), TEXT_COLUMNS / 2,
+          value_at(x, x.high), 12 + TEXT_COLUMNS / 2, "", figure->x_name);
   return 0;
 }

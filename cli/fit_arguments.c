@@ -28,7 +28,7 @@ static int parse_amount(const char *option, const char *text, bool may_be_zero, 
 static int parse_loss(const char *text, ricci_loss *loss) {
   for (*loss = RICCI_LOSS_LINEAR; ricci_loss_name(*loss); ++*loss)
     if (strcmp(text, ricci_loss_name(*loss)) == 0) return 0;
-  return complain(EXIT_USAGE, "--loss takes linear, huber, soft_l1 or cauchy, not '%s'", text);
+  return complain(EXIT_USAGE, "--loss takes linear, huber, soft_l1, cauchy or poisson, not '%s'", text);
 }
 
 static int parse_solver(const char *text, ricci_solver *solver) {
@@ -56,6 +56,34 @@ static int take_axes(char *list, FitArguments *fit) {
              : complain(EXIT_USAGE, "--axes takes two names, as in --axes time,volts");
 }
 
+static int take_log(const char *text, FitArguments *fit) {
+  fit->wants_plot = true;
+  fit->is_log_x = strchr(text, 'x');
+  fit->is_log_y = strchr(text, 'y');
+  return *text && strstr("xy", text) ? 0 : complain(EXIT_USAGE, "--log takes x, y or xy, not '%s'", text);
+}
+
+static int take_missing(const char *text, FitArguments *fit) {
+  fit->omits_missing = !strcmp(text, "omit");
+  return fit->omits_missing || !strcmp(text, "raise")
+             ? 0
+             : complain(EXIT_USAGE, "--missing takes omit or raise, not '%s'", text);
+}
+
+static int take_level(const char *text, double *level) {
+  char *end;
+  *level = strtod(text, &end);
+  return !*end && *level > 0 && *level < 1
+             ? 0
+             : complain(EXIT_USAGE, "--level takes a number between 0 and 1, such as 0.95, not '%s'", text);
+}
+
+static int take_derived(const char *text, FitArguments *fit) {
+  if (fit->derived) return complain(EXIT_USAGE, "give --derived once, with ';' between its statements");
+  fit->derived = text;
+  return 0;
+}
+
 static void note_option(const char *name, FitArguments *fit) {
   static const char *const shared[] = {"start",  "data",           "skip", "columns",
                                        "bounds", "max-iterations", "json", "stderr"};
@@ -74,6 +102,12 @@ int take_fit_option(const char *name, char *text, FitArguments *fit) {
   if (!strcmp(name, "bounds")) return add_words(&fit->bounds, text);
   if (!strcmp(name, "plot")) return take_plot(text, fit);
   if (!strcmp(name, "axes")) return take_axes(text, fit);
+  if (!strcmp(name, "log")) return take_log(text, fit);
+  if (!strcmp(name, "sigma")) return add_words(&fit->sigmas, text);
+  if (!strcmp(name, "missing")) return take_missing(text, fit);
+  if (!strcmp(name, "level")) return take_level(text, &fit->level);
+  if (!strcmp(name, "derived")) return take_derived(text, fit);
+  if (!strcmp(name, "predict")) return add_words(&fit->places, text);
   if (!strcmp(name, "loss")) return parse_loss(text, &options->loss);
   if (!strcmp(name, "solver")) return parse_solver(text, &options->solver);
   if (!strcmp(name, "loss-scale")) return parse_amount(name, text, false, &options->loss_scale);
@@ -84,6 +118,9 @@ int take_fit_option(const char *name, char *text, FitArguments *fit) {
   if (!strcmp(name, "gradient-tolerance")) return parse_amount(name, text, false, &fit->gradient_tolerance);
   if (!strcmp(name, "method")) fit->method = text;
   if (!strcmp(name, "data")) fit->data = text;
+  if (!strcmp(name, "prediction")) fit->new_sigma = text;
+  fit->adds_noise |= !strcmp(name, "prediction");
+  fit->wants_report |= !strcmp(name, "report");
   fit->as_json |= !strcmp(name, "json");
   fit->wants_errors |= !strcmp(name, "stderr");
   fit->absolute_sigma |= !strcmp(name, "absolute-sigma");

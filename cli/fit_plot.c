@@ -1,5 +1,5 @@
-// What to plot. A formula names neither its data nor its curve, so the curve is found as the values of one
-// vector, the ordinate, that would make the residuals zero.
+// What to plot. A model names its data and its curve. Other formulas name neither, so the curve is found as the
+// values of one vector, the ordinate, that would make the residuals zero.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,9 @@
 #include "plot.h"
 
 enum { CURVE_POINTS = 400, SECANT_STEPS = 30 };
+// Each point of a band takes a solve, so a large problem would keep the picture waiting.
+static const double MOST_POINTS_TIMES_UNKNOWNS = 1e7;
+static const char DATA_COLOR[] = "#0072b2", CURVE_COLOR[] = "#d55e00";
 
 typedef struct Vector {
   struct Vector *next;
@@ -15,9 +18,10 @@ typedef struct Vector {
 
 typedef struct {
   const Problem *problem;
+  const ricci_fit_result *result;
   DLTensor *tensors, *trial; // the inputs with the fitted parameters, and room for a changed copy
-  int64_t count;             // of the residuals in the first output
-  int x, y;                  // positions among the inputs, or -1
+  int64_t count;             // of the residuals in the output that is drawn
+  int x, y, sigma;           // positions among the inputs, or -1
   Vector *vectors;
   ricci_error error; // the latest
   bool lacks_memory; // so that a part of the figure is missing
@@ -46,24 +50,18 @@ static bool read_reals(Plot *plot, const DLTensor *tensor, double *values, int64
   return is_read;
 }
 
-static int64_t elements_of(const DLTensor *tensor) {
-  int64_t count = 1;
-  for (int axis = 0; axis < tensor->ndim; axis++) count *= tensor->shape[axis];
-  return count;
-}
-
-// Gives the size of the first output, or -1. It is stored if there is room of just that size.
-static int64_t evaluate(Plot *plot, const DLTensor *inputs, double *residuals, int64_t count) {
+// Gives the size of an output, or -1. It is stored if there is room of just that size.
+static int64_t evaluate(Plot *plot, const ricci_formula *formula, int output, const DLTensor *inputs,
+                        double *residuals, int64_t count) {
   const Problem *problem = plot->problem;
   ricci_plan_options options = plan_options(problem->arguments, &problem->inputs);
   ricci_plan *plan;
-  if (!succeeds(plot, ricci_plan_create(problem->formula, inputs, NULL, &options, &plan, &plot->error)))
-    return -1;
-  int64_t size = elements_of(ricci_plan_outputs(plan));
+  if (!succeeds(plot, ricci_plan_create(formula, inputs, NULL, &options, &plan, &plot->error))) return -1;
+  int64_t size = elements_of(&ricci_plan_outputs(plan)[output]);
   Outputs outputs = {0};
   if (residuals && size == count &&
-      (!succeeds(plot, compute_outputs(problem->formula, plan, inputs, &outputs, &plot->error)) ||
-       !read_reals(plot, outputs.tensors, residuals, count)))
+      (!succeeds(plot, compute_outputs(formula, plan, inputs, &outputs, &plot->error)) ||
+       !read_reals(plot, &outputs.tensors[output], residuals, count)))
     size = -1;
   free_outputs(&outputs);
   ricci_plan_destroy(plan);
@@ -73,7 +71,8 @@ static int64_t evaluate(Plot *plot, const DLTensor *inputs, double *residuals, i
 static bool is_data_vector(const Plot *plot, int input) {
   const Problem *problem = plot->problem;
   const DLTensor *tensor = &plot->tensors[input];
-  return tensor->ndim == 1 && tensor->shape[0] == plot->count && !problem->inputs.rows[input] &&
+  return input < ricci_formula_input_count(problem->written) && tensor->ndim == 1 &&
+         tensor->shape[0] == plot->count && !problem->inputs.rows[input] &&
          ricci_params_find(problem->params, ricci_formula_input_name(problem->formula, input)) < 0;
 }
 
@@ -90,7 +89,7 @@ static bool evaluate_at(Plot *plot, double *x, double *y, double *residuals, int
       tensor->strides = &no_stride;
     }
   }
-  return evaluate(plot, plot->trial, residuals, count) == count;
+  return evaluate(plot, plot->problem->written, 0, plot->trial, residuals, count) == count;
 }
 
 // Moves each y to where its residual vanishes, by secants; NaN where there is no such place.
@@ -143,7 +142,7 @@ static int find_ordinate(Plot *plot, const double *residuals) {
     plot->y = input;
     bool follows = evaluate_at(plot, NULL, moved, after, plot->count);
     for (int64_t i = 0; follows && i < plot->count; i++)
-      follows = fabs(fabs(after[i] - residuals[i]) - shift) <= 1e-4 * shift;
+      follows = isnan(residuals[i]) || fabs(fabs(after[i] - residuals[i]) - shift) <= 1e-4 * shift;
     if (follows) return input;
   }
   return find_vector(plot, NULL, find_vector(plot, "x", -1));
@@ -167,54 +166,170 @@ static bool follows_x_alone(Plot *plot, const Series *data, const double *fitted
   bool is_same = part && solve_for_curve(plot, data->x + half,
                                          memcpy(part, data->y + half, (size_t)rest * sizeof *part), rest);
   for (int64_t i = 0; is_same && i < rest; i++)
-    is_same = fabs(part[i] - fitted[half + i]) <= 1e-4 * (fabs(part[i]) + fabs(data->y[half + i]));
+    is_same = isnan(fitted[half + i] + data->x[half + i])
+                  ? data->count > 4
+                  : fabs(part[i] - fitted[half + i]) <= 1e-4 * (fabs(part[i]) + fabs(data->y[half + i]));
   return is_same;
+}
+
+static double *make_grid(Plot *plot, const Figure *figure) {
+  double *grid = new_vector(plot, CURVE_POINTS), low = INFINITY, high = -INFINITY;
+  for (int64_t i = 0; i < figure->data.count; i++) {
+    double x = figure->is_log_x ? log(figure->data.x[i]) : figure->data.x[i];
+    if (isfinite(x)) low = fmin(low, x), high = fmax(high, x);
+  }
+  for (int i = 0; grid && i < CURVE_POINTS; i++) {
+    double x = low + (high - low) * i / (CURVE_POINTS - 1);
+    grid[i] = figure->is_log_x ? exp(x) : x;
+  }
+  return grid;
 }
 
 static void find_curve(Plot *plot, Figure *figure) {
   const Series *data = &figure->data;
-  double *fitted = new_vector(plot, data->count), low = INFINITY, high = -INFINITY;
-  double *x = new_vector(plot, CURVE_POINTS), *y = new_vector(plot, CURVE_POINTS);
+  double *fitted = new_vector(plot, data->count);
+  double *x = make_grid(plot, figure), *y = new_vector(plot, CURVE_POINTS);
   if (!fitted || !x || !y) return;
   if (!solve_for_curve(plot, NULL, memcpy(fitted, data->y, (size_t)data->count * sizeof *fitted), data->count))
     return;
-  figure->curve = (Series){data->x, fitted, data->count, "#d55e00", false};
+  figure->curve = (Series){data->x, fitted, data->count, CURVE_COLOR, false, NULL, NULL};
   if (!follows_x_alone(plot, data, fitted)) return;
-  for (int64_t i = 0; i < data->count; i++) low = fmin(low, data->x[i]), high = fmax(high, data->x[i]);
-  for (int i = 0; i < CURVE_POINTS; i++) {
-    x[i] = low + (high - low) * i / (CURVE_POINTS - 1);
-    y[i] = data->y[data->count / 2];
-  }
+  int64_t middle = data->count / 2;
+  while (middle < data->count - 1 && isnan(data->y[middle])) middle++;
+  for (int i = 0; i < CURVE_POINTS; i++) y[i] = data->y[middle];
   if (solve_for_curve(plot, x, y, CURVE_POINTS))
-    figure->curve = (Series){x, y, CURVE_POINTS, figure->curve.color, true};
+    figure->curve = (Series){x, y, CURVE_POINTS, CURVE_COLOR, true, NULL, NULL};
+}
+
+// The prediction at the `count` values of the series' x, or else at the data, and with a level also its band.
+static bool predict_series(Plot *plot, bool is_at_data, double level, Series *series) {
+  const Problem *problem = plot->problem;
+  int64_t count = series->count;
+  Inputs inputs = problem->inputs;
+  inputs.tensors = memcpy(plot->trial, plot->tensors, sizeof(DLTensor) * (size_t)inputs.count);
+  if (!is_at_data)
+    inputs.tensors[plot->x] = (DLTensor){series->x, {kDLCPU, 0}, 1, {kDLFloat, 64, 1}, &count, NULL, 0};
+  Quantity quantity = {.formula = problem->written};
+  int output = first_observed_output(problem->written);
+  bool is_found =
+      succeeds(plot, find_quantity(problem, plot->result, &inputs, level, &quantity, &plot->error)) &&
+      elements_of(&ricci_model_outputs(quantity.model)[output]) == count;
+  const double *found[] = {quantity.band.values, quantity.band.low, quantity.band.high};
+  double **parts[] = {&series->y, &series->low, &series->high};
+  for (int i = 0; is_found && i < (level > 0 ? 3 : 1); i++) {
+    *parts[i] = new_vector(plot, count);
+    is_found = *parts[i] != NULL;
+    if (is_found)
+      memcpy(*parts[i], found[i] + start_of_output(&quantity, output), sizeof(double) * (size_t)count);
+  }
+  free_quantity(&quantity);
+  return is_found;
+}
+
+// As for other formulas, a part of the data must give the same values. Here it is every other point.
+static bool predicts_from_x_alone(Plot *plot, const Series *fitted) {
+  Series part = {.x = new_vector(plot, fitted->count), .count = (fitted->count + 1) / 2};
+  for (int64_t i = 0; part.x && i < part.count; i++) part.x[i] = fitted->x[fitted->count - 1 - 2 * i];
+  bool is_same = part.x && plot->x >= 0 && fitted->count > 2 && predict_series(plot, false, 0, &part);
+  for (int64_t i = 0; is_same && i < part.count; i++)
+    is_same = !(fabs(part.y[i] - fitted->y[fitted->count - 1 - 2 * i]) > 1e-4 * fabs(part.y[i]));
+  return is_same;
+}
+
+static void predict_curve(Plot *plot, Figure *figure) {
+  Series fitted = {.x = figure->data.x, .count = figure->data.count, .color = CURVE_COLOR};
+  Series line = {.x = make_grid(plot, figure), .count = CURVE_POINTS, .color = CURVE_COLOR, .is_line = true};
+  double work = CURVE_POINTS * (double)ricci_params_flat(plot->problem->params)->shape[0];
+  double level =
+      work <= MOST_POINTS_TIMES_UNKNOWNS && !is_interrupted(NULL) ? plot->problem->arguments->fit.level : 0;
+  if (!line.x || !predict_series(plot, true, 0, &fitted)) return;
+  figure->curve =
+      predicts_from_x_alone(plot, &fitted) && predict_series(plot, false, level, &line) ? line : fitted;
+}
+
+static void add_bars(Plot *plot, Series *data) {
+  bool is_poisson = plot->problem->arguments->fit.options.loss == RICCI_LOSS_POISSON;
+  int64_t count = plot->sigma < 0 ? 0 : elements_of(&plot->tensors[plot->sigma]);
+  double *sigma = count || is_poisson ? new_vector(plot, count + 2 * data->count) : NULL;
+  if (!sigma || (count && !read_reals(plot, &plot->tensors[plot->sigma], sigma, count))) return;
+  data->low = sigma + count;
+  data->high = data->low + data->count;
+  for (int64_t i = 0; i < data->count; i++) {
+    double reach = count ? sigma[i % count] : sqrt(data->y[i]);
+    data->low[i] = data->y[i] - reach;
+    data->high[i] = data->y[i] + reach;
+  }
+}
+
+// The output of the residuals that stems from one of the written formula. It also notes its data.
+static int find_residuals(Plot *plot, int written) {
+  const char *wanted = ricci_formula_output_name(plot->problem->written, written), *name;
+  int output = 0;
+  while ((name = ricci_residuals_origin(plot->problem->formula, output, &plot->y, &plot->sigma)) &&
+         strcmp(name, wanted) != 0)
+    output++;
+  return output;
+}
+
+static int choose_abscissa(Plot *plot, const char *observed) {
+  const Words *stated = &plot->problem->arguments->fit.axes;
+  plot->x = find_vector(plot, stated->count ? stated->items[0] : "x", -1);
+  if (plot->x < 0 && !stated->count) plot->x = find_vector(plot, NULL, -1);
+  if (stated->count && strcmp(stated->items[1], observed) != 0)
+    return complain(EXIT_FAILED, "--axes names '%s', but the model's first observations are '%s'",
+                    stated->items[1], observed);
+  if (!stated->count || plot->x >= 0) return 0;
+  return complain(EXIT_FAILED, "--axes names '%s', which is not a vector of data as long as the residuals",
+                  stated->items[0]);
+}
+
+// They are drawn as the data less the fit. What was left out is 0, which would look like a perfect fit.
+static void turn_residuals(const Plot *plot, Figure *figure) {
+  const Series *data = &figure->data;
+  for (int64_t i = 0; i < data->count; i++)
+    figure->residuals.y[i] = isnan(data->low ? data->low[i] : data->y[i]) ? NAN : -figure->residuals.y[i];
+  figure->residual_name = plot->sigma >= 0 ? "(data - fit) / sigma"
+                          : data->low      ? "deviance residual"
+                                           : "data - fit";
 }
 
 static int compose(Plot *plot, Figure *figure) {
-  const ricci_formula *formula = plot->problem->formula;
-  int64_t count = plot->count = evaluate(plot, plot->tensors, NULL, 0);
+  const Problem *problem = plot->problem;
+  const FitArguments *fit = &problem->arguments->fit;
+  int observed = first_observed_output(problem->written),
+      output = find_residuals(plot, observed < 0 ? 0 : observed);
+  bool is_model = observed >= 0;
+  const ricci_formula *formula = is_model ? problem->formula : problem->written;
+  const char *name = ricci_formula_output_name(problem->written, is_model ? observed : (output = 0));
+  int64_t count = plot->count = evaluate(plot, formula, output, plot->tensors, NULL, 0);
   double *residuals = count < 0 ? NULL : new_vector(plot, 3 * count);
-  if (!residuals || evaluate(plot, plot->tensors, residuals, count) < 0)
+  if (!residuals || evaluate(plot, formula, output, plot->tensors, residuals, count) < 0)
     return complain(EXIT_FAILED, "the residuals could not be computed for the plot: %s",
                     plot->lacks_memory ? "out of memory" : plot->error.message);
   double *x = residuals + count, *y = x + count;
-  if (choose_axes(plot, residuals)) return EXIT_FAILED;
-  for (int64_t i = 0; i < count; i++) x[i] = (double)(i + plot->problem->arguments->base);
+  if (is_model ? choose_abscissa(plot, name) : choose_axes(plot, residuals)) return EXIT_FAILED;
+  for (int64_t i = 0; i < count; i++) x[i] = (double)(i + problem->arguments->base);
   plot->lacks_memory |= plot->x >= 0 && !read_reals(plot, &plot->tensors[plot->x], x, count);
-  *figure = (Figure){.residuals = {x, residuals, count, "#0072b2", false},
+  *figure = (Figure){.residuals = {x, residuals, count, DATA_COLOR, false, NULL, NULL},
                      .x_name = plot->x < 0 ? "position" : ricci_formula_input_name(formula, plot->x),
-                     .residual_name = ricci_formula_output_name(formula, 0)};
+                     .residual_name = name,
+                     .is_log_x = fit->is_log_x,
+                     .is_log_y = fit->is_log_y};
   if (plot->y >= 0 && read_reals(plot, &plot->tensors[plot->y], y, count)) {
-    figure->data = (Series){x, y, count, "#0072b2", false};
+    figure->data = (Series){x, y, count, DATA_COLOR, false, NULL, NULL};
     figure->y_name = ricci_formula_input_name(formula, plot->y);
-    find_curve(plot, figure);
+    if (is_model) add_bars(plot, &figure->data);
+    if (is_model) turn_residuals(plot, figure);
+    (is_model ? predict_curve : find_curve)(plot, figure);
   }
   return plot->lacks_memory ? complain(EXIT_FAILED, "out of memory for the plot") : 0;
 }
 
-int plot_fit(const Problem *problem) {
+int plot_fit(const Problem *problem, const ricci_fit_result *result) {
   DLTensor *tensors = calloc(2 * (size_t)problem->inputs.count + 1, sizeof *tensors);
   if (!tensors) return complain(EXIT_FAILED, "out of memory");
-  Plot plot = {.problem = problem, .tensors = tensors, .trial = tensors + problem->inputs.count};
+  Plot plot = {
+      .problem = problem, .result = result, .tensors = tensors, .trial = tensors + problem->inputs.count};
   for (int i = 0; i < problem->inputs.count; i++) {
     int block = ricci_params_find(problem->params, ricci_formula_input_name(problem->formula, i));
     plot.tensors[i] = block < 0 ? problem->inputs.tensors[i] : *ricci_params_block(problem->params, block);

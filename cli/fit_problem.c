@@ -78,14 +78,21 @@ static const char *copy_of_pipe(const char *path, FILE **copy, char name[static 
   return name;
 }
 
+static ricci_status read_table(const Problem *problem, const char *path, const char **names, int count,
+                               const ricci_table_options *options, ricci_array **arrays, ricci_error *error) {
+  return problem->arguments->fit.omits_missing
+             ? ricci_columns_read_with_gaps(path, names, count, options, arrays, error)
+             : ricci_columns_read(path, names, count, options, arrays, error);
+}
+
 // In `y[i] = a * x[i]`, the column y would go unread and the model would be fitted to zero. The `count` names
 // are known to be columns, and there is room for one more.
 static int refuse_defined_columns(const Problem *problem, const char *path, const char **names, int count,
                                   const ricci_table_options *options) {
-  for (int i = 0; (names[count] = ricci_formula_defined_vector(problem->formula, i)); i++) {
+  for (int i = 0; (names[count] = ricci_formula_defined_vector(problem->written, i)); i++) {
     ricci_array *arrays[MAX_NAMES + 1];
     ricci_error error;
-    ricci_status status = ricci_columns_read(path, names, count + 1, options, arrays, &error);
+    ricci_status status = read_table(problem, path, names, count + 1, options, arrays, &error);
     for (int k = 0; k <= count; k++) ricci_array_destroy(arrays[k]);
     // A column counts even if its cells cannot be read.
     if (status == RICCI_ERROR_FILE && strstr(error.message, "' has no ")) continue;
@@ -99,6 +106,23 @@ static int refuse_defined_columns(const Problem *problem, const char *path, cons
   return 0;
 }
 
+static bool wants_column(const Problem *problem, int input) {
+  return !problem->inputs.tensors[input].dtype.bits &&
+         abs(ricci_formula_input_rank(problem->formula, input)) == 1;
+}
+
+static const char *column_for(const Problem *problem, int input) {
+  const char *sigma = sigma_of_input(problem, input);
+  return sigma ? sigma : ricci_formula_input_name(problem->formula, input);
+}
+
+// `count` if it is not among them.
+static int find_name(const char **names, int count, const char *name) {
+  int at = 0;
+  while (at < count && strcmp(names[at], name) != 0) at++;
+  return at;
+}
+
 static int read_columns(Problem *problem, const char *path, const char **names, const int *positions,
                         int count) {
   const FitArguments *fit = &problem->arguments->fit;
@@ -106,12 +130,17 @@ static int read_columns(Problem *problem, const char *path, const char **names, 
                                  problem->arguments->real_bits};
   ricci_array *arrays[MAX_NAMES];
   ricci_error error;
-  if (ricci_columns_read(path, names, count, &options, arrays, &error))
+  if (read_table(problem, path, names, count, &options, arrays, &error))
     return complain(EXIT_FAILED, "%s", error.message);
-  for (int i = 0; i < count; i++)
-    problem->inputs.tensors[positions[i]] =
-        *ricci_array_tensor(problem->inputs.arrays[positions[i]] = arrays[i]);
-  return refuse_defined_columns(problem, path, names, count, &options);
+  Inputs *inputs = &problem->inputs;
+  for (int i = 0; i < count; i++) inputs->arrays[positions[i]] = arrays[i];
+  for (int input = 0; input < inputs->count; input++) {
+    int column = wants_column(problem, input) ? find_name(names, count, column_for(problem, input)) : count;
+    if (column < count) inputs->tensors[input] = *ricci_array_tensor(arrays[column]);
+  }
+  return first_observed_output(problem->written) >= 0
+             ? 0
+             : refuse_defined_columns(problem, path, names, count, &options);
 }
 
 // The vectors that nothing else has given come from the table.
@@ -126,9 +155,9 @@ static int read_data(Problem *problem) {
     if (ricci_formula_input_rank(problem->formula, i) == 0)
       return complain(EXIT_FAILED, "no value was given for '%s': add --start %s=NUMBER to fit it, or %s=NUMBER",
                       name, name, name);
-    if (!fit->data || abs(ricci_formula_input_rank(problem->formula, i)) != 1 || count == MAX_NAMES) continue;
-    names[count] = name;
-    positions[count++] = i;
+    if (!fit->data || !wants_column(problem, i) || count == MAX_NAMES) continue;
+    names[count] = column_for(problem, i);
+    if (find_name(names, count, names[count]) == count) positions[count++] = i;
   }
   if (fit->data && !count)
     return complain(EXIT_FAILED, "the formula has no vector left to take from '%s'", fit->data);
@@ -182,8 +211,12 @@ static int read_bounds(Problem *problem) {
 }
 
 int read_problem(Problem *problem) {
-  int status = begin_inputs(problem->formula, &problem->inputs);
+  // With room for the observations and the sigma of each output.
+  int count = ricci_formula_input_count(problem->written);
+  int status = make_inputs(count + 2 * ricci_formula_output_count(problem->written), &problem->inputs);
+  problem->inputs.count = count;
   if (!status) status = read_start(problem);
+  if (!status && !strcmp(problem->arguments->command, "fit")) status = compare_with_data(problem);
   if (!status) status = read_operands(problem->arguments, problem->formula, &problem->inputs);
   if (!status) status = read_data(problem);
   if (!status) status = require_all_inputs(problem->formula, &problem->inputs);

@@ -48,12 +48,14 @@ int run_solver(const Arguments *arguments, int (*solve)(const Problem *problem))
   if (!ending || strcmp(ending, ".npz") != 0)
     return complain(EXIT_USAGE, "%s saves its parameters as an .npz", command);
   Problem problem = {.arguments = arguments};
-  int status = load_formula(arguments, &problem.formula);
+  int status = load_formula(arguments, &problem.written);
+  problem.formula = problem.written;
   if (!status) status = read_problem(&problem);
   if (!status) status = solve(&problem);
   free(problem.bounds);
   ricci_params_destroy(problem.params);
   free_inputs(&problem.inputs);
-  ricci_formula_destroy(problem.formula);
+  if (problem.formula != problem.written) ricci_formula_destroy(problem.formula);
+  ricci_formula_destroy(problem.written);
   return status;
 }

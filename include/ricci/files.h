@@ -37,6 +37,10 @@ typedef struct {
 RICCI_API ricci_status ricci_columns_read(const char *path, const char *const *names, int count,
                                           const ricci_table_options *options, ricci_array **arrays,
                                           ricci_error *error);
+/* The same, but a cell that is empty or holds a word such as NA gives NaN. */
+RICCI_API ricci_status ricci_columns_read_with_gaps(const char *path, const char *const *names, int count,
+                                                    const ricci_table_options *options, ricci_array **arrays,
+                                                    ricci_error *error);
 
 /* A row-major array with the type and shape of `model`, whose elements are not set. */
 RICCI_API ricci_status ricci_array_create(const DLTensor *model, ricci_array **array, ricci_error *error);

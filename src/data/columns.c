@@ -1,5 +1,6 @@
 // The columns of a table, by name.
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <strings.h>
 
@@ -12,6 +13,7 @@ typedef struct {
   int count;
   const ricci_table_options *options;
   ricci_array **arrays;
+  bool allows_gaps;
 
   Names header;
   int *wanted_by;   // for each column, the position of its name, or -1
@@ -153,8 +155,10 @@ static int64_t read_rows(Request *request, TableRows rows) {
       int wanted = column < request->header.count ? request->wanted_by[column] : -1;
       if (cell.start != cell.end) filled = column + 1;
       if (wanted < 0) continue;
-      double value = cell_number(&request->reading, cell, &rows.dialect, rows.lines.number, column);
-      note_number(&request->numbers[wanted], value);
+      bool is_gap = request->allows_gaps && (cell.start == cell.end || is_missing(cell));
+      double value =
+          is_gap ? NAN : cell_number(&request->reading, cell, &rows.dialect, rows.lines.number, column);
+      if (!is_gap) note_number(&request->numbers[wanted], value);
       if (request->dtypes)
         write_element(request->arrays[wanted]->tensor.data, request->dtypes[wanted], rows.count - 1,
                       real_number(value));
@@ -200,15 +204,23 @@ static void read_columns(Context *context, void *argument) {
   hand_over_notes(reading, request->arrays[0]);
 }
 
-ricci_status ricci_columns_read(const char *path, const char *const *names, int count,
-                                const ricci_table_options *options, ricci_array **arrays, ricci_error *error) {
-  for (int i = 0; i < count; i++) arrays[i] = NULL;
-  Request request = {
-      .reading.path = path, .names = names, .count = count, .options = options, .arrays = arrays};
-  ricci_status status = run_job(read_columns, &request, error);
-  for (int i = 0; status && i < count; i++) {
-    ricci_array_destroy(arrays[i]);
-    arrays[i] = NULL;
+static ricci_status serve(Request *request, ricci_error *error) {
+  for (int i = 0; i < request->count; i++) request->arrays[i] = NULL;
+  ricci_status status = run_job(read_columns, request, error);
+  for (int i = 0; status && i < request->count; i++) {
+    ricci_array_destroy(request->arrays[i]);
+    request->arrays[i] = NULL;
   }
   return status;
+}
+
+ricci_status ricci_columns_read(const char *path, const char *const *names, int count,
+                                const ricci_table_options *options, ricci_array **arrays, ricci_error *error) {
+  return serve(&(Request){{.path = path}, names, count, options, arrays, .allows_gaps = false}, error);
+}
+
+ricci_status ricci_columns_read_with_gaps(const char *path, const char *const *names, int count,
+                                          const ricci_table_options *options, ricci_array **arrays,
+                                          ricci_error *error) {
+  return serve(&(Request){{.path = path}, names, count, options, arrays, .allows_gaps = true}, error);
 }

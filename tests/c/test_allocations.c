@@ -206,6 +206,9 @@ static void test_command_line(void) {
   CHECK(strstr(
       run_command("ricci fit line.ricci --data line.csv --start a=1,b=0 --bounds a=0:1.5 --plot line.svg"),
       "a,1.5"));
+  CHECK(strstr(run_command("ricci fit y[i]~a*x[i]+b --data line.csv --start a=1,b=0 --sigma 2 --report "
+                           "--derived twice=2*a --backend reference"),
+               "twice = 4 +-"));
   CHECK(strstr(run_command("ricci cache"), "entr") && strstr(run_command("ricci devices"), "cpu: "));
   CHECK(!remove("line.csv") && !remove("line.ricci") && !remove("line.svg"));
 }

@@ -1,6 +1,6 @@
 // Parameters, optimisers and fits through the public headers.
 #include <math.h>
-#include <ricci/fit.h>
+#include <ricci/report.h>
 #include <string.h>
 
 #include "check.h"
@@ -179,6 +179,47 @@ static void test_sparse_factor(void) {
   ricci_params_destroy(params);
 }
 
+static int deviations(void *data, const void *mean, void *residuals, void *stream) {
+  (void)stream;
+  for (int i = 0; i < 3; i++) ((double *)residuals)[i] = *(const double *)mean - ((double *)data)[i];
+  return 0;
+}
+
+// The mean of 1, 2 and 6 is 3, with a variance of 7 / 3. Student's t for 2 degrees of freedom has a closed
+// form.
+static void test_report_of_differences(void) {
+  ricci_callbacks callbacks = {sizeof callbacks, 3, (double[]){1, 2, 6}, deviations, NULL, NULL};
+  DLTensor start = tensor_of(&(double){0}, 0, NULL);
+  ricci_params *params;
+  ricci_model *model, *square;
+  ricci_formula *formula;
+  ricci_fit_summary summary = {.size = sizeof summary};
+  CHECK(!ricci_params_create((const char *[]){"mean"}, &start, 1, NULL, &params, &error));
+  CHECK(!ricci_model_create_from_callbacks(&callbacks, params, NULL, &model, &error));
+  CHECK(!ricci_fit(model, params, NULL, NULL, &summary, &error) && summary.converged);
+
+  ricci_fit_result result = {.size = sizeof result, .model = model, .params = params, .summary = &summary};
+  ricci_fit_statistics statistics = {.size = sizeof statistics};
+  char *text;
+  CHECK(!ricci_result_statistics(&result, &statistics, &error));
+  CHECK(statistics.observations == 3 && is_near(statistics.reduced_chi_square, 7));
+  CHECK(!ricci_result_report(&result, 0.95, &text, &error) && strstr(text, "1.528"));
+  ricci_text_destroy(text);
+
+  double value, high;
+  CHECK(!ricci_derived_text("mean^2", &text, &error) && !ricci_formula_create(text, NULL, &formula, &error));
+  CHECK(!ricci_model_create(formula, params, NULL, NULL, &square, &error));
+  ricci_band band = {.size = sizeof band, .level = 0.5, .values = &value, .high = &high};
+  CHECK(!ricci_result_band(&result, square, NULL, &band, &error));
+  CHECK(fabs(value - 9) < 1e-7 && fabs(high - 9 - sqrt(2.0 / 3) * 6 * sqrt(7.0 / 3)) < 1e-7);
+  CHECK(ricci_result_band(&result, model, NULL, &band, &error) == RICCI_ERROR_ARGUMENT);
+  ricci_text_destroy(text);
+  ricci_model_destroy(square);
+  ricci_formula_destroy(formula);
+  ricci_model_destroy(model);
+  ricci_params_destroy(params);
+}
+
 int main(void) {
   test_flat_gradient(false);
   test_flat_gradient(true);
@@ -187,5 +228,6 @@ int main(void) {
   test_callbacks(RICCI_SOLVER_AUTO);
   test_callbacks(RICCI_SOLVER_MATRIX_FREE);
   test_what_is_no_residual();
+  test_report_of_differences();
   return 0;
 }

@@ -25,10 +25,18 @@ static void add_noise(const Result *result, const double *sigma, const double *v
   }
 }
 
-// The products of a Jacobian overwrite the values.
-static void evaluate(Context *context, void *quantity) {
+typedef struct {
+  ricci_model *model;
+  const ricci_params *params;
+  const DLTensor *inputs;
+  void *stream;
+} Evaluation;
+
+static void evaluate(Context *context, void *argument) {
   (void)context;
-  ((ricci_model *)quantity)->evaluator->evaluate(quantity);
+  const Evaluation *evaluation = argument;
+  begin_call(evaluation->model, evaluation->params, evaluation->inputs, evaluation->stream, NULL);
+  evaluation->model->evaluator->evaluate(evaluation->model);
 }
 
 static void find_band(Context *context, void *argument) {
@@ -47,13 +55,17 @@ static void find_band(Context *context, void *argument) {
   // Other blocks may be frozen for the quantity.
   ricci_params *point = copy_layout(context, quantity->layout);
   point->flat.data = result.given.params->flat.data;
-  require_ok(context, ricci_model_sparse_jacobian(quantity, point, request->inputs, &functions.slopes,
-                                                  result.options.stream, context->error));
-  require_ok(context, context_try(&quantity->context, evaluate, quantity, context->error));
+  require_ok(context, context_try(&quantity->context, evaluate,
+                                  &(Evaluation){quantity, point, request->inputs, result.options.stream},
+                                  context->error));
   const double *values =
       reals_on_host(&result, quantity->machine.device, quantity->values, quantity->real, functions.count);
   double *errors = NEW(context, double, functions.count);
-  find_errors(&result, &functions, errors);
+  if (band.errors || band.low || band.high) {
+    require_ok(context, ricci_model_sparse_jacobian(quantity, point, request->inputs, &functions.slopes,
+                                                    result.options.stream, context->error));
+    find_errors(&result, &functions, errors);
+  }
   if (band.adds_noise) add_noise(&result, band.sigma, values, errors, functions.count);
   for (int64_t i = 0; i < functions.count; i++) {
     if (band.values) band.values[i] = values[i];
