@@ -1,4 +1,4 @@
-"""Fits the polynomials of the CPU's vector functions, and writes them to vector_tables.h. It needs mpmath."""
+"""Fits the polynomials of generated code, and writes vector_tables.h and special_tables.h. It needs mpmath."""
 
 import itertools
 import textwrap
@@ -13,6 +13,8 @@ from mpmath import mp
 mp.dps = 50
 Real = Any
 HEADER = Path(__file__).parents[1] / "src/backend/cpu/kernels/vector_tables.h"
+SPECIAL_HEADER = Path(__file__).parents[1] / "src/backend/emit/kernels/special_tables.h"
+OPENING = "// Written by scripts/fit_polynomials.py. The factors of a polynomial P start with the constant one."
 GRID_POINTS = 600
 
 
@@ -108,6 +110,99 @@ def fits(bits: int) -> list[Fit]:
     ]
 
 
+def relative(name: str, meaning: str, low: Real, high: Real, target: Callable[[Real], Real]) -> Fit:
+    return Fit(name, meaning, mp.mpf(low), mp.mpf(high), target, lambda x: 1 / abs(target(x)))
+
+
+def erfinv_at_depth(w: Real) -> Real:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
+def bessel_fits(n: int) -> list[Fit]:
+    def near(s: Real) -> Real:
+        return (mp.besselj(n, mp.sqrt(s + 8)) / mp.sqrt(s + 8) ** n - mp.mpf(0.5) ** n) / (s + 8)
+
+    def amplitudes(w: Real) -> Real:
+        return mp.sqrt(4 / w) * mp.conj(mp.hankel1(n, 4 / w)) * mp.expj(4 / w)
+
+    far = f"sqrt(x) J{n}(x) has P(4 / x) as the factor of its"
+    return [
+        Fit(f"j{n}", f"J{n}(x) / x^{n} = {0.5**n} + x^2 P(x^2 - 8) up to 4", -8, 8, near, lambda _: 16),
+        relative(f"j{n}_cosine", f"{far} cosine, from 4 on", 0, 1, lambda w: amplitudes(w).real),
+        relative(f"j{n}_sine", f"{far} sine, from 4 on", 0, 1, lambda w: amplitudes(w).imag),
+    ]
+
+
+def special_fits(bits: int) -> list[Fit]:
+    half, root = mp.mpf(0.5), mp.findroot(mp.digamma, 1.46)
+    deepest = 16 if bits == 32 else 37
+    return [
+        Fit(
+            "sinc",
+            "sinc(x) = 1 + x^2 P(x^2) up to 1/2",
+            0,
+            half**2,
+            lambda z: (mp.sincpi(mp.sqrt(z)) - 1) / z,
+            lambda z: z / mp.sincpi(mp.sqrt(z)),
+        ),
+        Fit(
+            "erfcx",
+            "erfcx(x) (1 + 2 x) = 1 + t P(t - 1/2) with t = x / (x + 3), from 0 on",
+            -half,
+            half,
+            lambda w: (scaled_erfc(w + half) - 1) / (w + half),
+            lambda w: (w + half) / scaled_erfc(w + half),
+        ),
+        relative(
+            "erfinv",
+            "erfinv(x) = x P(w - 2) with w = -log(1 - x^2), up to w = 4",
+            -2,
+            2,
+            lambda w: erfinv_at_depth(w + 2),
+        ),
+        relative(
+            "erfinv_tail",
+            "erfinv(x) = x sqrt(w) P(4 / sqrt(w) - 1.375) from there on",
+            4 / mp.sqrt(deepest) - 1.375,
+            0.625,
+            lambda u: erfinv_at_depth((4 / (u + 1.375)) ** 2) * (u + 1.375) / 4,
+        ),
+        relative(
+            "lgamma",
+            "lgamma(1 + t) = t (t - 1) P(t - 1/2) from 0 to 1",
+            -half,
+            half,
+            lambda u: mp.loggamma(u + 1.5) / (u * u - 0.25),
+        ),
+        Fit(
+            "lgamma_tail",
+            "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x from 8 on",
+            0,
+            half**6,
+            lambda z: (mp.loggamma(x := z**-half) - (x - half) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x,
+            lambda _: half**5,
+        ),
+        relative(
+            "digamma",
+            "digamma(1 + t) = (1 + t - root) P(t - 1/2) from 0 to 1",
+            -half,
+            half,
+            lambda u: mp.digamma(u + 1.5) / (u + 1.5 - root),
+        ),
+        Fit(
+            "digamma_tail",
+            "digamma(x) = log(x) - 1 / (2 x) - P(1 / x^2) / x^2 from 8 on",
+            0,
+            half**6,
+            lambda z: (mp.log(x := z**-half) - half / x - mp.digamma(x)) / z,
+            lambda _: half**6,
+        ),
+        *bessel_fits(0),
+        *bessel_fits(1),
+    ]
+
+
 def alternating_peaks(errors: list[Real], count: int) -> list[int]:
     runs = itertools.groupby(range(len(errors)), lambda n: errors[n] > 0)
     peaks = [max(run, key=lambda n: abs(errors[n])) for _, run in runs]
@@ -142,10 +237,13 @@ def shortest_polynomial(fit: Fit, tolerance: Real) -> list[Real]:
         terms += 1 + int(mp.log(error / tolerance, 1000))
 
 
-def table(name: str, meaning: str, values: list[Real], bits: int) -> str:
+def declaration(start: str, values: list[Real], bits: int) -> list[str]:
     numbers = ", ".join(str(np.dtype(f"float{bits}").type(float(value))) for value in values)
-    lines = textwrap.wrap(f"static const real {name}[] = {{{numbers}}};", 112, subsequent_indent="    ")
-    return "\n".join([f"// {meaning}.", *lines])
+    return textwrap.wrap(f"{start}[] = {{{numbers}}};", 112, subsequent_indent="    ")
+
+
+def table(name: str, meaning: str, values: list[Real], bits: int) -> str:
+    return "\n".join([f"// {meaning}.", *declaration(f"static const real {name}", values, bits)])
 
 
 def parts(value: Real, *widths: int) -> list[Real]:
@@ -178,9 +276,22 @@ def tables(bits: int) -> list[str]:
     return [table(*entry, bits) for entry in constants + polynomials]
 
 
+def special_tables() -> list[str]:
+    """Each is inside a function, so that a kernel gets only those that it uses."""
+    lines = []
+    for single, double in zip(special_fits(32), special_fits(64), strict=True):
+        lines += [f"// {single.meaning}.", f"FUNCTION vreal v_fitted_{single.name}(vreal x) {{"]
+        for branch, fit, bits, digits in ("#if REAL_BITS == 32", single, 32, 24), ("#else", double, 64, 53):
+            factors = shortest_polynomial(fit, 0.55 * 2.0**-digits)
+            lines += [branch, *declaration("  const real factors", factors, bits)]
+        lines += ["#endif", "  return v_polynomial(x, factors, sizeof factors / sizeof(real));", "}"]
+    return lines
+
+
+def write(header: Path, lines: list[str]) -> None:
+    header.write_text("\n".join([OPENING, "// clang-format off", *lines, "// clang-format on", ""]))
+
+
 if __name__ == "__main__":
-    opening = (
-        "// Written by scripts/fit_polynomials.py. The factors of a polynomial P start with the constant one."
-    )
-    lines = [opening, "// clang-format off", "#if REAL_BITS == 32", *tables(32), "#else", *tables(64), "#endif"]
-    HEADER.write_text("\n".join([*lines, "// clang-format on", ""]))
+    write(HEADER, ["#if REAL_BITS == 32", *tables(32), "#else", *tables(64), "#endif"])
+    write(SPECIAL_HEADER, special_tables())

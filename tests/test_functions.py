@@ -1,5 +1,7 @@
 """Functions of numbers, filtered reducers, softmax and random numbers, against NumPy and SciPy."""
 
+import re
+
 import numpy as np
 import pytest
 import ricci
@@ -27,6 +29,8 @@ FORMS = [
     ("y = mean[i, j < i if x[j] > 1](x[i] * x[j])", (36 + 64 + 144) / 3),
     ("y[i] := 2x[i]^2 + 1 / 2x[i] + 2(i + 1) - 2^2i", 2 * X**2 + 1 / (2 * X) + [1, 0, -10, -56]),
     ("y[i] = i == 0 ? 0.1f0 : i < 3 ? x[i+1] - x[i-1] : 1f1 where i < 4", [np.float32(0.1).item(), 8, 12, 10]),
+    ("max = 2; min[i] = x[i]; min[i] min= 5 * max; y[i] = min[i]", [1, 4, 9, 10]),
+    ("y[b] = 2 where b < 3; y[n % 2] max= x[n] if x[n] < 10", [9, 4, 2]),
     ("y[i] = x[i] + 2where i < 2", [3, 6]),
 ]
 MISTAKES = [
@@ -53,6 +57,9 @@ MISTAKES = [
     ("y[i] = x[i] + normal(0.0, 1.0)", "takes whole numbers"),
     ("y = x > 0 ? 1", "needs a ':'"),
     ("y[i] = x[i,:]", "no slices"),
+    ("y[at[n]] max= x[n]", "set it to -inf first"),
+    ("y = 0; y max= x[i] where i < 2; y += 1", "cannot take '\\+=' too"),
+    ("y = 0; z = y; y min= 1", "read before this 'min='"),
     ("y = 0x10", "decimal digits"),
     ("y = 1_000", "decimal digits"),
 ]
@@ -149,6 +156,71 @@ def test_softmax_takes_the_bounds_and_the_condition_of_its_index(backend, rng):
 def test_softmax_stays_in_its_row():
     got = reference("p[s,t] = softmax[t](x[s,t])")([[0.0, np.log(3)], [], [7.0]])
     assert_close(got.packed, [0.25, 0.75, 1])
+
+
+@pytest.mark.parametrize("bound", ["", " <= i"])
+def test_attention_by_softmax_has_the_plan_of_that_by_logsumexp(bound):
+    score = "sum[e](q[i,e] * k[j,e])"
+    inputs = np.ones((4, 256, 32), "float32")
+    plans = []
+    for weight in f"softmax[j]({score})", f"exp({score} - logsumexp[l{bound}]({score.replace('j', 'l')}))":
+        gradient = ricci.formula(f"o[i,d] = sum[j{bound}]({weight} * v[j,d])").vjp("q", "k", "v")
+        text = gradient.explain(*inputs).partition("source:")[0]
+        plans.append(re.findall(r"-> .*: ([a-z ]+)", text) + re.findall(r"workspace: (\d+)", text))
+    assert plans[0] == plans[1]
+    assert "bilinear pair tile of " in plans[0]
+
+
+@pytest.mark.parametrize(("count", "targets", "width"), [(50, 7, 3), (70_000, 5, 1), (4000, 3000, 20)])
+def test_scattered_extremes(compiled, rng, count, targets, width):
+    at, x = rng.integers(0, targets, count), rng.normal(size=(count, width)).astype("float32")
+    x[3, 0] = NAN
+    text = """most[b,f] = 0.5 where b < m, f < size(x, 1); most[at[n],f] max= x[n,f]
+              least[b] = 99 where b < m; least[at[n]] min= n % 101 - at[n] if x[n,0] > 0"""
+    most, least = np.full((targets, width), 0.5), np.full(targets, 99)
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(most, at, x)
+    np.minimum.at(least, at[x[:, 0] > 0], (np.arange(count) % 101 - at)[x[:, 0] > 0])
+    np.testing.assert_equal(compiled(text, m=targets, x=x, at=at), (most, least))
+
+
+def test_the_first_of_equal_extremes_has_the_derivative(backend, rng):
+    start, x, at = rng.integers(0, 3, 30) * 1.0, rng.integers(0, 3, (8, 8)) * 1.0, rng.integers(0, 30, (8, 8))
+    formula = backend.formula("""y[b] = exp(start[b])
+        y[at[i,j]] max= exp(x[i,j]) where i < 8, j >= 2 if i != j
+        y[at[i,0]] max= exp(x[i,0])""")
+    offers = [(b, b) for b in range(30)]
+    offers += [(at[i, j], 30 + 8 * i + j) for i in range(8) for j in range(2, 8) if i != j]
+    offers += [(at[i, 0], 30 + 8 * i) for i in range(8)]
+    both, g = np.r_[start, x.ravel()], rng.normal(size=30)
+    winners = [max((place for target, place in offers if target == b), key=both.__getitem__) for b in range(30)]
+    want = np.zeros(94)
+    want[winners] = g * np.exp(both[winners])
+    gradient = formula.vjp("start", "x")
+    for got in gradient(start, at, x, g), reference(str(gradient))(start, at, x, g):
+        assert_close(np.r_[got[0], got[1].ravel()], want)
+    second = reference(str(gradient)).jvp("start", "x")(start, at, x, g, start, x)
+    assert_close(np.r_[second[0], second[1].ravel()], want * both)
+
+
+def test_extremes_in_a_scan_find_the_best_path(backend, rng):
+    tail, head, score = np.array([0, 0, 1, 1, 2]), np.array([0, 1, 1, 2, 0]), rng.normal(size=(4, 5))
+    formula = backend.formula("""scan t { best[t,u] = -inf where u < 3
+        best[t,head[e]] max= best[t-1,tail[e]] + score[t,e] }
+        y = best[end,2]""")
+    paths = [
+        p for p in np.ndindex(5, 5, 5, 5) if (head[[*p[:-1]]] == tail[[*p[1:]]]).all() and head[p[-1]] == 2
+    ]
+    path = list(max(paths, key=lambda p: score[range(4), p].sum()))
+    assert_close(formula(head, tail, score), score[range(4), path].sum())
+    assert_close(formula.grad("score")(head, tail, score), np.eye(5)[path])
+
+
+def test_extremes_compile_for_a_gpu():
+    formula = ricci.formula("y[b] = 0 where b < 9; y[at[n]] max= x[n]").vjp("x").options(cuda_architecture=90)
+    assert "keep_atomically" in formula.explain(
+        np.zeros(99, int), np.ones(99, "float32"), np.ones(9, "float32")
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

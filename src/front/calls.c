@@ -69,6 +69,9 @@ static Node *call_built_in(Parser *parser, const Token *name, Op op) {
   if (arguments.count != arity)
     fail_at(parser->context, name, "'%s' takes %d argument%s, not %d", name->text, arity, arity == 1 ? "" : "s",
             arguments.count);
+  if (op_has_order(op) && arguments.items[0]->known && !is_order(number_real(arguments.items[0]->value)))
+    fail_at(parser->context, name, "'%s' takes its order first, a whole number from 0 to %d, as in %s(2, x)",
+            name->text, MAX_ORDER, name->text);
   if (op == OP_FILLER && !(arguments.items[0]->known && arguments.items[1]->known))
     fail_at(parser->context, name, "'filler' takes two constants, as in filler(inf, 1)");
   if (op != OP_COUNT) return make_op(graph, op, arguments.items);

@@ -74,7 +74,8 @@ typedef LIST(RangeText) RangeTexts;
 // Where the parts of a statement stand, and which indices it has.
 typedef struct {
   const Token *name, *value, *condition, *end;
-  bool accumulates, observes; // by `+=` and by `~`
+  Accumulation accumulates;
+  bool observes; // by `~`
   RangeTexts indices;
 } Outline;
 
@@ -103,6 +104,7 @@ typedef struct {
   // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a
   // tensor.
   Map read, consumed, varying;
+  Map signs; // for a tensor, the first `+=`, `min=` or `max=` into it
 
   // The state of one statement.
   bool surveying;
@@ -180,7 +182,7 @@ Outline scan_outline(Parser *parser);
 void survey_statement(Parser *parser, const Outline *outline, Tensor *target);
 Statement build_statement(Parser *parser, const Outline *outline, Tensor *target);
 // The tensor that a `+=` adds into.
-Tensor *find_target(Parser *parser, const Token *name);
+Tensor *find_target(Parser *parser, const Outline *outline);
 void add_parsed_statement(Parser *parser, const Token *name, Statement statement);
 void parse_assignment(Parser *parser);
 Tensor *define_private_scalar(Parser *parser, const char *name, Node *value);

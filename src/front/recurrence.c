@@ -56,7 +56,7 @@ static void declare_target(const ScanBlock *block, Member *member) {
                      block->index_count > 1, 0};
   if (place.has_second) place.second_axis = find_time(block, &member->outline, &block->head[1]);
   if (member->outline.accumulates) {
-    member->tensor = find_target(parser, name);
+    member->tensor = find_target(parser, &member->outline);
     return;
   }
   member->tensor = program_add_tensor(parser->program, name_to_define(parser, name), TYPE_INT,

@@ -53,7 +53,8 @@ static RangeTexts defined_indices(Parser *parser, const Token *name, RangeTexts 
 // The undefined bare names on the left, apart from those of reducers there, and then those with stated bounds.
 static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, RangeTexts stated) {
   RangeTexts indices = {0};
-  for (const Token *token = outline->name + 1; token < outline->value; token++) {
+  for (const Token *token = outline->name + 1; token < outline->value - 1 - (outline->accumulates > ADDS);
+       token++) {
     if (token->kind != TOKEN_NAME) continue;
     const Token *closing = token_is(token + 1, "[") ? skip_to(token + 2, (const char *[]){NULL}) : token;
     if (token_is(closing, "]") && token_is(closing + 1, "("))
@@ -71,6 +72,15 @@ static RangeTexts accumulated_indices(Parser *parser, const Outline *outline, Ra
   return indices;
 }
 
+// `min=` and `max=` are two tokens, of which the parser is at the second.
+static Accumulation accept_accumulation(Parser *parser, const Token *name) {
+  if (accept_token(parser, "+=")) return ADDS;
+  const Token *word = parser->token - 1;
+  if (word == name || !(token_is(word, "min") || token_is(word, "max")) || !accept_token(parser, "="))
+    return DEFINES;
+  return token_is(word, "min") ? KEEPS_MIN : KEEPS_MAX;
+}
+
 Outline scan_outline(Parser *parser) {
   Outline outline = {.name = expect_name(parser, "a statement such as 'y[i] = ...'")};
   if (token_is(parser->token, "("))
@@ -83,7 +93,7 @@ Outline scan_outline(Parser *parser) {
     fail_at(parser->context, parser->token,
             "'~' cannot stand in a scan or a definition: write '=' here, and 'y[i] ~ %s[i]' after it",
             outline.name->text);
-  outline.accumulates = accept_token(parser, "+=");
+  outline.accumulates = accept_accumulation(parser, outline.name);
   outline.observes = !outline.accumulates && accept_token(parser, "~");
   if (!outline.accumulates && !outline.observes) expect_token(parser, "=");
   outline.value = parser->token;
@@ -124,7 +134,8 @@ static Statement read_statement(Parser *parser, const Outline *outline, Tensor *
   if (target) {
     parser->token = outline->name + 1;
     statement.subscripts = parse_subscripts(parser, outline->name, target);
-    expect_token(parser, "+=");
+    expect_token(parser,
+                 outline->accumulates == ADDS ? "+=" : operations[joining_op(outline->accumulates)].spelling);
   }
   statement.value = parse_part(parser, outline, outline->value);
   parser->branches = 0;
@@ -170,9 +181,16 @@ static Statement survey_and_read(Parser *parser, const Outline *outline, Tensor 
 }
 
 void add_parsed_statement(Parser *parser, const Token *name, Statement statement) {
+  const char *sign = sign_of(statement.accumulates);
   if (statement.accumulates && map_get(&parser->read, statement.tensor))
-    fail_at(parser->context, name, "'%s' is read before this '+=' is done: all additions come first",
-            name->text);
+    fail_at(parser->context, name, "'%s' is read before this '%s' is done: all %s come first", name->text, sign,
+            statement.accumulates == ADDS ? "additions" : "its values");
+  const char *earlier = statement.accumulates ? map_get(&parser->signs, statement.tensor) : NULL;
+  if (earlier && !same_string(earlier, sign))
+    fail_at(parser->context, name,
+            "'%s' takes '%s' above, and cannot take '%s' too: copy it to a new name first", name->text, earlier,
+            sign);
+  if (statement.accumulates) map_put(parser->context, &parser->signs, statement.tensor, (void *)sign);
   statement_settle_tensor(&statement);
   if (statement.accumulates || !is_static(parser, statement.value))
     map_visit(parser->context, &parser->varying, statement.tensor);
@@ -180,21 +198,27 @@ void add_parsed_statement(Parser *parser, const Token *name, Statement statement
   PUSH(parser->context, parser->program->statements, statement);
 }
 
-Tensor *find_target(Parser *parser, const Token *name) {
+Tensor *find_target(Parser *parser, const Outline *outline) {
+  const Token *name = outline->name;
   Tensor *target = find_tensor(parser, name->text);
+  Accumulation kind = outline->accumulates;
+  if (kind > ADDS && (!target || target->input >= 0))
+    fail_at(parser->context, name, "'%s' changes a defined tensor, and '%s' is not defined: set it to %s first",
+            sign_of(kind), name->text, kind == KEEPS_MAX ? "-inf" : "inf");
   if (!target || target->input >= 0)
     fail_at(parser->context, name,
             "'+=' adds into a defined tensor, and '%s' is not defined: set it to 0 first", name->text);
   if (target->scan.number != (parser->scan ? parser->scan->number : 0))
     fail_at(parser->context, name,
-            "a '+=' and the definition of '%s' must be in the same scan, or both in none", name->text);
+            "a '%s' and the definition of '%s' must be in the same scan, or both in none", sign_of(kind),
+            name->text);
   return target;
 }
 
 void parse_assignment(Parser *parser) {
   Outline outline = scan_outline(parser);
   Statement read =
-      survey_and_read(parser, &outline, outline.accumulates ? find_target(parser, outline.name) : NULL);
+      survey_and_read(parser, &outline, outline.accumulates ? find_target(parser, &outline) : NULL);
   const Tensor *namesake = find_tensor(parser, outline.name->text);
   if (outline.observes && namesake && namesake->input >= 0)
     fail_at(parser->context, outline.name,

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/special.h"
+
 #define AS_ROW(op, name, spelling, form, arity, gives, cost, binding)                                          \
   {name, spelling, FORM_##form, arity, GIVES_##gives, cost, BINDS_##binding},
 const Operation operations[OP_COUNT] = {OPERATIONS(AS_ROW)};
@@ -60,6 +62,7 @@ static double real_remainder(double a, double b) {
 }
 
 static double apply_to_reals(Op op, double a, double b) {
+  if (op >= OP_SINC && op <= OP_ERFCX_DERIVATIVE) return special_value(op, a, b);
   switch (op) {
   case OP_LT: return a < b;
   case OP_LE: return a <= b;
@@ -103,6 +106,9 @@ static double apply_to_reals(Op op, double a, double b) {
   case OP_COSH: return cosh(a);
   case OP_TANH: return tanh(a);
   case OP_ASINH: return asinh(a);
+  case OP_ACOSH: return acosh(a);
+  case OP_ATANH: return atanh(a);
+  case OP_HYPOT: return hypot(a, b);
   case OP_ERF: return erf(a);
   case OP_ERFC: return erfc(a);
   case OP_SIGMOID: return a < 0 ? exp(a) / (1 + exp(a)) : 1 / (1 + exp(-a));

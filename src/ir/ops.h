@@ -88,6 +88,22 @@ enum {
   X(REAL,       "real",      "real",        FUNCTION, 1, REAL,   1, ATOM) \
   /* A `def` hides the functions from here on. */ \
   X(LOGADDEXP,  "logaddexp", "logaddexp",   FUNCTION, 2, REAL,   32, ATOM) \
+  X(HYPOT,      "hypot",     "hypot",       FUNCTION, 2, REAL,   24, ATOM) \
+  X(ATANH,      "atanh",     "atanh",       FUNCTION, 1, REAL,   44, ATOM) \
+  X(ACOSH,      "acosh",     "acosh",       FUNCTION, 1, REAL,   48, ATOM) \
+  X(SINC,       "sinc",      "sinc",        FUNCTION, 1, REAL,   24, ATOM) \
+  X(GELU,       "gelu",      "gelu",        FUNCTION, 1, REAL,   44, ATOM) \
+  X(ERFCX,      "erfcx",     "erfcx",       FUNCTION, 1, REAL,   36, ATOM) \
+  X(ERFINV,     "erfinv",    "erfinv",      FUNCTION, 1, REAL,   48, ATOM) \
+  X(LGAMMA,     "lgamma",    "lgamma",      FUNCTION, 1, REAL,   80, ATOM) \
+  X(DIGAMMA,    "digamma",   "digamma",     FUNCTION, 1, REAL,   90, ATOM) \
+  X(BESSELJ0,   "besselj0",  "besselj0",    FUNCTION, 1, REAL,   70, ATOM) \
+  X(BESSELJ1,   "besselj1",  "besselj1",    FUNCTION, 1, REAL,   70, ATOM) \
+  /* These take an order first. Their slopes are of the next order, so no derivative cancels. */ \
+  X(POLYGAMMA,  "polygamma", "polygamma",   FUNCTION, 2, REAL,   80, ATOM) \
+  X(BESSELJ,    "besselj",   "besselj",     FUNCTION, 2, REAL,   180, ATOM) \
+  X(SINC_DERIVATIVE,  "sinc_derivative",  "sinc_derivative",  FUNCTION, 2, REAL, 70, ATOM) \
+  X(ERFCX_DERIVATIVE, "erfcx_derivative", "erfcx_derivative", FUNCTION, 2, REAL, 140, ATOM) \
   X(DETACH,     "",          "detach",      FUNCTION, 1, WIDEST, 0, ATOM) \
   /* uniform(seed, i, j) is uniform(hash(hash(seed, i), j)). */ \
   X(HASH,       "hash",      "hash",        FUNCTION, 2, INT,    20, ATOM) \
@@ -142,6 +158,10 @@ extern const Operation operations[OP_COUNT];
 // OP_COUNT if there is none.
 Op op_spelled(const char *spelling, Form form);
 static inline bool op_is_reducer(Op op) { return operations[op].form == FORM_REDUCER; }
+static inline bool op_has_order(Op op) { return op >= OP_POLYGAMMA && op <= OP_ERFCX_DERIVATIVE; }
+// Generated code has the same limit.
+enum { MAX_ORDER = 100 };
+static inline bool is_order(double order) { return order >= 0 && order <= MAX_ORDER && order == (int)order; }
 // Whether its arguments are whole numbers, to which reals are cut.
 static inline bool op_takes_keys(Op op) { return op >= OP_HASH && op <= OP_NORMAL; }
 static inline bool op_is_ranked(Op op) { return op >= OP_SMALLEST && op <= OP_ARGLARGEST; }

@@ -224,7 +224,7 @@ static void print_statement(Printer *printer, const Statement *statement) {
   text_add(text, "%s", statement->tensor->name);
   print_subscripts(printer, statement->subscripts.items, statement->subscripts.count);
   bool observes = statement->tensor->is_observed && statement->tensor->output >= 0;
-  text_add(text, statement->accumulates ? " += " : observes ? " ~ " : " = ");
+  text_add(text, " %s ", observes && !statement->accumulates ? "~" : sign_of(statement->accumulates));
   print_node(printer, statement->value, 0);
   const char *separator = " where ";
   FOR_EACH (index, statement->indices) {

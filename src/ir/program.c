@@ -71,6 +71,7 @@ Statement make_definition(Program *program, const char *name, Nodes indices, Nod
 void statement_settle_tensor(const Statement *statement) {
   Tensor *tensor = statement->tensor;
   tensor->is_accumulated |= statement->accumulates;
+  tensor->is_logsumexp = !tensor->is_accumulated && statement->value->op == OP_LOGSUMEXP;
   tensor->type = (Type)larger(TYPE_INT, larger(tensor->type, statement->value->type));
   tensor->known = tensor->rank == 0 && !tensor->is_accumulated && statement->value->known;
   tensor->value = statement->value->value;

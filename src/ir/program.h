@@ -30,7 +30,8 @@ struct Tensor {
   int levels; // its last ragged axis; 0 if it is dense. The axes up to that one are packed into one.
   ScanPlace scan;
   int input, output;   // its position among the inputs or outputs, or -1
-  bool is_accumulated; // the target of a +=
+  bool is_accumulated; // the target of a +=, min= or max=
+  bool is_logsumexp;   // and nothing else
   bool is_observed;    // defined by ~: a fit compares it with data of the same name
   bool must_be_real;   // a derivative is taken with respect to it
 
@@ -58,15 +59,27 @@ static inline bool is_scanned_axis(const Tensor *tensor, int axis) {
   return scan->number && (axis == scan->time_axis || (scan->has_second && axis == scan->second_axis));
 }
 
+// The signs `=`, `+=`, `min=` and `max=`. A tensor takes only one of the last three.
+typedef enum { DEFINES, ADDS, KEEPS_MIN, KEEPS_MAX } Accumulation;
+
 // tensor[subscripts] = value, or += value where `condition` holds, for all values of the indices.
 typedef struct {
   Tensor *tensor;
   Nodes indices, subscripts;
   Node *value;
-  bool accumulates;
+  Accumulation accumulates;
   Node *condition; // may be NULL
 } Statement;
 typedef LIST(Statement) Statements;
+
+static inline bool keeps_extreme(const Statement *statement) { return statement->accumulates > ADDS; }
+// What joins a value to the element that it goes into.
+static inline Op joining_op(Accumulation kind) {
+  return kind == KEEPS_MIN ? OP_MIN : kind == KEEPS_MAX ? OP_MAX : OP_ADD;
+}
+static inline const char *sign_of(Accumulation kind) {
+  return (const char *[]){"=", "+=", "min=", "max="}[kind];
+}
 
 typedef struct {
   const char *tensor;

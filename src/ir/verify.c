@@ -43,7 +43,7 @@ static void verify_statement(const Program *program, const Statement *statement,
             "a tensor is read before it is defined");
     require(program, statement, (*item)->count == read->rank, "a read has the wrong rank");
   }
-  require(program, statement, map_visit(context, defined, statement->tensor) != statement->accumulates,
+  require(program, statement, map_visit(context, defined, statement->tensor) == !statement->accumulates,
           "a tensor is not defined exactly once");
 }
 

@@ -5,7 +5,7 @@
 
 bool is_active(Derivation *derivation, Node *node) {
   static char yes, no;
-  if (node->type != TYPE_REAL || !node->has_load) return false;
+  if (node->type != TYPE_REAL || !node->has_load || node->op == OP_DETACH) return false;
   if (node->op == OP_LOAD) return map_get(&derivation->active_tensors, node->tensor);
   const char *known = map_get(&derivation->activity, node);
   if (known) return known == &yes;

@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "transform/derivation.h"
+#include "transform/extremes.h"
 #include "transform/naming.h"
 
 // One derivative is a few times as large as its formula, so only a high order comes near these.
@@ -55,7 +56,9 @@ Derivation begin_derivation(Program *program, Names names) {
         map_visit(context, &derivation.active_tensors, statement->tensor);
     }
   }
-  return derivation;
+  // A bound program has no room for new tensors, and those who read one decline it.
+  bool is_bound = program_find(program, names.items[0])->is_bound;
+  return !is_bound && add_winners_instead(&derivation) ? begin_derivation(program, names) : derivation;
 }
 
 static void check_outputs(const Program *program, ricci_derivative kind) {

@@ -229,6 +229,8 @@ static void read_rows(Reader *reader, Node *element, Family rows) {
     const Statement *statement = &reader->statements.items[i];
     Sites sites = sites_of(reader, statement->tensor);
     FOR_EACH (site, sites) {
+      reader->declined |=
+          keeps_extreme(statement) && map_get(&reader->derivation.active_tensors, statement->tensor);
       if (!site->weight || !is_active(&reader->derivation, statement->value)) continue;
       reader->declined |= statement->accumulates;
       if (!reader->declined) pass_through(reader, statement, site);

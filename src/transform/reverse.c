@@ -44,6 +44,7 @@ static Adjoint *adjoint_of(Reverse *reverse, Tensor *tensor) {
 static bool encloses(void *state, Node *node) {
   Reverse *reverse = state;
   if (node->op != OP_IFELSE) return op_is_reducer(node->op);
+  if (is_guarded_logsumexp(node)) return false;
   return !has_plain_reads(reverse->graph, &reverse->plain_reads, node->args[1]) ||
          !has_plain_reads(reverse->graph, &reverse->plain_reads, node->args[2]);
 }

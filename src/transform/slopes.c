@@ -4,6 +4,7 @@
 
 #include "ir/linear.h"
 #include "transform/algebra.h"
+#include "transform/laws/laws.h"
 
 #define NUMBER(value) make_int(graph, value)
 #define CALL(op, a) make_unary(graph, OP_##op, a)
@@ -24,6 +25,28 @@ static Node *power_slope(Graph *graph, Node *base, Node *exponent, Node *value) 
   if (power == 0.5) return scale(graph, 0.5, ZERO_WHERE(BINARY(value, EQ, NUMBER(0)), INVERSE(value)));
   Node *lower = BINARY(base, POW, power == 3 ? NUMBER(2) : make_real(graph, power - 1));
   return scale(graph, power, power < 1 ? ZERO_WHERE(at_zero, lower) : lower);
+}
+
+static Node *gelu_slope(Graph *graph, Node *x) {
+  Node *bell = CALL(EXP, scale(graph, -0.5, SQUARE(x)));
+  return add_terms(graph, scale(graph, 0.5, CALL(ERFC, scale(graph, -M_SQRT1_2, x))),
+                   scale(graph, M_2_SQRTPI * M_SQRT1_2 / 2, chain(graph, x, bell)));
+}
+
+static Node *order_plus(Graph *graph, Node *order, int step) {
+  return order->op == OP_CONSTANT ? NUMBER(number_integer(order->value) + step)
+                                  : BINARY(order, ADD, NUMBER(step));
+}
+
+// J(n)' is (J(n - 1) - J(n + 1)) / 2, and J(-1) is -J(1).
+static Node *slope_in_family(Graph *graph, Op op, Node *order, Node *x) {
+  Node *next = make_binary(graph, op, order_plus(graph, order, 1), x);
+  if (op != OP_BESSELJ) return next;
+  if (is_constant(order, 0)) return CALL(NEG, next);
+  Node *before = make_binary(graph, op, order_plus(graph, order, -1), x);
+  if (order->op != OP_CONSTANT)
+    before = make_ifelse(graph, BINARY(order, EQ, NUMBER(0)), CALL(NEG, next), before);
+  return scale(graph, 0.5, BINARY(before, SUB, next));
 }
 
 static Node *function_slope(Graph *graph, Op op, Node *x, Node *y) {
@@ -55,14 +78,31 @@ static Node *function_slope(Graph *graph, Op op, Node *x, Node *y) {
   case OP_ERFC: return scale(graph, -1, function_slope(graph, OP_ERF, x, NULL));
   case OP_SIGMOID: return BINARY(y, MUL, BINARY(NUMBER(1), SUB, y));
   case OP_SOFTPLUS: return CALL(SIGMOID, x);
+  case OP_ATANH: return INVERSE(BINARY(BINARY(NUMBER(1), SUB, x), MUL, BINARY(NUMBER(1), ADD, x)));
+  case OP_ACOSH:
+    return BINARY(CALL(RSQRT, BINARY(x, SUB, NUMBER(1))), MUL, CALL(RSQRT, BINARY(x, ADD, NUMBER(1))));
+  case OP_SINC: return BINARY(NUMBER(1), SINC_DERIVATIVE, x);
+  case OP_GELU: return gelu_slope(graph, x);
+  case OP_ERFCX: return BINARY(NUMBER(1), ERFCX_DERIVATIVE, x);
+  case OP_ERFINV: return scale(graph, 1 / M_2_SQRTPI, CALL(EXP, SQUARE(y)));
+  case OP_LGAMMA: return CALL(DIGAMMA, x);
+  case OP_DIGAMMA: return BINARY(NUMBER(1), POLYGAMMA, x);
+  case OP_BESSELJ0: return CALL(NEG, CALL(BESSELJ1, x));
+  case OP_BESSELJ1: return slope_in_family(graph, OP_BESSELJ, NUMBER(1), x);
   default: return NULL; // steps, which are flat between their jumps
   }
+}
+
+bool is_guarded_logsumexp(Node *node) {
+  const Node *total = without_guard(node);
+  return total != node && (total->op == OP_LOGSUMEXP || (total->op == OP_LOAD && total->tensor->is_logsumexp));
 }
 
 Node *operand_slope(Graph *graph, Node *node, Node *value, int argument) {
   if (node->count == 1) return function_slope(graph, node->op, node->args[0], value);
   Node *a = node->args[0], *b = node->args[1];
   bool first = argument == 0;
+  if (op_has_order(node->op)) return first ? NULL : slope_in_family(graph, node->op, a, b);
   switch (node->op) {
   case OP_ADD: return NUMBER(1);
   case OP_SUB: return NUMBER(first ? 1 : -1);
@@ -78,7 +118,10 @@ Node *operand_slope(Graph *graph, Node *node, Node *value, int argument) {
     return ZERO_WHERE(BINARY(own, EQ, make_real(graph, -INFINITY)),
                       CALL(SIGMOID, BINARY(own, SUB, first ? b : a)));
   }
-  case OP_IFELSE: return first ? NULL : ONE_WHERE(argument == 1 ? a : CALL(NOT, a));
+  case OP_HYPOT: return ZERO_WHERE(BINARY(value, EQ, NUMBER(0)), BINARY(first ? a : b, DIV, value));
+  case OP_IFELSE:
+    if (is_guarded_logsumexp(node)) return argument == 2 ? NUMBER(1) : NULL;
+    return first ? NULL : ONE_WHERE(argument == 1 ? a : CALL(NOT, a));
   case OP_ATAN2: {
     Node *norm = BINARY(SQUARE(a), ADD, SQUARE(b));
     return scale(graph, first ? 1 : -1,

@@ -10,3 +10,6 @@ Node *term_slope(Graph *graph, Node *reducer, Node *value, Node *index);
 // For a reducer that picks one term, the position of that term; otherwise NULL. `exists` tells whether there is
 // one.
 Node *winning_position(Graph *graph, Node *reducer, Node **exists);
+// Whether the node is a logsumexp with 0 in place of -inf. That changes no derivative, as all its slopes are 0
+// there.
+bool is_guarded_logsumexp(Node *node);

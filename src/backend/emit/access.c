@@ -154,6 +154,12 @@ static bool is_checked_along(const Node *access, const Node *index) {
   return false;
 }
 
+// The suffix of the function that a `min=` or `max=` calls.
+static const char *extreme_name(Context *context, const Statement *store) {
+  return format_string(context, "%s%s", operations[joining_op(store->accumulates)].name,
+                       store->value->type == TYPE_REAL ? "" : "_int");
+}
+
 // Lanes whose targets are not neighbours add one after the other, so they may repeat.
 static const char *additions_code(Emitter *emitter, const Statement *store, Node *target, const char *count) {
   Context *context = emitter->context;
@@ -161,12 +167,18 @@ static const char *additions_code(Emitter *emitter, const Statement *store, Node
        *condition = store->condition ? store->condition : make_bool(emitter->graph, true);
   const char *values = emit_as(emitter, store->value, true);
   if (lane && step_along(emitter->graph, target, lane) == 1 && !is_vector(emitter, condition) &&
-      store->value->type == TYPE_REAL && !is_checked_along(target, lane))
-    return format_string(context, "if (%s) v_add_into(%s, %s);", emit_value(emitter, condition),
-                         strided_place(emitter, target, lane), values);
+      store->value->type == TYPE_REAL && !is_checked_along(target, lane)) {
+    const char *guard = emit_value(emitter, condition), *place = strided_place(emitter, target, lane);
+    return keeps_extreme(store) ? format_string(context, "if (%s) v_store(%s, v_%s(v_load(vreal, %s), %s));",
+                                                guard, place, extreme_name(context, store), place, values)
+                                : format_string(context, "if (%s) v_add_into(%s, %s);", guard, place, values);
+  }
   const char *offsets = emit_as(emitter, element_offset(emitter, target), true);
-  return format_string(context, "v_add_scattered(%s, %s, %s, %s, %s);", tensor_field(emitter, store->tensor),
-                       offsets, emit_as(emitter, condition, true), count, values);
+  const char *call = keeps_extreme(store)
+                         ? format_string(context, "v_keep_scattered(s_%s, ", extreme_name(context, store))
+                         : "v_add_scattered(";
+  return format_string(context, "%s%s, %s, %s, %s, %s);", call, tensor_field(emitter, store->tensor), offsets,
+                       emit_as(emitter, condition, true), count, values);
 }
 
 static const char *store_code(Emitter *emitter, const Statement *store) {
@@ -190,8 +202,12 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
     value = format_string(context, "to_%s(%s)", dtype_name(store->tensor->dtype), value);
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);
   const char *code =
-      atomic ? format_string(context, "add_atomically(%s + %s, %s);", tensor, offset, value)
-             : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);
+      keeps_extreme(store)
+          ? format_string(context, "%s(s_%s, %s + %s, %s);", atomic ? "keep_atomically" : "keep_in",
+                          extreme_name(context, store), tensor, offset, value)
+      : atomic
+          ? format_string(context, "add_atomically(%s + %s, %s);", tensor, offset, value)
+          : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);
   return store->condition ? format_string(context, "if (%s) %s", emit_value(emitter, store->condition), code)
                           : code;
 }

@@ -4,6 +4,7 @@
 
 #include "backend/emit/bulk.h"
 #include "backend/emit/prelude.h"
+#include "backend/emit/special.h"
 
 // After so much source, kernels that differ only in their constants take those as arguments, and so become one.
 enum { MAX_LOOKALIKE_BYTES = 8000 };
@@ -97,9 +98,9 @@ Module write_module(const Schedule *schedule, const char *prelude, KernelWriter 
   }
   Module module = writer.module;
   module.prelude = format_string(
-      context, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n#define OPERAND_LIMIT (real)%s\n%s%s",
+      context, "#define REAL_BITS %d\n#define BLOCK_TERMS %d\n#define OPERAND_LIMIT (real)%s\n%s%s%s",
       8 * dtype_size(schedule->real), BLOCK_TERMS, format_real(context, OPERAND_LIMIT), prelude,
-      functions_apart(context, &schedule->target));
+      special_functions(context, !schedule->target.is_gpu), functions_apart(context, &schedule->target));
   module.source = source_of_kernels(context, module.prelude, module.kernels);
   return module;
 }

@@ -250,7 +250,7 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
   Number value = as_type(evaluate(in, statement->value), statement->tensor->type);
   Number *target =
       &values[locate(in, statement->tensor, statement->subscripts.items, statement->subscripts.count, true)];
-  *target = statement->accumulates ? combine(OP_ADD, *target, value) : value;
+  *target = statement->accumulates ? combine(joining_op(statement->accumulates), *target, value) : value;
 }
 
 // Rows that are too short sit a step out, so a reverse scan starts each at its own end.

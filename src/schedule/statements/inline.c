@@ -14,6 +14,7 @@ typedef struct {
   Scheduler *scheduler;
   Map evaluations; // for each tensor, how often its elements are read
   Map bounded;     // the tensors of which each row is read only between bounds of its own
+  Map compared;    // the tensors that must have one value
   Map inlined;     // its statement
 } Inliner;
 
@@ -60,7 +61,8 @@ static Node *expand(Rewriter *rewriter, Node *original) {
 static bool should_inline(Inliner *inliner, const Statement *statement) {
   Scheduler *scheduler = inliner->scheduler;
   Tensor *tensor = statement->tensor;
-  if (tensor->output >= 0 || tensor->is_accumulated || tensor->scan.number || tensor->stays_stored)
+  if (tensor->output >= 0 || tensor->is_accumulated || tensor->scan.number || tensor->stays_stored ||
+      map_get(&inliner->compared, tensor))
     return false;
   double work = expression_work(scheduler->graph, statement->value);
   double repeats = *evaluations_of(inliner, tensor) / tensor_elements(tensor);
@@ -78,10 +80,20 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
 }
 
+// The derivative of a `max=` looks for the value that was kept.
+static void note_compared(Inliner *inliner, Node *condition) {
+  Nodes nodes = nodes_under(inliner->scheduler->context, condition);
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_EQ && (*node)->args[0]->op == OP_LOAD)
+      map_visit(inliner->scheduler->context, &inliner->compared, (*node)->args[0]->tensor);
+  }
+}
+
 Statements inline_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Inliner inliner = {.scheduler = scheduler};
   FOR_EACH (statement, statements) {
+    if (keeps_extreme(statement) && statement->condition) note_compared(&inliner, statement->condition);
     Kernel whole = {.serial = statement->indices, .stores = {statement, 1, 1}};
     // The steps of a ragged scan have no known range.
     double passes = statement->accumulates || statement->tensor->stays_stored

@@ -16,6 +16,7 @@
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+#include "transform/lower.h"
 
 enum {
   LEAST_SHARED_ADDITIONS = 1 << 16,
@@ -68,14 +69,16 @@ static void add_into_copies(Scheduler *scheduler, Kernel *kernel, Node *source, 
   Nodes all = nodes_joined(context, just(context, copy), axes);
   Tensor *copies = add_intermediate(scheduler, "copies", target->type, all);
   copies->dtype = target->dtype;
-  Node *zero = target->type == TYPE_REAL ? make_real(graph, 0) : make_int(graph, 0);
+  Accumulation kind = kernel->stores.items[0].accumulates;
+  Op op = kind == KEEPS_MIN ? OP_MINIMUM : kind == KEEPS_MAX ? OP_MAXIMUM : OP_SUM;
+  Node *zero = empty_reduction(graph, op, target->type);
   schedule_map(scheduler, make_kernel(scheduler, &(Statement){copies, all, all, zero, false, NULL}, NULL),
                scheduled);
-  Node *total = make_reducer(graph, OP_SUM, copy, load_at(graph, copies, all), NULL), *own = copy;
+  Node *total = make_reducer(graph, op, copy, load_at(graph, copies, all), NULL), *own = copy;
   Tensor *totals = add_intermediate(scheduler, "totals", target->type, axes);
   joining[0] = make_kernel(scheduler, &(Statement){totals, axes, axes, total, false, NULL}, NULL);
   joining[1] =
-      make_kernel(scheduler, &(Statement){target, axes, axes, load_at(graph, totals, axes), true, NULL}, NULL);
+      make_kernel(scheduler, &(Statement){target, axes, axes, load_at(graph, totals, axes), kind, NULL}, NULL);
   if (adds_atomically(scheduler->target)) {
     own = make_op(graph, OP_DIGIT, (Node *[]){source, make_int(graph, 1), copy->high});
   } else {
@@ -159,7 +162,8 @@ bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   if (!kernel.collides) return false;
   bool is_atomic = adds_atomically(scheduler->target);
-  if (is_atomic && schedule_sorted_scatter(scheduler, kernel, scheduled)) return true;
+  if (is_atomic && !keeps_extreme(kernel.stores.items) && schedule_sorted_scatter(scheduler, kernel, scheduled))
+    return true;
   Node *source = longest_colliding(graph, &kernel),
        *lane = scheduler->target->is_gpu ? NULL : choose_lane(graph, &kernel);
   double additions = indices_size(graph, kernel.indices) * indices_size(graph, kernel.serial), owners = 1;

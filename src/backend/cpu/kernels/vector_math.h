@@ -205,3 +205,16 @@ FUNCTION vreal v_erfc(vreal x) {
   const vreal tail = v_scaled((fraction * excess + excess + fraction + 1) / (2 * size + 1), exponent);
   return v_select(v_lt(x, v_splat(0)), 2 - tail, tail);
 }
+
+// For special.h: a choice between vectors or numbers.
+#define v_if(condition, x, y) v_select((vbool)(condition), (x) - (vreal){0}, (y) - (vreal){0})
+
+// Also for special.h: a function of one order for all lanes. If theirs differ, it runs for each.
+#define v_by_order(function, order, x)                                                                         \
+  ({                                                                                                           \
+    vreal all_ = v_splat(NOT_A_NUMBER);                                                                        \
+    const int runs_ = v_any(v_ne(order, v_splat((order)[0]))) ? LANES : 1;                                     \
+    for (int l = 0; l < runs_; l++)                                                                            \
+      if (s_is_order((order)[l])) all_ = v_if((order) == (order)[l], function((int)(order)[l], x), all_);      \
+    all_;                                                                                                      \
+  })

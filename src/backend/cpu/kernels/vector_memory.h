@@ -147,3 +147,6 @@ FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
 #define v_add_scattered(address, offsets, conditions, count, values)                                           \
   for (int l = 0; l < (count); l++)                                                                            \
     if ((conditions)[l]) (address)[(offsets)[l]] += (values)[l]
+#define v_keep_scattered(pick, address, offsets, conditions, count, values)                                    \
+  for (int l = 0; l < (count); l++)                                                                            \
+    if ((conditions)[l]) keep_in(pick, (address) + (offsets)[l], (values)[l])

@@ -47,6 +47,26 @@ FUNCTION void add_atomically(double *place, double value) { atomicAdd(place, val
 FUNCTION void add_atomically(whole *place, whole value) {
   atomicAdd((unsigned long long *)place, (unsigned long long)value);
 }
+// For `min=` and `max=`. Most values change nothing, and take no atomic operation.
+template <typename Pick, typename Element, typename Value>
+FUNCTION void keep_atomically(Pick pick, Element *place, Value value) {
+  union {
+    unsigned long long wide;
+    unsigned narrow;
+    Element element;
+  } seen = {0}, wanted = {0};
+  seen.element = *(volatile Element *)place;
+  for (;;) {
+    const unsigned long long expected = seen.wide;
+    wanted.element = pick(seen.element, value);
+    if (wanted.wide == expected) return;
+    if (sizeof(Element) == 4)
+      seen.narrow = atomicCAS((unsigned *)place, seen.narrow, wanted.narrow);
+    else
+      seen.wide = atomicCAS((unsigned long long *)place, seen.wide, wanted.wide);
+    if (seen.wide == expected) return;
+  }
+}
 
 // These are never fused with a multiplication.
 FUNCTION float s_sub(float x, float y) { return __fsub_rn(x, y); }

@@ -42,6 +42,7 @@ FUNCTION real s_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FUNCTION real s_relu(real x) { return x < 0 ? 0 : x; }
 FUNCTION real s_min(real x, real y) { return y < x || y != y ? y : x; }
 FUNCTION real s_max(real x, real y) { return y > x || y != y ? y : x; }
+#define keep_in(pick, place, value) (*(place) = pick(*(place), value))
 // Either, if one is NaN.
 FUNCTION real s_greater(real x, real y) { return GREATER(x, y); }
 FUNCTION real s_chain(real x, real y) { return x == 0 || y == 0 ? 0 : x * y; }
@@ -67,6 +68,20 @@ FUNCTION real s_sigmoid(real x) {
 }
 
 FUNCTION real s_logaddexp(real x, real y) { return s_max(x, y) + s_log1p(s_exp(x == y ? 0 : -s_abs(x - y))); }
+
+// What special.h needs, as in vector_math.h.
+#define s_if(condition, x, y) ((condition) ? (real)(x) : (real)(y))
+#define s_any(condition) (condition)
+FUNCTION real s_splat(real x) { return x; }
+FUNCTION real s_with_sign(real size, real sign) { return MATH(copysign)(size, sign); }
+FUNCTION real s_less_product(real z, real x, real y) { return MATH(fma)(-x, y, z); }
+FUNCTION real s_polynomial(real x, const real *factors, int count) {
+  real sum = factors[count - 1];
+  UNROLLED for (int n = count - 2; n >= 0; n--) sum = sum * x + factors[n];
+  return sum;
+}
+FUNCTION int s_is_order(real order) { return order >= 0 && order <= 100 && order == (int)order; }
+#define s_by_order(function, order, x) (s_is_order(order) ? function((int)(order), x) : NOT_A_NUMBER)
 
 // The random numbers of ir/ops.c.
 FUNCTION unsigned long long s_scrambled(whole key) {
