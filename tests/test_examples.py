@@ -45,3 +45,10 @@ def test_the_main_job(capsys):
     example("distances")["main"]()
     errors = re.findall(r"error (\S+)", capsys.readouterr().out)
     assert [float(error) < 1e-5 for error in errors] == [True, True]
+
+
+def test_decay_map(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["decay_map.py"])
+    example("decay_map")["main"]()
+    printed = capsys.readouterr().out
+    assert "9215 of 9216 fits converged" in printed and 94 <= float(re.findall(r"in (\S+)%", printed)[0]) <= 96

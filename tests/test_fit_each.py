@@ -1,8 +1,10 @@
 """Many independent fits at once."""
 
 import pickle
+import re
 import signal
 
+import nist
 import numpy as np
 import pytest
 import ricci
@@ -55,6 +57,19 @@ def test_weighted_fits_agree_with_scipy(backend, rng, absolute):
     np.testing.assert_allclose(r.cost, (residuals**2).sum(1) / 2)
     np.testing.assert_allclose(r.first_cost, (((spot(x, 1, 0, 1) - y) / sigma) ** 2).sum(1) / 2)
     np.testing.assert_allclose(r.covariance("c")[:, 0, 0], r.stderr["c"] ** 2, 1e-5)
+
+
+def test_nist(data_folder):
+    for name in nist.MODELS:
+        problem = nist.read_problem(data_folder, name)
+        f = interpreted(re.sub(r"\b(b\d+)", r"\1[s]", problem.formula).replace("r[i] =", "r[s,i] ="))
+        p = dict(zip(problem.start(0), problem.starts.T, strict=True))
+        for options, digits in [({}, 4), (nist.TIGHT, 8)]:
+            r = ricci.fit(f, p, problem.columns, each="s", **options)
+            assert r.converged.all() and nist.correct_digits(table(r.params), problem.certified) >= digits, name
+            assert name == "Lanczos1" or nist.correct_digits(table(r.stderr), problem.deviations) >= digits, (
+                name
+            )
 
 
 def test_intervals_cover_the_truth():
@@ -398,3 +413,59 @@ def test_the_fits_compile_for_a_gpu():
         if "need NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
+
+
+def test_bands_and_derived_quantities_follow_each_covariance(backend, rng):
+    t = [np.linspace(0, 3, length) for length in (6, 1, 40)]
+    y = [2 * np.exp(-0.8 * row) + rng.normal(0, 0.05, len(row)) for row in t]
+    f = backend.formula("y[s,i] ~ v[s,0] * exp(-v[s,1] * t[s,i])")
+    r = ricci.fit(f, {"v": np.ones((3, 2))}, {"t": t, "y": y}, each="s")
+    grid = [np.linspace(0, 5, length) for length in (3, 2, 4)]
+    curves, (low, high), (wide, _) = (
+        r.predict(t=grid),
+        r.band(t=grid, level=0.9),
+        r.band(t=grid, prediction=True),
+    )
+    half, error = r.derived("log(2) / v[1]")
+    assert np.isnan([*low[1], error[1]]).all()
+    for s in (0, 2):
+        (a, k), covariance = optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), t[s], y[s], **TIGHT)
+        curve, dof = a * np.exp(-k * grid[s]), len(t[s]) - 2
+        slopes = np.stack([curve / a, -grid[s] * curve])
+        variances = np.einsum("ai,ab,bi->i", slopes, covariance, slopes)
+        reach = stats.t.ppf(0.95, dof) * np.sqrt(variances)
+        np.testing.assert_allclose([curves[s], low[s], high[s]], [curve, curve - reach, curve + reach], 1e-5)
+        noisy = stats.t.ppf(0.975, dof) * np.sqrt(variances + r.reduced_chi_square[s])
+        np.testing.assert_allclose(wide[s], curve - noisy, 1e-5)
+        np.testing.assert_allclose(
+            [half[s], error[s]], np.log(2) / k * np.array([1, covariance[1, 1] ** 0.5 / k]), 1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["sum[p](a[p]) + b", "sum[p](a[u,p,v]) + b[v,u]", "two = 2; z[p] = two * a[p]; (z[0] + z[end]) / two + b"],
+)
+def test_derived_quantities_may_leave_out_the_indices(rng, text):
+    design, y = rng.normal(size=(9, 2)), rng.normal(size=(3, 4, 9))
+    f = interpreted("y[u,v,i] ~ sum[p](X[i,p] * a[u,p,v]) + b[v,u]")
+    r = ricci.fit(f, {"a": np.zeros((3, 2, 4)), "b": np.zeros((4, 3))}, {"X": design, "y": y}, each="u, v")
+    value, error = r.derived(text)
+    np.testing.assert_allclose(value, r.params["a"].sum(1) + r.params["b"].T)
+    np.testing.assert_allclose(error**2, r.covariance().sum((2, 3)))
+    with pytest.raises(ricci.ArgumentError, match="not independent"):
+        r.derived("b[0,u] - b[v,u]")
+
+
+def test_the_summary_tells_of_all_fits():
+    x, y, _ = spots(11)
+    y[4] = np.nan
+    r = ricci.fit(SPOT, starts(11), {"x": x, "y": y}, each="s")
+    lines = r.summary().splitlines()
+    assert lines[0] == "10 of 11 fits converged" and lines[1].startswith("  1 did not: a residual")
+    name, *numbers = lines[5].split()
+    centres, errors = r.params["c"][r.converged], r.stderr["c"][r.converged]
+    assert name == "c" and lines[7].startswith("reduced chi-square")
+    np.testing.assert_allclose(
+        np.array(numbers, float), [*np.quantile(centres, [0.5, 0.16, 0.84]), np.median(errors)], 5e-3
+    )

@@ -2,7 +2,7 @@
 #ifndef RICCI_EACH_H
 #define RICCI_EACH_H
 
-#include "fit.h"
+#include "report.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,6 +29,8 @@ RICCI_API int64_t ricci_each_extent(const ricci_each *each, int position);
 RICCI_API int64_t ricci_each_unknown_count(const ricci_each *each);
 /* The place in the flat vector of one unknown of one fit; -1 if there is none such. */
 RICCI_API int64_t ricci_each_place(const ricci_each *each, int64_t fit, int64_t unknown);
+/* Such as "h" for h[s], or "a[1]" for a[s,1]; NULL past the last. */
+RICCI_API const char *ricci_each_unknown_name(const ricci_each *each, int64_t unknown);
 /* The generated source. With a `cuda_architecture` such as 90 it is that for such a GPU, and is compiled even
  * if there is none. */
 RICCI_API ricci_status ricci_each_explain(ricci_each *each, const ricci_params *params, const DLTensor *inputs,
@@ -69,6 +71,28 @@ RICCI_API ricci_status ricci_each_fit(ricci_each *each, ricci_params *params, co
 RICCI_API ricci_status ricci_each_errors(ricci_each *each, const ricci_params *params, const DLTensor *inputs,
                                          const ricci_fit_options *options, const ricci_each_results *results,
                                          ricci_error *error);
+
+/* How the fits ended, and the medians and spreads of the unknowns. It reads `stop`, `cost`, `dof` and
+ * `standard_errors` of the results. */
+RICCI_API ricci_status ricci_each_report(const ricci_each *each, const ricci_params *params,
+                                         const ricci_each_results *results, char **text, ricci_error *error);
+
+/* The arguments of a call of ricci_each_fit that has returned. */
+typedef struct {
+  size_t size;
+  ricci_each *each;
+  const ricci_params *params;
+  const DLTensor *inputs;
+  const ricci_fit_options *options;
+  bool absolute_sigma;
+} ricci_each_call;
+
+/* As ricci_result_band, for a quantity whose outputs have the indices of the fits, and depend on one each. */
+RICCI_API ricci_status ricci_each_band(const ricci_each_call *result, ricci_model *quantity,
+                                       const DLTensor *inputs, const ricci_band *band, ricci_error *error);
+/* As ricci_derived_text. It also puts in the indices of the fits where they are lacking, as in "log(2) / k". */
+RICCI_API ricci_status ricci_each_derived_text(const ricci_each *each, const char *text, char **formula,
+                                               ricci_error *error);
 
 #ifdef __cplusplus
 }

@@ -1,30 +1,49 @@
-// Many independent fits of one model.
+// Many independent fits of one model. Each function takes them as (call, indices, options, absolute_sigma).
 #include "ricci/each.h"
 
 #include "model.h"
 
-// Begins the call. NULL only if that fails; otherwise end it with the status.
-static Model *begin_each_call(PyObject *call, const char *indices, FitSettings *settings, ricci_params **params,
-                              ricci_each **each, ricci_status *status, ricci_error *error) {
-  Model *model = settings->options.state = begin_model_call(call, params);
-  if (model)
-    *status =
-        ricci_model_split(model->model, *params, model->inputs, indices, settings->options.stream, each, error);
-  return model;
-}
-
-// (call, indices, options); gives the extents, and the place of each unknown of the first fit.
-static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  PyObject *call;
-  const char *indices;
+typedef struct {
+  ricci_each_call call;
   FitSettings settings;
-  if (!PyArg_ParseTuple(arguments, "OsO&", &call, &indices, read_fit_settings, &settings)) return NULL;
+  Model *model;
   ricci_params *params;
-  ricci_each *each;
   ricci_status status;
   ricci_error error;
-  Model *model = begin_each_call(call, indices, &settings, &params, &each, &status, &error);
-  if (!model || !end_model_call(model, params, status, &error)) return NULL;
+} Fits;
+
+// False with an exception. Otherwise the GIL is released until `end_fits`, and `status` tells whether to go on.
+static bool begin_fits(PyObject *described, Fits *fits) {
+  PyObject *call;
+  const char *indices;
+  int absolute_sigma;
+  ricci_fit_options *options = &fits->settings.options;
+  if (!PyArg_ParseTuple(described, "OsO&p", &call, &indices, read_fit_settings, &fits->settings,
+                        &absolute_sigma))
+    return false;
+  Model *model = fits->model = options->state = begin_model_call(call, &fits->params);
+  if (!model) return false;
+  fits->call = (ricci_each_call){sizeof fits->call, NULL, fits->params, model->inputs, options, absolute_sigma};
+  fits->status = ricci_model_split(model->model, fits->params, model->inputs, indices, options->stream,
+                                   &fits->call.each, &fits->error);
+  return true;
+}
+
+static bool end_fits(Fits *fits) {
+  return end_model_call(fits->model, fits->params, fits->status, &fits->error);
+}
+
+static PyObject *end_with_text(Fits *fits, char *text) {
+  if (end_fits(fits)) return take_text(RICCI_OK, text, NULL);
+  ricci_text_destroy(text);
+  return NULL;
+}
+
+// Gives the extents, and the place of each unknown of the first fit.
+static PyObject *split(PyObject *Py_UNUSED(module), PyObject *described) {
+  Fits fits;
+  if (!begin_fits(described, &fits) || !end_fits(&fits)) return NULL;
+  const ricci_each *each = fits.call.each;
   int64_t extents[RICCI_MAX_EACH_INDICES + 1], count = ricci_each_unknown_count(each);
   int64_t *places = PyMem_Calloc((size_t)count, sizeof *places);
   if (!places) return PyErr_NoMemory();
@@ -36,75 +55,105 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
   return layout;
 }
 
-// (call, indices, options, absolute_sigma, standard errors, and then cost, first_cost, converged, stop,
-// iterations, evaluations and dof)
+// (fits, standard errors, cost, first_cost, converged, stop, iterations, evaluations, dof)
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  PyObject *call;
-  const char *indices;
-  FitSettings settings;
-  int absolute_sigma;
+  PyObject *described;
+  Fits fits;
   ricci_each_results results = {.size = sizeof results};
-  if (!PyArg_ParseTuple(arguments, "OsO&pO&O&O&O&O&O&O&O&", &call, &indices, read_fit_settings, &settings,
-                        &absolute_sigma, as_address, &results.standard_errors, as_address, &results.cost,
-                        as_address, &results.first_cost, as_address, &results.converged, as_address,
-                        &results.stop, as_address, &results.iterations, as_address, &results.evaluations,
-                        as_address, &results.dof))
+  if (!PyArg_ParseTuple(arguments, "OO&O&O&O&O&O&O&O&", &described, as_address, &results.standard_errors,
+                        as_address, &results.cost, as_address, &results.first_cost, as_address,
+                        &results.converged, as_address, &results.stop, as_address, &results.iterations,
+                        as_address, &results.evaluations, as_address, &results.dof) ||
+      !begin_fits(described, &fits))
     return NULL;
-  results.absolute_sigma = absolute_sigma;
-  ricci_params *params;
-  ricci_each *each;
-  ricci_status status;
-  ricci_error error;
-  Model *model = begin_each_call(call, indices, &settings, &params, &each, &status, &error);
-  if (!model) return NULL;
-  if (!status) status = ricci_each_fit(each, params, model->inputs, &settings.options, &results, &error);
-  if (end_model_call(model, params, status, &error)) return Py_NewRef(Py_None);
+  const ricci_each_call *call = &fits.call;
+  results.absolute_sigma = call->absolute_sigma;
+  if (!fits.status)
+    fits.status = ricci_each_fit(call->each, fits.params, call->inputs, call->options, &results, &fits.error);
+  if (end_fits(&fits)) return Py_NewRef(Py_None);
   // After Ctrl-C the fits that were finished are kept.
-  if (status || !PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) return NULL;
+  if (fits.status || !PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) return NULL;
   PyErr_Clear();
   return Py_NewRef(Py_None);
 }
 
-// (call, indices, options, absolute_sigma, covariance or None, place of the residuals or None)
+// (fits, covariance or None, place of the residuals or None)
 static PyObject *errors(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  PyObject *call;
-  const char *indices;
-  FitSettings settings;
-  int absolute_sigma;
+  PyObject *described;
+  Fits fits;
+  void *residuals;
   ricci_each_results results = {.size = sizeof results};
-  if (!PyArg_ParseTuple(arguments, "OsO&pO&O&", &call, &indices, read_fit_settings, &settings, &absolute_sigma,
-                        as_address, &results.covariance, as_address, &settings.options.residuals))
+  if (!PyArg_ParseTuple(arguments, "OO&O&", &described, as_address, &results.covariance, as_address,
+                        &residuals) ||
+      !begin_fits(described, &fits))
     return NULL;
-  results.absolute_sigma = absolute_sigma;
-  ricci_params *params;
-  ricci_each *each;
-  ricci_status status;
-  ricci_error error;
-  Model *model = begin_each_call(call, indices, &settings, &params, &each, &status, &error);
-  if (!model) return NULL;
-  if (!status) status = ricci_each_errors(each, params, model->inputs, &settings.options, &results, &error);
-  return end_model_call(model, params, status, &error) ? Py_NewRef(Py_None) : NULL;
+  const ricci_each_call *call = &fits.call;
+  results.absolute_sigma = call->absolute_sigma;
+  fits.settings.options.residuals = residuals;
+  if (!fits.status)
+    fits.status =
+        ricci_each_errors(call->each, call->params, call->inputs, call->options, &results, &fits.error);
+  return end_fits(&fits) ? Py_NewRef(Py_None) : NULL;
 }
 
-// (call, indices, options, CUDA architecture or 0)
-static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  PyObject *call;
-  const char *indices;
-  FitSettings settings;
-  int architecture;
-  if (!PyArg_ParseTuple(arguments, "OsO&i", &call, &indices, read_fit_settings, &settings, &architecture))
-    return NULL;
-  ricci_params *params;
-  ricci_each *each;
-  ricci_status status;
-  ricci_error error;
+// (fits, standard errors, cost, stop, dof)
+static PyObject *report(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *described;
+  Fits fits;
   char *text = NULL;
-  Model *model = begin_each_call(call, indices, &settings, &params, &each, &status, &error);
-  if (!model) return NULL;
-  if (!status) status = ricci_each_explain(each, params, model->inputs, architecture, &text, &error);
-  if (end_model_call(model, params, status, &error)) return take_text(status, text, &error);
-  ricci_text_destroy(text);
-  return NULL;
+  ricci_each_results results = {.size = sizeof results};
+  if (!PyArg_ParseTuple(arguments, "OO&O&O&O&", &described, as_address, &results.standard_errors, as_address,
+                        &results.cost, as_address, &results.stop, as_address, &results.dof) ||
+      !begin_fits(described, &fits))
+    return NULL;
+  if (!fits.status) fits.status = ricci_each_report(fits.call.each, fits.params, &results, &text, &fits.error);
+  return end_with_text(&fits, text);
+}
+
+// (fits, call of the quantity, level, adds noise, sigma or None, values, errors, lower and upper limits)
+static PyObject *band(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *described, *call;
+  ricci_band band = {.size = sizeof band};
+  int adds_noise;
+  if (!PyArg_ParseTuple(arguments, "OOdpO&O&O&O&O&", &described, &call, &band.level, &adds_noise, as_address,
+                        &band.sigma, as_address, &band.values, as_address, &band.errors, as_address, &band.low,
+                        as_address, &band.high))
+    return NULL;
+  band.adds_noise = adds_noise;
+  Fits fits;
+  ricci_params *params;
+  // That leaves the quantity with its inputs in place.
+  Model *quantity = begin_model_call(call, &params);
+  if (!quantity || !end_model_call(quantity, params, RICCI_OK, NULL) || !begin_fits(described, &fits))
+    return NULL;
+  if (!fits.status)
+    fits.status = ricci_each_band(&fits.call, quantity->model, quantity->inputs, &band, &fits.error);
+  return end_fits(&fits) ? Py_NewRef(Py_None) : NULL;
+}
+
+// (fits, text)
+static PyObject *derived_text(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *described;
+  const char *given;
+  Fits fits;
+  char *text = NULL;
+  if (!PyArg_ParseTuple(arguments, "Os", &described, &given) || !begin_fits(described, &fits)) return NULL;
+  if (!fits.status) fits.status = ricci_each_derived_text(fits.call.each, given, &text, &fits.error);
+  return end_with_text(&fits, text);
+}
+
+// (fits, CUDA architecture or 0)
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *described;
+  int architecture;
+  Fits fits;
+  char *text = NULL;
+  if (!PyArg_ParseTuple(arguments, "Oi", &described, &architecture) || !begin_fits(described, &fits))
+    return NULL;
+  const ricci_each_call *call = &fits.call;
+  if (!fits.status)
+    fits.status = ricci_each_explain(call->each, call->params, call->inputs, architecture, &text, &fits.error);
+  return end_with_text(&fits, text);
 }
 
 static PyObject *reason(PyObject *Py_UNUSED(module), PyObject *stop) {
@@ -112,7 +161,12 @@ static PyObject *reason(PyObject *Py_UNUSED(module), PyObject *stop) {
   return PyErr_Occurred() ? NULL : Py_BuildValue("z", ricci_each_reason(number));
 }
 
-PyMethodDef each_methods[] = {
-    {"split_model", split, METH_VARARGS, NULL},  {"fit_each", fit, METH_VARARGS, NULL},
-    {"each_errors", errors, METH_VARARGS, NULL}, {"explain_each", explain, METH_VARARGS, NULL},
-    {"each_reason", reason, METH_O, NULL},       {NULL, NULL, 0, NULL}};
+PyMethodDef each_methods[] = {{"split_model", split, METH_O, NULL},
+                              {"fit_each", fit, METH_VARARGS, NULL},
+                              {"each_errors", errors, METH_VARARGS, NULL},
+                              {"each_report", report, METH_VARARGS, NULL},
+                              {"each_band", band, METH_VARARGS, NULL},
+                              {"each_derived_text", derived_text, METH_VARARGS, NULL},
+                              {"explain_each", explain, METH_VARARGS, NULL},
+                              {"each_reason", reason, METH_O, NULL},
+                              {NULL, NULL, 0, NULL}};

@@ -2,11 +2,11 @@
 
 import math
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from ricci._arrays import is_tensor, place_of
 from ricci._covariance import Covariance, Problem
 from ricci._errors import ArgumentError
 from ricci._formula import Formula
-from ricci._params import Params, empty_beside
+from ricci._model import Call
+from ricci._params import Params, empty_beside, type_name
+from ricci._ragged import on_host
+from ricci._report import Predictions
 
 # Of the cost, the first cost, `converged`, the stop, the iterations, the evaluations and `dof`.
 RESULT_TYPES = (np.float64, np.float64, np.bool_, np.int32, np.int32, np.int32, np.int64)
@@ -27,8 +30,17 @@ def _beside(params: Params, array: Any) -> Any:
     return sys.modules["torch"].from_numpy(array).to(flat.device) if is_tensor(flat) else array
 
 
+def _as_reals(params: Params, array: Any) -> Any:
+    return _beside(params, array.astype(type_name(params.flat), copy=False))
+
+
+def _order(params: Params) -> Literal["C", "F"]:
+    """That of the fits too."""
+    return "F" if params.order == "F" else "C"
+
+
 @dataclass(eq=False, repr=False)
-class EachResult:
+class EachResult(Predictions):
     """The ends of many fits. The arrays have an element for each; one that could not start has a NaN cost."""
 
     params: Params
@@ -54,38 +66,43 @@ class EachResult:
     @cached_property
     def residuals(self) -> Any:
         """Shaped like the outputs."""
-        problem, reached = self._covariance.require_problem(), self._covariance.reached
-        with problem.open(reached) as call:
+        reached = self._covariance.reached
+        with self._open() as (call, fits):
             values = empty_beside(reached.flat, call.model.residual_count)
-            _native.each_errors(
-                call.native, self._indices, problem.settings(reached), False, None, place_of(values)
-            )
-        parts, named = call.model.split(values, reached._home()), getattr(problem.residuals, "_named", None)
+            _native.each_errors(fits, None, place_of(values))
+        parts = call.model.split(values, reached._home())
+        named = getattr(self._covariance.require_problem().residuals, "_named", None)
         return named(*parts) if named else parts[0]
+
+    @property
+    def reduced_chi_square(self) -> Any:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 2 * self.cost / self.dof
 
     def covariance(self, name: str | None = None, *, absolute_sigma: bool | None = None) -> Any:
         """A matrix for each fit: of its elements of one block, or of all its unknowns, block by block."""
-        reached = self._covariance.reached
-        matrices = self._matrices(
-            self._covariance.absolute_sigma if absolute_sigma is None else bool(absolute_sigma)
-        )
-        if name is not None:
-            own = [k for k, place in enumerate(self._places) if place in range(self._size)[reached.slice(name)]]
-            if not own:
-                raise ArgumentError(f"the block '{name}' holds no unknowns of the fits")
-            matrices = matrices[:, own[0] : own[-1] + 1, own[0] : own[-1] + 1]
-        shaped = matrices.reshape(
-            *self._stop.shape, *matrices.shape[1:], order="F" if reached.order == "F" else "C"
-        )
-        return _beside(reached, shaped.astype(f"float{8 * reached.flat.itemsize}", copy=False))
+        reached, count = self._covariance.reached, len(self._places)
+        places = range(len(reached.flat))[slice(None) if name is None else reached.slice(name)]
+        own = [k for k, place in enumerate(self._places) if place in places]
+        if not own:
+            raise ArgumentError(f"the block '{name}' holds no unknowns of the fits")
+        matrices = np.empty((self._stop.size, count, count))
+        with self._open(absolute_sigma) as (_, fits):
+            _native.each_errors(fits, matrices, None)
+        part = matrices[:, own[0] : own[-1] + 1, own[0] : own[-1] + 1]
+        return _as_reals(reached, part.reshape(*self._stop.shape, *part.shape[1:], order=_order(reached)))
+
+    def summary(self) -> str:
+        """How the fits ended, and how each unknown spreads over those that converged, as text."""
+        order = _order(self.params)
+        cost, dof, errors = (on_host(array).ravel(order) for array in (self.cost, self.dof, self.stderr.flat))
+        with self._open() as (_, fits):
+            return _native.each_report(fits, errors.astype(float), cost, self._stop.ravel(order), dof).rstrip()
 
     def explain(self, cuda_architecture: int | None = None) -> str:
         """The generated source. For an architecture such as 90 it is compiled even without that GPU."""
-        problem, reached = self._covariance.require_problem(), self._covariance.reached
-        with problem.open(reached) as call:
-            return _native.explain_each(
-                call.native, self._indices, problem.settings(reached), cuda_architecture or 0
-            )
+        with self._open() as (_, fits):
+            return _native.explain_each(fits, cuda_architecture or 0)
 
     def __repr__(self) -> str:
         return f"EachResult({int(self.converged.sum())} of {self._stop.size} fits converged; {self.params!r})"
@@ -94,18 +111,24 @@ class EachResult:
         # The type of a formula's outputs has no name to be pickled by.
         return {name: value for name, value in self.__dict__.items() if name not in ("residuals", "reason")}
 
-    @property
-    def _size(self) -> int:
-        return len(self.params.flat)
+    @contextmanager
+    def _open(self, absolute_sigma: bool | None = None) -> Iterator[tuple[Call, tuple[Any, ...]]]:
+        """The call of the model, and the fits as the library takes them."""
+        kept = self._covariance
+        problem, is_absolute = (
+            kept.require_problem(),
+            kept.absolute_sigma if absolute_sigma is None else absolute_sigma,
+        )
+        with problem.open(kept.reached) as call:
+            yield call, (call.native, self._indices, problem.settings(kept.reached), is_absolute)
 
-    def _matrices(self, absolute_sigma: bool) -> Any:
-        problem, reached = self._covariance.require_problem(), self._covariance.reached
-        matrices = np.empty((self._stop.size, len(self._places), len(self._places)))
-        with problem.open(reached) as call:
-            _native.each_errors(
-                call.native, self._indices, problem.settings(reached), absolute_sigma, matrices, None
-            )
-        return matrices
+    def _derived_text(self, text: str) -> str:
+        with self._open() as (_, fits):
+            return _native.each_derived_text(fits, text)
+
+    def _fill_band(self, *arguments: Any) -> None:
+        with self._open() as (_, fits):
+            _native.each_band(fits, *arguments)
 
 
 def fit_each(
@@ -115,17 +138,18 @@ def fit_each(
     names = [each] if isinstance(each, str) else each
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"each names an index of the outputs, as in each='s', or several; it is {each!r}")
-    indices, settings = ",".join(names), problem.settings(point)
+    indices = ",".join(names)
     with problem.open(point) as call:
-        shape, places = _native.split_model(call.native, indices, settings)
+        fits = (call.native, indices, problem.settings(point), absolute_sigma)
+        shape, places = _native.split_model(fits)
         errors, found = np.empty(len(point.flat)), [np.empty(math.prod(shape), kind) for kind in RESULT_TYPES]
-        _native.fit_each(call.native, indices, settings, absolute_sigma, errors, *found)
+        _native.fit_each(fits, errors, *found)
     kept = Covariance("there was no memory for a copy of its data", point.copy(), absolute_sigma)
     # Fits that are done are worth more than their covariances. PyTorch's lack of memory is a RuntimeError.
     with suppress(MemoryError, RuntimeError):
         kept.problem = problem.with_own_data(call)
-    stderr = point._over(_beside(point, errors.astype(f"float{8 * point.flat.itemsize}", copy=False)))
-    arrays = [vector.reshape(shape, order="F" if point.order == "F" else "C") for vector in found]
+    stderr = point._over(_as_reals(point, errors))
+    arrays = [vector.reshape(shape, order=_order(point)) for vector in found]
     stop = arrays.pop(3)
     cost, first_cost, converged, iterations, evaluations, dof = (_beside(point, array) for array in arrays)
     return EachResult(

@@ -1,5 +1,6 @@
 """What the result of a fit tells: its report, its predictions and their bands."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -31,43 +32,18 @@ def _spread(sigma: Any, shape: tuple[int, ...]) -> Any:
         raise ArgumentError(f"sigma has the shape {values.shape}, but the band has {shape}") from None
 
 
-class Report:
-    """The part of FitResult that reads the fit as a statement about the data."""
+class Predictions(ABC):
+    """What follows from the parameters of one fit, or of many."""
 
-    cost: float
-    converged: bool
-    reason: str
-    solver: str
-    iterations: int
-    dof: int
-    residuals: Any
     _covariance: Covariance
     _model: Formula | None
-    _rules: tuple[Any, ...]
 
-    def summary(self, level: float = 0.95) -> str:
-        """Values, errors, intervals at that level, correlations, statistics and warnings, as text."""
-        with self._described() as result:
-            return _native.fit_report(result, level).rstrip()
+    @abstractmethod
+    def _derived_text(self, text: str) -> str: ...
 
-    @property
-    def chi_square(self) -> float:
-        """Twice the cost, which under Poisson's loss is the deviance."""
-        return self._statistics[0]
-
-    @property
-    def reduced_chi_square(self) -> float:
-        return self._statistics[1]
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion. Among models of the same data, the lowest is the best."""
-        return self._statistics[2]
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion, which asks more of each further unknown."""
-        return self._statistics[3]
+    @abstractmethod
+    def _fill_band(self, *arguments: Any) -> None:
+        """From the quantity's call, the level, whether noise is added, its sigma, and the four results."""
 
     def predict(self, table: Any = None, /, **inputs: Any) -> Any:
         """The model at other inputs, by name or from a table. The rest, and blocks, are those of the fit."""
@@ -103,32 +79,11 @@ class Report:
         """The value and the standard error of an expression of the parameters, or of a formula's outputs."""
         if not isinstance(text, str):
             raise ArgumentError(f"a derived quantity is a string, not {type(text).__name__}")
-        quantity = formula(_native.derived_text(text), base=self._model.base if self._model else 0)
+        quantity = formula(self._derived_text(text), base=self._model.base if self._model else 0)
         if self._model:
             quantity = quantity.options(backend=self._model._options.backend)
         values, errors, _, _ = self._propagate(quantity, self._data_for(quantity, None, inputs)[0])
         return self._named(quantity, values), self._named(quantity, errors)
-
-    def plot(
-        self,
-        ax: Any = None,
-        *,
-        x: Any = None,
-        output: str | None = None,
-        level: float | None = 0.95,
-        log: str = "",
-    ) -> Any:
-        """Draws the data with error bars, the curve and its band on Matplotlib axes, which it returns.
-
-        `ax` may be a pair, whose second gets the residuals; by default a new figure has both. `x` names the
-        abscissa, or gives it. `log` is "x", "y" or "xy". With `level=None` there is no band.
-        """
-        return plot_fit(self, ax, x, output, level, log)
-
-    @cached_property
-    def _statistics(self) -> tuple[float, float, float, float]:
-        with self._described() as result:
-            return _native.fit_statistics(result)
 
     @cached_property
     def _predictor(self) -> Formula:
@@ -139,20 +94,6 @@ class Report:
             raise ArgumentError("only a model predicts: write the formula as in 'y[i] ~ a * t[i]'")
         (text, _, base), *later = model._steps
         return model if observed == model.outputs else _replay(((text, observed, base), *later), model._options)
-
-    @contextmanager
-    def _described(self) -> Iterator[tuple[Any, ...]]:
-        """As the library takes a result."""
-        kept, base = self._covariance, self._model.base if self._model else 0
-        summary = (self.cost, self.converged, self.reason, self.solver, self.iterations, self.dof)
-        rest = (summary, kept.absolute_sigma, base)
-        if kept.whole is not None:
-            yield kept.reached._description(), kept.whole, (*self._rules, None, kept.reached._stream()), *rest
-            return
-        problem = kept.require_problem()
-        with together(problem.ranks), problem.open(kept.reached) as call:
-            kept.require_same_value(problem.residuals)
-            yield call.native, None, problem.settings(kept.reached), *rest
 
     def _own_data(self) -> dict[str, Any]:
         problem = self._covariance.problem
@@ -204,10 +145,10 @@ class Report:
         if all(name not in reached or name in reached.frozen for name in f.inputs):
             # A model needs an unknown. The fit still knows what it held fixed.
             reached = reached._over(reached.flat).unfreeze()
-        with using_model(f, reached, f._data_beside(reached, (), data)) as call, self._described() as result:
+        with using_model(f, reached, f._data_beside(reached, (), data)) as call:
             found = np.empty((4, call.model.residual_count))
             noise = None if sigma is None else _flat_sigma(f, call.model, sigma)
-            _native.fit_band(result, call.native, level, adds_noise, noise, *found)
+            self._fill_band(call.native, level, adds_noise, noise, *found)
         return [call.model.split(_beside(reached, vector), reached._home()) for vector in found]
 
     @staticmethod
@@ -216,6 +157,85 @@ class Report:
         parts = [part[..., 0] if is_point and np.shape(part)[-1:] == (1,) else part for part in parts]
         parts = [part if rank_of(part) else part.item() for part in parts]
         return f._named(*parts) if f._named else parts[0]
+
+
+class Report(Predictions):
+    """The part of FitResult that reads the fit as a statement about the data."""
+
+    cost: float
+    converged: bool
+    reason: str
+    solver: str
+    iterations: int
+    dof: int
+    residuals: Any
+    _rules: tuple[Any, ...]
+
+    def summary(self, level: float = 0.95) -> str:
+        """Values, errors, intervals at that level, correlations, statistics and warnings, as text."""
+        with self._described() as result:
+            return _native.fit_report(result, level).rstrip()
+
+    @property
+    def chi_square(self) -> float:
+        """Twice the cost, which under Poisson's loss is the deviance."""
+        return self._statistics[0]
+
+    @property
+    def reduced_chi_square(self) -> float:
+        return self._statistics[1]
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. Among models of the same data, the lowest is the best."""
+        return self._statistics[2]
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, which asks more of each further unknown."""
+        return self._statistics[3]
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        x: Any = None,
+        output: str | None = None,
+        level: float | None = 0.95,
+        log: str = "",
+    ) -> Any:
+        """Draws the data with error bars, the curve and its band on Matplotlib axes, which it returns.
+
+        `ax` may be a pair, whose second gets the residuals; by default a new figure has both. `x` names the
+        abscissa, or gives it. `log` is "x", "y" or "xy". With `level=None` there is no band.
+        """
+        return plot_fit(self, ax, x, output, level, log)
+
+    @cached_property
+    def _statistics(self) -> tuple[float, float, float, float]:
+        with self._described() as result:
+            return _native.fit_statistics(result)
+
+    @contextmanager
+    def _described(self) -> Iterator[tuple[Any, ...]]:
+        """As the library takes a result."""
+        kept, base = self._covariance, self._model.base if self._model else 0
+        summary = (self.cost, self.converged, self.reason, self.solver, self.iterations, self.dof)
+        rest = (summary, kept.absolute_sigma, base)
+        if kept.whole is not None:
+            yield kept.reached._description(), kept.whole, (*self._rules, None, kept.reached._stream()), *rest
+            return
+        problem = kept.require_problem()
+        with together(problem.ranks), problem.open(kept.reached) as call:
+            kept.require_same_value(problem.residuals)
+            yield call.native, None, problem.settings(kept.reached), *rest
+
+    def _derived_text(self, text: str) -> str:
+        return _native.derived_text(text)
+
+    def _fill_band(self, *arguments: Any) -> None:
+        with self._described() as result:
+            _native.fit_band(result, *arguments)
 
 
 def _flat_sigma(f: Formula, model: Model, sigma: Any) -> Any:

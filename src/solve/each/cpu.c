@@ -22,18 +22,26 @@ typedef struct {
 
 #define SPACING 1
 #define STEP_FUNCTION static
-#define UNKNOWNS_OF(fits) ((fits)->unknowns)
-// Each case knows the number of unknowns, and so has its short loops written out.
-#define WITH_UNKNOWNS(count, statement)                                                                        \
-  case count: statement; break;
+#define UNKNOWNS_OF(fit) ((fit)->unknowns)
+// A case stores the number that is there already. The compiler then knows it, and writes the short loops out.
+#define WITH_UNKNOWNS(fit, count, statement)                                                                   \
+  case count:                                                                                                  \
+    (fit)->unknowns = count;                                                                                   \
+    statement;                                                                                                 \
+    break;
 #define WITH_KNOWN_COUNT(fit, statement)                                                                       \
   switch ((fit)->fits->unknowns) {                                                                             \
-    WITH_UNKNOWNS(1, statement)                                                                                \
-    WITH_UNKNOWNS(2, statement)                                                                                \
-    WITH_UNKNOWNS(3, statement)                                                                                \
-    WITH_UNKNOWNS(4, statement) WITH_UNKNOWNS(5, statement) WITH_UNKNOWNS(6, statement)                        \
-        WITH_UNKNOWNS(7, statement) WITH_UNKNOWNS(8, statement) default : statement;                           \
+    WITH_UNKNOWNS(fit, 1, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 2, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 3, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 4, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 5, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 6, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 7, statement)                                                                           \
+    WITH_UNKNOWNS(fit, 8, statement)                                                                           \
+  default: statement;                                                                                          \
   }
+#define WRITTEN_OUT PRAGMA(GCC unroll 9)
 #define FOR_ROWS_SUMMING(i, count, total) FOR_LANES_SUMMING (i, 0, count, total)
 
 INLINE int64_t call_formula(const Fit *fit, const FitPoint *point, int direction) {

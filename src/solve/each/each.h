@@ -21,11 +21,15 @@ struct ricci_each {
 
   int64_t count;
   const FlatPlace *places; // in CPU memory
+  const char **names;      // of the unknowns
   Fits fits;               // the fields that no call changes
 };
 
 // split.c
-// These two need a call of the model that has begun.
+// NULL unless the block holds unknowns of the fits.
+const FitAxes *axes_of_block(const ricci_each *each, const char *name);
+// These three need a call of the model that has begun.
+FitProgram program_of_fits(Context *context, const ricci_model *model, const char *indices);
 ricci_each *split_model(ricci_model *model, const char *indices);
 // Computes the constants, and gives the arguments of the code in CPU memory.
 void *take_arguments(ricci_each *each);
@@ -33,6 +37,10 @@ void *take_arguments(ricci_each *each);
 static inline double tables_size(const Fits *fits) {
   return TABLE_COUNT * (double)(fits->unknowns + FURTHER_COLUMNS) * (double)fits->stride;
 }
+
+// run.c
+// A fit that reads out of bounds has been flagged, and does not keep the others from their values.
+void evaluate_despite_bounds(ricci_model *model);
 
 // cpu.c and gpu.c. If they are cancelled, they set `is_abandoned`.
 void make_fits_on_cpu(ricci_each *each, Fits *fits);

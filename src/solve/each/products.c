@@ -5,7 +5,7 @@
 
 enum { TILE = 3, WIDTH = 4 };
 typedef double Four __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
-typedef int64_t FourMasks __attribute__((vector_size(8 * WIDTH)));
+typedef int64_t FourMasks __attribute__((vector_size(8 * WIDTH), aligned(8), may_alias));
 #define UNROLLED PRAGMA(GCC unroll 4)
 
 // Rows past the last may hold anything, so the last vector is masked.
@@ -18,14 +18,13 @@ INLINE void multiply_tile(const double *table, int64_t stride, int64_t rows, int
   }
   const int64_t whole = rows / WIDTH * WIDTH;
   const FourMasks exists = (FourMasks){0, 1, 2, 3} < rows - whole;
-  Four sums[TILE][TILE];
-  UNROLLED for (int j = 0; j < TILE; j++) UNROLLED for (int k = 0; k < TILE; k++) sums[j][k] =
-      (Four)(*(const Four *)(left[j] + whole) * *(const Four *)(right[k] + whole));
-  UNROLLED for (int j = 0; j < TILE; j++) UNROLLED for (int k = 0; k < TILE; k++) sums[j][k] =
-      (Four)((FourMasks)sums[j][k] & exists);
+  Four sums[TILE][TILE] = {0};
   for (int64_t i = 0; i < whole; i += WIDTH)
     UNROLLED for (int j = 0; j < TILE; j++) UNROLLED for (int k = 0; k < TILE; k++) sums[j][k] +=
         *(const Four *)(left[j] + i) * *(const Four *)(right[k] + i);
+  UNROLLED for (int j = 0; j < TILE; j++) UNROLLED for (int k = 0; k < TILE; k++) sums[j][k] +=
+      (Four)(*(const FourMasks *)(left[j] + whole) & exists) *
+      (Four)(*(const FourMasks *)(right[k] + whole) & exists);
   UNROLLED for (int j = 0; j < TILE; j++) UNROLLED for (int k = 0; k < TILE; k++) {
     if (first_row + j < count && first_column + k <= first_row + j)
       products[(first_row + j) * count + first_column + k] =

@@ -123,10 +123,8 @@ static void fill_with(double *values, double count, double value) {
 }
 
 static void fill_errors_of_other_blocks(const ricci_each *each, double *errors) {
-  const FitProgram *fit = &each->fit;
   FOR_EACH (block, each->model->layout->blocks) {
-    const Tensor *input = program_find(fit->program, block->name);
-    if (block->frozen || !input || !map_get(&fit->independence.axes, input))
+    if (!axes_of_block(each, block->name))
       fill_with(errors + block->offset, (double)block->size, block->frozen ? 0 : NAN);
   }
 }
@@ -178,14 +176,17 @@ static void evaluate_model(Context *context, void *model) {
   ((ricci_model *)model)->evaluator->evaluate(model);
 }
 
-// A fit that reads out of bounds has been flagged, and does not keep the others from their residuals.
+void evaluate_despite_bounds(ricci_model *model) {
+  ricci_error error;
+  ricci_status status = context_try(&model->context, evaluate_model, model, &error);
+  if (status && status != RICCI_ERROR_BOUNDS) fail(&model->context, status, "%s", error.message);
+}
+
 static void give_residuals(const Request *request, const double *flat) {
   ricci_model *model = request->model;
   Machine *machine = &model->machine;
-  ricci_error error;
   convert_vector(machine, model->point, model->real, flat, DTYPE_F64, model->layout->size);
-  ricci_status status = context_try(&model->context, evaluate_model, model, &error);
-  if (status && status != RICCI_ERROR_BOUNDS) fail(&model->context, status, "%s", error.message);
+  evaluate_despite_bounds(model);
   double *residuals = ON_DEVICE(machine, &model->scratch, double, model->residuals);
   convert_vector(machine, residuals, DTYPE_F64, model->values, model->real, model->residuals);
   store_vector(model, request->options.residuals, residuals, model->residuals);

@@ -1,4 +1,5 @@
 // From a model to its independent fits: their program, their code, and where their unknowns lie.
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/stack.h"
@@ -27,7 +28,12 @@ static Names read_indices(Context *context, const char *text) {
   }
 }
 
-static FitProgram program_of_fits(Context *context, const ricci_model *model, const char *indices) {
+const FitAxes *axes_of_block(const ricci_each *each, const char *name) {
+  const Tensor *input = program_find(each->fit.program, name);
+  return input && input->input >= 0 ? map_get(&each->fit.independence.axes, input) : NULL;
+}
+
+FitProgram program_of_fits(Context *context, const ricci_model *model, const char *indices) {
   const FormulaModel *formula = model->formula;
   Names variables = {0};
   for (int block = 0; block < model->layout->blocks.count; block++)
@@ -114,17 +120,25 @@ static int index_in_order(const FitProgram *fit, int place) {
 static void find_places(ricci_each *each) {
   ricci_model *model = each->model;
   const FitProgram *fit = &each->fit;
-  FlatPlace *places = NEW(&model->context, FlatPlace, unknown_count(fit));
+  Context *context = &model->context;
+  FlatPlace *places = NEW(context, FlatPlace, unknown_count(fit));
+  each->names = NEW(context, const char *, unknown_count(fit));
   for (int unknown = 0; unknown < unknown_count(fit); unknown++) {
     int number = variable_holding(fit, unknown);
     const Tensor *variable = fit->variables.items[number];
     const ParamsBlock *block = &model->layout->blocks.items[model->formula->blocks[variable->input]];
     const FitAxes *axes = map_get(&fit->independence.axes, variable);
     places[unknown].first = block->offset;
-    for (int axis = 0; axis < variable->rank; axis++)
-      if (variable->strides[axis])
-        places[unknown].first += (unknown - fit->first_unknown[number]) / variable->strides[axis] %
-                                 variable->shape[axis] * block->strides[axis];
+    Names subscripts = {0};
+    for (int axis = 0; axis < variable->rank; axis++) {
+      if (!variable->strides[axis]) continue;
+      int64_t at = (unknown - fit->first_unknown[number]) / variable->strides[axis] % variable->shape[axis];
+      places[unknown].first += at * block->strides[axis];
+      PUSH(context, subscripts, format_string(context, "%" PRId64, at + model->base));
+    }
+    each->names[unknown] = subscripts.count
+                               ? format_string(context, "%s[%s]", block->name, names_join(context, &subscripts))
+                               : block->name;
     for (int n = 0; n < fit->indices.count; n++)
       places[unknown].steps[n] = block->strides[axes->of[index_in_order(fit, n)]];
   }
@@ -287,6 +301,10 @@ int64_t ricci_each_unknown_count(const ricci_each *each) { return each->fits.unk
 
 int64_t ricci_each_extent(const ricci_each *each, int position) {
   return position >= 0 && position < each->fit.indices.count ? fit_extent(&each->fit, position) : -1;
+}
+
+const char *ricci_each_unknown_name(const ricci_each *each, int64_t unknown) {
+  return unknown >= 0 && unknown < each->fits.unknowns ? each->names[unknown] : NULL;
 }
 
 int64_t ricci_each_place(const ricci_each *each, int64_t fit, int64_t unknown) {

@@ -7,30 +7,29 @@
 #define LEAST_DAMPING 1e-22
 
 INLINE double *factor_row(const Fit *fit, int row) {
-  return fit->factor + (int64_t)row * (UNKNOWNS_OF(fit->fits) + 1);
+  return fit->factor + (int64_t)row * (UNKNOWNS_OF(fit) + 1);
 }
 
-// The row after the last unknown is for the right side. An unknown that is held gets an inverse pivot of 0.
-INLINE bool factor_products(Fit *fit) {
-  const int count = UNKNOWNS_OF(fit->fits);
-  double *scaled = fit->solution;
+// The row after the last unknown is for the right side. An unknown that is held gets an inverse pivot of 0. The
+// updates that follow a pivot do not wait for each other.
+INLINE bool eliminate(const int count, const double *__restrict products, const double *__restrict damping,
+                      const double *__restrict held, double *__restrict factor, double *__restrict inverse,
+                      double *__restrict column) {
+  const int64_t pitch = count + 1;
   bool is_sound = true;
-  for (int j = 0; j <= count; j++) {
-    const double *products = products_of(fit, &fit->point, j);
-    double *row = factor_row(fit, j), pivot = products[j];
-    for (int k = 0; k < j; k++) {
-      const double *earlier = factor_row(fit, k);
-      double rest = products[k];
-      for (int m = 0; m < k; m++) rest -= scaled[m] * earlier[m];
-      scaled[k] = rest;
-      row[k] = rest * fit->inverse[k];
-      pivot -= rest * row[k];
+  WRITTEN_OUT for (int i = 0; i <= count; i++) {
+    WRITTEN_OUT for (int k = 0; k <= i; k++) factor[i * pitch + k] = products[i * pitch + k];
+  }
+  WRITTEN_OUT for (int j = 0; j < count; j++) {
+    const double pivot = factor[j * pitch + j] + damping[j], reciprocal = held[j] != 0 ? 0 : 1 / pivot;
+    inverse[j] = reciprocal;
+    is_sound &= held[j] != 0 || pivot > LEAST_PIVOT * products[j * pitch + j];
+    WRITTEN_OUT for (int i = j + 1; i <= count; i++) {
+      double *row = factor + i * pitch;
+      if (i < count) column[i] = row[j];
+      const double share = row[j] *= reciprocal;
+      WRITTEN_OUT for (int k = j + 1; k <= i - (i == count); k++) row[k] -= share * column[k];
     }
-    if (j == count) break;
-    pivot += fit->damping[j];
-    const bool is_held = fit->held_in_step[j] != 0;
-    fit->inverse[j] = is_held ? 0 : 1 / pivot;
-    is_sound &= is_held || pivot > LEAST_PIVOT * products[j];
   }
   return is_sound;
 }
@@ -43,7 +42,7 @@ INLINE double dot_rows(const double *a, const double *b, int64_t rows) {
 
 // Modified Gram-Schmidt on the Jacobian above the roots of the damping, with the target as its last column.
 STEP_FUNCTION void orthogonalise(Fit *fit, const double *given_step) {
-  const int count = UNKNOWNS_OF(fit->fits);
+  const int count = UNKNOWNS_OF(fit);
   const int64_t rows = fit->rows + count;
   for (int j = 0; j <= count; j++) {
     const double *from = column_of(fit, fit->point.table, j);
@@ -68,7 +67,7 @@ STEP_FUNCTION void orthogonalise(Fit *fit, const double *given_step) {
 }
 
 INLINE void substitute_backwards(const Fit *fit, double *vector) {
-  for (int j = UNKNOWNS_OF(fit->fits) - 1; j > 0; j--) {
+  for (int j = UNKNOWNS_OF(fit) - 1; j > 0; j--) {
     const double *row = factor_row(fit, j), known = vector[j];
     for (int k = 0; k < j; k++) vector[k] -= row[k] * known;
   }
@@ -86,7 +85,7 @@ INLINE void substitute_both_ways(const Fit *fit, double *vector) {
 }
 
 // In place, with the last factors.
-STEP_FUNCTION void solve_again(const Fit *fit, double *vector) {
+STEP_FUNCTION void solve_again(Fit *fit, double *vector) {
   WITH_KNOWN_COUNT(fit, substitute_both_ways(fit, vector));
 }
 
@@ -95,7 +94,7 @@ INLINE double product_of_columns(const Fit *fit, int j, int k) {
 }
 
 INLINE void take_solution(Fit *fit) {
-  FOR_UNKNOWNS(k, fit) fit->solution[k] = factor_row(fit, UNKNOWNS_OF(fit->fits))[k];
+  FOR_UNKNOWNS(k, fit) fit->solution[k] = factor_row(fit, UNKNOWNS_OF(fit))[k];
   substitute_backwards(fit, fit->solution);
 }
 
@@ -103,7 +102,8 @@ INLINE void solve_normal_equations(Fit *fit, double factor) {
   FOR_UNKNOWNS(k, fit) {
     fit->damping[k] = at_least(at_most((fit->scales[k] > 0 ? fit->scales[k] : 1) * factor, 1e300), 1e-300);
   }
-  fit->is_delicate = !factor_products(fit);
+  fit->is_delicate = !eliminate(UNKNOWNS_OF(fit), fit->point.products, fit->damping, fit->held_in_step,
+                                fit->factor, fit->inverse, fit->solution);
   take_solution(fit);
 }
 

@@ -3,8 +3,9 @@
 //
 //   SPACING                   how far apart the rows of a table lie
 //   STEP_FUNCTION             starts a function that need not be inlined
-//   UNKNOWNS_OF(fits)         their number, which may be a constant
+//   UNKNOWNS_OF(fit)          their number, which may be a constant
 //   WITH_KNOWN_COUNT          runs a statement, if it can in a form for that very number
+//   WRITTEN_OUT               starts a loop over unknowns that should then be unrolled
 //   FOR_ROWS_SUMMING          a loop that adds up, in any order that is always the same
 //   call_formula and multiply_columns, as each_points.h uses them, and is_cancelled
 
@@ -76,6 +77,7 @@ typedef struct {
 // One fit. Its fields mean what they do in solve/search.h.
 typedef struct {
   const Fits *fits;
+  int unknowns;
   int64_t number, rows, counted_rows;
   char *scratch;
   double epsilon;
@@ -110,5 +112,5 @@ enum { FIT_VECTORS = 20 };
 // The numbers that a fit holds beside its tables.
 #define FIT_STATE_SIZE(unknowns) (FIT_VECTORS * (unknowns) + 4 * ((unknowns) + 1) * ((unknowns) + 1))
 
-#define FOR_UNKNOWNS(k, fit) for (int k = 0, k##_end = UNKNOWNS_OF((fit)->fits); k < k##_end; k++)
+#define FOR_UNKNOWNS(k, fit) for (int k = 0, k##_end = UNKNOWNS_OF(fit); k < k##_end; k++)
 #define FOR_ROWS(i, count) for (int64_t i = 0, i##_end = (count) * SPACING; i < i##_end; i += SPACING)

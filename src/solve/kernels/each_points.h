@@ -9,7 +9,7 @@ INLINE double *column_of(const Fit *fit, double *table, int column) {
   return table + column * fit->fits->stride * SPACING;
 }
 INLINE double *further_column(const Fit *fit, double *table, int column) {
-  return column_of(fit, table, UNKNOWNS_OF(fit->fits) + column);
+  return column_of(fit, table, UNKNOWNS_OF(fit) + column);
 }
 INLINE const double *residuals_at(const Fit *fit, const FitPoint *point) {
   return further_column(fit, point->table, fit->fits->loss ? PLAIN_COLUMN : TARGET_COLUMN);
@@ -18,7 +18,7 @@ INLINE double weight_of_row(const Fit *fit, int64_t place) {
   return fit->fits->loss ? further_column(fit, fit->point.table, WEIGHT_COLUMN)[place] : 1;
 }
 INLINE double *products_of(const Fit *fit, const FitPoint *point, int column) {
-  return point->products + (int64_t)column * (UNKNOWNS_OF(fit->fits) + 1);
+  return point->products + (int64_t)column * (UNKNOWNS_OF(fit) + 1);
 }
 
 INLINE bool is_fit_cancelled(const Fit *fit) { return fit->fits->is_abandoned || is_cancelled(); }
@@ -54,7 +54,7 @@ STEP_FUNCTION double weigh_rows(const Fit *fit, double *table, bool with_curvatu
     plain[i] = target[i];
     weights[i] = sqrt(with_curvature ? at_least(curved, 2.220446049250313e-16) : slope);
   }
-  for (int k = 0; k <= UNKNOWNS_OF(fit->fits); k++) {
+  for (int k = 0; k <= UNKNOWNS_OF(fit); k++) {
     double *column = column_of(fit, table, k);
     FOR_ROWS(i, fit->rows) column[i] *= weights[i];
   }
@@ -64,7 +64,7 @@ STEP_FUNCTION double weigh_rows(const Fit *fit, double *table, bool with_curvatu
 // False if a subscript is out of bounds.
 INLINE bool fill_table(Fit *fit, FitPoint *point, bool with_curvature) {
   const Fits *fits = fit->fits;
-  const int count = UNKNOWNS_OF(fits);
+  const int count = UNKNOWNS_OF(fit);
   point->cost = INFINITY;
   point->is_smooth = false;
   for (int direction = 0; direction < count; direction += fits->directions) {
@@ -112,7 +112,7 @@ INLINE void survey_unknowns(Fit *fit) {
   if (has_fallen) fit->settled_cost = cost;
   fit->slight_gains = has_fallen ? 0 : fit->slight_gains + (cost < fit->last_cost - fit->rounding);
   fit->last_cost = cost;
-  fit->gradient = products_of(fit, &fit->point, UNKNOWNS_OF(fit->fits));
+  fit->gradient = products_of(fit, &fit->point, UNKNOWNS_OF(fit));
   double scaled_squares = 0, motion = 0;
   int vanished = 0;
   FOR_UNKNOWNS(k, fit) {

@@ -6,8 +6,9 @@ typedef unsigned long long uint64_t;
 
 #define INLINE static __device__ __forceinline__
 #define STEP_FUNCTION static __device__ __noinline__
-#define UNKNOWNS_OF(fits) UNKNOWNS
+#define UNKNOWNS_OF(fit) UNKNOWNS
 #define WITH_KNOWN_COUNT(fit, statement) statement
+#define WRITTEN_OUT
 #define FOR_ROWS_SUMMING(i, count, total) FOR_ROWS(i, count)
 #ifndef NULL
 #define NULL nullptr

@@ -2,7 +2,8 @@
 
 // `state` has FIT_STATE_SIZE elements, and `tables` has TABLE_COUNT of them.
 INLINE void lay_out_fit(Fit *fit, const Fits *fits, double *state, double *tables, char *scratch) {
-  const int count = UNKNOWNS_OF(fits);
+  fit->unknowns = fits->unknowns;
+  const int count = UNKNOWNS_OF(fit);
   const int64_t table_size = (count + FURTHER_COLUMNS) * fits->stride * SPACING,
                 square = (int64_t)(count + 1) * (count + 1);
   fit->fits = fits;
@@ -87,7 +88,7 @@ INLINE double solve_for_variance(Fit *fit, int unknown) {
 
 // An element that has no variance has no covariance either.
 INLINE void finish_covariance(const Fit *fit, double *matrix) {
-  const int64_t count = UNKNOWNS_OF(fit->fits);
+  const int64_t count = UNKNOWNS_OF(fit);
   FOR_UNKNOWNS(j, fit) {
     for (int k = 0; k < j; k++) {
       const bool is_defined = is_finite(matrix[j * count + j] + matrix[k * count + k]);
@@ -98,7 +99,7 @@ INLINE void finish_covariance(const Fit *fit, double *matrix) {
 
 STEP_FUNCTION void give_errors(Fit *fit, bool has_point, int64_t dof) {
   const Fits *fits = fit->fits;
-  const int64_t count = UNKNOWNS_OF(fits);
+  const int64_t count = UNKNOWNS_OF(fit);
   double *matrix = fits->covariance ? fits->covariance + fit->number * count * count : NULL;
   const double scale = fits->absolute_sigma ? 1 : dof > 0 ? 2 * fit->point.cost / (double)dof : NO_NUMBER;
   if (has_point && fits->loss && fits->searches) {

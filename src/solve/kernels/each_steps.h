@@ -64,7 +64,7 @@ STEP_FUNCTION FitStep keep_within_bounds(Fit *fit, FitStep free_step, double fac
 }
 
 STEP_FUNCTION FitStep allow_for_rounding(Fit *fit, FitStep step, double factor) {
-  const double most = step.gain / 16 / UNKNOWNS_OF(fit->fits);
+  const double most = step.gain / 16 / UNKNOWNS_OF(fit);
   bool has_coarse = false, has_free = false;
   FOR_UNKNOWNS(k, fit) {
     const double lost = fit->step[k] + fit->solution[k];

@@ -14,15 +14,10 @@ typedef struct {
 
 static void add_noise(const Result *result, const double *sigma, const double *values, double *errors,
                       int64_t count) {
-  if (result->is_poisson && sigma)
-    fail(result->context, RICCI_ERROR_ARGUMENT,
-         "Poisson's loss takes no sigma, since the prediction is also its variance");
+  check_noise(result->context, result->is_poisson, sigma, count);
   double scale = result->knows_noise ? 1 : sqrt(statistics_of(result).reduced_chi_square);
-  for (int64_t i = 0; i < count; i++) {
-    if (sigma && sigma[i] < 0)
-      fail(result->context, RICCI_ERROR_ARGUMENT, "sigma holds %g, but it cannot be negative", sigma[i]);
+  for (int64_t i = 0; i < count; i++)
     errors[i] = hypot(errors[i], result->is_poisson ? sqrt(values[i]) : scale * (sigma ? sigma[i] : 1));
-  }
 }
 
 typedef struct {

@@ -53,10 +53,22 @@ ricci_fit_statistics statistics_of(const Result *result) {
                                 misfit + log(n) * (double)unknowns};
 }
 
-double interval_reach(const Result *result, double level) {
+void check_level(Context *context, double level) {
   if (!(level > 0 && level < 1))
-    fail(result->context, RICCI_ERROR_ARGUMENT, "the level must lie between 0 and 1, as 0.95 does, and is %g",
-         level);
+    fail(context, RICCI_ERROR_ARGUMENT, "the level must lie between 0 and 1, as 0.95 does, and is %g", level);
+}
+
+void check_noise(Context *context, bool is_poisson, const double *sigma, int64_t count) {
+  if (is_poisson && sigma)
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "Poisson's loss takes no sigma, since the prediction is also its variance");
+  for (int64_t i = 0; sigma && i < count; i++)
+    if (sigma[i] < 0)
+      fail(context, RICCI_ERROR_ARGUMENT, "sigma holds %g, but it cannot be negative", sigma[i]);
+}
+
+double interval_reach(const Result *result, double level) {
+  check_level(result->context, level);
   return result->knows_noise ? normal_reach(level) : student_reach(level, result->summary.dof);
 }
 

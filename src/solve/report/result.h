@@ -17,6 +17,9 @@ Result take_result(Context *context, const ricci_fit_result *given);
 // Whether the fit had to leave an element of the flat vector, which lies in that block, where it was.
 bool is_held(const Result *result, int block, int64_t position);
 ricci_fit_statistics statistics_of(const Result *result);
+void check_level(Context *context, double level);
+// Of the new observations of a band. `sigma` may be NULL.
+void check_noise(Context *context, bool is_poisson, const double *sigma, int64_t count);
 // How many standard errors an interval reaches to either side.
 double interval_reach(const Result *result, double level);
 void find_errors(const Result *result, const Functions *functions, double *errors);
