@@ -147,17 +147,33 @@ static ricci_status report_record(const ricci_plan *plan, const int64_t *record,
              : RICCI_OK;
 }
 
-static ricci_status launch_stages(Run *run, void *stream, ricci_error *error) {
-  const ricci_plan *plan = run->plan;
-  const Launch *launches = plan->module.launches.items;
+static ricci_status launch_stage(Run *run, const Stage *stage, const Launch *launches, void *stream,
+                                 ricci_error *error) {
+  int64_t extent = stage->rows ? run->plan->rows.items[stage->rows->number]->longest : stage->extent;
   ricci_status status = RICCI_OK;
-  FOR_EACH (stage, plan->schedule->stages) {
-    int64_t extent = stage->rows ? plan->rows.items[stage->rows->number]->longest : stage->extent;
-    for (int64_t start = 0; !status && (start == 0 || start < extent); start += larger(1, stage->slab)) {
-      run->slab_start = stage->is_reverse ? extent - 1 - start : smaller(start, extent - stage->slab);
-      status = launch_all(run, launches, stage->kernels.count, stream, error);
+  for (int64_t start = 0; !status && (start == 0 || start < extent); start += larger(1, stage->slab)) {
+    run->slab_start = stage->is_reverse ? extent - 1 - start : smaller(start, extent - stage->slab);
+    status = launch_all(run, launches, stage->kernels.count, stream, error);
+  }
+  return status;
+}
+
+static ricci_status launch_stages(Run *run, void *stream, ricci_error *error) {
+  const Stage *first = run->plan->schedule->stages.items, *end = first + run->plan->schedule->stages.count;
+  const Launch *launches = run->plan->module.launches.items;
+  ricci_status status = RICCI_OK;
+  while (first < end && !status) {
+    const Stage *stage = first;
+    int launched = 0;
+    for (int64_t left = first->counter ? run->plan->schedule->segments.count : 1; left > 0 && !status; left--) {
+      launched = 0;
+      for (stage = first; stage < end && stage->counter == first->counter && !status; stage++) {
+        status = launch_stage(run, stage, launches + launched, stream, error);
+        launched += stage->kernels.count;
+      }
     }
-    launches += stage->kernels.count;
+    first = stage;
+    launches += launched;
   }
   return status;
 }

@@ -10,6 +10,8 @@ Map find_kept_states(Context *context, Statements statements);
 Statements lift_from_scans(Scheduler *scheduler, Statements statements);
 // Brings scans that do not depend on each other together.
 Statements gather_scans(Scheduler *scheduler, Statements statements);
+// Takes the place of that and of `hoist_into_stages`, if scans run in segments.
+void hoist_by_pass(Scheduler *scheduler, Statements statements);
 
 // The kernels of a scan whose step is slope * state + rest; none for other scans.
 Kernels scan_as_prefix(Scheduler *scheduler, Statements block);

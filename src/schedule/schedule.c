@@ -97,15 +97,16 @@ static double bytes_of_states(const Program *program) {
   return fmin(bytes, 0x1p46);
 }
 
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool rounds_operands, Target target,
-                           int64_t workspace_limit) {
+Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real,
+                           bool rounds_operands, Target target, int64_t workspace_limit) {
   Context *context = lowered->graph->context;
   Schedule blank = {.program = lowered,
                     .target = target,
                     .real = real,
+                    .segments = segments,
                     .rounds_operands = rounds_operands,
                     .can_fault = can_fault};
-  blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) : 0;
+  blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + segments.bytes : 0;
   int64_t limit = workspace_limit + (int64_t)blank.state_bytes;
   Scheduler scheduler = {.context = context, .graph = lowered->graph, .target = &target, .room = (double)limit};
   scheduler.schedule = NEW(context, Schedule, 1);
@@ -117,12 +118,13 @@ Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool ro
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
     Statements stored = normalise_statements(&scheduler, inline_statements(&scheduler, statements));
-    if (lowered->scan_count) {
-      if (join_siblings(&scheduler, &stored))
-        stored = normalise_statements(&scheduler, inline_statements(&scheduler, stored));
-      stored = gather_scans(&scheduler, lift_from_scans(&scheduler, stored));
-    }
-    hoist_into_stages(&scheduler, stored);
+    if (lowered->scan_count && !segments.count && join_siblings(&scheduler, &stored))
+      stored = normalise_statements(&scheduler, inline_statements(&scheduler, stored));
+    if (lowered->scan_count) stored = lift_from_scans(&scheduler, stored);
+    if (segments.count)
+      hoist_by_pass(&scheduler, stored);
+    else
+      hoist_into_stages(&scheduler, lowered->scan_count ? gather_scans(&scheduler, stored) : stored);
     FOR_EACH (stage, schedule->stages) {
       schedule_stage(&scheduler, stage);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "schedule/kernel.h"
+#include "transform/segments/segments.h"
 
 // How a GPU's tensor cores are driven: by each warp, or by groups of four warps from shared memory.
 typedef enum { NO_TENSOR_CORES, WARP_TENSOR_CORES, GROUP_TENSOR_CORES } TensorCores;
@@ -27,7 +28,8 @@ typedef struct {
   Node *start; // stands for the first position of the slab; NULL without slabs
   int64_t extent, slab;
   bool is_scan, is_reverse;
-  const Rows *rows; // of a ragged scan, which has as many steps as the longest
+  const Rows *rows;      // of a ragged scan, which has as many steps as the longest
+  const Tensor *counter; // if not NULL, the stages that have it are a pass, which runs for each segment
 } Stage;
 
 typedef struct {
@@ -36,6 +38,7 @@ typedef struct {
   Dtype real;
   bool rounds_operands; // the caller asked for 16 bits, so operands of products may be rounded to those
   LIST(Stage) stages;
+  Segments segments;
   bool can_fault, has_queues;
   Turn last_turn;                                        // what the first queue waits for in the end
   size_t workspace_bytes, scratch_offset, scratch_bytes; // the last is for each of `scratch_threads`
@@ -45,8 +48,8 @@ typedef struct {
 } Schedule;
 
 // Fails if no schedule fits the limit.
-Schedule *schedule_program(Program *lowered, bool can_fault, Dtype real, bool rounds_operands, Target target,
-                           int64_t workspace_limit);
+Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real,
+                           bool rounds_operands, Target target, int64_t workspace_limit);
 
 static inline bool adds_atomically(const Target *target) { return target->is_gpu && !target->deterministic; }
 

@@ -55,14 +55,20 @@ static Node *from_last_step(Rewriter *rewriter, Node *original) {
   return make_load(graph, last_step_of(finder->program, node->tensor), subscripts, node->count);
 }
 
-void keep_only_last_steps(Program *program) {
+Map find_whole_states(Program *program) {
   Finder finder = {.program = program};
-  for (int pass = 0; pass < 2 && program->scan_count; pass++) {
-    FOR_EACH (statement, program->statements) {
-      finder.reader = statement->tensor;
-      Statement rewritten = rewrite_statement(
-          &(Rewriter){program->graph, pass ? from_last_step : note_read, &finder, {0}}, statement);
-      if (pass) *statement = rewritten;
-    }
+  FOR_EACH (statement, program->statements) {
+    finder.reader = statement->tensor;
+    rewrite_statement(&(Rewriter){program->graph, note_read, &finder, {0}}, statement);
+  }
+  return finder.needed_whole;
+}
+
+void keep_only_last_steps(Program *program) {
+  if (!program->scan_count) return;
+  Finder finder = {.program = program, .needed_whole = find_whole_states(program)};
+  FOR_EACH (statement, program->statements) {
+    finder.reader = statement->tensor;
+    *statement = rewrite_statement(&(Rewriter){program->graph, from_last_step, &finder, {0}}, statement);
   }
 }

@@ -12,6 +12,8 @@ FaultSites lower_program(Program *program);
 
 // The steps of lowering.
 void keep_only_last_steps(Program *program);
+// The tensors of scans that are read from outside, and not only at their last step, as a set.
+Map find_whole_states(Program *program);
 void make_types_explicit(Program *program);
 FaultSites check_subscripts(Program *program);
 // Drops the checks that `pad_scans` has shown to be needless.

@@ -22,7 +22,7 @@ void run_invariants_once(Scheduler *scheduler) {
   schedule->stages.items = NULL;
   schedule->stages.count = schedule->stages.capacity = 0;
   FOR_EACH (stage, old.stages) {
-    Stage before = {0}, rest = *stage;
+    Stage before = {.counter = stage->counter}, rest = *stage;
     Tensors varying = {0};
     if (stage->start) rest.kernels = (Kernels){0};
     for (int i = 0; stage->start && i < stage->kernels.count; i++) {

@@ -61,6 +61,21 @@ static void extend_over_slabs(const Schedule *schedule, Lifetimes *lifetimes) {
   }
 }
 
+// What enters a pass over segments is needed again for the next one.
+static void extend_over_passes(const Schedule *schedule, Lifetimes *lifetimes) {
+  int first = 0, next = 0;
+  for (int i = 0; i < schedule->stages.count; i++) {
+    const Stage *stage = &schedule->stages.items[i];
+    next += stage->kernels.count;
+    if (i + 1 < schedule->stages.count && stage[1].counter == stage->counter) continue;
+    FOR_EACH (lifetime, *lifetimes) {
+      if (stage->counter && lifetime->first < first && lifetime->last >= first)
+        lifetime->last = (int)larger(lifetime->last, next - 1);
+    }
+    first = next;
+  }
+}
+
 static int64_t lowest_free_offset(const Lifetimes *lifetimes, const Lifetime *new) {
   int64_t offset = ALIGNMENT;
   for (bool moved = true; moved;) {
@@ -86,6 +101,7 @@ static int larger_first(const void *first, const void *second) {
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes) {
   Lifetimes lifetimes = find_lifetimes(schedule);
   extend_over_slabs(schedule, &lifetimes);
+  extend_over_passes(schedule, &lifetimes);
   FOR_EACH (lifetime, lifetimes) {
     if (lifetime->bytes <= unshared_bytes) lifetime->last = INT32_MAX;
   }

@@ -7,7 +7,7 @@
 Map find_kept_states(Context *context, Statements statements) {
   Map kept = {0};
   FOR_EACH (statement, statements) {
-    if (statement->tensor->scan.number && statement->tensor->output >= 0)
+    if (statement->tensor->scan.number && (statement->tensor->output >= 0 || statement->tensor->stays_stored))
       map_visit(context, &kept, statement->tensor);
     Nodes nodes = statement_nodes(context, statement);
     FOR_EACH (item, nodes) {
