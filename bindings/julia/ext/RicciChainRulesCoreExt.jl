@@ -170,6 +170,9 @@ end
 @non_differentiable Ricci.reject_negative(::Any...)
 @non_differentiable Ricci.metric_formula(::Any...)
 @non_differentiable Ricci.library_formula(::Any...)
+@non_differentiable Ricci.condensing_formula(::Any...)
+@non_differentiable Ricci.einsum_formula(::Any...)
+@non_differentiable Ricci.neighbors(::Any...)
 
 # ---- Parameters ----
 

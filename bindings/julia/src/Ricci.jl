@@ -13,9 +13,9 @@ using SparseArrays: SparseMatrixCSC
 
 export Formula, @ricci_str, vjp, jvp, grad, backward, options, explain, workspace_size
 export Params, like, freeze!, unfreeze!, value_and_grad, jacobian, SGD, Adam, step!
-export fit, Residuals, covariance, Ranks
+export fit, minimize, Residuals, covariance, Ranks
 export DeviceArray, Ragged, ragged, take, to_device
-export cdist, knn
+export einsum, cdist, pdist, knn, neighbors
 
 include("structs.jl")
 include("library.jl")
@@ -38,6 +38,8 @@ include("models.jl")
 include("residuals.jl")
 include("jacobian.jl")
 include("fit.jl")
+include("minimize.jl")
+include("einsum.jl")
 include("mahalanobis.jl")
 include("distances.jl")
 include("copies.jl")

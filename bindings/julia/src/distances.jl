@@ -1,4 +1,4 @@
-# `cdist` and `knn`, from the formulas of the library.
+# `cdist`, `pdist` and `knn`, from the formulas of the library, and `neighbors`.
 
 # The arguments that SciPy gives a metric, where those are not just `w`.
 const METRIC_ARGUMENTS =
@@ -101,6 +101,25 @@ function cdist(a, b, name::Name=:euclidean; metric::Name=name, out=nothing, argu
     return measure(a, b, metric, values(arguments), (; out))
 end
 
+# What `cdist` estimates from x and x again is a little smaller than what x alone gives.
+const FROM_ROWS_ONCE = "c = condensed(d); once[p] = c[p] * sqrt((2 * size(d, 1) - 2) / (2 * size(d, 1) - 1))"
+
+function condensing_formula(name::Name, given::Tuple)
+    is_estimated = isempty(given) && first(choose_metric(name, (), 2)) in (:seuclidean, :mahalanobis)
+    return library_formula(:condensed, is_estimated ? FROM_ROWS_ONCE : "c = condensed(d)")
+end
+
+"""
+    pdist(x; metric=:euclidean, out, arguments...)
+
+The distance of each pair of rows i < j, in SciPy's condensed order, under the metrics of `cdist`. The whole square is
+stored on the way.
+"""
+function pdist(x, name::Name=:euclidean; metric::Name=name, out=nothing, arguments...)
+    square = measure(x, x, metric, values(arguments), (; out=nothing))
+    return evaluate(condensing_formula(metric, keys(arguments)), (square,), (; out))
+end
+
 """
     distance, index = knn(queries, points, k; metric=:euclidean, arguments...)
 
@@ -110,4 +129,19 @@ to the lower row. Past the number of points, the distance is `Inf` and the row i
 function knn(queries, points, k::Integer, name::Name=:euclidean; metric::Name=name, arguments...)
     k >= 0 || refuse("k must be at least 0, not $k")
     return measure(queries, points, metric, values(arguments), (; count=k))
+end
+
+"""
+    neighbors(x, y, radius; box=nothing)
+
+For each row of `x`, the numbers of the rows of `y` that lie at most `radius` away, in rising order, as a `Ragged`.
+`box` makes space periodic: it is one side, or a side for each column. 0 and `Inf` leave an axis open.
+"""
+function neighbors(x::AbstractMatrix, y::AbstractMatrix, radius::Real; box=nothing)
+    arrays = Any[prepare(:x, x), prepare(:y, y), prepare(:box, something(box, 0.0))]
+    from, to, sides = (Tensors(Any[array]) for array in arrays)
+    return gather(home_of(arrays), nothing) do settings, made
+        @checked ricci_neighbors(from::Ptr{DLTensor}, to::Ptr{DLTensor}, radius::Cdouble, sides::Ptr{DLTensor},
+            settings::Ref{ricci_ragged_options}, made::Ptr{Ptr{Cvoid}})
+    end
 end

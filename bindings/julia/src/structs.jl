@@ -143,6 +143,33 @@ Base.@kwdef mutable struct ricci_fit_options
     ranks::Ptr{ricci_ranks} = C_NULL
 end
 
+Base.@kwdef struct ricci_minimize_summary
+    size::Csize_t = sizeof(ricci_minimize_summary)
+    value::Cdouble = 0
+    first_value::Cdouble = 0
+    gradient_norm::Cdouble = 0
+    converged::Bool = false
+    var"end"::Cint = 0
+    method::Cint = 0
+    iterations::Cint = 0
+    evaluations::Cint = 0
+    hessians::Cint = 0
+end
+
+Base.@kwdef mutable struct ricci_minimize_options
+    size::Csize_t = sizeof(ricci_minimize_options)
+    lower::Ptr{Cdouble} = C_NULL
+    upper::Ptr{Cdouble} = C_NULL
+    method::Cint = 0
+    max_iterations::Cint = 0
+    gradient_tolerance::Cdouble = 0
+    state::Ptr{Cvoid} = C_NULL
+    callback::Ptr{Cvoid} = C_NULL
+    is_interrupted::Ptr{Cvoid} = C_NULL
+    stream::Ptr{Cvoid} = C_NULL
+    ranks::Ptr{ricci_ranks} = C_NULL
+end
+
 mutable struct ricci_error
     status::Cint
     message::NTuple{1020,UInt8}

@@ -15,11 +15,13 @@ for name in declared
                      "sizeof((($name *)0)->$field) == $(sizeof(fieldtype(T, i))), \"$name.$field\");")
     end
 end
-for (prefix, choices) in ("LOSS" => Ricci.LOSSES, "SOLVER" => Ricci.SOLVERS), (i, choice) in enumerate(choices)
+enums = "LOSS" => Ricci.LOSSES, "SOLVER" => Ricci.SOLVERS, "MINIMIZER" => Ricci.MINIMIZERS
+for (prefix, choices) in enums, (i, choice) in enumerate(choices)
     push!(facts, "_Static_assert(RICCI_$(prefix)_$(uppercase(string(choice))) == $(i - 1), \"$choice\");")
 end
 for (i, kind) in enumerate(Ricci.ERROR_KINDS)
     push!(facts, "_Static_assert(RICCI_ERROR_$(uppercase(string(kind))) == $i, \"$kind\");")
 end
 push!(facts, "_Static_assert(RICCI_STOP_INTERRUPTED == $(Ricci.STOP_INTERRUPTED), \"interrupted\");")
+push!(facts, "_Static_assert(RICCI_END_INTERRUPTED == $(Ricci.END_INTERRUPTED), \"interrupted\");")
 @test success(pipeline(`cc -fsyntax-only -I $folder -x c -`; stdin=IOBuffer(join(facts, "\n")), stderr))

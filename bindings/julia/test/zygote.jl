@@ -13,6 +13,8 @@ expected = gradient((a, b) -> sum(w .* sqrt.(sum(abs2, reshape(a, 4, 1, 3) .- re
     @test gradient(x -> sum(DISTANCES(x, x)), a)[1] ≈ numeric_gradient(x -> sum(euclidean(x, x)), a) rtol = 1e-6
     @test gradient(x -> sum(knn(x, b, 1).distance), a)[1] ≈
         numeric_gradient(x -> sum(minimum(euclidean(x, b); dims=2)), a) rtol = 1e-6
+    @test gradient(x -> 2sum(pdist(x)), a)[1] ≈ gradient(x -> sum(DISTANCES(x, x)), a)[1]
+    @test gradient(x -> sum(w .* einsum("ik,jk", x, b)), a)[1] ≈ w * b
     @test gradient(k -> ricci"y = k^3"(; k), 2.0) == (12,)
     @test refuses(() -> gradient(a -> sum(DISTANCES(a, b; out=similar(w))), a), "out=")
 end
