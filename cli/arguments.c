@@ -124,6 +124,7 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
                                           {"log", required_argument, NULL, 'F'},
                                           {"sigma", required_argument, NULL, 'F'},
                                           {"missing", required_argument, NULL, 'F'},
+                                          {"each", required_argument, NULL, 'F'},
                                           {"report", no_argument, NULL, 'F'},
                                           {"level", required_argument, NULL, 'F'},
                                           {"derived", required_argument, NULL, 'F'},

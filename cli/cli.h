@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
   Words starts, columns, bounds, axes, sigmas, places;
-  const char *data, *plot_path, *method, *derived, *new_sigma;
+  const char *data, *plot_path, *method, *derived, *new_sigma, *each;
   const char *fit_option, *minimize_option, *shared_option; // the last that was given of each kind
   double gradient_tolerance, level;
   long long skip;

@@ -82,7 +82,8 @@ static int solve(const Problem *problem) {
                              .options = &options,
                              .summary = &summary,
                              .absolute_sigma = arguments->fit.absolute_sigma};
-  int status = ricci_fit(model, problem->params, problem->inputs.tensors, &options, &summary, &error)
+  int status = arguments->fit.each ? fit_each(problem, model, &options)
+               : ricci_fit(model, problem->params, problem->inputs.tensors, &options, &summary, &error)
                    ? complain(EXIT_FAILED, "%s", error.message)
                    : report_result(problem, &result);
   ricci_model_destroy(model);

@@ -1,6 +1,8 @@
 // The parts of `ricci fit` and `ricci minimize`.
 #pragma once
 
+#include <ricci/each.h>
+
 #include "cli.h"
 
 // Everything in it is freed by `run_solver`.
@@ -9,7 +11,8 @@ typedef struct {
   ricci_formula *written, *formula; // the latter is the same, or the residuals of a model
   Inputs inputs;
   ricci_params *params;
-  double *bounds; // the lower ones, then the upper
+  double *bounds;              // the lower ones, then the upper
+  const ricci_each_call *fits; // once they are made with --each
 } Problem;
 
 // Checks the arguments, reads the problem and hands it to `solve`.
@@ -18,6 +21,7 @@ int model_for_problem(const Problem *problem, ricci_model **model);
 void catch_interrupt(void);
 bool is_interrupted(void *state);
 bool wants_standard_errors(const Problem *problem);
+int fit_each(const Problem *problem, ricci_model *model, const ricci_fit_options *options);
 // Sets the inputs, the parameters and the bounds.
 int read_problem(Problem *problem);
 // Once the parameters are set: makes the residuals if the formula or the options ask for it, and reads each

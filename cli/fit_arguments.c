@@ -117,6 +117,7 @@ int take_fit_option(const char *name, char *text, FitArguments *fit) {
   if (!strcmp(name, "skip")) return parse_number("--skip", text, 0, INT32_MAX, &fit->skip);
   if (!strcmp(name, "gradient-tolerance")) return parse_amount(name, text, false, &fit->gradient_tolerance);
   if (!strcmp(name, "method")) fit->method = text;
+  if (!strcmp(name, "each")) fit->each = text;
   if (!strcmp(name, "data")) fit->data = text;
   if (!strcmp(name, "prediction")) fit->new_sigma = text;
   fit->adds_noise |= !strcmp(name, "prediction");

@@ -174,6 +174,40 @@ static int read_data(Problem *problem) {
   return status;
 }
 
+// With --each, a number starts a whole block.
+static int spread_starts(Problem *problem) {
+  static int64_t no_steps[RICCI_MAX_RANK];
+  Inputs *inputs = &problem->inputs;
+  ricci_params *given = problem->params;
+  int count = ricci_params_count(given), status = 0;
+  const char *names[MAX_NAMES];
+  DLTensor blocks[MAX_NAMES];
+  int64_t shapes[MAX_NAMES][RICCI_MAX_RANK];
+  ricci_error error;
+  // The files that they came from may be gone.
+  for (int i = 0; i < count; i++) inputs->tensors[inputs->order[i]] = blocks[i] = *ricci_params_block(given, i);
+  for (int i = 0; i < count && !status; i++) {
+    int rank = ricci_formula_input_rank(problem->formula, inputs->order[i]);
+    names[i] = ricci_params_name(given, i);
+    if (blocks[i].ndim || rank <= 0) continue;
+    status = ricci_start_shape(problem->formula, inputs->tensors, (const ricci_rows *const *)inputs->rows,
+                               inputs->order[i], shapes[i], &error);
+    blocks[i].ndim = rank;
+    blocks[i].shape = shapes[i];
+    blocks[i].strides = no_steps;
+  }
+  ricci_params_options options = {.size = sizeof options,
+                                  .real_bits = ricci_params_flat(given)->dtype.bits,
+                                  .column_major = ricci_params_is_column_major(given)};
+  ricci_params *spread;
+  if (status || ricci_params_create(names, blocks, count, &options, &spread, &error))
+    return complain(EXIT_FAILED, "%s", error.message);
+  for (int i = 0; i < count; i++) ricci_params_freeze(spread, i, ricci_params_is_frozen(given, i));
+  ricci_params_destroy(given);
+  problem->params = spread;
+  return 0;
+}
+
 // An empty side leaves the limit as it is.
 static bool parse_limit(const char *text, char ending, double *limit) {
   char *end = (char *)text;
@@ -220,5 +254,6 @@ int read_problem(Problem *problem) {
   if (!status) status = read_operands(problem->arguments, problem->formula, &problem->inputs);
   if (!status) status = read_data(problem);
   if (!status) status = require_all_inputs(problem->formula, &problem->inputs);
+  if (!status && problem->arguments->fit.each) status = spread_starts(problem);
   return status ? status : read_bounds(problem);
 }

@@ -25,10 +25,17 @@ static ricci_status make_room(const Problem *problem, const Inputs *inputs, doub
   return RICCI_OK;
 }
 
+static ricci_status find_band(const Problem *problem, const ricci_fit_result *result, const Inputs *inputs,
+                              const Quantity *quantity, ricci_error *error) {
+  return problem->fits
+             ? ricci_each_band(problem->fits, quantity->model, inputs->tensors, &quantity->band, error)
+             : ricci_result_band(result, quantity->model, inputs->tensors, &quantity->band, error);
+}
+
 ricci_status find_quantity(const Problem *problem, const ricci_fit_result *result, const Inputs *inputs,
                            double level, Quantity *quantity, ricci_error *error) {
   ricci_status status = make_room(problem, inputs, level, quantity, error);
-  return status ? status : ricci_result_band(result, quantity->model, inputs->tensors, &quantity->band, error);
+  return status ? status : find_band(problem, result, inputs, quantity, error);
 }
 
 void free_quantity(Quantity *quantity) {
@@ -65,8 +72,10 @@ int derive_quantities(const Problem *problem, const ricci_fit_result *result, Qu
   ricci_formula_options options = {.size = sizeof options, .base = arguments->base};
   ricci_error error;
   char *text = NULL;
-  bool failed = ricci_derived_text(arguments->fit.derived, &text, &error) ||
-                ricci_formula_create(text, &options, &quantity->owned, &error);
+  bool failed =
+      (problem->fits ? ricci_each_derived_text(problem->fits->each, arguments->fit.derived, &text, &error)
+                     : ricci_derived_text(arguments->fit.derived, &text, &error)) ||
+      ricci_formula_create(text, &options, &quantity->owned, &error);
   ricci_text_destroy(text);
   if (failed) return complain(EXIT_FAILED, "--derived: %s", error.message);
   Inputs inputs;
@@ -109,7 +118,7 @@ int predict(const Problem *problem, const ricci_fit_result *result, Quantity *qu
   if (!status && make_room(problem, &inputs, fit->level, quantity, &error))
     status = complain(EXIT_FAILED, "--predict: %s", error.message);
   if (!status && fit->adds_noise) status = add_noise(problem, quantity);
-  if (!status && ricci_result_band(result, quantity->model, inputs.tensors, &quantity->band, &error))
+  if (!status && find_band(problem, result, &inputs, quantity, &error))
     status = complain(EXIT_FAILED, "--predict: %s", error.message);
   free_inputs(&inputs);
   if (status) free_quantity(quantity);

@@ -22,6 +22,7 @@ void free_quantity(Quantity *quantity);
 int64_t start_of_output(const Quantity *quantity, int output);
 
 // Each returns 0, or the exit status after complaining. Without its option, it leaves the quantity empty.
+// With --each, `result` is NULL.
 int derive_quantities(const Problem *problem, const ricci_fit_result *result, Quantity *quantity);
 int predict(const Problem *problem, const ricci_fit_result *result, Quantity *quantity);
 
@@ -31,4 +32,7 @@ typedef struct {
   Quantity derived, prediction;
 } Findings;
 
+// A member of a JSON object, and a table of CSV. They pass over an empty quantity.
+void print_quantity_as_json(const char *title, const Quantity *quantity);
+void print_bands(const Problem *problem, const Quantity *prediction, const Quantity *derived);
 void print_fit(const Problem *problem, const ricci_fit_result *result, const Findings *findings);

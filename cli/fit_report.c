@@ -106,7 +106,7 @@ static bool is_shown(const Quantity *quantity, int output) {
          first_observed_output(quantity->formula) < 0;
 }
 
-static void print_quantity_as_json(const char *title, const Quantity *quantity) {
+void print_quantity_as_json(const char *title, const Quantity *quantity) {
   static const char *const names[] = {"value", "stderr", "low", "high"};
   const double *parts[] = {quantity->band.values, quantity->band.errors, quantity->band.low,
                            quantity->band.high};
@@ -163,6 +163,12 @@ static void print_quantity(const Problem *problem, const Quantity *quantity, int
   }
 }
 
+void print_bands(const Problem *problem, const Quantity *prediction, const Quantity *derived) {
+  puts("name,value,stderr,low,high");
+  print_quantity(problem, prediction, 4);
+  print_quantity(problem, derived, 4);
+}
+
 static void print_json_statistics(const ricci_fit_result *result) {
   static const char *const names[] = {"chi_square", "reduced_chi_square", "aic", "bic"};
   ricci_fit_statistics found = {.size = sizeof found};
@@ -183,9 +189,7 @@ void print_fit(const Problem *problem, const ricci_fit_result *result, const Fin
     print_json_statistics(result);
     print_json_summary(result->summary);
   } else if (findings->prediction.model) {
-    puts("name,value,stderr,low,high");
-    print_quantity(problem, &findings->prediction, 4);
-    print_quantity(problem, &findings->derived, 4);
+    print_bands(problem, &findings->prediction, &findings->derived);
   } else if (findings->report) {
     printf("%s%s", findings->report, findings->derived.model ? "\n" : "");
     print_quantity(problem, &findings->derived, 0);

@@ -38,6 +38,7 @@ static const char help[] =
     "  --skip N --columns Y,X     lines to pass over, and names for the columns\n"
     "  --bounds b=0:1,A=0:        equal bounds fix an unknown\n"
     "  --sigma NUMBER|COLUMN|FILE divides the residuals; y=COLUMN,z=COLUMN for several outputs\n"
+    "  --each s                   one independent fit for each value of that index\n"
     "  --missing omit             leaves out what is NaN, NA or empty\n"
     "  --loss poisson|huber|soft_l1|cauchy, --loss-scale S\n"
     "  --solver qr|cholesky|schur|sparse_cholesky|sparse_cg|matrix_free\n"

@@ -209,6 +209,13 @@ def recurrence(x, p):
     return filters.lfilter([p[1]], [1, -p[0]], np.cos(3 * x))
 
 
+def lattice(x, p):
+    rows = [np.zeros(len(x))]
+    for value in x:
+        rows.append(filters.lfilter([1], [1, -p[1]], p[0] * rows[-1] + value * x / 9))
+    return np.array(rows)[1:, -1]
+
+
 def histogram(x, p):
     return np.bincount(np.arange(len(x)) // 2, spot(x, *p))
 
@@ -247,6 +254,19 @@ SHAPES = {
         {"h": 2, "c": 0.2, "w": 0.8},
         {"bin": np.arange(21) // 2},
         histogram,
+    ),
+    "the largest of each bin": (
+        "m[s,b] = -1 where s < size(h, 0), b < 11\n"
+        "m[s,bin[i]] max= h[s] * exp(-((x[i] - c[s]) / w[s])^2); y[s,b] ~ m[s,b]",
+        {"h": 2, "c": 0.2, "w": 0.8},
+        {"bin": np.arange(21) // 2},
+        lambda x, p: np.maximum.reduceat(spot(x, *p), np.arange(0, 21, 2)),
+    ),
+    "a scan over two indices": (
+        "scan i, j { D[s,i,j] = a[s] * D[s,i-1,j] + b[s] * D[s,i,j-1] + x[i] * x[j] / 9 }; y[s,i] ~ D[s,i,end]",
+        {"a": 0.3, "b": 0.5},
+        {},
+        lattice,
     ),
     "a norm": (
         "g[i,s] = exp(-((x[i] - c[s]) / w[s])^2); y[s,i] ~ area[s] * g[i,s] / sum[j](g[j,s])",

@@ -21,6 +21,13 @@ RICCI_API ricci_status ricci_model_split(ricci_model *model, const ricci_params 
                                          const char *indices, void *stream, ricci_each **each,
                                          ricci_error *error);
 
+/* The shape that the other inputs ask of the one at `position`, so that a number can be spread to start all
+ * fits. Tensors with the wrong number of axes are passed over. `rows` may be NULL, and `shape` has room for its
+ * rank. */
+RICCI_API ricci_status ricci_start_shape(const ricci_formula *formula, const DLTensor *inputs,
+                                         const ricci_rows *const *rows, int position, int64_t *shape,
+                                         ricci_error *error);
+
 /* The fits are numbered with the last index fastest, or the first if the parameters are column-major. */
 RICCI_API int64_t ricci_each_count(const ricci_each *each);
 /* The number of values of one of the indices; -1 past the last. */

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <math.h>
+#include <ricci/each.h>
 #include <ricci/files.h>
 #include <ricci/fit.h>
 #include <ricci/ragged.h>
@@ -146,6 +147,50 @@ static void test_fit(ricci_solver solver) {
   ricci_formula_destroy(formula);
 }
 
+// Two straight lines through counts, which they meet exactly.
+static void test_each(void) {
+  double errors[4], cost[2], values[2], spreads[2];
+  int32_t stops[2];
+  int64_t dof[2], shape[1];
+  char *text;
+  DLTensor start = doubles((double[]){1, 1}, 1, (int64_t[]){2}), blocks[] = {start, start};
+  DLTensor inputs[] = {doubles((double[]){0, 1, 2}, 1, (int64_t[]){3}), start, start,
+                       doubles((double[]){2, 5, 8, 4, 5, 6}, 2, (int64_t[]){2, 3})};
+  ricci_formula *written = parse("t[i] = sum[j <= i](x[j] > 0) + 0 * x[i]; y[s,i] ~ a[s] * t[i] + b[s]"),
+                *formula;
+  ricci_params *params;
+  ricci_model *model, *quantity;
+  ricci_each *each;
+  ricci_plan_options place = {.size = sizeof place, .backend = RICCI_BACKEND_REFERENCE};
+  ricci_each_results results = {sizeof results, cost, .stop = stops, .dof = dof, .standard_errors = errors};
+  start_failing();
+  PERSIST(ricci_params_create((const char *[]){"a", "b"}, blocks, 2, NULL, &params, &error));
+  ricci_residual_options compared = {sizeof compared, NULL, true, params, RICCI_LOSS_POISSON};
+  PERSIST(ricci_formula_residuals(written, &compared, &formula, &error));
+  PERSIST(ricci_start_shape(formula, inputs, NULL, 1, shape, &error));
+  PERSIST(ricci_model_create(formula, params, inputs, &place, &model, &error));
+  PERSIST(ricci_model_split(model, params, inputs, "s", NULL, &each, &error));
+  PERSIST(ricci_each_fit(each, params, inputs, NULL, &results, &error));
+  CHECK(shape[0] == 2 && dof[1] == 1 && is_near(numbers_of(params)[0], 3) && is_near(numbers_of(params)[3], 4));
+  PERSIST(ricci_each_report(each, params, &results, &text, &error));
+  CHECK(strstr(text, "2 of 2 fits converged"));
+  ricci_text_destroy(text);
+  PERSIST(ricci_each_derived_text(each, "2 * a", &text, &error));
+  ricci_formula *doubled = parse(text);
+  PERSIST(ricci_model_create(doubled, params, NULL, &place, &quantity, &error));
+  ricci_each_call call = {sizeof call, each, params, inputs, NULL, false};
+  ricci_band band = {.size = sizeof band, .values = values, .errors = spreads};
+  PERSIST(ricci_each_band(&call, quantity, NULL, &band, &error));
+  CHECK(is_near(values[1], 2) && is_near(spreads[1], 2 * errors[1]));
+  ricci_text_destroy(text);
+  ricci_model_destroy(quantity);
+  ricci_model_destroy(model);
+  ricci_params_destroy(params);
+  ricci_formula_destroy(doubled);
+  ricci_formula_destroy(formula);
+  ricci_formula_destroy(written);
+}
+
 static void test_checkpoint(void) {
   DLTensor block = doubles((double[]){1, 2}, 1, (int64_t[]){2});
   ricci_params *params, *gradient, *loaded;
@@ -244,6 +289,7 @@ int main(void) {
   int descriptors = count_entries("/proc/self/fd");
   test_all();
   CHECK(count_entries("/proc/self/fd") == descriptors);
+  test_each();
   test_command_line();
   test_gpu_code();
   device = (DLDevice){kDLCUDA, 0};

@@ -87,10 +87,28 @@ static Statement expand_statement(const FitProgram *fit, const Statement *statem
   return own;
 }
 
+// Two copies of a definition may round differently, which a comparison of them would see.
+static Map find_compared(const Program *program) {
+  Context *context = program->graph->context;
+  Map compared = {0};
+  FOR_EACH (statement, program->statements) {
+    Nodes nodes = statement_nodes(context, statement);
+    FOR_EACH (item, nodes) {
+      Node *const *sides = (*item)->args;
+      if (operations[(*item)->op].binding != BINDS_COMPARE || !sides[0]->has_load || !sides[1]->has_load)
+        continue;
+      for (int side = 0; side < 2; side++)
+        if (sides[side]->op == OP_LOAD && sides[side]->type == TYPE_REAL)
+          map_visit(context, &compared, sides[side]->tensor);
+    }
+  }
+  return compared;
+}
+
 // The depth of a definition counts those that it reads in turn.
 static void find_definitions(FitProgram *fit) {
   Context *context = fit->program->graph->context;
-  Map depths = {0};
+  Map depths = {0}, compared = find_compared(fit->program);
   FOR_EACH (statement, fit->program->statements) {
     Nodes nodes = statement_nodes(context, statement);
     int *depth = NEW(context, int, 1);
@@ -101,7 +119,9 @@ static void find_definitions(FitProgram *fit) {
     }
     *depth += statement->value->depth + 1;
     const Tensor *tensor = statement->tensor;
-    if (tensor->is_accumulated || tensor->scan.number || *depth > MOST_DEPTH_IN_PLACE) continue;
+    if (tensor->is_accumulated || tensor->scan.number || map_get(&compared, tensor) ||
+        *depth > MOST_DEPTH_IN_PLACE)
+      continue;
     map_put(context, &depths, tensor, depth);
     map_put(context, &fit->definitions, tensor, statement);
   }

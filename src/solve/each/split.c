@@ -7,6 +7,7 @@
 #include "runtime/formula.h"
 #include "runtime/loader.h"
 #include "solve/each/each.h"
+#include "transform/derivation.h"
 
 // Code may write a whole vector past the last row. Columns are an odd number of cache lines apart.
 enum { WIDEST_LANES = 16, LINE = 8 };
@@ -33,14 +34,27 @@ const FitAxes *axes_of_block(const ricci_each *each, const char *name) {
   return input && input->input >= 0 ? map_get(&each->fit.independence.axes, input) : NULL;
 }
 
+static void make_real_if_variable(Program *program, Tensor *input, void *variables) {
+  (void)program;
+  if (names_find(variables, input->name) >= 0) input->type = TYPE_REAL;
+}
+
+// A copy of the formula that is not bound, in which `max=` and `min=` have the form that has derivatives.
+static Program *program_to_derive(Context *context, const ricci_model *model) {
+  Program *program =
+      program_copy(context, model->formula->source, make_real_if_variable, &model->formula->variables);
+  begin_derivation(program, model->formula->variables);
+  return program;
+}
+
 FitProgram program_of_fits(Context *context, const ricci_model *model, const char *indices) {
   const FormulaModel *formula = model->formula;
   Names variables = {0};
   for (int block = 0; block < model->layout->blocks.count; block++)
     if (model->first_unknown[block] >= 0) PUSH(context, variables, model->layout->blocks.items[block].name);
   CallTensors call = {.inputs = formula->inputs, .rows = formula->rows};
-  return make_fit_program(bind_call(context, formula->source, &call), variables, read_indices(context, indices),
-                          model->layout->column_major);
+  return make_fit_program(bind_call(context, program_to_derive(context, model), &call), variables,
+                          read_indices(context, indices), model->layout->column_major);
 }
 
 // How many residuals of one output a fit leaves out. `positions` are the indices that count the fits.
@@ -94,7 +108,7 @@ static Tensor *define_omitted(const ricci_each *each, Program *program) {
 static void plan_constants(ricci_each *each) {
   ricci_model *model = each->model;
   Context *context = &model->context;
-  Program *program = program_copy(context, model->formula->source, NULL, NULL);
+  Program *program = program_to_derive(context, model);
   Tensors outputs = {0};
   FOR_EACH (constant, each->fit.constants) {
     PUSH(context, outputs, program_find(program, (*constant)->name));

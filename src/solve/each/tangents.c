@@ -65,7 +65,7 @@ static Node *tangent_of_operation(Forward *forward, Node *node) {
 
 static Node *tangent_of(Forward *forward, Node *node) {
   static Node zero;
-  if (node->type != TYPE_REAL || !node->has_load) return NULL;
+  if (node->type != TYPE_REAL || !node->has_load || node->op == OP_DETACH) return NULL;
   Node *tangent = map_get(&forward->done, node);
   if (!tangent)
     tangent = node->op == OP_LOAD       ? tangent_of_read(forward, node)
