@@ -75,6 +75,14 @@ def fits(bits: int) -> list[Fit]:
             lambda z: z**2 / 2 * (256 if bits == 32 else 2048),
         ),
         Fit(
+            "LOG1P",
+            "log1p(x) = x + x^2 P(x - 1/2) from 0 to 1",
+            -half,
+            half,
+            lambda w: (mp.log1p(w + half) - w - half) / (w + half) ** 2,
+            lambda w: (w + half) ** 2 / mp.log1p(w + half),
+        ),
+        Fit(
             "INVERSE_CBRT",
             "1 / cbrt(1 + x) = P(x) from -0.2929 to 0.4142, as a first guess",
             1 / root - 1,

@@ -13,6 +13,10 @@ static inline int scan_rank(const Tensor *tensor) {
 static inline int scan_axis(const Tensor *tensor, int which) {
   return which ? tensor->scan.second_axis : tensor->scan.time_axis;
 }
+// Whether it has two indices, or a ragged axis after its index: see transform/padded_scans.c.
+static inline bool is_padded_scan(const Tensor *tensor) {
+  return tensor->scan.number && (tensor->scan.has_second || tensor->levels > tensor->scan.time_axis);
+}
 static inline bool is_padded_axis(const Tensor *tensor, int axis) { return tensor->padded_axes >> axis & 1; }
 
 // Moves `block`, which starts empty, to the next whole scan or else the next statement. False after the last.

@@ -20,8 +20,13 @@ bool schedule_recurrence(Scheduler *scheduler, Statements block, const Map *kept
 // Its phases, from statements in terms of its own indices that read and write locals.
 void add_to_phases(Scheduler *scheduler, Recurrence *recurrence, Statement statement, Statements copies);
 Local *add_local(Scheduler *scheduler, Recurrence *recurrence, const char *name, Type type, Nodes indices);
+bool changes_by_step(Context *context, const Recurrence *recurrence, Node *node);
 // On a CPU, narrows its maps to the elements that are needed, and finds their simpler form away from the ends.
-void trim_phases(const Scheduler *scheduler, Recurrence *recurrence);
+void trim_phases(Scheduler *scheduler, Recurrence *recurrence);
+// Computes once for each chain what a narrowed map makes of tables of integers; or else its other conditions.
+void tabulate_invariants(Scheduler *scheduler, Recurrence *recurrence, Phase *phase, bool takes_conditions);
+// Gives sigmoid(a - b) and sigmoid(b - a), the slopes of a logaddexp, one exponential.
+void share_exponentials(Graph *graph, Phase *phase);
 // Its threads and memory. False if it does not fit.
 bool size_recurrence(const Scheduler *scheduler, Recurrence *recurrence, size_t *scratch_bytes);
 // Makes one launch of a scan's kernel and the one before it, if they can run side by side.

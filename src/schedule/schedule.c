@@ -22,7 +22,7 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
 static Map find_long_sums(Graph *graph, Statements statements) {
   Map added = {0}, long_sums = {0};
   FOR_EACH (statement, statements) {
-    if (!statement->accumulates) continue;
+    if (statement->accumulates != ADDS) continue;
     bool repeats = !map_visit(graph->context, &added, statement->tensor) || statement->tensor->scan.number;
     FOR_EACH (index, statement->indices) {
       repeats |= !owns_its_targets(graph, statement, *index);

@@ -354,16 +354,12 @@ static void copy_out_results(const Padder *padder, Statements *statements) {
   }
 }
 
-static bool needs_twin(const Tensor *tensor) {
-  return tensor->scan.number && (tensor->scan.has_second || tensor->levels > tensor->scan.time_axis);
-}
-
 static void pad_block(Padder *padder) {
   Context *context = padder->graph->context;
   Program *program = padder->program;
   if (padder->block.items->tensor->scan.has_second) plan_diagonals(padder);
   FOR_EACH (statement, padder->block) {
-    if (!statement->accumulates && needs_twin(statement->tensor)) add_twin(padder, statement);
+    if (!statement->accumulates && is_padded_scan(statement->tensor)) add_twin(padder, statement);
   }
   Statements statements = {0};
   FOR_EACH (original, program->statements) {
@@ -386,7 +382,7 @@ static void pad_block(Padder *padder) {
 static bool find_unpadded(const Program *program, Statements *block) {
   for (*block = (Statements){0}; next_block(program->statements, block);) {
     FOR_EACH (statement, *block) {
-      if (needs_twin(statement->tensor)) return true;
+      if (is_padded_scan(statement->tensor)) return true;
     }
   }
   return false;

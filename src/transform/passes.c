@@ -14,6 +14,7 @@
 
 #include <math.h>
 
+#include "ir/scan.h"
 #include "ir/verify.h"
 #include "transform/derivation.h"
 #include "transform/derive.h"
@@ -156,6 +157,9 @@ static bool may_be_saved(const Forward *forward, const Statement *definition) {
   const Tensor *tensor = definition->tensor;
   if (tensor->output >= 0) return true;
   if (!span_a_result(forward->program->graph->context, definition->indices)) return false;
+  // A scan that is padded lays its states out in its own way, and to copy them takes as long as to compute
+  // them.
+  if (is_padded_scan(tensor)) return false;
   return tensor->scan.number ||
          (!forward->needs_one_program && (definition->value->nesting || tensor->is_accumulated) &&
           is_small(forward->program, definition->indices));

@@ -146,6 +146,46 @@ static void pull_back_read(Reverse *reverse, const Enclosure *enclosure, Node *g
   PUSH(graph->context, adjoint->scatters, scatter);
 }
 
+// The enclosure with `shorter` in place of the index that it is a part of.
+static const Enclosure *with_shorter(Rewriter *renamer, const Enclosure *enclosure, Node *index,
+                                     Node *shorter) {
+  if (!enclosure) return NULL;
+  Enclosure *copy = NEW(renamer->graph->context, Enclosure, 1);
+  copy->outer = with_shorter(renamer, enclosure->outer, index, shorter);
+  copy->condition = rewrite(renamer, enclosure->condition);
+  if (enclosure->index)
+    copy->index = rewrite_index(renamer, enclosure->index == index ? shorter : enclosure->index);
+  if (enclosure->index == index) map_put(renamer->graph->context, &renamer->done, index, copy->index);
+  return copy;
+}
+
+// The steps at which the read lies before the range of `time`.
+static Node *first_steps(Graph *graph, const Node *read, Node *time) {
+  Node *shift = int_subtract(graph, read->args[read->tensor->scan.time_axis], time);
+  if (read->tensor->scan.is_reverse)
+    return make_index(graph, time->name,
+                      int_extreme(graph, OP_MAX, time->low, int_subtract(graph, time->high, shift)),
+                      time->high);
+  return make_index(graph, time->name, time->low,
+                    int_extreme(graph, OP_MIN, time->high, int_subtract(graph, time->low, shift)));
+}
+
+// A `before` counts only at the first steps, so its derivative is no sum over all.
+static void pull_back_otherwise(Reverse *reverse, const Enclosure *outer, Node *choice, Node *cotangent) {
+  Graph *graph = reverse->graph;
+  Node *value = choice->args[2], *earlier = earlier_step_in(graph, choice),
+       *time = time_index(reverse->statement);
+  if (!is_active(reverse->derivation, value)) return;
+  const Enclosure own = {outer, NULL, make_unary(graph, OP_NOT, choice->args[0])}, *enclosure = &own;
+  if (earlier && reads_state(earlier, reverse->statement->tensor) && scan_rank(earlier->tensor) == 1) {
+    Rewriter renamer = {.graph = graph};
+    enclosure = with_shorter(&renamer, enclosure, time, first_steps(graph, earlier, time));
+    value = rewrite(&renamer, value);
+    cotangent = rewrite(&renamer, cotangent);
+  }
+  pull_back(reverse, enclosure, value, value, cotangent);
+}
+
 static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *node, Node *value,
                                Node *cotangent) {
   Graph *graph = reverse->graph;
@@ -155,8 +195,7 @@ static void pull_back_enclosed(Reverse *reverse, const Enclosure *outer, Node *n
       pull_back_read(reverse, outer, condition, node->args[1], cotangent);
     else
       pull_back(reverse, &(Enclosure){outer, NULL, condition}, node->args[1], node->args[1], cotangent);
-    pull_back(reverse, &(Enclosure){outer, NULL, make_unary(graph, OP_NOT, condition)}, node->args[2],
-              node->args[2], cotangent);
+    pull_back_otherwise(reverse, outer, node, cotangent);
     return;
   }
   Node *exists, *index, *winner = winning_position(graph, node, &exists);

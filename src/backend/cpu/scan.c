@@ -69,6 +69,14 @@ static int64_t write_recurrence(Emitter *emitter, Text *code, int number) {
                       divide_up(emitter->schedule->target.threads, emitter->kernel->recurrences.count));
   Text functions = {.context = context}, packing = {.context = context}, steps = {.context = context};
   int64_t weights = 0;
+  FOR_EACH (item, recurrence->preparations) {
+    Holes own = more_holes(context, &holes);
+    const char *name =
+        format_string(context, "%d_first_%d", number, (int)(item - recurrence->preparations.items));
+    fill(emitter, &own, "name", "%s", name);
+    text_add(&functions, "%s\n", write_map_phase(emitter, &own, recurrence, *item));
+    text_add(&steps, "if (step == 0) K(map_%s)(arguments, chains, active, step);\n", name);
+  }
   for (int level = 0, count = 0; level < recurrence->levels; level++) {
     FOR_EACH (item, recurrence->phases) {
       const StepProduct *product = (*item)->product;

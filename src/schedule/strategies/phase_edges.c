@@ -109,7 +109,7 @@ static Nodes narrow_phase(const Scheduler *scheduler, Phase *phase, Node *lane) 
   return common;
 }
 
-void trim_phases(const Scheduler *scheduler, Recurrence *recurrence) {
+void trim_phases(Scheduler *scheduler, Recurrence *recurrence) {
   Graph *graph = scheduler->graph;
   FOR_EACH (item, recurrence->phases) {
     Phase *phase = *item;
@@ -117,6 +117,8 @@ void trim_phases(const Scheduler *scheduler, Recurrence *recurrence) {
     Node *lane = phase->indices.items[phase->indices.count - 1];
     Region region = {lane, narrow_phase(scheduler, phase, lane)};
     if (region.facts.count) simplify_stores(graph, &phase->stores, region);
+    share_exponentials(graph, phase);
+    tabulate_invariants(scheduler, recurrence, phase, false);
     Nodes roots = kernel_roots(graph, &(Kernel){.stores = phase->stores});
     if (known_size(lane) < LEAST_INTERIOR_WIDTH ||
         nodes_under_all(graph->context, roots).count > MAX_INTERIOR_NODES)
@@ -128,5 +130,6 @@ void trim_phases(const Scheduler *scheduler, Recurrence *recurrence) {
     }
     Statements interior = phase->stores;
     if (simplify_stores(graph, &interior, region)) phase->interior = interior;
+    tabulate_invariants(scheduler, recurrence, phase, true);
   }
 }

@@ -51,17 +51,17 @@ static Phase *add_phase(const Placer *placer, int level) {
   return phase;
 }
 
-static bool changes_by_step(const Placer *placer, Node *node) {
-  Nodes nodes = nodes_under(placer->graph->context, node);
+bool changes_by_step(Context *context, const Recurrence *recurrence, Node *node) {
+  Nodes nodes = nodes_under(context, node);
   FOR_EACH (part, nodes) {
     if ((*part)->op == OP_LOAD && (*part)->tensor->is_local) return true;
   }
-  return depends_on(node, placer->recurrence->time);
+  return depends_on(node, recurrence->time);
 }
 
 // Sorts the factors of a term into those that no step changes, and the others.
 static void sort_factors(const Placer *placer, Node *term, Node **sides) {
-  bool changes = changes_by_step(placer, term);
+  bool changes = changes_by_step(placer->graph->context, placer->recurrence, term);
   bool has_row = false;
   FOR_EACH (index, placer->inner) {
     has_row |= depends_on(term, *index);
@@ -86,7 +86,8 @@ static Node *match_product(const Placer *placer, Node *term, StepProduct *produc
   product->is_chained = term->op == OP_CHAIN;
   if (term->type != TYPE_REAL || term->nesting) return NULL;
   if (product->is_chained)
-    for (int i = 0; i < 2; i++) sides[changes_by_step(placer, term->args[i])] = term->args[i];
+    for (int i = 0; i < 2; i++)
+      sides[changes_by_step(placer->graph->context, placer->recurrence, term->args[i])] = term->args[i];
   else
     sort_factors(placer, term, sides);
   if (!sides[0] || !sides[1]) return NULL;

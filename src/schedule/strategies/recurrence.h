@@ -43,7 +43,7 @@ typedef struct {
   int64_t chains, sharing; // all of them, and how many in a row have the same weights
   Node *time;
   bool is_reverse;
-  LIST(Phase *) phases;
+  LIST(Phase *) phases, preparations; // a CPU runs the latter before the first step
   LIST(Local *) locals;
   int levels;
   int64_t local_bytes; // of one chain

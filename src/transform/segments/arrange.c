@@ -82,7 +82,7 @@ static int first_turn(Arranger *arranger, Jobs block) {
 static void add_zeros(Arranger *arranger, Pass *pass, Tensor *tensor) {
   Nodes indices = indices_of_axes(arranger->graph, tensor);
   PUSH(arranger->graph->context, pass->before,
-       (Statement){tensor, indices, indices, make_int(arranger->graph, 0), false, NULL});
+       (Statement){tensor, indices, indices, make_int(arranger->graph, 0), DEFINES, NULL});
   tensor->is_accumulated = true;
 }
 
@@ -240,7 +240,7 @@ static void add_job(Arranger *arranger, const Job *job, Tensor *buffer, int time
   Statement statement = *original;
   statement.indices = (Nodes){0};
   statement = rewrite_statement(&rewriter, &statement);
-  statement.accumulates |= !buffer;
+  if (!buffer && !statement.accumulates) statement.accumulates = ADDS;
   if (buffer) {
     statement.tensor = buffer;
     statement.subscripts.items[time_axis] = step;
@@ -274,7 +274,7 @@ static void keep_ends(Arranger *arranger, const Stream *stream, bool are_first) 
       are_first ? step
                 : int_combine(graph, int_offset(graph, step, -ends->reach), 1, buffer->extents[stream->axis]);
   PUSH(graph->context, arranger->statements,
-       (Statement){ends->tensor, indices, to, load_at(graph, buffer, from), true, NULL});
+       (Statement){ends->tensor, indices, to, load_at(graph, buffer, from), ADDS, NULL});
 }
 
 // What outlives the segment.
@@ -323,7 +323,7 @@ static void add_buffers(Arranger *arranger, Jobs block, const Map *needed) {
     if (tensor->scan.number && !number) number = ++program->scan_count;
     buffer->scan = tensor->scan;
     buffer->scan.number = number;
-    buffer->is_accumulated |= job->statement.accumulates;
+    buffer->is_accumulated |= job->statement.accumulates != DEFINES;
     buffer->stays_stored = stream->is_whole && job->statement.value->nesting;
     map_put(arranger->graph->context, &arranger->buffers, tensor, buffer);
   }
@@ -354,7 +354,7 @@ static void add_pass(Arranger *arranger, const Pass *pass) {
       if (stream && map_get(&pass->leading, job) && !job->statement.accumulates) add_copies(arranger, stream);
     }
   }
-  counting.accumulates = true;
+  counting.accumulates = ADDS;
   counting.value = make_int(graph, pass->is_reverse ? -1 : 1);
   PUSH(graph->context, arranger->statements, counting);
 }

@@ -165,7 +165,7 @@ static Node *picked(const Site *site, const Stream *stream, Node *read) {
   Node *time = subscripts.items[stream->axis] =
       make_index(graph, "t", int_extreme(graph, OP_MAX, zero, when),
                  int_extreme(graph, OP_MIN, steps, int_offset(graph, when, 1)));
-  Statement copy = {total, indices, indices, load_at(graph, read->tensor, subscripts), true, NULL};
+  Statement copy = {total, indices, indices, load_at(graph, read->tensor, subscripts), ADDS, NULL};
   PUSH(graph->context, segmenter->jobs, (Job){copy, just(graph->context, time), time});
   return load_at(graph, total, places);
 }
@@ -207,7 +207,7 @@ static Node *summed_by_segment(const Site *site, Node *node) {
   Tensor *total = add_total(segmenter, "summed", node->type, indices);
   // There is no bound on the number of segments.
   tensor_lay_out(total, DTYPE_F64);
-  PUSH(graph->context, segmenter->jobs, (Job){{total, indices, indices, term, true, condition}, summed, time});
+  PUSH(graph->context, segmenter->jobs, (Job){{total, indices, indices, term, ADDS, condition}, summed, time});
   Node *sum = load_at(graph, total, indices);
   return node->op == OP_SUM ? sum
                             : make_binary(graph, OP_DIV, sum, range_length(graph, index->low, index->high));

@@ -19,6 +19,11 @@ static double bytes_of_a_step(const Tensor *tensor, int time_axis) {
   return bytes;
 }
 
+// What a pass adds into is held in float64.
+static double as_added(const Tensor *tensor, double bytes) {
+  return bytes / dtype_size(tensor->dtype) * dtype_size(DTYPE_F64);
+}
+
 // The bytes of the states that are kept for all steps. It takes the number of steps from the largest.
 static double measure_states(Segmenter *segmenter, bool *has_sums) {
   Map kept = find_whole_states(segmenter->program);
@@ -43,7 +48,7 @@ static double choose_length(Segmenter *segmenter, double limit) {
     if (!stream || !(*tensor)->scan.number) continue;
     step += bytes_of_a_step(*tensor, stream->axis);
     double both = (double)(stream->ends[0].reach + stream->ends[1].reach);
-    end += bytes_of_a_step(*tensor, stream->axis) * both;
+    end += as_added(*tensor, bytes_of_a_step(*tensor, stream->axis) * both);
     reach = fmax(reach, both);
   }
   if (!step) return INFINITY;
@@ -63,7 +68,7 @@ static double bytes_of_results(const Segmenter *segmenter) {
     const Stream *stream = map_get(&segmenter->streams, tensor);
     if (job->time && tensor->output < 0 && (!stream || stream->is_whole) &&
         map_visit(segmenter->graph->context, &counted, tensor))
-      bytes += tensor_bytes(tensor);
+      bytes += as_added(tensor, tensor_bytes(tensor));
   }
   return bytes;
 }

@@ -158,14 +158,34 @@ FUNCTION vreal v_sigmoid(vreal x) {
 
 FUNCTION vreal v_softplus(vreal x) { return v_relu(x) + v_log1p(v_exp(-v_abs(x))); }
 
-// As in v_logarithm, but an excess up to 1 needs no splitting.
+// Joins the terms in pairs, and those again. It takes more multiplications, but waits for few.
+FUNCTION vreal v_polynomial_in_pairs(vreal x, const real *factors, int count) {
+  vreal terms[16];
+  UNROLLED for (int n = 0; n < count; n += 2) terms[n / 2] =
+      n + 1 < count ? x * factors[n + 1] + factors[n] : v_splat(factors[n]);
+  UNROLLED for (int level = 0; level < 4; level++) {
+    const int apart = 1 << level;
+    x *= x;
+    UNROLLED for (int n = 0; 2 * (n + apart) < count; n += 2 * apart) terms[n] += terms[n + apart] * x;
+  }
+  return terms[0];
+}
+
+// In a scan each one waits for the last, so it is built for a short wait. Subnormal numbers are slow, and are
+// left out unless the larger argument is itself that small.
 FUNCTION vreal v_logaddexp(vreal x, vreal y) {
-  enum { TERMS = REAL_BITS == 32 ? 7 : 16 };
-  real factors[TERMS];
-  UNROLLED for (int n = 0; n < TERMS; n++) factors[n] = (real)2 / (2 * n + 3);
-  const vreal excess = v_exp(v_only(v_ne(x, y), -v_abs(x - y))), ratio = excess / (excess + 2),
-              square = ratio * ratio;
-  return v_max(x, y) + (ratio * (square * POLYNOMIAL(square, factors) - excess) + excess);
+  const vreal larger = v_max(x, y),
+              gap = v_greater(v_lesser(x, y) - v_greater(x, y), v_splat(-EXPONENT_BIAS / LOG2_E));
+  const vreal shifted = gap * LOG2_E + (ROUNDER + EXPONENT_BIAS), turns = shifted - (ROUNDER + EXPONENT_BIAS);
+  const vreal rest = gap - turns * LN_2[0] - turns * LN_2[1], scale = (vreal)((vbool)shifted << FRACTION_BITS);
+  real factors[EXP_TERMS] = {1};
+  UNROLLED for (int n = 1; n < EXP_TERMS; n++) factors[n] = factors[n - 1] / (n + 1);
+  vreal excess = v_polynomial_in_pairs(rest, factors, EXP_TERMS) * (rest * scale) + scale;
+  const vbool is_tiny = v_lt(v_abs(larger), v_power_of_two((vbool){0} + (2 * FRACTION_BITS - EXPONENT_BIAS)));
+  if (RARELY(v_any(is_tiny))) excess = v_select(is_tiny, v_exp(-v_abs(x - y)), excess);
+  const vreal series =
+      v_polynomial_in_pairs(excess - (real)0.5, LOG1P_FACTORS, sizeof LOG1P_FACTORS / sizeof(real));
+  return larger + (series * (excess * excess) + excess);
 }
 
 FUNCTION vreal v_cosh(vreal x) {

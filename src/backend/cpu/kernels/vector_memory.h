@@ -59,7 +59,7 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
     return SHUFFLED(x, x, LANES - 1 - l);
   }
   return RARELY(count != LANES) ? LANEWISE(vreal, address[LANE(count) * step])
-                                : LANEWISE(vreal, address[l * step]);
+                                : (vreal){EACH_LANE(address[l * step])};
 }
 
 #define v_load_converted(Type, address, step, count)                                                           \
@@ -75,11 +75,37 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
 // A processor follows only a few runs of reads by itself.
 #define v_load_ahead(Type, address, step, count)                                                               \
   (__builtin_prefetch((const char *)(address) + 256), v_load(Type, address, step, count))
+// The lanes from `low` up to `high`, and 0 in the others.
+#if VECTOR_BYTES == 64
+FUNCTION vreal v_load_between(const real *address, int low, int high) {
+  vreal x;
+  __asm__(PACKED("movu") " %1, %0%{%2%}%{z%}"
+          : "=v"(x)
+          : "m"(*(const real(*)[LANES])address), "Yk"((unsigned short)((1U << high) - (1U << low))));
+  return x;
+}
+#elif VECTOR_BYTES == 32
+FUNCTION vreal v_load_between(const real *address, int low, int high) {
+  const vbool lanes = {EACH_LANE(l)}, mask = (lanes >= low) & (lanes < high);
+  vreal x;
+  __asm__(PACKED("maskmov") " %1, %2, %0" : "=x"(x) : "m"(*(const real(*)[LANES])address), "x"(mask));
+  return x;
+}
+#else
+FUNCTION vreal v_load_between(const real *address, int low, int high) {
+  return LANEWISE(vreal, l >= low && l < high ? address[l] : 0);
+}
+#endif
+// What the lanes outside the axis hold does not count.
 #define v_load_shifted(Type, row, stride, count, first, extent)                                                \
   ((first) + LANES <= 0 || (first) >= (extent) ? LANEWISE(Type, s_load(row))                                   \
-   : RARELY((first) < 0 || (first) + (count) > (extent))                                                       \
-       ? LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride)))                 \
-       : v_load(Type, (row) + (first) * (stride), stride, count))
+   : !RARELY((first) < 0 || (first) + (count) > (extent))                                                      \
+       ? v_load(Type, (row) + (first) * (stride), stride, count)                                               \
+   : IS_REAL(row) && (stride) == 1 && (count) == LANES                                                         \
+       ? __builtin_convertvector(v_load_between((const real *)(row) + (first), (int)s_max_int(0, -(first)),    \
+                                                (int)s_min_int(LANES, (extent) - (first))),                    \
+                                 Type)                                                                         \
+       : LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride))))
 #define v_store(address, step, count, values)                                                                  \
   do {                                                                                                         \
     typedef VECTOR_OF(*(address)) Stored;                                                                      \
