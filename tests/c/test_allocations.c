@@ -254,6 +254,11 @@ static void test_command_line(void) {
   CHECK(strstr(run_command("ricci fit y[i]~a*x[i]+b --data line.csv --start a=1,b=0 --sigma 2 --report "
                            "--derived twice=2*a --backend reference"),
                "twice = 4 +-"));
+  CHECK(strstr(
+      run_command("ricci minimize l=sum[i]((a*x[i]-y[i])^2) --data line.csv --start a=1 --bounds a=0:1.5 "
+                  "--backend reference"),
+      "a,1.5"));
+  CHECK(!strcmp(run_command("ricci einsum ij-> line.csv --backend reference"), "12\n"));
   CHECK(strstr(run_command("ricci cache"), "entr") && strstr(run_command("ricci devices"), "cpu: "));
   CHECK(!remove("line.csv") && !remove("line.ricci") && !remove("line.svg"));
 }
