@@ -39,7 +39,7 @@ add_library(ricci_objects OBJECT ${sources})
 embed(embedded_kernels NAME ${skeletons})
 embed(embedded_formulas NAME_WE ${formulas})
 target_include_directories(ricci_objects PUBLIC include PRIVATE src)
-target_compile_definitions(ricci_objects PUBLIC _GNU_SOURCE PRIVATE RICCI_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(ricci_objects PUBLIC _GNU_SOURCE PRIVATE _REENTRANT RICCI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ricci_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 # The solver's loops are marked for vector code. This needs no OpenMP library, and NaN keeps its meaning.
 # Some of them stay scalar, which Clang would warn of.

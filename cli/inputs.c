@@ -90,7 +90,8 @@ int require_all_inputs(const ricci_formula *formula, const Inputs *inputs) {
     print_notes(ricci_array_notes(inputs->arrays[i]));
     const char *name = ricci_formula_input_name(formula, i);
     if (!inputs->tensors[i].dtype.bits)
-      return complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER", name, name, name);
+      return complain(EXIT_FAILED, "no value was given for '%s': add %s=FILE or %s=NUMBER%s", name, name, name,
+                      strcmp(name, "π") == 0 ? "; the constant is written pi" : "");
   }
   return 0;
 }

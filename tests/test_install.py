@@ -135,3 +135,10 @@ def test_the_file_for_macos_compiles(tmp_path):
     declared = re.findall(r"^\w.*?(\w+)\(.*\);$", (ROOT / "src/base/system.h").read_text(), re.MULTILINE)
     code = (tmp_path / "system.o").read_bytes()
     assert declared and [name for name in declared if f"_{name}\0".encode() not in code] == []
+
+
+def test_the_vector_width_is_that_which_the_system_reports(run):
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    has_avx512 = flags >= {"avx512f", "avx512dq", "avx512vl", "avx512bw"}
+    bits = 512 if has_avx512 else 256 if flags >= {"avx2", "fma"} else 128
+    assert f"{bits}-bit" in run("devices", RICCI_VECTOR_BITS="").stdout

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ricci import _native
-from ricci._errors import ArgumentError, reject_unknown
+from ricci._errors import ArgumentError, missing_inputs, reject_unknown
 from ricci._formula import Formula, _replay
 from ricci._ingest import as_ragged
 from ricci._params import Params
@@ -95,7 +95,7 @@ def take_columns(
         return dict(table)
     if absent := [name for name in wanted if name not in present]:
         listed = f"; the data have {', '.join(map(str, present))}" if present else ""
-        raise ArgumentError(f"no value was given for {', '.join(map(repr, absent))}{listed}")
+        raise missing_inputs(absent, listed)
     if isinstance(table, Mapping) and (twice := [name for name in params if name in table]):
         raise ArgumentError(f"the input '{twice[0]}' is given twice")
     return {name: table[name] for name in wanted}

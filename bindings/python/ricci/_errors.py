@@ -59,3 +59,8 @@ def reject_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> Non
             ]
             hint = f" Did you mean '{close[0]}'?" if close else ""
             raise ArgumentError(f"there is no {kind} '{name}'; the {kind}s are {', '.join(known)}.{hint}")
+
+
+def missing_inputs(names: Sequence[str], remark: str = "") -> ArgumentError:
+    hint = "; the constant is written pi" if "π" in names else ""
+    return ArgumentError(f"no value was given for {', '.join(map(repr, names))}{remark}{hint}")

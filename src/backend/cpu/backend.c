@@ -1,4 +1,4 @@
-// The CPU back end: its vector width, and the loading and running of its kernels.
+// The CPU back end: its target, and the loading and running of its kernels.
 #include "backend/backend.h"
 
 #include <dlfcn.h>
@@ -7,6 +7,7 @@
 
 #include "backend/cpu/compiler.h"
 #include "backend/cpu/generate.h"
+#include "backend/cpu/processor.h"
 #include "base/cancel.h"
 #include "base/replace.h"
 #include "base/system.h"
@@ -18,16 +19,6 @@ typedef struct {
   const LaunchSite *site;
   int64_t first_task;
 } Job;
-
-static int widest_vector_bytes(void) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
-    return 64;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
-#endif
-  return 16;
-}
 
 static Target find_target(Context *context, int device, const ricci_plan_options *options) {
   (void)context, (void)device;

@@ -54,7 +54,8 @@ const char *without_constants(Context *context, const char *code) {
   static const char cast[] = "(real)";
   char *shape = allocate(context, strlen(code) + 1), *end = shape;
   for (const char *found; (found = strstr(code, cast));) {
-    end = mempcpy(end, code, (size_t)(found - code));
+    memcpy(end, code, (size_t)(found - code));
+    end += found - code;
     code = found + strlen(cast);
     code += strspn(code, "0123456789+-.e");
   }

@@ -116,8 +116,9 @@ const char *prelude_for(Context *context, const char *whole, const char *code) {
   char *kept = allocate(context, strlen(whole) + 1), *end = kept;
   FOR_EACH (passage, prelude.passages) {
     bool adds_blank_line = *passage->start == '\n' && end > kept + 1 && end[-2] == '\n';
-    if (passage->is_used && !adds_blank_line)
-      end = mempcpy(end, passage->start, (size_t)(passage->end - passage->start));
+    if (!passage->is_used || adds_blank_line) continue;
+    memcpy(end, passage->start, (size_t)(passage->end - passage->start));
+    end += passage->end - passage->start;
   }
   return kept;
 }

@@ -1,0 +1,5 @@
+// What this processor can do.
+#pragma once
+
+// 16, or 32 with AVX2 and FMA, or 64 with AVX-512 F, DQ, VL and BW.
+int widest_vector_bytes(void);
