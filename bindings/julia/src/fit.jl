@@ -1,6 +1,6 @@
 # Nonlinear least squares.
 
-const LOSSES = (:linear, :huber, :soft_l1, :cauchy)
+const LOSSES = (:linear, :huber, :soft_l1, :cauchy, :poisson)
 const SOLVERS = (:auto, :qr, :cholesky, :schur, :sparse_cg, :matrix_free, :sparse_cholesky)
 const STOP_INTERRUPTED = 7
 
@@ -13,8 +13,8 @@ end
 
 "All that a fit was asked, so that its covariance can be computed later."
 struct Problem
-    residuals::Union{Formula,Residuals}
-    data::Vector{Any} # after the fit, copies; for functions, a copy of their last value
+    residuals::Union{Formula,Comparison,Residuals}
+    data::Vector{Any} # after the fit, copies; for functions, a copy of their last value and perhaps the covariance
     device::Any
     bounds::Vector{Vector{Float64}} # none, or the lower and the upper
     rules::NamedTuple
@@ -24,7 +24,8 @@ end
 
 """
 The end of a fit. `cost` is half the sum of the squares, or of the losses. `stderr` holds the standard errors, which
-are computed when first asked for: 0 for what was held fixed, and NaN for what the data do not determine.
+are computed when first asked for: 0 for what was held fixed, and NaN for what the data do not determine. It
+also has the properties `chi_square`, `reduced_chi_square`, `aic` and `bic`.
 """
 mutable struct FitResult
     const params::Params
@@ -95,6 +96,10 @@ function shaped_residuals(formula::Formula, model::Model, vector::Vector)
     return as_outputs(formula,
         Any[isempty(levels) ? vector[places] : Ragged(vector[places], levels) for (places, levels) in parts])
 end
+function shaped_residuals(comparison::Comparison, model::Model, vector::Vector)
+    parts = shaped_residuals(residual_formula(comparison), model, vector)
+    return parts isa NamedTuple ? NamedTuple{Tuple(first.(origins(comparison)))}(Tuple(parts)) : parts
+end
 
 function solve(problem::Problem, point::Params, callback, progress::Bool)
     return with_problem(problem, point) do model, inputs, visit, settings
@@ -124,19 +129,22 @@ end
 # The caller may go on to change the data. What functions read cannot be copied, so a small fit gets its errors now.
 function keep_for_errors!(result::FitResult)
     problem = result.problem
-    if problem.residuals isa Formula
+    if !(problem.residuals isa Residuals)
         map!(array -> array === nothing ? nothing : copy(array), problem.data, problem.data)
         return result
     end
     push!(problem.data, copy(result.residuals))
     try
-        result.solver == :qr && result.reason != "interrupted" && problem.ranks === nothing && result.stderr
+        result.solver == :qr && result.reason != "interrupted" && problem.ranks === nothing &&
+            push!(problem.data, covariance(result))
     catch failure
         # It fails again for whoever asks.
         failure isa InterruptException && rethrow()
     end
     return result
 end
+
+known_covariance((; problem)::FitResult) = problem.residuals isa Residuals ? get(problem.data, 2, nothing) : nothing
 
 function require_same_value(result::FitResult)
     problem = result.problem
@@ -147,40 +155,49 @@ function require_same_value(result::FitResult)
         refuse("the residuals have changed since the fit: ask for its errors before you change their data")
 end
 
-function Problem(residuals::Union{Formula,Residuals}, point::Params, ranks; data::Union{NamedTuple,AbstractDict}=(;),
+function Problem(residuals::Union{Formula,Residuals}, point::Params, ranks; data=(;), sigma=nothing, missing::Name=:raise,
     bounds=nothing, loss::Name=:linear, loss_scale::Real=1, solver::Name=:auto, max_iterations=nothing,
     cost_tolerance=nothing, step_tolerance=nothing, target_cost::Real=0, acceleration::Bool=true, detour::Bool=true,
     absolute_sigma::Bool=false, device=nothing, unknown...)
     isempty(unknown) || refuse("fit has no option '$(first(keys(unknown)))'; inputs go in data=")
-    residuals isa Residuals && !isempty(data) && refuse("data is for formulas; functions bring their own")
-    arrays = residuals isa Formula ? data_beside(residuals, point, (), as_named(data)) : []
+    omits_missing = choice("missing", missing, (:raise, :omit)) == 1
+    compared, arrays = compare(residuals, point, data, sigma, omits_missing, Symbol(loss) == :poisson)
     rules = (; loss=choice("loss", loss, LOSSES), loss_scale=Float64(positive(:loss_scale, loss_scale)),
         solver=choice("solver", solver, SOLVERS),
         max_iterations=ceil(Cint, min(positive(:max_iterations, max_iterations), typemax(Cint))),
         cost_tolerance=tolerance(cost_tolerance), step_tolerance=tolerance(step_tolerance),
         target_cost=Float64(target_cost), without_acceleration=!acceleration, without_detour=!detour)
-    return Problem(residuals, arrays, device, flat_bounds(point, bounds), rules, absolute_sigma, ranks)
+    return Problem(compared, arrays, device, flat_bounds(point, bounds), rules, absolute_sigma, ranks)
 end
 
 """
-    fit(residuals, params; data=(;), bounds, loss=:linear, loss_scale=1, solver=:auto, callback, comm, ...)
+    fit(residuals, params; data=(;), sigma, missing=:raise, bounds, loss=:linear, solver=:auto, callback, comm, ...)
 
 Minimises half the sum of the squares of all outputs, by Levenberg-Marquardt. `params` stay as they are.
+
+An output `y[i] ~ ...` is compared with the column `y` of `data`. `sigma` divides the residuals: a number, an array, the
+name of a column, or a named tuple of those by output. `missing=:omit` leaves out those whose data are NaN or `missing`.
+A plain function gets `Params` and gives residuals; its derivatives are taken by differences.
 
 `bounds` gives a block `(lower, upper)`, each `nothing`, a number or an array; equal bounds fix an element. A `callback`
 that returns `true` stops the fit, and so does Ctrl-C; either way the best point is returned.
 """
-function fit(residuals::Union{Formula,Residuals,AbstractString}, params::Union{Params,NamedTuple,AbstractDict};
+function fit(residuals::Union{Function,Residuals,AbstractString}, params::Union{Params,NamedTuple,AbstractDict};
     callback=nothing, comm::Union{Nothing,Ranks}=nothing,
     progress::Bool=stderr isa Base.TTY && (comm === nothing || comm.rank == 0), more...)
     return together(comm) do
         point = params isa Params ? copy(params) : Params(params)
-        model = residuals isa AbstractString ? Formula(residuals) : residuals
+        model = residuals isa AbstractString ? Formula(residuals) :
+                residuals isa Union{Formula,Residuals} ? residuals : Residuals(value=residuals)
         keep_for_errors!(solve(Problem(model, point, comm; more...), point, callback, progress))
     end
 end
 
 function invert!(errors, matrix, result::FitResult, part::UnitRange{Int}, absolute_sigma::Bool)
+    known = known_covariance(result)
+    if known !== nothing && absolute_sigma == result.problem.absolute_sigma
+        return errors == C_NULL ? matrix .= known[part, part] : errors .= [sqrt(known[i, i]) for i in part]
+    end
     compute(model, inputs, visit, settings) = visiting(visit) do
         @checked ricci_fit_covariance(model::Ptr{Cvoid}, result.reached::Ptr{Cvoid}, inputs::Ptr{DLTensor},
             settings::Ref{ricci_fit_options}, absolute_sigma::Bool, (first(part) - 1)::Int64, length(part)::Int64,
@@ -206,11 +223,14 @@ function covariance(result::FitResult, name::Union{Nothing,Name}=nothing;
 end
 
 function Base.getproperty(result::FitResult, name::Symbol)
+    name in STATISTICS && return getfield(statistics(result), name)
     name === :stderr && getfield(result, name) === nothing || return getfield(result, name)
     errors = Vector{Float64}(undef, length(result.params.flat))
     invert!(errors, C_NULL, result, 1:length(errors), result.problem.absolute_sigma)
     return result.stderr = like(result.params, errors)
 end
+
+Base.propertynames(::FitResult) = (fieldnames(FitResult)..., STATISTICS...)
 
 function Base.show(io::IO, result::FitResult)
     print(io, "FitResult(", result.params, "; cost=", result.cost, ", converged=", result.converged, ", reason=",

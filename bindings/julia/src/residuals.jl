@@ -5,11 +5,12 @@
 
 A model that is no formula. `value(p)` gives the residuals, `jvp(p, v)` gives J v, and `vjp(p, u)` gives J' u as
 `Params`, as a named tuple of blocks or as a flat vector. `p` and `v` are `Params`, and `u` is shaped like the value.
+Without the last two, derivatives are taken by differences.
 """
 Base.@kwdef struct Residuals
     value::Any
-    jvp::Any
-    vjp::Any
+    jvp::Any = nothing
+    vjp::Any = nothing
 end
 
 # The functions get copies, which they may keep.
@@ -64,8 +65,10 @@ function with_model(job::Function, functions::Residuals, params::Params, ::Vecto
     visit = Visit(; params, functions, shape=size(prepare(:value, functions.value(copy(params)))))
     callbacks = ricci_callbacks(; residual_count=prod(visit.shape), state=pointer_from_objref(visit),
         value=@cfunction(visit_value, Cint, (Ref{Visit}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid})),
-        jvp=@cfunction(visit_jvp, Cint, (Ref{Visit}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid})),
-        vjp=@cfunction(visit_vjp, Cint, (Ref{Visit}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid})))
+        jvp=functions.jvp === nothing ? C_NULL :
+            @cfunction(visit_jvp, Cint, (Ref{Visit}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid})),
+        vjp=functions.vjp === nothing ? C_NULL :
+            @cfunction(visit_vjp, Cint, (Ref{Visit}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid}, Ptr{Cvoid})))
     settings = ricci_plan_options(; device=parse_device(something(device, NO_DEVICE)))
     handle = make_handle(destroy_model) do made
         @checked ricci_model_create_from_callbacks(callbacks::Ref{ricci_callbacks}, params::Ptr{Cvoid},

@@ -170,6 +170,47 @@ Base.@kwdef mutable struct ricci_minimize_options
     ranks::Ptr{ricci_ranks} = C_NULL
 end
 
+Base.@kwdef struct ricci_residual_options
+    size::Csize_t = sizeof(ricci_residual_options)
+    sigma_ranks::Ptr{Cint}
+    omits_missing::Bool
+    params::Ptr{Cvoid}
+    loss::Cint
+end
+
+Base.@kwdef struct ricci_fit_result
+    size::Csize_t = sizeof(ricci_fit_result)
+    model::Ptr{Cvoid}
+    params::Ptr{Cvoid}
+    inputs::Ptr{DLTensor}
+    options::Ptr{Cvoid}
+    summary::Ptr{ricci_fit_summary}
+    absolute_sigma::Bool
+    covariance::Ptr{Cdouble}
+    base::Cint
+end
+
+Base.@kwdef struct ricci_fit_statistics
+    size::Csize_t = sizeof(ricci_fit_statistics)
+    observations::Int64 = 0
+    unknowns::Int64 = 0
+    chi_square::Cdouble = 0
+    reduced_chi_square::Cdouble = 0
+    aic::Cdouble = 0
+    bic::Cdouble = 0
+end
+
+Base.@kwdef struct ricci_band
+    size::Csize_t = sizeof(ricci_band)
+    level::Cdouble
+    adds_noise::Bool
+    sigma::Ptr{Cdouble}
+    values::Ptr{Cdouble}
+    errors::Ptr{Cdouble}
+    low::Ptr{Cdouble}
+    high::Ptr{Cdouble}
+end
+
 mutable struct ricci_error
     status::Cint
     message::NTuple{1020,UInt8}

@@ -39,9 +39,10 @@ euclidean(a, b) = [norm(x - y) for x in eachrow(a), y in eachrow(b)]
 const DISTANCES = ricci"d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
 
 # The files that need another package, which the environment may lack.
-const NEEDS = Dict("chain_rules" => "ChainRulesCore", "zygote" => "Zygote", "flux" => "Flux", "cuda" => "CUDA")
-const FILES = ["structs", "formulas", "params", "fits", "minimize", "ragged", "ranks", "chain_rules",
-    "zygote", "flux", "cuda"]
+const NEEDS = Dict("chain_rules" => "ChainRulesCore", "zygote" => "Zygote", "flux" => "Flux", "cuda" => "CUDA",
+    "recipes" => "RecipesBase")
+const FILES = ["structs", "formulas", "params", "fits", "models", "minimize", "ragged", "ranks", "chain_rules",
+    "zygote", "flux", "recipes", "cuda"]
 
 @testset verbose = true "Ricci" begin
     @testset "$name" for name in (isempty(ARGS) ? FILES : ARGS)
