@@ -183,3 +183,23 @@ def test_an_exported_program_has_any_size_and_a_gradient():
     program = torch.export.export(Model(), (random(3, 4),), dynamic_shapes=sizes).module()
     x = random(7, 4).requires_grad_()
     assert_close(*(torch.autograd.grad(y.sum(), x) for y in (program(x), (x * x).logsumexp(1) ** 2)))
+
+
+@pytest.mark.parametrize("text", ["y[i] = s * x[i]^3 where i < n", "y[i] = exp(s * x[i]) / sum[j < n](x[j]^2)"])
+@pytest.mark.parametrize("number", [lambda value: value, torch.tensor])
+def test_a_repeated_call_notices_what_differs(text, number):
+    """From the second call with one signature on, autograd takes a quicker way."""
+    formula, x = interpreted(text), random(4).requires_grad_()
+
+    def plain(s, n):
+        return s * x[:n] ** 3 if "where" in text else (s * x).exp() / (x[:n] ** 2).sum()
+
+    for s, n in [(2.0, 4), (2.0, 4), (2.0, 4), (3.0, 4), (3.0, 2), (3.0, 2), (0.5, 4)]:
+        got, want = formula(s=number(s), x=x, n=number(n)), plain(s, n)
+        assert_close(got, want)
+        for seed in (random(len(want)), random(len(want)), random(1).expand(len(want))):
+            assert_close(*(torch.autograd.grad(y, x, seed, retain_graph=True) for y in (got, want)))
+        (got,), (want,) = (torch.autograd.grad(y, x, y.detach(), create_graph=True) for y in (got, want))
+        assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, want)))
+    with torch.no_grad():
+        assert not formula(s=number(0.5), x=x, n=number(4)).requires_grad

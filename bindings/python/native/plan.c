@@ -27,13 +27,18 @@ static void end_call(Call *call) {
   if (call->tensors != call->few_tensors) PyMem_Free(call->tensors);
 }
 
-// `places` may stop after the inputs.
-static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
+static bool make_room(Call *call, const Plan *plan) {
   bool few = plan->count <= TENSORS_ON_STACK;
   call->tensors =
       few ? call->few_tensors : PyMem_Calloc((size_t)plan->count, sizeof(DLTensor) + sizeof(Number));
   if (!call->tensors) return PyErr_NoMemory();
   call->numbers = few ? call->few_numbers : (Number *)(call->tensors + plan->count);
+  return true;
+}
+
+// `places` may stop after the inputs.
+static bool begin_call(Call *call, const Plan *plan, PyObject *places) {
+  if (!make_room(call, plan)) return false;
   for (int i = 0; i < plan->count && !PyErr_Occurred(); i++) {
     DLTensor *tensor = &call->tensors[i];
     *tensor = plan->layouts[i].tensor;
@@ -171,6 +176,69 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py
   return status ? raise_error(&error) : Py_NewRef(Py_None);
 }
 
+static bool is_signed_as(const Signature *signature, PyObject *bytes) {
+  size_t size = (size_t)signature->used * sizeof *signature->words;
+  return (size_t)PyBytes_Size(bytes) == size && !memcmp(PyBytes_AsString(bytes), signature->words, size);
+}
+
+// Gives the results, and notes their places.
+static PyObject *allocate_results(const Plan *plan, PyObject *allocators, PyObject *place_of,
+                                  DLTensor *outputs) {
+  PyObject *results = PyTuple_New(plan->count - plan->input_count);
+  for (int i = 0; results && i < plan->count - plan->input_count; i++) {
+    PyObject *allocate = PyList_GetItem(allocators, i),
+             *result = allocate ? PyObject_CallNoArgs(allocate) : NULL;
+    PyObject *place = result && !PyTuple_SetItem(results, i, result)
+                          ? PyObject_CallFunctionObjArgs(place_of, result, NULL)
+                          : NULL;
+    outputs[i].data = place ? PyLong_AsVoidPtr(place) : NULL;
+    Py_XDECREF(place);
+    if (PyErr_Occurred()) Py_CLEAR(results);
+  }
+  return results;
+}
+
+static PyObject *run_into_new_results(const Plan *plan, DLTensor *tensors, PyObject *allocators,
+                                      PyObject *place_of, PyObject *find_stream) {
+  DLTensor *outputs = tensors + plan->input_count;
+  PyObject *number = find_stream == Py_None ? NULL : PyObject_CallNoArgs(find_stream);
+  void *stream = number ? PyLong_AsVoidPtr(number) : NULL;
+  Py_XDECREF(number);
+  PyObject *results = PyErr_Occurred() ? NULL : allocate_results(plan, allocators, place_of, outputs);
+  if (!results) return NULL;
+  ricci_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  ricci_status status = find_stream == Py_None
+                            ? ricci_plan_run_from_host(plan->plan, tensors, outputs, &error)
+                            : ricci_plan_run(plan->plan, tensors, outputs, NULL, stream, &error);
+  PyEval_RestoreThread(thread);
+  if (status) Py_CLEAR(results);
+  return status ? raise_error(&error) : results;
+}
+
+// A whole call, for the many that repeat an earlier one. It gives None unless the values have the signature.
+// (plan, the tables of sign_values, signature, allocators, the function that gives the place of a result, the
+// one that gives the stream or None for CPU memory, values). On a GPU, the plan must need no workspace.
+static PyObject *run_tensors(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+  const Plan *plan = plan_in(arguments, count, 7);
+  if (!plan) return NULL;
+  Signature signature;
+  if (!sign_values(arguments[1], arguments[6], &signature) || signature.count != plan->input_count ||
+      !is_signed_as(&signature, arguments[2]))
+    return leave_to_python();
+  Call call;
+  if (!make_room(&call, plan)) return NULL;
+  for (int i = 0; i < plan->count; i++) {
+    call.tensors[i] = plan->layouts[i].tensor;
+    if (i < plan->input_count) call.tensors[i].data = signature.addresses[i];
+  }
+  PyObject *results = ricci_plan_accepts(plan->plan, call.tensors, NULL)
+                          ? run_into_new_results(plan, call.tensors, arguments[3], arguments[4], arguments[5])
+                          : leave_to_python();
+  end_call(&call);
+  return results;
+}
+
 static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
   const Plan *plan = plan_in(&capsule, 1, 1);
   if (!plan) return NULL;
@@ -184,6 +252,7 @@ PyMethodDef plan_methods[] = {
     {"make_plan", make_plan, METH_VARARGS, NULL},
     {"accepts", (PyCFunction)(void (*)(void))accepts, METH_FASTCALL, NULL},
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"run_tensors", (PyCFunction)(void (*)(void))run_tensors, METH_FASTCALL, NULL},
     {"gather_tensors", (PyCFunction)(void (*)(void))gather_tensors, METH_FASTCALL, NULL},
     {"read_signature", read_signature, METH_O, NULL},
     {"explain", explain, METH_O, NULL},

@@ -8,7 +8,13 @@
 
 #include "rows.h"
 
-enum { BUCKETS = 1024, KEPT_DEVICES = 16, WORKSPACE_ALIGNMENT = 64, TENSORS_ON_STACK = 16 };
+enum {
+  BUCKETS = 1024,
+  KEPT_DEVICES = 16,
+  WORKSPACE_ALIGNMENT = 64,
+  TENSORS_ON_STACK = 16,
+  BYTES_ON_STACK = 8192
+};
 
 typedef struct {
   Layout layout;
@@ -25,6 +31,7 @@ typedef struct Call {
   ricci_type_options types;
   ricci_plan *_Atomic plans[1 + KEPT_DEVICES]; // for the CPU, then for each GPU
   int input_count, count, buffer_count;
+  bool has_scalars;   // among its buffers; a plan may be for their values
   Operand operands[]; // the inputs, then the outputs
 } Call;
 
@@ -77,7 +84,7 @@ static ricci_status find_plan(Call *call, const DLTensor *tensors, DLDevice devi
   int slot = on_gpu ? 1 + device.device_id : 0;
   const DLTensor *outputs = tensors + call->input_count;
   ricci_plan *kept = *plan = slot <= KEPT_DEVICES ? call->plans[slot] : NULL;
-  if (kept && ricci_plan_accepts(kept, tensors, outputs)) return RICCI_OK;
+  if (kept && (!call->has_scalars || ricci_plan_accepts(kept, tensors, outputs))) return RICCI_OK;
   ricci_plan_options options = call->options;
   if (on_gpu) options.device = device;
   ricci_status status =
@@ -107,6 +114,18 @@ static XlaError *run_on_gpu(const XlaFrame *frame, const ricci_plan *plan, const
   return as_xla_error(frame, status, &error);
 }
 
+static XlaError *run_on_host(const XlaFrame *frame, const ricci_plan *plan, const DLTensor *inputs,
+                             const DLTensor *outputs) {
+  _Alignas(WORKSPACE_ALIGNMENT) char workspace[BYTES_ON_STACK];
+  bool is_small =
+      ricci_plan_device(plan).device_type == kDLCPU && ricci_plan_workspace_size(plan) <= sizeof workspace;
+  ricci_error error;
+  return as_xla_error(frame,
+                      is_small ? ricci_plan_run(plan, inputs, outputs, workspace, NULL, &error)
+                               : ricci_plan_run_from_host(plan, inputs, outputs, &error),
+                      &error);
+}
+
 static XlaError *run_call(Call *call, const XlaFrame *frame, DLDevice device, void *stream, DLTensor *tensors) {
   if (!place_operands(call, frame, device, tensors))
     return xla_error(frame, XLA_INVALID_ARGUMENT,
@@ -116,10 +135,8 @@ static XlaError *run_call(Call *call, const XlaFrame *frame, DLDevice device, vo
   ricci_error error;
   ricci_status status = find_plan(call, tensors, device, &plan, &passing, &error);
   if (status) return as_xla_error(frame, status, &error);
-  XlaError *failure =
-      device.device_type == kDLCUDA
-          ? run_on_gpu(frame, plan, tensors, outputs, stream, passing)
-          : as_xla_error(frame, ricci_plan_run_from_host(plan, tensors, outputs, &error), &error);
+  XlaError *failure = device.device_type == kDLCUDA ? run_on_gpu(frame, plan, tensors, outputs, stream, passing)
+                                                    : run_on_host(frame, plan, tensors, outputs);
   ricci_plan_destroy(passing);
   return failure;
 }
@@ -185,8 +202,8 @@ static bool read_operands(Call *call, PyObject *layouts, PyObject *numbers, PyOb
     if (operand->layout.is_number)
       place_tensor(&operand->layout, number, &(DLTensor){.dtype = operand->layout.tensor.dtype},
                    &operand->number);
-    else
-      call->buffer_count++;
+    call->buffer_count += !operand->layout.is_number;
+    call->has_scalars |= !operand->layout.is_number && !operand->layout.tensor.ndim;
   }
   return !PyErr_Occurred();
 }
@@ -216,7 +233,7 @@ static PyObject *register_xla_call(PyObject *Py_UNUSED(module), PyObject *argume
   Call *call =
       calloc(1, sizeof(Call) + (size_t)(input_count + output_count) * (sizeof(Operand) + sizeof(ricci_rows *)));
   if (!call) return PyErr_NoMemory();
-  *call = (Call){NULL, key, formula, options, types, {0}, input_count, input_count + output_count, 0};
+  *call = (Call){NULL, key, formula, options, types, {0}, input_count, input_count + output_count, 0, false};
   if (!read_operands(call, layouts, numbers, rows)) {
     free(call);
     return NULL;

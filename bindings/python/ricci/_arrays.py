@@ -196,8 +196,7 @@ def prepare_for_call(name: str, value: Any) -> Any:
 
 def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
     """The signature and the places; None if a value is not plainly ready, and needs `prepare`."""
-    exchange = _tensor_types.get(type(values[0])) if values else None
-    if exchange and (gathered := _native.gather_tensors(type(values[0]), exchange, values)):
+    if _tensor_types and (gathered := _native.gather_tensors(_tensor_types, values)):
         return gathered
     signature: list[Any] = []
     places = []
@@ -248,7 +247,7 @@ def layout_of(value: Any) -> Layout:
 
 
 def is_of_ready_tensors(signature: tuple[Any, ...]) -> bool:
-    """The extension gives a signature, as bytes, only for tensors that need no preparing for a call."""
+    """The extension gives a signature, as bytes, only for numbers and tensors that need no preparing."""
     return len(signature) == 1 and type(signature[0]) is bytes
 
 

@@ -1,32 +1,42 @@
 """PyTorch's derivatives and `torch.vmap`. Each is again a call of a formula, so they compose to any depth."""
 
 from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 
-from ricci._arrays import DeviceArray, needs_gradient
+from ricci import _native
+from ricci._arrays import DeviceArray, gather, needs_gradient
 from ricci._errors import ArgumentError
 from ricci._forms import forms_of, narrowed_scalars
+from ricci._kinds import as_own_error
 from ricci._operations import Operation, Rows, batch_axis, joined_rows, without_batch_axis
+from ricci._plan import Plan
 from ricci._recording import (
     is_in_forward_mode,
     is_in_fx_trace,
     is_in_jit_trace,
     is_in_transform,
     is_recorded_forward,
+    may_be_recording,
+    quick_recording_test,
 )
+
+_is_recording = quick_recording_test()
 
 
 class Request:
     """Autograd sees only packed values, so their rows go beside it. In a graph they are offset tensors."""
 
-    __slots__ = ("input_rows", "is_in_graph", "operation", "output_rows")
+    __slots__ = ("input_rows", "is_in_graph", "operation", "output_rows", "record")
 
     def __init__(self, operation: Operation, input_rows: Rows, is_in_graph: bool) -> None:
         self.operation, self.input_rows, self.is_in_graph = operation, input_rows, is_in_graph
         self.output_rows: Rows = None
+        self.record: Record | None = None
 
     def run(self, values: Sequence[Any]) -> tuple[Any, ...]:
         runner, rows = self.operation.runner, self.input_rows
@@ -43,32 +53,77 @@ class Request:
         return tuple(results)
 
 
+class Record:
+    """What the derivatives of a call need beside its arrays. Calls with one signature share it."""
+
+    def __init__(self, request: Request, values: Sequence[Any], results: Sequence[Any], needs: Any) -> None:
+        operation = request.operation
+        self.operation, self.is_in_graph = operation, request.is_in_graph
+        self.input_rows, self.output_rows = request.input_rows, request.output_rows
+        self.is_plain = not (self.is_in_graph or self.input_rows or self.output_rows)
+        self.models = [(result.shape, result.dtype, result.device) for result in results]
+        self.real = [i for i in operation.formula._real_outputs if results[i].is_floating_point()]
+        self.constant = [i for i in range(len(results)) if i not in self.real]
+        self.input_count, self.value_count = len(operation.formula.inputs), len(values)
+        self.others = [i for i in range(self.input_count) if not torch.is_tensor(values[i])]
+        variables = operation.variables(needs) if self.real else ()
+        self.pullback = operation.pullback(variables, values) if variables else None
+        self.output_count = len(operation.formula.outputs)
+        # From the gradients and a last None, what PyTorch wants for each argument.
+        self.spread = itemgetter(
+            -1, *[variables.index(i) if i in variables else -1 for i in range(len(values))]
+        )
+        self.is_simple = len(results) == 1 and not self.others
+        self.run_forward: Any = None
+        self.run_backward: Any = None
+
+    def keep(self, context: Any, values: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """Gives the inputs that are tensors, with None for the others."""
+        context.record = self
+        context.set_materialize_grads(False)
+        if self.constant:
+            context.mark_non_differentiable(*[results[i] for i in self.constant])
+        tensors = list(values[: self.input_count])
+        if self.others and self.real:
+            # PyTorch notices a tensor that changes before the backward pass; other arrays have to be copied.
+            context.others = [_snapshot(values[i]) for i in self.others]
+            for i in self.others:
+                tensors[i] = None
+        if self.pullback:
+            context.save_for_backward(*tensors, *[results[i] for i in self.pullback.saved])
+        return tensors
+
+    def kept(self, context: Any) -> list[Any]:
+        """The inputs, then the results that were kept."""
+        values = list(context.saved_tensors)
+        if self.others:
+            for i, other in zip(self.others, context.others, strict=True):
+                values[i] = other
+        return values
+
+    def seeds(self, cotangents: Sequence[Any]) -> list[Any]:
+        outputs = self.operation.formula._real_outputs
+        return [_zeros(*self.models[i]) if cotangents[i] is None else cotangents[i] for i in outputs]
+
+    def pull_back(self, values: list[Any]) -> Any:
+        assert self.pullback
+        pullback, outputs, count = self.pullback, self.operation.formula._real_outputs, self.input_count
+        rows = joined_rows((self.input_rows, range(count)), (self.output_rows, outputs + pullback.saved))
+        found, _rows = apply(pullback.operation, values, rows, self.is_in_graph)
+        if (
+            self.run_forward
+            and (gathered := gather(values))
+            and (plan := pullback.runner._plan_at_hand(*gathered))
+        ):
+            self.run_backward = plan.for_tensors(gathered[0])
+        return self.spread([*map(shaped_like, found, [values[i] for i in pullback.variables]), None])
+
+
 def _remember(context: Any, request: Request, values: Sequence[Any], results: Sequence[Any]) -> None:
-    operation, formula = request.operation, request.operation.formula
-    real = [i for i in formula._real_outputs if results[i].is_floating_point()]
-    if len(real) < len(results):
-        context.mark_non_differentiable(*[result for i, result in enumerate(results) if i not in real])
-    context.set_materialize_grads(False)
-    context.request, context.real, context.pullback = request, real, None
-    context.models = [(result.shape, result.dtype, result.device) for result in results]
-    if not real:
-        return
-    own = values[: len(formula.inputs)]
-    tensors = [value if torch.is_tensor(value) else None for value in own]
-    # PyTorch notices a tensor that changes before the backward pass; other arrays have to be copied.
-    context.others = [None if torch.is_tensor(value) else _snapshot(value) for value in own]
-    if is_in_forward_mode():
+    record = request.record = Record(request, values, results, context.needs_input_grad[1:])
+    tensors = record.keep(context, values, results)
+    if record.real and is_in_forward_mode():
         context.save_for_forward(*tensors, *results)
-    if variables := operation.variables(context.needs_input_grad[1:]):
-        context.pullback = operation.pullback(variables, values)
-        context.save_for_backward(*tensors, *[results[i] for i in context.pullback.saved])
-
-
-def _saved(context: Any) -> tuple[list[Any], Sequence[Any]]:
-    """The inputs, and the results that were kept."""
-    saved = context.saved_tensors
-    values = [other if tensor is None else tensor for tensor, other in zip(saved, context.others, strict=False)]
-    return values, saved[len(values) :]
 
 
 def _zeros(shape: Any, dtype: Any, device: Any) -> Any:
@@ -84,43 +139,87 @@ class FormulaCall(torch.autograd.Function):
 
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        request, dots = context.request, [None] * len(context.models)
-        operation, rows = request.operation, request.input_rows
+        record, dots = context.record, [None] * len(context.record.models)
+        operation, rows, count = record.operation, record.input_rows, record.input_count
         variables = operation.variables([seed is not None and seed.is_floating_point() for seed in tangents])
-        if not (variables and context.real):
-            return tuple(
-                _zeros(*model) if i in context.real else None for i, model in enumerate(context.models)
-            )
-        values, results = _saved(context)
+        if not (variables and record.real):
+            return tuple(_zeros(*model) if i in record.real else None for i, model in enumerate(record.models))
+        kept = record.kept(context)
+        values, results = kept[:count], kept[count:]
         found, _rows = apply(
             operation.pushforward(variables, results),
             [*values, *[tangents[i] for i in variables]],
-            joined_rows((rows, range(len(values))), (rows, variables)),
-            request.is_in_graph,
+            joined_rows((rows, range(count)), (rows, variables)),
+            record.is_in_graph,
         )
         for i, dot in zip(operation.formula._real_outputs, found, strict=True):
-            dots[i] = _shaped_like(dot, results[i]) if i in context.real else None
+            dots[i] = shaped_like(dot, results[i]) if i in record.real else None
         return tuple(dots)
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
-        request, pullback = context.request, context.pullback
-        gradients = [None] * len(context.needs_input_grad)
-        if pullback is None:
-            return tuple(gradients)
-        (values, saved), outputs = _saved(context), request.operation.formula._real_outputs
-        seeds = [_zeros(*context.models[i]) if cotangents[i] is None else cotangents[i] for i in outputs]
-        found, _rows = apply(
-            pullback.operation,
-            [*values, *seeds, *saved],
-            joined_rows(
-                (request.input_rows, range(len(values))), (request.output_rows, outputs + pullback.saved)
-            ),
-            request.is_in_graph,
+        record = context.record
+        if record.pullback is None:
+            return (None,) * (1 + record.value_count)
+        values, count = record.kept(context), record.input_count
+        values[count:count] = record.seeds(cotangents)
+        return record.pull_back(values)  # type: ignore[no-any-return]
+
+
+class RepeatedCall(FormulaCall):
+    """A call like an earlier one, whose plans and record serve again.
+
+    On small arrays, each function of Python's that it enters costs more than its kernels.
+    """
+
+    @staticmethod
+    def forward(context: Any, record: Any, *values: Any) -> Any:
+        results = record.run_forward(values)
+        if record.is_simple:
+            context.record = record
+            context.save_for_backward(*values, *results if record.pullback.saved else ())
+        else:
+            record.keep(context, values, results)
+        return results
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Any) -> Any:
+        record = context.record
+        values = [*context.saved_tensors] if record.is_simple else record.kept(context)
+        values[record.input_count : record.input_count] = (
+            cotangents if record.is_simple else record.seeds(cotangents)
         )
-        for i, gradient in zip(pullback.variables, found, strict=True):
-            gradients[i + 1] = _shaped_like(gradient, values[i])
-        return tuple(gradients)
+        if record.run_backward and not (torch.is_grad_enabled() or _is_recording()):
+            try:
+                if found := record.run_backward(values):
+                    return record.spread((*found, None))
+            except RuntimeError as error:
+                raise as_own_error(error) from None
+        return record.pull_back(values)
+
+
+# PyTorch's own method would look for that function anew in each call.
+RepeatedCall._backward_cls.apply = RepeatedCall.backward  # type: ignore[attr-defined]
+
+
+def _repeat(record: Record, plan: Plan, values: Sequence[Any], places: list[Any]) -> Any:
+    if not torch.is_grad_enabled() or _is_recording() or torch._C._are_functorch_transforms_active():
+        return None
+    if plan.has_scalars and not _native.accepts(plan.handle, places):
+        return None
+    try:
+        return RepeatedCall.apply(record, *values)[: record.output_count]
+    except RuntimeError as error:
+        raise as_own_error(error) from None
+
+
+def _offer_repeat(record: Record, values: Sequence[Any]) -> None:
+    gathered = gather(values)
+    plan = gathered and record.operation.runner._plan_at_hand(*gathered)
+    if gathered and plan:
+        record.run_forward = plan.for_tensors(gathered[0])
+        if record.run_forward:
+            record.operation.formula._keep_repeat(gathered[0], partial(_repeat, record, plan))
 
 
 class TransformedCall(FormulaCall):
@@ -147,7 +246,7 @@ class TransformedCall(FormulaCall):
         return tuple(results), tuple(batch_axis(request.output_rows, i) for i in range(len(results)))
 
 
-def _shaped_like(gradient: Any, value: Any) -> Any:
+def shaped_like(gradient: Any, value: Any) -> Any:
     """A dense input may be read, and so get its gradient, in rows."""
     if type(gradient.shape[0] if gradient.ndim else 0) is not int and gradient.ndim == value.ndim:
         torch._check(gradient.shape[0] == value.shape[0])
@@ -163,6 +262,7 @@ def _snapshot(value: Any) -> Any:
 def apply(operation: Operation, values: Sequence[Any], rows: Rows, is_in_graph: bool) -> tuple[list[Any], Rows]:
     """The results of the operation's runner and their rows, recorded in whatever way PyTorch asks for."""
     count, is_marked = len(operation.runner.outputs), [getattr(v, "requires_grad", False) for v in values]
+    is_whole = operation.runner is operation.formula
     if torch.is_grad_enabled() and (variables := operation.variables(is_marked)):
         operation = operation.saving(variables, values, rows)
     request = Request(operation, rows, is_in_graph)
@@ -173,4 +273,7 @@ def apply(operation: Operation, values: Sequence[Any], rows: Rows, is_in_graph: 
     results = function.apply(request, *values) if is_recorded else request.run(values)
     if (rows or request.output_rows) and is_in_jit_trace():
         raise ArgumentError("torch.jit.trace would keep the lengths of these ragged rows for all later calls")
+    record = request.record
+    if is_whole and record and record.pullback and record.is_plain and not (is_wrapped or may_be_recording()):
+        _offer_repeat(record, values)
     return list(results[:count]), joined_rows((request.output_rows, range(count)))

@@ -4,7 +4,7 @@ import ast
 import operator
 import sys
 from collections import namedtuple
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, fields, replace
 from functools import cached_property
 from typing import Any
@@ -56,6 +56,8 @@ class Formula:
         self._named: Any = namedtuple("Outputs", self.outputs, rename=True) if len(outputs) > 1 else None
         self._plans: dict[tuple[Any, ...], list[Plan]] = {}
         self._ragged_plans: dict[tuple[Any, ...], list[Plan]] = {}
+        # For each signature that autograd has recorded, a quick way to do so again. It may decline with None.
+        self._repeats: dict[tuple[Any, ...], Callable[[Sequence[Any], list[Any]], Any]] = {}
         self._derivatives: dict[tuple[int | str | None, tuple[str, ...]], Formula] = {}
         self._gradient_forms: dict[tuple[Any, ...], tuple[Formula, tuple[str, ...], tuple[int, ...]]] = {}
         self._models: list[Model] = []
@@ -96,7 +98,8 @@ class Formula:
                 results = plan.run(gathered[1], None)
                 break
         else:
-            results = self._call_in_full(values, out)
+            repeat = gathered and self._repeats.get(gathered[0])
+            results = (gathered and repeat and repeat(values, gathered[1])) or self._call_in_full(values, out)
         return self._named(*results) if self._named else results[0]
 
     def vjp(self, *names: str) -> "Formula":
@@ -314,6 +317,18 @@ class Formula:
         if twice := [name for name in named if name not in rest]:
             raise ArgumentError(f"the input '{twice[0]}' is given twice")
         raise ArgumentError(f"no value was given for {', '.join(repr(n) for n in rest if n not in named)}")
+
+    def _keep_repeat(self, signature: tuple[Any, ...], repeat: Callable[..., Any]) -> None:
+        if len(self._repeats) >= KEPT_SIGNATURES:
+            self._repeats.clear()
+        self._repeats[signature] = repeat
+
+    def _plan_at_hand(self, signature: tuple[Any, ...], places: list[Any]) -> Plan | None:
+        """For dense arrays."""
+        for plan in self._plans.get(signature, ()):
+            if not plan.has_scalars or _native.accepts(plan.handle, places):
+                return plan
+        return None
 
     def _plan_for(self, values: Sequence[Any], rows: Rows) -> tuple[Plan, list[Any], Sequence[Any]]:
         """Also gives the places, and the values that own them."""

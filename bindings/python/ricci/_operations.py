@@ -119,13 +119,13 @@ class Pullback:
 
     def __init__(self, forward: Operation, variables: Positions, runner: "Formula") -> None:
         formula = forward.formula
-        self.variables, self._source, self._runner = variables, formula, runner
+        self.variables, self._source, self.runner = variables, formula, runner
         further = runner.inputs[len(formula.inputs) + len(formula._real_outputs) :]
         self.saved = tuple(map(forward.runner.outputs.index, further))
 
     @cached_property
     def operation(self) -> Operation:
-        source, runner = self._source, self._runner
+        source, runner = self._source, self.runner
         if not self.saved:
             return runner._operation
         plain = source.vjp(*[source.inputs[i] for i in self.variables])

@@ -2,14 +2,15 @@
 
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ricci import _native
-from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, is_tensor
+from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, _tensor_types, is_of_ready_tensors, is_tensor
 from ricci._errors import ArgumentError
 from ricci._kinds import as_own_error, kind_of, leading_kind, name_of_type, parse_device
 from ricci._recording import quick_recording_test
@@ -144,6 +145,17 @@ class Plan:
         except (RuntimeError, MemoryError) as error:
             raise as_own_error(error) from None
         return results
+
+    def for_tensors(self, signature: tuple[Any, ...]) -> Callable[[Sequence[Any]], Any] | None:
+        """A function from values to results that runs no Python. It gives None for any other signature."""
+        if not is_of_ready_tensors(signature) or self.output_rows:
+            return None
+        if not self._runs_as_it_is and self._allocate_workspace:
+            return None
+        stream = self._find_stream if self._runs_as_it_is else None
+        return partial(
+            _native.run_tensors, self.handle, _tensor_types, signature[0], self.allocators, self._place, stream
+        )
 
     def _run_on_gpu(self, places: list[Any], workspace: Any) -> None:
         waits = self._needs_wait or self._always_waits

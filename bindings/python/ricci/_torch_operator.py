@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ricci._autograd import _shaped_like, apply
+from ricci._autograd import apply, shaped_like
 from ricci._errors import ArgumentError
 from ricci._forms import Form, forms_of, result_forms
 from ricci._formula import Formula, from_recipe
@@ -131,7 +131,7 @@ def _backward(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
     )
     gradients = [None] * ctx.count
     for i, gradient in zip(pullback.variables, found, strict=True):
-        gradients[places[i]] = _shaped_like(gradient, values[i])
+        gradients[places[i]] = shaped_like(gradient, values[i])
     return None, gradients, None if ctx.numbers else [], None
 
 
