@@ -10,6 +10,7 @@ typedef struct {
   char *scratch; // `scratch_bytes` for each thread
   size_t scratch_bytes;
   int threads;
+  int followers; // the next launches, which run in a relay with this one; their arguments follow its own
 } LaunchSite;
 
 typedef struct {

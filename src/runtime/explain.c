@@ -100,6 +100,7 @@ static void describe_launch(Text *text, const Launch *launch) {
   if (launch->rounds > 1) text_add(text, "%d rounds of ", launch->rounds);
   text_add(text, "%" PRId64 " %s%s", launch->tasks, launch->block_size ? "block" : "task",
            launch->tasks == 1 ? "" : "s");
+  if (launch->kernel->followers) text_add(text, ", in a relay with the next %d", launch->kernel->followers);
   if (launch->kernel->turn.queue) text_add(text, ", on side stream %d", launch->kernel->turn.queue);
   text_add(text, "\n");
   if (launch->kernel->work >= 1) text_add(text, "    about %.2g operations\n", launch->kernel->work);

@@ -105,19 +105,33 @@ static Word argument_word(const Run *run, const Argument *argument) {
                                                 : (Word){.wide = number_real(value)};
 }
 
+// The rest of a relay runs one kernel after another.
+static int followers_that_fit(const Launch *launch) {
+  int followers = 0, words = launch->arguments.count;
+  while (followers < launch->kernel->followers &&
+         (words += launch[followers + 1].arguments.count) <= MAX_ARGUMENTS)
+    followers++;
+  return followers;
+}
+
 static ricci_status launch_all(Run *run, const Launch *launches, int count, void *stream, ricci_error *error) {
   const Schedule *schedule = run->plan->schedule;
-  LaunchSite site = {run->plan->device.device_id, stream, NULL, schedule->scratch_bytes, 0};
+  LaunchSite site = {run->plan->device.device_id, stream, NULL, schedule->scratch_bytes, 0, 0};
   if (schedule->scratch_bytes) {
     site.scratch = run->workspace + schedule->scratch_offset;
     site.scratch += -(uintptr_t)site.scratch % SCRATCH_ALIGNMENT;
   }
   Word words[MAX_ARGUMENTS];
   ricci_status status = RICCI_OK;
-  for (const Launch *launch = launches; launch < launches + count && !status; launch++) {
+  for (const Launch *launch = launches; launch < launches + count && !status; launch += 1 + site.followers) {
     if (is_cancelled()) return RICCI_ERROR_CANCELLED;
-    for (int i = 0; i < launch->arguments.count; i++)
-      words[i] = argument_word(run, &launch->arguments.items[i]);
+    site.followers = followers_that_fit(launch);
+    Word *word = words;
+    for (int i = 0; i <= site.followers; i++) {
+      FOR_EACH (argument, launch[i].arguments) {
+        *word++ = argument_word(run, argument);
+      }
+    }
     site.threads = launch->kernel->scratch_bytes ? schedule->scratch_threads : schedule->target.threads;
     status = run->plan->backend->launch(launch, words, &site, error);
   }

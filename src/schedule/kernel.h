@@ -191,6 +191,9 @@ typedef struct {
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
+  int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
+  int64_t task_rows;    // in a relay, the values of its first index that each task takes
+  int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
   Nested nested;

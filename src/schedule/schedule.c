@@ -129,6 +129,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
       schedule_stage(&scheduler, stage);
     }
     run_invariants_once(&scheduler);
+    form_relays(&scheduler);
     bool is_concurrent = has_queues(schedule);
     for (int64_t unshared = is_concurrent ? UNSHARED_MIB << 20 : 0;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);

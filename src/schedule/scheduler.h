@@ -110,6 +110,7 @@ Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *
 
 // Moves the kernels that are the same for all slabs of a stage, or all steps, before it.
 void run_invariants_once(Scheduler *scheduler);
+void form_relays(Scheduler *scheduler);
 // Tensors of up to `unshared_bytes` leave their memory to no later one, which would have to wait for them.
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes);
 bool has_queues(const Schedule *schedule);

@@ -14,8 +14,8 @@
 #include "base/threads.h"
 
 typedef struct {
-  void (*entry)(void *arguments, int64_t task, char *scratch);
-  void *arguments;
+  const Launch *launch;
+  void **arguments;
   const LaunchSite *site;
   int64_t first_task;
 } Job;
@@ -54,8 +54,12 @@ static void *find_kernel(Context *context, int device, void *loaded, const Launc
 static void run_task(void *argument, int64_t task, int worker) {
   const Job *job = argument;
   const LaunchSite *site = job->site;
-  job->entry(job->arguments, job->first_task + task,
-             site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL);
+  char *scratch = site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL;
+  void **arguments = job->arguments;
+  for (const Launch *launch = job->launch; launch <= job->launch + site->followers; launch++) {
+    ((void (*)(void *, int64_t, char *))launch->entry)(arguments, job->first_task + task, scratch);
+    arguments += launch->arguments.count;
+  }
 }
 
 // A new result is mostly fresh memory, and to fault it in small pages can take longer than to compute it.
@@ -77,10 +81,11 @@ static ricci_status launch_kernel(const Launch *launch, void *arguments, const L
                                   ricci_error *error) {
   (void)error;
   enum { LEAST_SHARED_WORK = 1 << 18 };
-  Job job = {(void (*)(void *, int64_t, char *))launch->entry, arguments, site, 0};
-  if (launch->kernel->work >= LEAST_SHARED_WORK) ask_for_huge_pages(launch, arguments);
+  Job job = {launch, arguments, site, 0};
+  bool is_shared = site->followers || launch->kernel->work >= LEAST_SHARED_WORK;
+  if (is_shared) ask_for_huge_pages(launch, arguments);
   for (int round = 0; round < launch->rounds; round++, job.first_task += launch->tasks)
-    parallel_for(launch->kernel->work < LEAST_SHARED_WORK ? 1 : site->threads, launch->tasks, run_task, &job);
+    parallel_for(is_shared ? site->threads : 1, launch->tasks, run_task, &job);
   return RICCI_OK;
 }
 

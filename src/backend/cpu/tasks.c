@@ -15,6 +15,7 @@ int lane_count(const Emitter *emitter) {
 
 bool overlaps_at_ends(const Kernel *kernel, int step) {
   const Node *last = step > 1 ? kernel->indices.items[kernel->indices.count - 1] : NULL;
+  if (kernel->task_rows && kernel->indices.count == 1) return false;
   return last && kernel->kind == KERNEL_MAP && !kernel->stores.items[0].accumulates &&
          !last->high->is_capacity && known_size(last) >= step;
 }
@@ -28,6 +29,8 @@ Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, 
   double tasks = fmin(emitter->kernel->work / LEAST_TASK_WORK,
                       (double)emitter->schedule->target.threads * TASKS_FOR_EACH_THREAD);
   int64_t task_units = larger(1, divide_up(units, larger(1, (int64_t)tasks)));
+  int64_t task_rows = emitter->kernel->task_rows;
+  if (task_rows) task_units = outer.count ? units / known_size(outer.items[0]) * task_rows : task_rows / step;
   launch->tasks = divide_up(units, task_units);
   open_scope(emitter);
   fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));

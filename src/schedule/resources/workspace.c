@@ -19,7 +19,7 @@ static void note_use(Context *context, Lifetimes *lifetimes, Tensor *tensor, int
   if (tensor->input >= 0 || tensor->output >= 0 || tensor->is_local) return;
   FOR_EACH (lifetime, *lifetimes) {
     if (lifetime->tensor != tensor) continue;
-    lifetime->last = number;
+    lifetime->last = (int)larger(lifetime->last, number);
     return;
   }
   PUSH(context, *lifetimes,
@@ -34,9 +34,11 @@ static Lifetimes find_lifetimes(Schedule *schedule) {
   FOR_EACH (stage, schedule->stages) {
     FOR_EACH (kernel, stage->kernels) {
       Tensors used = {0};
-      kernel_tensors(graph, kernel, &used, &used);
+      // The kernels of a relay run together.
+      for (int i = 0; i <= kernel->followers; i++) kernel_tensors(graph, kernel + i, &used, &used);
       FOR_EACH (tensor, used) {
         note_use(graph->context, &lifetimes, *tensor, number);
+        note_use(graph->context, &lifetimes, *tensor, number + kernel->followers);
       }
       schedule->scratch_bytes =
           (size_t)larger((int64_t)schedule->scratch_bytes, round_up((int64_t)kernel->scratch_bytes, ALIGNMENT));

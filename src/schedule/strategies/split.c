@@ -77,6 +77,7 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
 
   Kernel partial = *kernel,
          joining = {.kind = KERNEL_MAP, .indices = kernel->indices, .group = 1, .rows_at_once = 1};
+  partial.part_terms = !box && !length->is_capacity && is_constant(low, 0) ? size->value.integer : 0;
   partial.stores = (Statements){0};
   partial.indices = (Nodes){0};
   PUSH(graph->context, partial.indices, part);
