@@ -93,6 +93,13 @@ Nodes just(Context *context, Node *node);
 static inline bool depends_on(const Node *node, const Node *index) {
   return nodes_find(&node->free, index) >= 0;
 }
+// Whether the node depends on an index that the other does not.
+static inline bool has_index_apart(const Node *node, const Node *other) {
+  FOR_EACH (index, node->free) {
+    if (!depends_on(other, *index)) return true;
+  }
+  return false;
+}
 static inline bool is_constant(const Node *node, double value) {
   return node->op == OP_CONSTANT && number_real(node->value) == value;
 }

@@ -57,6 +57,11 @@ static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term,
   }
   if (atom->op == OP_FLOOR_DIV && atom->args[1]->op == OP_CONSTANT) {
     int64_t divisor = atom->args[1]->value.integer;
+    if (divisor > 1 && divisor < 1 << 20 && (term.factor == 1 || term.factor == -1) && rest->known) {
+      // rest + div(a, d) >= 0 just where d * rest + a >= 0, and rest >= div(a, d) where d * (rest + 1) > a.
+      Node *scaled = int_combine(graph, make_int(graph, term.factor > 0 ? 0 : divisor - 1), divisor, rest);
+      return is_nonnegative(prover, int_combine(graph, scaled, term.factor, atom->args[0]), next_fact);
+    }
     if (divisor <= 0 || term.factor % divisor) return false;
     Node *multiple = int_offset(graph, atom->args[0], term.factor > 0 ? 1 - divisor : 0);
     return is_nonnegative(prover, int_combine(graph, rest, term.factor / divisor, multiple), next_fact);

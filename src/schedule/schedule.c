@@ -7,6 +7,8 @@
 
 // Slabs that stay in the last level of cache, and are large enough to keep the device busy.
 enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
+// One scattered addition takes about as long as this many terms of a plain sum.
+enum { LEAST_CPU_GROUPS = 16, LEAST_GPU_GROUPS = 256 };
 // Above what the parts of a reducer take.
 enum { UNSHARED_MIB = 17 };
 
@@ -111,8 +113,14 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   Scheduler scheduler = {.context = context, .graph = lowered->graph, .target = &target, .room = (double)limit};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
-  Statements statements =
-      widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, lowered->statements));
+  Algebra algebra = {lowered, lowered->graph, real, scheduler.room / 4, {0}};
+  int least_groups = !target.is_gpu             ? LEAST_CPU_GROUPS
+                     : adds_atomically(&target) ? LEAST_GPU_GROUPS
+                                                : INT32_MAX;
+  Statements statements = reduce_by_groups(&algebra, lowered->statements, least_groups);
+  // A GPU has no quick sort of one long row.
+  if (!target.is_gpu) statements = reduce_in_sorted_order(&algebra, statements);
+  statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;

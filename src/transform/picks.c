@@ -24,7 +24,7 @@ static const Statement *plain_definition(Picker *picker, const Node *read) {
   return NULL;
 }
 
-static bool has_index_apart(Nodes indices, const Node *node, const Node *other) {
+static bool has_axis_apart(Nodes indices, const Node *node, const Node *other) {
   FOR_EACH (index, indices) {
     if (depends_on(node, *index) && !depends_on(other, *index)) return true;
   }
@@ -38,10 +38,10 @@ static Pairs pairs_in(Picker *picker, const Statement *definition) {
   FOR_EACH (item, nodes) {
     const Node *node = *item;
     const Statement *inner =
-        has_index_apart(indices, definition->value, node) ? NULL : plain_definition(picker, node);
+        has_axis_apart(indices, definition->value, node) ? NULL : plain_definition(picker, node);
     Pairs own = inner ? pairs_in(picker, inner) : NO_PAIRS;
-    if ((node->op == OP_SUB || node->op == OP_MUL) && has_index_apart(indices, node->args[0], node->args[1]) &&
-        has_index_apart(indices, node->args[1], node->args[0]))
+    if ((node->op == OP_SUB || node->op == OP_MUL) && has_axis_apart(indices, node->args[0], node->args[1]) &&
+        has_axis_apart(indices, node->args[1], node->args[0]))
       own = node->op == OP_SUB ? DIFFERENCES : PRODUCTS;
     found = own > found ? own : found;
   }

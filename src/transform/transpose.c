@@ -7,9 +7,11 @@
 
 typedef struct {
   Graph *graph;
+  const Node *read;
   Nodes loops, guards; // outermost first
   Nodes solved,
       solutions;    // loop indices, and their values in terms of the target's indices and the other loops
+  Nodes rests;      // the loops that are new, over the remainders of a quotient
   Nodes equalities; // on subscripts that determine no loop index
 } Transposition;
 
@@ -63,9 +65,53 @@ static bool solve_multiple(Transposition *t, const Linear *sum, Node *target) {
   return solve(t, part, make_binary(graph, OP_FLOOR_DIV, rest, divisor));
 }
 
+// A loop that runs once around a modulus reaches each remainder once.
+static bool solve_remainder(Transposition *t, Node *remainder, Node *target) {
+  Graph *graph = t->graph;
+  Node *modulus = remainder->args[1];
+  Linear sum = linear_of(graph, remainder->args[0]);
+  for (int i = t->loops.count - 1; i >= 0 && !modulus->free.count && !remainder->args[0]->has_load; i--) {
+    Node *loop = t->loops.items[i];
+    int64_t factor;
+    if (!linear_factor(&sum, loop, &factor) || llabs(factor) != 1 || !is_constant(loop->low, 0) ||
+        !same_integer(graph, loop->high, modulus))
+      continue;
+    if (!same_integer(graph, target->high, modulus))
+      PUSH(graph->context, t->equalities, make_binary(graph, OP_LT, target, modulus));
+    Node *unwrapped = int_combine(graph, loop, factor, int_subtract(graph, target, remainder->args[0]));
+    record_solution(t, loop, make_binary(graph, OP_MOD, unwrapped, modulus));
+    return true;
+  }
+  return false;
+}
+
+// Several neighbours have one quotient, and get a loop of their own.
+static bool solve_quotient(Transposition *t, Node *quotient, Node *target) {
+  Graph *graph = t->graph;
+  Node *divisor = quotient->args[1];
+  if (divisor->op != OP_CONSTANT || divisor->type != TYPE_INT || divisor->value.integer < 1 ||
+      quotient->args[0]->type != TYPE_INT)
+    return false;
+  Linear sum = linear_of(graph, quotient->args[0]);
+  if (sum.terms.count != 1 || sum.terms.items[0].factor != 1 ||
+      nodes_find(&t->loops, sum.terms.items[0].atom) < 0)
+    return false;
+  Node *loop = sum.terms.items[0].atom, *rest = make_index(graph, loop->name, make_int(graph, 0), divisor);
+  PUSH(graph->context, t->loops, rest);
+  PUSH(graph->context, t->rests, rest);
+  record_solution(t, loop,
+                  int_offset(graph, int_combine(graph, rest, divisor->value.integer, target), -sum.constant));
+  return true;
+}
+
 // Solves `subscript == target` for the innermost loop index that has a factor of 1 or -1.
 static bool solve(Transposition *t, Node *subscript, Node *target) {
-  Linear sum = linear_of(t->graph, in_new_terms(t, subscript));
+  Node *known = in_new_terms(t, subscript);
+  if (target->op == OP_INDEX && !t->read->tensor->scan.number &&
+      ((known->op == OP_MOD && solve_remainder(t, known, target)) ||
+       (known->op == OP_FLOOR_DIV && solve_quotient(t, known, target))))
+    return true;
+  Linear sum = linear_of(t->graph, known);
   Node *chosen = NULL;
   int64_t chosen_factor = 0;
   bool has_loop = false;
@@ -97,9 +143,11 @@ static Nodes range_conditions(const Transposition *t) {
     bool upper = i % 2;
     Node *value = t->solutions.items[i / 2], *bound = integer_in_new_terms(t, upper ? index->high : index->low);
     Node *a = upper ? value : bound, *b = upper ? bound : value, *gap = int_subtract(graph, b, a);
+    if (value->op == OP_MOD && (upper ? same_integer(graph, value->args[1], bound) : is_constant(bound, 0)))
+      continue;
     bool has_loop = false;
     FOR_EACH (loop, t->loops) {
-      has_loop |= depends_on(gap, *loop);
+      has_loop |= depends_on(gap, *loop) && nodes_find(&t->rests, *loop) < 0;
     }
     Node *least = has_loop ? NULL : extreme_over_ranges(graph, gap, false);
     if (!least || least->op != OP_CONSTANT || number_real(least->value) < upper)
@@ -173,7 +221,7 @@ static bool has_orderly_ranges(const Transposition *t) {
 
 bool transpose_as_read(Graph *graph, const Enclosure *enclosure, Node *read, Node *cotangent, Nodes indices,
                        Node **total) {
-  Transposition t = {.graph = graph};
+  Transposition t = {.graph = graph, .read = read};
   unwind(&t, enclosure);
   for (int bare = 1; bare >= 0; bare--)
     for (int axis = 0; axis < read->count; axis++)

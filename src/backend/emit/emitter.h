@@ -97,6 +97,10 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard);
 // Binds each index to its part of a flat position, with the last one running fastest.
 void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const char *type);
 
+// computed_reads.c
+// A vector whose subscripts are arithmetic on the lane's index; NULL for any other read.
+const char *computed_read(Emitter *emitter, Node *read);
+
 // reducers.c
 // Announces the reducers that the roots need.
 void await_reducers(Emitter *emitter, Nodes roots);

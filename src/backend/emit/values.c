@@ -143,7 +143,8 @@ const char *emit_value(Emitter *emitter, Node *node) {
     emit_reducer(emitter, node);
   } else {
     bool vector = is_vector(emitter, node);
-    const char *code = node->op == OP_LOAD ? read_code(emitter, node) : operation_code(emitter, node, vector);
+    const char *code = node->op == OP_LOAD && vector ? computed_read(emitter, node) : NULL;
+    if (!code) code = node->op == OP_LOAD ? read_code(emitter, node) : operation_code(emitter, node, vector);
     name = fresh_name(emitter, "v");
     emit_line(emitter, "const %s %s = %s;", type_name(node->type, vector), name, code);
     give_name(emitter, node, name);

@@ -3,13 +3,6 @@
 #include "ir/interval.h"
 #include "ricci/ricci.h"
 
-static bool has_index_apart(const Node *node, const Node *other) {
-  FOR_EACH (index, node->free) {
-    if (!depends_on(other, *index)) return true;
-  }
-  return false;
-}
-
 static bool is_whole(Node *node) {
   node = bare(node);
   return node->op == OP_ROUND || node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_REAL;

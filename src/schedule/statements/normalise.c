@@ -1,4 +1,5 @@
 // The form in which statements reach the strategies, whatever their spelling was.
+#include "ir/linear.h"
 #include "schedule/analysis/cutoff.h"
 #include "schedule/analysis/nearest.h"
 #include "schedule/analysis/work.h"
@@ -36,6 +37,19 @@ Node *unroll_reducers(Graph *graph, Node *node) {
   return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
 }
 
+// Vectors count much faster in reals than in integers, and exactly up to 2^24.
+static Node *counted_in_reals(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
+  if (node->op != OP_SUM || node->type != TYPE_INT) return node;
+  Node *term = open_reducer(graph, node, &index);
+  bool counts = (term->op == OP_INT && term->args[0]->type == TYPE_BOOL) ||
+                (term->op == OP_IFELSE && is_constant(term->args[1], 1) && is_constant(term->args[2], 0));
+  double most = interval_of(graph, int_subtract(graph, index->high, index->low)).most;
+  if (!counts || most <= MAX_UNROLLED || !(most <= 0x1p24)) return node;
+  return cast(graph, make_reducer(graph, OP_SUM, index, cast(graph, term->args[0], TYPE_REAL), NULL), TYPE_INT);
+}
+
 typedef struct {
   Scheduler *scheduler;
   Algebra *algebra;
@@ -69,6 +83,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     Statement statement = *original;
     Node *value = statement.value = simplify(graph, statement.value);
     if (value->nesting && !statement.tensor->scan.number) {
+      if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
       value = rewrite_with(graph, value, with_named_searches, &(Namer){scheduler, &algebra});
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));

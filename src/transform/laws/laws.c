@@ -18,3 +18,46 @@ Node *without_guard(Node *node) {
                   is_constant(node->args[1], 0);
   return is_guard ? node->args[2] : node;
 }
+
+Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *(*visit)(Rewriter *, Node *),
+                                 void *state) {
+  algebra->statements = (Statements){0};
+  FOR_EACH (original, statements) {
+    Statement statement = *original;
+    Rewriter rewriter = {algebra->graph, visit, state, {0}};
+    if (!statement.tensor->scan.number) {
+      statement.value = rewrite(&rewriter, statement.value);
+      statement.condition = rewrite(&rewriter, statement.condition);
+      statement.subscripts = (Nodes){0};
+      FOR_EACH (subscript, original->subscripts) {
+        PUSH(algebra->graph->context, statement.subscripts, rewrite(&rewriter, *subscript));
+      }
+    }
+    PUSH(algebra->graph->context, algebra->statements, statement);
+  }
+  return algebra->statements;
+}
+
+Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value) {
+  Nodes extents = {0};
+  FOR_EACH (index, indices) {
+    PUSH(algebra->graph->context, extents, (*index)->high);
+  }
+  Tensor *tensor = define_intermediate(algebra, name, extents,
+                                       (Statement){.indices = indices, .subscripts = indices, .value = value});
+  tensor->stays_stored = true;
+  return load_at(algebra->graph, tensor, indices);
+}
+
+bool are_dense(Nodes indices) {
+  FOR_EACH (index, indices) {
+    if (!has_known_range(*index) || !is_constant((*index)->low, 0) || (*index)->high->is_capacity) return false;
+  }
+  return true;
+}
+
+bool equals_constant(const Node *node, const Node *number) {
+  bool are_integers = node->type != TYPE_REAL && number->type != TYPE_REAL;
+  return node->op == OP_CONSTANT && (are_integers ? node->value.integer == number->value.integer
+                                                  : number_real(node->value) == number_real(number->value));
+}

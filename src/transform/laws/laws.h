@@ -18,6 +18,10 @@ Statements pin_sensitive_values(Graph *graph, Statements statements);
 Statements keep_tiny_exponentials(Graph *graph, Statements statements);
 // A logsumexp that something is measured from becomes a peak and the logarithm of the rest.
 Statements split_peaks(Algebra *algebra, Statements statements);
+// A condition that an index equals a label picks one term, or makes a scatter if there are enough groups.
+Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups);
+// A condition that keys pass a threshold makes a sort and running results.
+Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
 // Whether the node is zero wherever some condition on two of its indices fails.
@@ -38,3 +42,12 @@ Node *store_padded_operands(Algebra *algebra, Node *node);
 Node *without_guard(Node *node);
 // A new tensor with these extents, and its definition. Its subscripts may differ from its indices.
 Tensor *define_intermediate(Algebra *algebra, const char *name, Nodes extents, Statement definition);
+// Rewrites the expressions of the statements outside scans, which keep their indices.
+Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *(*visit)(Rewriter *, Node *),
+                                 void *state);
+// Stores the value for all of some dense indices, and gives a read of that.
+Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value);
+// Whether each runs from 0 over a fixed range.
+bool are_dense(Nodes indices);
+// Whether the node is a constant of just that value.
+bool equals_constant(const Node *node, const Node *number);

@@ -1,0 +1,188 @@
+// Reducers whose terms count only where an index equals a label.
+//
+//   sum[c if c == label[i]](e)    is one term:     e at c = label[i]
+//   sum[i if label[i] == c](e)    is a scatter:    total[label[i]] += e
+//
+// The label is first brought into the range of c. The condition stays, and so takes care of one that lay
+// outside.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+enum { LEAST_PICKED_RANGE = 8, LEAST_TERMS = 1 << 16, MAX_CONDITION_DEPTH = 8 };
+
+typedef struct {
+  Algebra *algebra;
+  int least_groups;
+} Grouper;
+
+// Adds the equalities that hold wherever the node differs from `neutral`.
+static void find_equalities(Graph *graph, Node *node, Node *neutral, int depth, Nodes *found) {
+  Node **args = node->args;
+  Op op = node->op;
+  if (depth++ > MAX_CONDITION_DEPTH) return;
+  if (op == OP_IFELSE && equals_constant(args[2], neutral)) {
+    find_equalities(graph, args[0], make_int(graph, 0), depth, found);
+    find_equalities(graph, args[1], neutral, depth, found);
+  }
+  if (!is_constant(neutral, 0)) return;
+  if (op == OP_EQ) PUSH(graph->context, *found, node);
+  // A real product is NaN if its other factor is not finite.
+  bool vanishes = op == OP_AND || op == OP_CHAIN || op == OP_NEG || op == OP_REAL ||
+                  (op == OP_INT && args[0]->type == TYPE_BOOL) || (op == OP_MUL && node->type == TYPE_INT);
+  for (int i = 0; i < node->count; i++) {
+    const Node *other = args[node->count - 1 - i];
+    if (vanishes || (op == OP_MUL && other->known && isfinite(number_real(other->value))))
+      find_equalities(graph, args[i], neutral, depth, found);
+  }
+}
+
+// The only value of the index for which the equality can hold, within its range; NULL if that is not plain.
+static Node *label_for(Graph *graph, const Node *equality, Node *index) {
+  if (!has_known_range(index) || !is_constant(index->low, 0) || index->high->is_capacity ||
+      known_size(index) > 1 << 22)
+    return NULL;
+  for (int side = 0; side < 2; side++) {
+    Node *own = equality->args[side], *label = equality->args[!side];
+    own = own->op == OP_REAL ? own->args[0] : own;
+    Node *shift = own->type == TYPE_INT ? int_subtract(graph, own, index) : NULL;
+    if (!shift || shift->op != OP_CONSTANT || fabs(number_real(shift->value)) > 1 << 22 ||
+        label->type == TYPE_BOOL || depends_on(label, index) || label->nesting)
+      continue;
+    label = int_subtract(graph, cast(graph, label, TYPE_INT), shift);
+    return make_op(graph, OP_CHECKED,
+                   (Node *[]){label, index->high, make_bool(graph, false), make_int(graph, 0)});
+  }
+  return NULL;
+}
+
+// Whether a reducer in the term has a result for each group, which each label would now compute again.
+static bool repeats_a_reducer(Context *context, Node *term, const Node *group, const Node *label) {
+  Nodes nodes = term->nesting ? nodes_under(context, term) : (Nodes){0};
+  FOR_EACH (node, nodes) {
+    if (!op_is_reducer((*node)->op) || !depends_on(*node, group)) continue;
+    FOR_EACH (index, label->free) {
+      if (!depends_on(*node, *index)) return true;
+    }
+  }
+  return false;
+}
+
+// A reducer whose term counts only for the group that `label` names.
+typedef struct {
+  Algebra *algebra;
+  Node *index, *group, *label;
+  Nodes axes, loops; // of the results, and of the terms
+} Scatter;
+
+static bool lay_out_scatter(Scatter *scatter) {
+  Graph *graph = scatter->algebra->graph;
+  Node *index = scatter->index;
+  if (!are_dense(scatter->axes) || scatter->axes.count >= RICCI_MAX_RANK - 1 ||
+      16 * indices_size(graph, scatter->axes) > scatter->algebra->room)
+    return false;
+  // The indices that the label lacks come last, so that it is looked up once.
+  Nodes later = {0};
+  FOR_EACH (axis, scatter->axes) {
+    bool is_outer =
+        depends_on(scatter->label, *axis) || depends_on(index->low, *axis) || depends_on(index->high, *axis);
+    if (*axis != scatter->group) PUSH(graph->context, *(is_outer ? &scatter->loops : &later), *axis);
+  }
+  scatter->loops = nodes_joined(graph->context, nodes_with(graph->context, scatter->loops, index), later);
+  return true;
+}
+
+static Node *at_label(const Scatter *scatter, Node *node) {
+  return substitute_one(scatter->algebra->graph, node, scatter->group, scatter->label);
+}
+
+static Node *scattered(const Scatter *scatter, Op op, Node *term) {
+  Algebra *algebra = scatter->algebra;
+  Graph *graph = algebra->graph;
+  Node *result = define_over(algebra, "groups", scatter->axes, empty_reduction(graph, op, term->type));
+  Node *target = at_label(scatter, result);
+  result->tensor->is_accumulated = true;
+  Statement statement = {.tensor = result->tensor,
+                         .indices = scatter->loops,
+                         .subscripts = {target->args, target->count, target->count},
+                         .value = at_label(scatter, term),
+                         .accumulates = op == OP_SUM       ? ADDS
+                                        : op == OP_MINIMUM ? KEEPS_MIN
+                                                           : KEEPS_MAX};
+  PUSH(graph->context, algebra->statements, rewrite_statement(&(Rewriter){.graph = graph}, &statement));
+  return result;
+}
+
+#define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
+
+// A logsumexp and a position take two passes, which must see the same terms. NULL if those have no room.
+static Node *as_scatters(const Scatter *scatter, Op op, Node *term) {
+  Graph *graph = scatter->algebra->graph;
+  if (op == OP_SUM || op == OP_MINIMUM || op == OP_MAXIMUM) return scattered(scatter, op, term);
+  if (op == OP_PROD || !are_dense(scatter->loops) ||
+      8 * indices_size(graph, scatter->loops) > scatter->algebra->room)
+    return NULL;
+  Op extreme = op == OP_ARGMIN ? OP_MINIMUM : OP_MAXIMUM;
+  term = define_over(scatter->algebra, "terms", scatter->loops, at_label(scatter, term));
+  Node *best = scattered(scatter, extreme, term);
+  if (op == OP_LOGSUMEXP) {
+    Node *is_finite = BINARY(make_unary(graph, OP_ABS, best), LT, make_real(graph, INFINITY));
+    Node *peak = make_ifelse(graph, is_finite, best, make_real(graph, 0));
+    return BINARY(peak, ADD,
+                  make_unary(graph, OP_LOG,
+                             scattered(scatter, OP_SUM, make_unary(graph, OP_EXP, BINARY(term, SUB, peak)))));
+  }
+  Node *wins = BINARY(BINARY(term, EQ, best), OR, BINARY(term, NE, term));
+  Node *first =
+      scattered(scatter, OP_MINIMUM, make_ifelse(graph, wins, scatter->index, make_int(graph, INT64_MAX)));
+  // Where nothing beats the terms of other groups, the very first one wins.
+  return make_ifelse(graph, BINARY(best, EQ, empty_reduction(graph, extreme, term->type)), scatter->index->low,
+                     first);
+}
+
+static Node *grouped(Rewriter *rewriter, Node *original) {
+  const Grouper *grouper = rewriter->state;
+  Graph *graph = rewriter->graph;
+  Context *context = graph->context;
+  if (!original->nesting) return original;
+  Node *node = rewrite_arguments(rewriter, original), *index;
+  bool is_position = node->op == OP_ARGMIN || node->op == OP_ARGMAX;
+  if (!merges_with_itself(node->op) && !is_position) return node;
+  Node *term = open_reducer(graph, node, &index);
+  Nodes equalities = {0};
+  find_equalities(graph, term,
+                  empty_reduction(graph,
+                                  !is_position            ? node->op
+                                  : node->op == OP_ARGMIN ? OP_MINIMUM
+                                                          : OP_MAXIMUM,
+                                  term->type),
+                  0, &equalities);
+  if (!equalities.count || indices_size(graph, node->free) * index_size(graph, index) < LEAST_TERMS ||
+      can_fault(context, just(context, term)))
+    return node;
+  FOR_EACH (equality, equalities) {
+    Node *label = label_for(graph, *equality, index);
+    if (label && !is_position && known_size(index) >= LEAST_PICKED_RANGE &&
+        !repeats_a_reducer(context, term, index, label))
+      return substitute_one(graph, term, index, label);
+  }
+  FOR_EACH (equality, equalities) {
+    FOR_EACH (group, (*equality)->free) {
+      Node *label = *group != index ? label_for(graph, *equality, *group) : NULL;
+      if (!label || !depends_on(label, index) || known_size(*group) < grouper->least_groups ||
+          depends_on(index->low, *group) || depends_on(index->high, *group) ||
+          repeats_a_reducer(context, term, *group, label))
+        continue;
+      Scatter scatter = {grouper->algebra, index, *group, label, node->free, {0}};
+      Node *read = lay_out_scatter(&scatter) ? as_scatters(&scatter, node->op, term) : NULL;
+      if (read) return read;
+    }
+  }
+  return node;
+}
+
+Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups) {
+  return rewrite_outside_scans(algebra, statements, grouped, &(Grouper){algebra, least_groups});
+}

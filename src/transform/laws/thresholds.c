@@ -1,0 +1,132 @@
+// Reducers over the terms whose keys pass a threshold, as in ranks, a search or a Cox model:
+//
+//   s[i] = sum[j if t[j] >= u[i]](e[j])
+//
+// becomes a sort of the keys, running results in that order, and for each i a bisection that tells how many
+// pass.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "transform/laws/laws.h"
+#include "transform/lower.h"
+
+// A sort, or a bisection, takes about as long as so many terms for each key or threshold.
+enum { LEAST_KEYS = 512, LEAST_THRESHOLDS = 512, MAX_TERM_DEPTH = 20 };
+
+typedef struct {
+  Node *index, *key, *threshold;
+  Op order;             // key < threshold, or key <= threshold
+  Node *term, *outside; // the latter is a factor that does not depend on the index, or NULL
+  Nodes axes;           // the other indices of the keys and terms
+} Threshold;
+
+static bool read_comparison(Graph *graph, Node *comparison, Threshold *found) {
+  Op op = comparison->op;
+  if (op < OP_LT || op > OP_GE || comparison->nesting) return false;
+  int side = depends_on(comparison->args[1], found->index);
+  found->key = comparison->args[side], found->threshold = comparison->args[!side];
+  // A condition on the index itself is a range.
+  if (!found->key->has_load || !depends_on(found->key, found->index) ||
+      depends_on(found->threshold, found->index) || !has_index_apart(found->threshold, found->key) ||
+      found->key->type == TYPE_BOOL)
+    return false;
+  if ((op == OP_GT || op == OP_GE) != side) {
+    found->key = reversed_key(graph, found->key);
+    found->threshold = reversed_key(graph, found->threshold);
+  }
+  found->order = op == OP_LT || op == OP_GT ? OP_LT : OP_LE;
+  return true;
+}
+
+static Node *joined(Graph *graph, Node *product, Node *factor) {
+  return product ? make_binary(graph, OP_CHAIN, product, factor) : factor;
+}
+
+// Finds the comparison, and sorts the factors that a derivative has put around it.
+static void read_factors(Graph *graph, Node *node, Node *neutral, bool is_sum, Threshold *found) {
+  if (is_sum && (node->op == OP_INT || node->op == OP_REAL) && node->args[0]->type == TYPE_BOOL)
+    node = make_ifelse(graph, node->args[0], cast(graph, make_int(graph, 1), node->type), neutral);
+  if (!found->order && node->op == OP_IFELSE && equals_constant(node->args[2], neutral) &&
+      read_comparison(graph, node->args[0], found)) {
+    read_factors(graph, node->args[1], neutral, is_sum, found);
+  } else if (is_sum && node->op == OP_CHAIN && depends_on(node, found->index) && node->free.count > 1) {
+    read_factors(graph, node->args[0], neutral, is_sum, found);
+    read_factors(graph, node->args[1], neutral, is_sum, found);
+  } else if (is_sum && node->type == TYPE_REAL && node->free.count && !depends_on(node, found->index)) {
+    found->outside = joined(graph, found->outside, node);
+  } else {
+    found->term = joined(graph, found->term, node);
+  }
+}
+
+static bool read_term(Graph *graph, Node *reducer, Threshold *found) {
+  Node *body = open_reducer(graph, reducer, &found->index);
+  if (body->nesting || body->depth > MAX_TERM_DEPTH) return false;
+  read_factors(graph, body, empty_reduction(graph, reducer->op, reducer->type), reducer->op == OP_SUM, found);
+  if (!found->order) return false;
+  if (!found->term) found->term = make_real(graph, 1);
+  FOR_EACH (index, reducer->free) {
+    if (depends_on(found->key, *index) || depends_on(found->term, *index))
+      PUSH(graph->context, found->axes, *index);
+  }
+  return !can_fault(graph->context, just(graph->context, body));
+}
+
+static Tensor *store_along(Algebra *algebra, const char *name, Nodes axes, Node *last, Node *value) {
+  return define_over(algebra, name, nodes_with(algebra->graph->context, axes, last), value)->tensor;
+}
+
+static Node *by_bisection(Algebra *algebra, Op op, const Threshold *found) {
+  Graph *graph = algebra->graph;
+  Node *zero = make_int(graph, 0), *count = found->index->high, *rank = make_index(graph, "rank", zero, count);
+  Nodes batch = nodes_without(graph->context, found->key->free, found->index);
+  Tensor *order = store_along(algebra, "order", batch, rank,
+                              make_reducer(graph, OP_ARGSMALLEST, found->index, found->key, rank));
+  Node *position = load_at(graph, order, nodes_with(graph->context, batch, rank));
+  Tensor *keys =
+      store_along(algebra, "keys", batch, rank, substitute_one(graph, found->key, found->index, position));
+  Tensor *terms = store_along(algebra, "terms", found->axes, rank,
+                              substitute_one(graph, found->term, found->index, position));
+  Node *taken = make_index(graph, "taken", zero, int_offset(graph, count, 1)),
+       *earlier = make_index(graph, "rank", zero, taken);
+  Node *running = make_reducer(graph, op, earlier,
+                               load_at(graph, terms, nodes_with(graph->context, found->axes, earlier)), NULL);
+  Tensor *results = store_along(algebra, "running", found->axes, taken, running);
+  // Its lengths are arguments, so that other sizes mostly share the code.
+  Node *passed = zero;
+  for (int64_t left = count->value.integer + 1; left > 1; left -= left / 2) {
+    Node *trial = make_binary(graph, OP_ADD, passed, make_parameter(graph, left / 2));
+    Node *key = load_at(
+        graph, keys, nodes_with(graph->context, batch, make_binary(graph, OP_SUB, trial, make_int(graph, 1))));
+    passed = make_ifelse(graph, make_binary(graph, found->order, key, found->threshold), trial, passed);
+  }
+  if (are_dense(passed->free) && passed->free.count < RICCI_MAX_RANK &&
+      8 * indices_size(graph, passed->free) <= algebra->room)
+    passed = define_over(algebra, "passed", passed->free, passed);
+  Node *result = load_at(graph, results, nodes_with(graph->context, found->axes, passed));
+  return found->outside ? make_binary(graph, OP_CHAIN, found->outside, result) : result;
+}
+
+static Node *sorted(Rewriter *rewriter, Node *original) {
+  Algebra *algebra = rewriter->state;
+  Graph *graph = rewriter->graph;
+  if (!original->nesting) return original;
+  Node *node = rewrite_arguments(rewriter, original);
+  Threshold found = {0};
+  if (!merges_with_itself(node->op) || !is_constant(node->args[ARG_LOW], 0) || !node->args[ARG_HIGH]->known ||
+      node->args[ARG_HIGH]->is_capacity || node->args[ARG_HIGH]->value.integer < LEAST_KEYS ||
+      !read_term(graph, node, &found))
+    return node;
+  double thresholds = 1;
+  FOR_EACH (index, node->free) {
+    if (nodes_find(&found.axes, *index) < 0 && depends_on(found.threshold, *index))
+      thresholds *= index_size(graph, *index);
+  }
+  bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
+              16 * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
+  return fits && thresholds >= LEAST_THRESHOLDS ? by_bisection(algebra, node->op, &found) : node;
+}
+
+Statements reduce_in_sorted_order(Algebra *algebra, Statements statements) {
+  return rewrite_outside_scans(algebra, statements, sorted, algebra);
+}

@@ -1,0 +1,76 @@
+"""Conditions that become a scatter or a sort, and computed subscripts, against the interpreter."""
+
+import numpy as np
+import pytest
+import ricci
+from support import assert_close, explain_for_a_gpu, results_by_name
+
+GROUPS = """
+total[c,k] = mean[i if label[i] == c](x[i,k]) where c < 260
+count[c] = sum[i](floor(x[i,0] * 99) == c - 3) where c < 260
+most[c] = max[i if c == label[i] && x[i,1] < 1](x[i,0] * x[i,1]) where c < 260
+first[c] = argmin[i](ifelse(label[i] == c, round(x[i,0]), inf)) where c < 260
+soft[c] = logsumexp[i if label[i] == c](100 * x[i,1]) where c < 260
+own[i] = sum[c < 260 if c == label[i]](x[i,0] * c)"""
+THRESHOLDS = """
+rank[i] = sum[j](t[j] < u[i])
+risk[s,i] = sum[j if t[j] >= u[i]](exp(x[s,j]))
+most[i] = max[j if n[i] > n[j]](x[0,j])
+soft[i] = logsumexp[j if -u[i] <= t[j]](x[1,j])"""
+GRIDS = """
+n = size(x, 1)
+ring[i,j] = x[(i + 1) % size(x, 0), (j - 1) % size(x, 1)] * x[i, (3 - j) % size(x, 1)] + x[i,j] * x[i, j % 3]
+mirror[i,j] = x[i, abs(j - 2)] + x[i, min(j + 2, n - 1)] * x[i,j]
+wave[i,j] = sum[u < 4](u * x[i, (j - u) % size(x, 1)]) * x[i,j]
+fine[i,j] = x[div(i, 2), div(j + 1, 3)] where i < 2 * size(x, 0) - 1, j < 3 * size(x, 1) - 2"""
+
+
+def assert_as_interpreted(backend, formula, inputs):
+    want = results_by_name(formula.options(backend="reference"), inputs)
+    for name, got in results_by_name(formula.options(**backend.options), inputs).items():
+        assert_close(got, want[name], 1e-11, 1 + abs(want[name]))
+    return want
+
+
+def with_derivatives(backend, rng, text, inputs):
+    formula = ricci.formula(text)
+    results = assert_as_interpreted(backend, formula, inputs)
+    seeds = {f"grad_{name}": rng.normal(size=value.shape) for name, value in results.items()}
+    assert_as_interpreted(backend, formula.vjp("x"), inputs | seeds)
+    return formula
+
+
+def test_groups(compiled, rng):
+    inputs = {"x": rng.normal(size=(400, 2)), "label": rng.integers(-20, 280, 400)}
+    formula = with_derivatives(compiled, rng, GROUPS, inputs)
+    assert formula.options(**compiled.options).explain(**inputs).count("-> groups") >= 8
+    inputs["x"].flat[rng.choice(800, 90)] = [np.nan, np.inf, -np.inf] * 30
+    assert_as_interpreted(compiled, formula, inputs)
+
+
+def test_groups_compile_for_a_gpu():
+    assert "-> groups" in explain_for_a_gpu(ricci.formula(GROUPS), x=np.ones((400, 2)), label=np.arange(400))
+
+
+def test_thresholds(compiled, rng):
+    t, u = (np.round(30 * rng.normal(size=count)) for count in (515, 530))
+    t[:4] = u[:4] = np.nan, np.inf, -np.inf, -0.0
+    inputs = {"t": t, "u": u, "n": rng.integers(-99, 99, 515), "x": rng.normal(size=(2, 515))}
+    formula = with_derivatives(compiled, rng, THRESHOLDS, inputs)
+    assert formula.explain(**inputs).split("source:")[0].count("passed#") == 4
+
+
+@pytest.mark.parametrize("width", [3, 37])
+def test_periodic_mirrored_and_coarse_grids(compiled, rng, width):
+    with_derivatives(compiled, rng, GRIDS, {"x": rng.normal(size=(5, width))})
+
+
+def test_the_derivative_of_a_periodic_or_coarse_read_is_a_read():
+    for read in ("x[(i + 1) % size(x, 0)] * x[i]", "x[div(i, 2)] where i < 2 * size(x, 0)"):
+        assert "+=" not in str(ricci.formula(f"y[i] = {read}").vjp("x"))
+
+
+@pytest.mark.parametrize("read", ["x[div(i, 2)]", "x[i % 41]", "x[abs(i - 1)]"])
+def test_computed_subscripts_are_still_checked(compiled, read):
+    with pytest.raises(ricci.BoundsError):
+        compiled(f"y[i] = {read} where i < 81", x=np.ones(40))
