@@ -22,12 +22,15 @@ struct Problem
     ranks::Union{Nothing,Ranks}
 end
 
+"The result of one fit or of many. It has the `problem`, and the parameters that were `reached`."
+abstract type Fitted end
+
 """
 The end of a fit. `cost` is half the sum of the squares, or of the losses. `stderr` holds the standard errors, which
 are computed when first asked for: 0 for what was held fixed, and NaN for what the data do not determine. It
 also has the properties `chi_square`, `reduced_chi_square`, `aic` and `bic`.
 """
-mutable struct FitResult
+mutable struct FitResult <: Fitted
     const params::Params
     const residuals::Any
     const cost::Float64
@@ -126,11 +129,13 @@ function solve(problem::Problem, point::Params, callback, progress::Bool)
     end
 end
 
+own_data!((; data)::Problem) = map!(array -> array === nothing ? nothing : copy(array), data, data)
+
 # The caller may go on to change the data. What functions read cannot be copied, so a small fit gets its errors now.
 function keep_for_errors!(result::FitResult)
     problem = result.problem
     if !(problem.residuals isa Residuals)
-        map!(array -> array === nothing ? nothing : copy(array), problem.data, problem.data)
+        own_data!(problem)
         return result
     end
     push!(problem.data, copy(result.residuals))
@@ -181,15 +186,19 @@ A plain function gets `Params` and gives residuals; its derivatives are taken by
 
 `bounds` gives a block `(lower, upper)`, each `nothing`, a number or an array; equal bounds fix an element. A `callback`
 that returns `true` stops the fit, and so does Ctrl-C; either way the best point is returned.
+
+With `each=:s` there is an independent fit for each value of that index.
 """
 function fit(residuals::Union{Function,Residuals,AbstractString}, params::Union{Params,NamedTuple,AbstractDict};
-    callback=nothing, comm::Union{Nothing,Ranks}=nothing,
+    each=nothing, callback=nothing, comm::Union{Nothing,Ranks}=nothing,
     progress::Bool=stderr isa Base.TTY && (comm === nothing || comm.rank == 0), more...)
     return together(comm) do
         point = params isa Params ? copy(params) : Params(params)
         model = residuals isa AbstractString ? Formula(residuals) :
                 residuals isa Union{Formula,Residuals} ? residuals : Residuals(value=residuals)
-        keep_for_errors!(solve(Problem(model, point, comm; more...), point, callback, progress))
+        problem = Problem(model, point, comm; more...)
+        each === nothing && return keep_for_errors!(solve(problem, point, callback, progress))
+        callback === nothing ? fit_each(problem, point, each) : refuse("fits with 'each' take no callback")
     end
 end
 

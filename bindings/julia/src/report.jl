@@ -55,7 +55,7 @@ function report(result::FitResult; level::Real=0.95)
     end
 end
 
-function predictor(result::FitResult)
+function predictor(result::Fitted)
     model = written_formula(result.problem.residuals)
     model !== nothing && !isempty(observed_outputs(model)) && return model
     refuse("only a model predicts: write the formula as in 'y[i] ~ a * t[i]'")
@@ -68,7 +68,7 @@ function own_data((; residuals, data)::Problem)
 end
 
 "The inputs that are no blocks, and whether numbers stand for vectors, so that the result is that of one point."
-function data_for(result::FitResult, formula::Formula, table, given::NamedTuple)
+function data_for(result::Fitted, formula::Formula, table, given::NamedTuple)
     own, wanted = own_data(result.problem), [name for name in formula.inputs if !haskey(result.reached, name)]
     foreach(name -> name in wanted || refuse_unknown("input", name, wanted), keys(given))
     columns = columns_of(something(table, (;)))
@@ -97,7 +97,7 @@ end
 
 The model at other inputs, by name or from a table. The rest, and blocks, are those of the fit.
 """
-function predict(result::FitResult, table=nothing; inputs...)
+function predict(result::Fitted, table=nothing; inputs...)
     model, reached = predictor(result), result.reached
     blocks = (; (name => get(inputs, name, reached[name]) for name in model.inputs if haskey(reached, name))...)
     data, is_point = data_for(result, model, table, Base.structdiff(values(inputs), blocks))
@@ -117,8 +117,19 @@ function flat_sigma(formula::Formula, quantity::Model, sigmas::Dict)
     return flat
 end
 
+function fill_band(result::FitResult, quantity::Model, inputs, band::ricci_band)
+    with_described(result) do described
+        @checked ricci_result_band(described::Ref{ricci_fit_result}, quantity::Ptr{Cvoid}, inputs::Ptr{DLTensor},
+            band::Ref{ricci_band})
+    end
+end
+
+function derived_text(::FitResult, text::AbstractString)
+    return take_text(made -> @checked ricci_derived_text(text::Cstring, made::Ptr{Ptr{UInt8}}))
+end
+
 "The values, errors, lower and upper limits, each as a call gives its outputs. `sigmas` add their noise."
-function propagate(result::FitResult, formula::Formula, data::NamedTuple, level::Real, sigmas=nothing)
+function propagate(result::Fitted, formula::Formula, data::NamedTuple, level::Real, sigmas=nothing)
     0 < level < 1 || refuse("the level must lie between 0 and 1, as 0.95 does, and is $level")
     # A model needs an unknown. The fit still knows what it held fixed.
     is_constant = all(name -> !haskey(result.reached, name) || name in frozen(result.reached), formula.inputs)
@@ -126,13 +137,10 @@ function propagate(result::FitResult, formula::Formula, data::NamedTuple, level:
     return with_model(formula, params, data_beside(formula, params, (), data), nothing) do quantity, inputs, _
         found = [zeros(residual_count(quantity)) for _ in 1:4]
         sigma = sigmas === nothing || isempty(sigmas) ? nothing : flat_sigma(formula, quantity, sigmas)
-        GC.@preserve found sigma with_described(result) do described
-            places = NamedTuple{(:values, :errors, :low, :high)}(pointer.(found))
-            band = ricci_band(; level, adds_noise=sigmas !== nothing, sigma=sigma === nothing ? C_NULL : pointer(sigma),
-                places...)
-            @checked ricci_result_band(described::Ref{ricci_fit_result}, quantity::Ptr{Cvoid}, inputs::Ptr{DLTensor},
-                band::Ref{ricci_band})
-        end
+        places = NamedTuple{(:values, :errors, :low, :high)}(pointer.(found))
+        band = ricci_band(; level, adds_noise=sigmas !== nothing, sigma=sigma === nothing ? C_NULL : pointer(sigma),
+            places...)
+        GC.@preserve found sigma fill_band(result, quantity, inputs, band)
         [shaped_residuals(formula, quantity, vector) for vector in found]
     end
 end
@@ -150,7 +158,7 @@ end
 The limits of the model's confidence band, at inputs as for `predict`. `prediction=true` adds the noise of a new
 observation. `sigma` does too, and states its sigma.
 """
-function band(result::FitResult, table=nothing; keywords...)
+function band(result::Fitted, table=nothing; keywords...)
     model, inputs = predictor(result), values(keywords)
     function option(name, default)
         name in model.inputs && !haskey(result.reached, name) && return default
@@ -170,9 +178,9 @@ end
 
 The value and the standard error of an expression of the parameters, or of the outputs of a formula.
 """
-function derived(result::FitResult, text::AbstractString; inputs...)
+function derived(result::Fitted, text::AbstractString; inputs...)
     model = written_formula(result.problem.residuals)
-    whole = take_text(made -> @checked ricci_derived_text(text::Cstring, made::Ptr{Ptr{UInt8}}))
+    whole = derived_text(result, text)
     formula = model === nothing ? Formula(whole) : options(Formula(whole; model.base); model.options.backend)
     value, error = propagate(result, formula, data_for(result, formula, nothing, values(inputs))[1], 0.95)
     return value, error

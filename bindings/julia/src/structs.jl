@@ -211,6 +211,29 @@ Base.@kwdef struct ricci_band
     high::Ptr{Cdouble}
 end
 
+Base.@kwdef struct ricci_each_results
+    size::Csize_t = sizeof(ricci_each_results)
+    cost::Ptr{Cdouble} = C_NULL
+    first_cost::Ptr{Cdouble} = C_NULL
+    converged::Ptr{Bool} = C_NULL
+    stop::Ptr{Int32} = C_NULL
+    iterations::Ptr{Int32} = C_NULL
+    evaluations::Ptr{Int32} = C_NULL
+    dof::Ptr{Int64} = C_NULL
+    standard_errors::Ptr{Cdouble} = C_NULL
+    covariance::Ptr{Cdouble} = C_NULL
+    absolute_sigma::Bool = false
+end
+
+Base.@kwdef struct ricci_each_call
+    size::Csize_t = sizeof(ricci_each_call)
+    each::Ptr{Cvoid}
+    params::Ptr{Cvoid}
+    inputs::Ptr{DLTensor}
+    options::Ptr{Cvoid}
+    absolute_sigma::Bool
+end
+
 mutable struct ricci_error
     status::Cint
     message::NTuple{1020,UInt8}

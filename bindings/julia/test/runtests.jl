@@ -41,8 +41,8 @@ const DISTANCES = ricci"d[i,j] = sqrt(sum[k]((a[i,k] - b[j,k])^2))"
 # The files that need another package, which the environment may lack.
 const NEEDS = Dict("chain_rules" => "ChainRulesCore", "zygote" => "Zygote", "flux" => "Flux", "cuda" => "CUDA",
     "recipes" => "RecipesBase")
-const FILES = ["structs", "formulas", "params", "fits", "models", "minimize", "ragged", "ranks", "chain_rules",
-    "zygote", "flux", "recipes", "cuda"]
+const FILES = ["structs", "formulas", "params", "fits", "models", "each", "minimize", "ragged", "ranks",
+    "chain_rules", "zygote", "flux", "recipes", "cuda"]
 
 @testset verbose = true "Ricci" begin
     @testset "$name" for name in (isempty(ARGS) ? FILES : ARGS)
