@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     device, rng = parser.parse_args().device, np.random.default_rng(0)
     arrays = [rng.random(shape, "float32") for shape in [(8, 3), (8, 3), (8, 8)]]
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
     report("autograd", torch_calls(arrays, device), wait)
     report("jax.jit", jax_calls(arrays, device, False), wait)
     report("jax.jit with gradients", jax_calls(arrays, device, True), wait)

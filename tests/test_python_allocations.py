@@ -6,6 +6,7 @@ import inspect
 import sys
 
 import numpy as np
+import pyarrow
 import pytest
 import ricci
 import torch
@@ -16,8 +17,13 @@ _testcapi = pytest.importorskip("_testcapi", reason="this Python cannot make its
 
 A, B = np.random.default_rng(0).random((2, 300, 3))
 T = np.linspace(0, 1, 9)
+COLUMN = pyarrow.array([[1, 2], [3]])
 C_LIBRARY = ctypes.CDLL(None)
 LEFT_OUT = {"allocate_capsule", "read_capsule", "wait", "check_ranks"}  # these need a GPU, or ranks
+LEFT_OUT |= {
+    "read_arrow_stream",
+    "register_xla_call",
+}  # a stream is read only once, and such a call never freed
 FUNCTIONS = {name for name, value in vars(_native).items() if inspect.isbuiltin(value)} | {"Memory", "Rows"}
 
 
@@ -119,6 +125,16 @@ def use_ragged_data():
     assert ricci.formula("y[s,t] = 2 * x[s,t]")(given).tolist() == [[0], [2, 4]]
 
 
+def use_frameworks():
+    loss = ricci.formula("loss = sum[i](logsumexp[k](x[i,k]))").options(backend="reference")
+    x = torch.zeros(2, 4, requires_grad=True)
+    for _ in range(3):
+        assert torch.autograd.grad(loss(x), x)[0].tolist() == [[0.25] * 4] * 2
+    assert loss.batch("x").outputs == ("loss",) and len(_native.xla_handlers()) == 2
+    assert ricci.ragged(COLUMN).tolist() == [[1, 2], [3]]
+    ricci._forms._describe.cache_clear()
+
+
 def use_parameters():
     params, loss = ricci.Params(a=np.ones((2, 300)), b=1.0), ricci.formula("loss = sum[i,j](a[i,j]) + 2 * b")
     optimizer = ricci.SGD(params, lr=0.25)
@@ -159,7 +175,7 @@ def memory_held():
 
 def fail_each_allocation():
     failing, held = Failing(), np.zeros((5, 2), int)
-    for work in (use_formulas, use_ragged_data, use_parameters, use_fits):
+    for work in (use_formulas, use_ragged_data, use_frameworks, use_parameters, use_fits):
         work()
         gc.freeze()  # keeps the collections brief
         for turn in range(len(held)):

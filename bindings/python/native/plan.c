@@ -186,7 +186,7 @@ static PyObject *allocate_results(const Plan *plan, PyObject *allocators, PyObje
                                   DLTensor *outputs) {
   PyObject *results = PyTuple_New(plan->count - plan->input_count);
   for (int i = 0; results && i < plan->count - plan->input_count; i++) {
-    PyObject *allocate = PyList_GetItem(allocators, i),
+    PyObject *allocate = PyTuple_GetItem(allocators, i),
              *result = allocate ? PyObject_CallNoArgs(allocate) : NULL;
     PyObject *place = result && !PyTuple_SetItem(results, i, result)
                           ? PyObject_CallFunctionObjArgs(place_of, result, NULL)

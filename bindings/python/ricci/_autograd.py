@@ -157,13 +157,13 @@ class FormulaCall(torch.autograd.Function):
         return tuple(dots)
 
     @staticmethod
-    def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
+    def backward(context: Any, *cotangents: Any) -> Any:
         record = context.record
         if record.pullback is None:
             return (None,) * (1 + record.value_count)
         values, count = record.kept(context), record.input_count
         values[count:count] = record.seeds(cotangents)
-        return record.pull_back(values)  # type: ignore[no-any-return]
+        return record.pull_back(values)
 
 
 class RepeatedCall(FormulaCall):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ricci import _packing
-from ricci._arrays import is_tensor, prepare, prepare_for_call
+from ricci._arrays import is_tensor, prepare_for_call
+from ricci._arrow import from_arrow, is_arrow
 from ricci._errors import ArgumentError
-from ricci._kinds import library_of, parse_device
+from ricci._kinds import parse_device
 from ricci._packing import FEWEST_LEVELS, first_leaf, is_sequence, type_name_of
 from ricci._params import Params
 from ricci._ragged import Ragged, on_host
@@ -49,36 +50,6 @@ def _from_jagged(tensor: Any) -> Ragged:
     )
 
 
-def _from_arrow(array: Any) -> Any:
-    """A NumPy array if no level is a list of varying length."""
-    arrow = sys.modules["pyarrow"]
-    array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
-    if not isinstance(array, arrow.Array):
-        raise ArgumentError(f"an Arrow {type(array).__name__} is not an array: name one of its columns")
-    levels: list[tuple[Any, int | None]] = []
-    while True:
-        if array.null_count:
-            row = int(np.argmax(array.is_null().to_numpy(zero_copy_only=False)))
-            for offsets, size in reversed(levels):
-                row = row // size if size else int(np.searchsorted(offsets, row, "right")) - 1
-            raise ArgumentError(f"row {row} of the Arrow array holds a null: fill or drop it first")
-        if arrow.types.is_fixed_size_list(array.type):
-            levels.append((len(array), array.type.list_size))
-        elif arrow.types.is_list(array.type) or arrow.types.is_large_list(array.type):
-            offsets = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int64)
-            levels.append((offsets - offsets[0], None))
-        else:
-            break
-        array = array.flatten()
-    result = prepare("the Arrow array", array.to_numpy(zero_copy_only=False))
-    for offsets, size in reversed(levels):
-        if size is not None and type(result) is not Ragged:
-            result = result.reshape(offsets, size, *result.shape[1:])
-        else:
-            result = Ragged(result, offsets if size is None else np.arange(offsets + 1) * size)
-    return result
-
-
 def is_nested_tensor(value: Any) -> bool:
     return is_tensor(value) and bool(value.is_nested)
 
@@ -97,8 +68,8 @@ def as_ragged(name: str, value: Any, kind: Any = None) -> Any:
     try:
         if is_nested_tensor(value):
             return _from_jagged(value)
-        if library_of(value) == "pyarrow":
-            return _from_arrow(value)
+        if is_arrow(value):
+            return from_arrow(value)
         value = _as_lists(value)
         if not isinstance(value, list | tuple) or not value or not is_sequence(value[0]):
             return value
@@ -121,7 +92,7 @@ def ragged(
         raise ArgumentError(f"there is no axis {axis!r}")
     if levels is not None and not (isinstance(levels, int | np.integer) and 1 <= levels <= _packing.MAX_DEPTH):
         raise ArgumentError(f"levels must be a whole number from 1 to {_packing.MAX_DEPTH}, not {levels!r}")
-    if is_nested_tensor(rows) or library_of(rows) == "pyarrow":
+    if is_nested_tensor(rows) or is_arrow(rows):
         rows = as_ragged("rows", rows)
     if type(rows) is Ragged and not axis and levels in (None, rows.levels):
         return rows.to(device, dtype)
@@ -144,7 +115,7 @@ def _holds_data(items: list[Any]) -> bool:
 def _is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "fiub"
-    return hasattr(value, "__dlpack__") and library_of(value) != "pyarrow" and not is_nested_tensor(value)
+    return hasattr(value, "__dlpack__") and not is_arrow(value) and not is_nested_tensor(value)
 
 
 def _moved(value: Any, device: Any, real: str | None, path: str) -> Any:
@@ -153,7 +124,7 @@ def _moved(value: Any, device: Any, real: str | None, path: str) -> Any:
             dict(value.items()), order=value.order, dtype=real or value.flat.dtype, device=device
         ).freeze(*value.frozen)
     value = _as_lists(value)
-    if is_nested_tensor(value) or library_of(value) == "pyarrow":
+    if is_nested_tensor(value) or is_arrow(value):
         value = as_ragged(path, value)
     try:
         if type(value) is Ragged:

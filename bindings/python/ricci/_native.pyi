@@ -21,6 +21,10 @@ def take(
     layout: Any, place: Any, rows: Rows | None, target: tuple[Any, ...], numbers: Any, count: int, /
 ) -> tuple[Any, Rows | None, None]: ...
 def pick_rows(layout: Any, levels: list[tuple[Any, Any]], /) -> tuple[Rows, int, int]: ...
+def read_arrow_array(
+    schema: object, array: object, /
+) -> tuple[object, int, int, int, tuple[int, ...], Rows | None]: ...
+def read_arrow_stream(stream: object, /) -> tuple[object, int, int, int, tuple[int, ...], Rows | None]: ...
 def allocate_capsule(layout: Any, size: int, /) -> object: ...
 def read_capsule(
     capsule: object, /
@@ -78,7 +82,7 @@ def run_tensors(
     plan: object,
     tables: dict[type, object],
     signature: bytes,
-    allocators: list[Any],
+    allocators: tuple[Any, ...],
     place: Any,
     stream: Any,
     values: Any,

@@ -154,7 +154,13 @@ class Plan:
             return None
         stream = self._find_stream if self._runs_as_it_is else None
         return partial(
-            _native.run_tensors, self.handle, _tensor_types, signature[0], self.allocators, self._place, stream
+            _native.run_tensors,
+            self.handle,
+            _tensor_types,
+            signature[0],
+            tuple(self.allocators),
+            self._place,
+            stream,
         )
 
     def _run_on_gpu(self, places: list[Any], workspace: Any) -> None:
