@@ -82,7 +82,7 @@ def julia(tmp_path_factory):
     uuid = "00000000-0000-0000-0000-000000000001"
     (registry / "Registry.toml").write_text(f'name = "Empty"\nuuid = "{uuid}"\n[packages]\n')
     add = 'import Pkg; Pkg.add(url=ARGS[1], rev="good", subdir="bindings/julia")'
-    julia("-e", add, (julia.folder / "repository").as_uri(), RICCI_FROM_SOURCE="1")
+    julia("-e", add, (julia.folder / "repository").as_uri(), RICCI_FROM_SOURCE="1", CMAKE_BUILD_TYPE="None")
     return julia
 
 
