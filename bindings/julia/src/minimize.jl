@@ -47,7 +47,10 @@ function LossProblem(loss::Union{Formula,Residuals}, point::Params, ranks; data:
     bounds=nothing, method::Name=:auto, max_iterations=nothing, gradient_tolerance=nothing, device=nothing, unknown...)
     isempty(unknown) || refuse("minimize has no option '$(first(keys(unknown)))'; inputs go in data=")
     loss isa Residuals && !isempty(data) && refuse("data is for formulas; functions bring their own")
+    loss isa Formula && !isempty(observed_outputs(loss)) && refuse("'~' makes a model and not a loss: use fit")
     arrays = loss isa Formula ? data_beside(loss, point, (), as_named(data)) : []
+    # A model needs both products, but a descent never calls the first.
+    loss isa Residuals && (loss = Residuals(loss.value, loss.vjp, loss.vjp))
     rules = (; method=choice("method", method, MINIMIZERS),
         max_iterations=ceil(Cint, min(positive(:max_iterations, max_iterations), typemax(Cint))),
         gradient_tolerance=Float64(positive(:gradient_tolerance, gradient_tolerance)))

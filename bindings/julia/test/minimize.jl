@@ -27,7 +27,7 @@ end
 end
 
 @testset "a function as the loss" begin
-    loss = Residuals(; value=p -> sum(cosh, p.x .- 2), jvp=nothing, vjp=(p, seed) -> seed .* sinh.(p.x .- 2))
+    loss = Residuals(; value=p -> sum(cosh, p.x .- 2), vjp=(p, seed) -> seed .* sinh.(p.x .- 2))
     result = minimize(loss, (; x=zeros(3)))
     @test result.params.x ≈ fill(2, 3) && isapprox(result.stderr.x, ones(3); rtol=1e-6)
 end

@@ -11,6 +11,7 @@ from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_error
 from ricci._errors import ArgumentError
 from ricci._fit import _flat_bounds, _position
 from ricci._formula import Formula, formula
+from ricci._functions import residuals_of
 from ricci._model import Residuals
 from ricci._optimizers import positive
 from ricci._params import Params, assign, empty_beside
@@ -90,7 +91,7 @@ def _data_and_options(loss: Any, params: Params, data: Any, device: Any) -> tupl
             raise ArgumentError("data is for formulas; functions bring their own")
         return [], Options(device=device)
     if not isinstance(loss, Formula):
-        raise ArgumentError(f"the loss is a formula or a ricci.Residuals, not {type(loss).__name__}")
+        raise ArgumentError(f"the loss is a formula or a function, not {type(loss).__name__}")
     if observed := observed_outputs(loss):
         raise ArgumentError(f"'{observed[0]} ~ ...' is a model and not a loss: use fit")
     inputs = loss._data_beside(params, (), take_columns(data, loss.inputs, params))
@@ -98,7 +99,7 @@ def _data_and_options(loss: Any, params: Params, data: Any, device: Any) -> tupl
 
 
 def minimize(
-    loss: Formula | Residuals | str,
+    loss: Formula | Residuals | str | Callable[[Params], Any],
     params: Params | Mapping[str, Any],
     data: Any = None,
     *,
@@ -113,6 +114,7 @@ def minimize(
 ) -> MinimizeResult:
     """Minimises the one scalar output of a formula, by "newton" or "lbfgs". `params` stay as they are.
 
+    A plain function gets Params, and must be written in PyTorch or JAX, which give its gradient.
     `bounds` maps a block to (lower, upper), each None, a number or an array; equal bounds fix an element.
     `gradient_tolerance` is a share of the first gradient's norm. With `errors=False` the result has no
     `stderr`, and so needs no copy of the data. A `callback` that returns true stops the descent, and so does
@@ -127,6 +129,10 @@ def minimize(
     with together(ranks):
         loss = formula(loss) if isinstance(loss, str) else loss
         point = params.copy() if isinstance(params, Params) else Params(params).copy()
+        if callable(loss) and not isinstance(loss, Formula):
+            loss, point = residuals_of(loss, point)
+        elif isinstance(loss, Residuals) and loss.jvp is None:
+            loss = replace(loss, jvp=loss.vjp)  # a model needs both, but a descent never calls that one
         inputs, options = _data_and_options(loss, point, data, device)
         rules = (
             *_flat_bounds(point, bounds),

@@ -12,6 +12,10 @@ static void require_one_number(ricci_model *model) {
   if (!model->formula) {
     if (model->residuals != 1)
       fail(context, RICCI_ERROR_ARGUMENT, "a loss is one number, but the function gives more or none");
+    // Near a minimum they are mostly rounding, so no claim of convergence could rest on them.
+    if (!model->callbacks.vjp)
+      fail(context, RICCI_ERROR_ARGUMENT,
+           "a loss needs its gradient, and differences will not do: write it as a formula, or give its vjp");
     return;
   }
   const Tensors outputs = model->formula->program->outputs;
@@ -74,6 +78,7 @@ static void evaluate_own_part(Context *context, void *argument) {
   if (!model->formula) {
     model->evaluator->evaluate(model);
     convert_vector(machine, value, DTYPE_F64, model->values, model->real, 1);
+    model->evaluator->prepare_products(model);
     set_unit_vector(machine, evaluation->gradient, 0, 1);
     model_transposed_times(model, evaluation->gradient, evaluation->gradient);
     return;
