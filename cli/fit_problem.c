@@ -152,7 +152,8 @@ static int read_data(Problem *problem) {
   for (int i = 0; i < inputs->count; i++) {
     const char *name = ricci_formula_input_name(problem->formula, i);
     if (inputs->tensors[i].dtype.bits) continue;
-    if (ricci_formula_input_rank(problem->formula, i) == 0)
+    // Nobody means to fit π, which gets a hint of its own later.
+    if (ricci_formula_input_rank(problem->formula, i) == 0 && strcmp(name, "π") != 0)
       return complain(EXIT_FAILED, "no value was given for '%s': add --start %s=NUMBER to fit it, or %s=NUMBER",
                       name, name, name);
     if (!fit->data || !wants_column(problem, i) || count == MAX_NAMES) continue;

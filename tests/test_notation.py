@@ -224,3 +224,13 @@ def test_such_guards_hold_in_long_rows_and_in_the_gradient_of_a_scan(compiled):
 def test_a_bound_that_names_the_size_of_an_input():
     formula = ricci.formula("n = size(d, 0); s[i] = 2 * i where i < n; y[i] = s[i] + d[i]")
     assert formula.options(backend="reference")([1.0, 1, 1]).tolist() == [1, 3, 5]
+
+
+def test_the_letter_pi_is_a_name_whose_absence_suggests_the_constant(run):
+    formula = ricci.formula("y = 2π * r").options(backend="reference")
+    assert formula(π=3, r=1) == 6
+    for call in (lambda: formula(r=1), lambda: formula(ricci.Params(r=1))):
+        with pytest.raises(ricci.ArgumentError, match="'π'; the constant is written pi"):
+            call()
+    assert "written pi" in run("eval", "y = 2π", status=1).stderr
+    assert "written pi" in run("fit", "y = 2π - r", "--start", "r=1", status=1).stderr

@@ -22,7 +22,7 @@ from ricci._arrays import (
     prepare_for_call,
 )
 from ricci._autocast import AUTOCAST_TYPES, autocast_type
-from ricci._errors import ArgumentError, FormulaError, reject_unknown
+from ricci._errors import ArgumentError, FormulaError, missing_inputs, reject_unknown
 from ricci._kinds import kind_of, leading_kind
 from ricci._linear import linear_operator
 from ricci._model import Model, using_model
@@ -300,8 +300,8 @@ class Formula:
         if twice := [name for name in named if name in blocks or name in given]:
             raise ArgumentError(f"the input '{twice[0]}' is given twice")
         given.update(named)
-        if missing := [repr(name) for name in others if given.get(name) is None]:
-            raise ArgumentError(f"no value was given for {', '.join(missing)}")
+        if missing := [name for name in others if given.get(name) is None]:
+            raise missing_inputs(missing)
         return list(map(given.get, self.inputs))
 
     def _in_order(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
@@ -316,7 +316,7 @@ class Formula:
             raise ArgumentError(f"{len(values)} values were given, but the inputs are {', '.join(self.inputs)}")
         if twice := [name for name in named if name not in rest]:
             raise ArgumentError(f"the input '{twice[0]}' is given twice")
-        raise ArgumentError(f"no value was given for {', '.join(repr(n) for n in rest if n not in named)}")
+        raise missing_inputs([name for name in rest if name not in named])
 
     def _keep_repeat(self, signature: tuple[Any, ...], repeat: Callable[..., Any]) -> None:
         if len(self._repeats) >= KEPT_SIGNATURES:
