@@ -66,27 +66,30 @@ STEP_FUNCTION void orthogonalise(Fit *fit, const double *given_step) {
   }
 }
 
-INLINE void substitute_backwards(const Fit *fit, double *vector) {
-  for (int j = UNKNOWNS_OF(fit) - 1; j > 0; j--) {
-    const double *row = factor_row(fit, j), known = vector[j];
-    for (int k = 0; k < j; k++) vector[k] -= row[k] * known;
+// Each element is written once, since a vector read of what was just written in pieces would stall.
+INLINE void substitute_backwards(const int count, const double *__restrict factor, const double *given,
+                                 double *vector) {
+  WRITTEN_OUT for (int k = count - 1; k >= 0; k--) {
+    double rest = given[k];
+    WRITTEN_OUT for (int j = count - 1; j > k; j--) rest -= factor[(int64_t)j * (count + 1) + k] * vector[j];
+    vector[k] = rest;
   }
 }
 
-INLINE void substitute_both_ways(const Fit *fit, double *vector) {
-  FOR_UNKNOWNS(j, fit) {
-    const double *row = factor_row(fit, j);
+INLINE void substitute_both_ways(const int count, const double *__restrict factor,
+                                 const double *__restrict inverse, double *__restrict vector) {
+  WRITTEN_OUT for (int j = 0; j < count; j++) {
     double rest = vector[j];
-    for (int k = 0; k < j; k++) rest -= row[k] * vector[k];
+    WRITTEN_OUT for (int k = 0; k < j; k++) rest -= factor[(int64_t)j * (count + 1) + k] * vector[k];
     vector[j] = rest;
   }
-  FOR_UNKNOWNS(j, fit) vector[j] *= fit->inverse[j];
-  substitute_backwards(fit, vector);
+  WRITTEN_OUT for (int j = 0; j < count; j++) vector[j] *= inverse[j];
+  substitute_backwards(count, factor, vector, vector);
 }
 
 // In place, with the last factors.
 STEP_FUNCTION void solve_again(Fit *fit, double *vector) {
-  WITH_KNOWN_COUNT(fit, substitute_both_ways(fit, vector));
+  WITH_KNOWN_COUNT(fit, substitute_both_ways(UNKNOWNS_OF(fit), fit->factor, fit->inverse, vector));
 }
 
 INLINE double product_of_columns(const Fit *fit, int j, int k) {
@@ -94,8 +97,7 @@ INLINE double product_of_columns(const Fit *fit, int j, int k) {
 }
 
 INLINE void take_solution(Fit *fit) {
-  FOR_UNKNOWNS(k, fit) fit->solution[k] = factor_row(fit, UNKNOWNS_OF(fit))[k];
-  substitute_backwards(fit, fit->solution);
+  substitute_backwards(UNKNOWNS_OF(fit), fit->factor, factor_row(fit, UNKNOWNS_OF(fit)), fit->solution);
 }
 
 INLINE void solve_normal_equations(Fit *fit, double factor) {

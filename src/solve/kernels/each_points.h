@@ -103,7 +103,7 @@ INLINE void survey_unknown(Fit *fit, int k, bool has_fallen) {
   fit->recent_squares[k] = at_least(at_least(SCALE_MEMORY * fit->recent_squares[k], squares), least);
   fit->travelled[k] = at_least(fit->travelled[k], way);
   if (has_fallen) fit->settled[k] = at_least(fabs(x), fit->travelled[k]);
-  fit->held[k] = one_if((at_lower && at_upper) || (at_lower && gradient > 0) || (at_upper && gradient < 0));
+  fit->held[k] = one_if((at_lower & (at_upper | (gradient > 0))) | (at_upper & (gradient < 0)));
 }
 
 INLINE void survey_unknowns(Fit *fit) {

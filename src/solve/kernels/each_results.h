@@ -78,12 +78,18 @@ INLINE int evaluate_start(Fit *fit, int free_count) {
 
 // Leaves a column of the inverse of J'J in `spare`, and gives its variance. As in solve/covariance.c, that is
 // NaN if it owes much to the trace of damping.
-INLINE double solve_for_variance(Fit *fit, int unknown) {
+INLINE double variance_in_column(Fit *fit, int unknown) {
   double *column = fit->spare, owed = 0;
   FOR_UNKNOWNS(k, fit) column[k] = one_if(k == unknown);
-  solve_again(fit, column);
+  substitute_both_ways(UNKNOWNS_OF(fit), fit->factor, fit->inverse, column);
   FOR_UNKNOWNS(k, fit) owed += fit->damping[k] * column[k] * column[k];
   return owed <= 0.01 * column[unknown] ? column[unknown] + owed : NO_NUMBER;
+}
+
+STEP_FUNCTION double solve_for_variance(Fit *fit, int unknown) {
+  double variance;
+  WITH_KNOWN_COUNT(fit, variance = variance_in_column(fit, unknown));
+  return variance;
 }
 
 // An element that has no variance has no covariance either.
