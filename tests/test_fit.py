@@ -10,6 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
+import fit_detour
 import fit_problems
 import nist
 import numpy as np
@@ -342,7 +343,7 @@ def test_a_detour_leaves_a_plateau(compiled):
 
 @pytest.fixture
 def slow_linear_problem(rng):
-    return rng.normal(size=(300, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100)), rng.normal(size=300)
+    return rng.normal(size=(120, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100)), rng.normal(size=120)
 
 
 def test_callbacks_see_the_best_point_while_a_detour_climbs(slow_linear_problem):
@@ -375,6 +376,12 @@ def test_a_detour_leaves_no_trace_in_the_result(compiled, slow_linear_problem, s
     if steps is None:
         assert result.converged and result.iterations > fit(detour=False).iterations
         assert_close(result.params.flat, np.linalg.lstsq(matrix, y)[0], 1e-5)
+
+
+def test_a_fit_that_is_settling_takes_no_detour():
+    problem = fit_detour.phase_retrieval(np.random.default_rng(1))
+    usual, plain = (ricci.fit(*problem, solver="matrix_free", detour=detour) for detour in (True, False))
+    assert usual.converged and usual.linear_iterations == plain.linear_iterations > 300
 
 
 def test_bundle_adjustment(compiled):

@@ -16,10 +16,11 @@ static const double MOST_CORRECTION = 0.75;
 enum { PLAIN_STEPS = 20 };
 // Cancellation within a model makes its rounding larger than can be told from outside.
 static const double NOISE_MARGIN = 64;
-// A descent that gains less in so many inner iterations, in the logarithm of its cost, takes a detour; and a
-// detour ends.
+// Gains are in the logarithm of the cost, over so many inner iterations. A slow descent takes a detour, unless
+// it is settling into a minimum. In bench/fit_detour.py, fits that a detour only delays gained under 0.02
+// there, and networks over 0.2.
 enum { SLOW_SPAN = 100 };
-static const double SLOW_GAIN = 0.7, SLOW_DETOUR_GAIN = 0.002;
+static const double SLOW_GAIN = 0.7, SETTLING_GAIN = 0.05, SLOW_DETOUR_GAIN = 0.002;
 
 typedef struct {
   ricci_model *model;
@@ -331,13 +332,13 @@ typedef struct {
   double merit;
 } Pace;
 
-// Judges once in each span of inner iterations.
-static bool is_slow(const Fit *fit, Pace *pace, double merit, int64_t span, double least_gain) {
+// Once in each span of inner iterations; NaN until then.
+static double gain_of_span(const Fit *fit, Pace *pace, double merit, int64_t span) {
   int64_t now = fit->search->system->iterations;
-  if (now < pace->since + span) return false;
+  if (now < pace->since + span) return NAN;
   double gain = pace->merit - merit;
   *pace = (Pace){now, merit};
-  return gain < least_gain;
+  return gain;
 }
 
 // False if the search is stuck.
@@ -369,7 +370,7 @@ static void take_detour(Fit *fit) {
   for (bool goes_on = linearize_point(search, false);
        goes_on && fit->summary.iterations < last_step && may_go_on(fit);) {
     int64_t span = larger(SLOW_SPAN, (pace.since - first) / 2);
-    goes_on = step_on_detour(fit) && !is_slow(fit, &pace, detour_merit(search), span, SLOW_DETOUR_GAIN);
+    goes_on = step_on_detour(fit) && !(gain_of_span(fit, &pace, detour_merit(search), span) < SLOW_DETOUR_GAIN);
   }
   end_decay(search);
   fit->damping.factor = factor;
@@ -383,12 +384,13 @@ static void descend(Context *context, void *argument) {
   refuse_underflow(fit->search);
   if (!stops_at_cost(fit) && !linearize_point(fit->search, false)) fail_on_derivative(fit->search);
   if (!fit->has_stopped && find_offsets(fit->search)) linearize_point(fit->search, false);
-  for (Pace pace = {0, log(fit->search->point.cost)}; may_go_on(fit);)
-    if (!fit->has_detoured && is_slow(fit, &pace, log(fit->search->point.cost), SLOW_SPAN, SLOW_GAIN) &&
-        can_decay(fit->search))
+  for (Pace pace = {0, log(fit->search->point.cost)}; may_go_on(fit);) {
+    double gain = gain_of_span(fit, &pace, log(fit->search->point.cost), SLOW_SPAN);
+    if (!fit->has_detoured && gain > SETTLING_GAIN && gain < SLOW_GAIN && can_decay(fit->search))
       take_detour(fit);
     else
       iterate(fit);
+  }
 }
 
 static void run(Context *context, void *argument) {
