@@ -224,6 +224,8 @@ def test_a_model_without_a_curve_is_plotted_at_its_points(pyplot):
         interpreted("y[i] ~ a * sum[j <= i](t[j]) + c + 0 * t[i]"), {"a": 0, "c": 0}, {"t": t, "y": y}
     )
     np.testing.assert_allclose(drawn(r.plot(), "fit"), [t, r.params["a"] * np.cumsum(t) + r.params["c"]])
+    r = ricci.fit(interpreted("y[i] ~ m[g[i]]"), {"m": [0, 0]}, {"g": np.arange(40) % 2, "y": y})
+    np.testing.assert_allclose(drawn(r.plot(), "fit")[1], np.tile([y[::2].mean(), y[1::2].mean()], 20))
     r = ricci.fit(interpreted("r[i] = a * t[i] - y[i]"), {"a": 0}, {"t": t, "y": y})
     np.testing.assert_allclose(r.plot(x="t").lines[-1].get_data(), [t, r.params["a"] * t - y])
     with pytest.raises(ricci.ArgumentError, match="only a model predicts"):

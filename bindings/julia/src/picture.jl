@@ -27,18 +27,20 @@ end
 
 "`nothing` unless each prediction follows from its own x alone, so that the model has a curve between them."
 function curve_grid(result::FitResult, output::Symbol, name::Symbol, x, fitted, is_logarithmic::Bool)
+    shown = filter(value -> isfinite(value) && (value > 0 || !is_logarithmic), x)
+    length(shown) > 2 && rank_of(own_data(result.problem)[name]) == 1 || return nothing
+    low, high = extrema(shown)
+    between = is_logarithmic ? exp.(range(log(low), log(high), CURVE_POINTS)) : range(low, high, CURVE_POINTS)
+    # A narrow peak may lie between the points of an even grid.
+    grid = sort!(union(between, length(shown) <= 4CURVE_POINTS ? shown : ()))
     some = try
+        predict(result, (; name => grid)) # which fails where x is a subscript
         as_points(part_named(predict(result, (; name => x[end:-2:1])), output))
     catch failure
         failure isa Error && failure.kind in (:argument, :bounds) ? Float64[] : rethrow()
     end
-    wanted, shown = fitted[end:-2:1], filter(value -> isfinite(value) && (value > 0 || !is_logarithmic), x)
-    is_same = length(some) == length(wanted) && all(isapprox.(some, wanted; rtol=1e-4, nans=true))
-    is_same && length(shown) > 2 && rank_of(own_data(result.problem)[name]) == 1 || return nothing
-    low, high = extrema(shown)
-    between = is_logarithmic ? exp.(range(log(low), log(high), CURVE_POINTS)) : range(low, high, CURVE_POINTS)
-    # A narrow peak may lie between the points of an even grid.
-    return sort!(union(between, length(shown) <= 4CURVE_POINTS ? shown : ()))
+    wanted = fitted[end:-2:1]
+    return length(some) == length(wanted) && all(isapprox.(some, wanted; rtol=1e-4, nans=true)) ? grid : nothing
 end
 
 function curve_of(result::FitResult, output::Symbol, name, x, level, is_logarithmic::Bool)
@@ -65,10 +67,12 @@ function picture(result::FitResult; abscissa=nothing, output=nothing, level=0.95
     (; name, observed, sigma), data = compared[position], own_data(problem)
     shaped = part_named(result.residuals, name)
     shaped = shaped isa Number ? [shaped] : shaped
-    along = abscissa isa Name ? Symbol(abscissa) : abscissa === nothing && observed > 0 ? default_abscissa(result, shaped) : abscissa
+    along = abscissa isa Name ? Symbol(abscissa) :
+            abscissa === nothing && observed > 0 ? default_abscissa(result, shaped) : abscissa
     along isa Symbol && !haskey(data, along) && refuse_unknown("input", along, keys(data))
     residuals = as_points(shaped)
-    x = along === nothing ? as_points(collect(eachindex(residuals))) : spread(along isa Symbol ? data[along] : along, shaped)
+    x = along === nothing ? as_points(collect(eachindex(residuals))) :
+        spread(along isa Symbol ? data[along] : along, shaped)
     x_name = along isa Symbol ? string(along) : along === nothing ? "position" : "x"
     observed > 0 || return (; x, x_name, residuals, residual_name=string(name), y=nothing)
     y, is_poisson = as_points(problem.data[observed]), problem.residuals.is_poisson

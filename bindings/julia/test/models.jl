@@ -74,4 +74,6 @@ end
     @test (picture.x_name, picture.y, picture.bars) == ("t", y, sigma) && length(picture.curve.x) >= 500
     @test picture.residuals ≈ y ./ sigma - design * best
     @test picture.curve.band[2] - picture.curve.y ≈ reach * errors_at(picture.curve.x)
+    groups = fit(interpreted("y[i] ~ m[g[i]]"), (; m=[0, 0]); data=(; g=[1, 2, 1, 2], y))
+    @test Ricci.picture(groups).curve.y ≈ [3.15, 5.8, 3.15, 5.8]
 end

@@ -76,27 +76,20 @@ def _grid(result: "Report", name: str, x_name: str, fitted: list[Any], is_logari
     if rank_of(x) != 1 or len(x) < 3:
         return None
     x = on_host(x)
-    try:
-        some = _rows(_part(result.predict({x_name: x[::-2].copy()}), outputs, name))
-    except (ArgumentError, BoundsError):
-        return None
-    wanted = np.array(fitted)[:, ::-2]
     shown = x[np.isfinite(x) & ((x > 0) | (not is_logarithmic))]
-    is_same = np.shape(some) == wanted.shape and np.allclose(some, wanted, 1e-4, 0, equal_nan=True)
-    if not is_same or (x.dtype.kind != "f" and not _takes_reals(result, x_name, x)) or not len(shown):
+    if not len(shown):
         return None
     between = (np.geomspace if is_logarithmic else np.linspace)(shown.min(), shown.max(), CURVE_POINTS)
     # A narrow peak may lie between the points of an even grid.
-    return np.union1d(between, shown if len(shown) <= MOST_BARS else [])
-
-
-def _takes_reals(result: "Report", name: str, x: Any) -> bool:
-    """Whole numbers may serve as subscripts."""
+    grid = np.union1d(between, shown if len(shown) <= MOST_BARS else [])
     try:
-        result.predict({name: x.astype(float)})
-    except ArgumentError:
-        return False
-    return True
+        some = _rows(_part(result.predict({x_name: x[::-2].copy()}), outputs, name))
+        result.predict({x_name: grid})  # which fails where x is a subscript
+    except (ArgumentError, BoundsError):
+        return None
+    wanted = np.array(fitted)[:, ::-2]
+    is_same = np.shape(some) == wanted.shape and np.allclose(some, wanted, 1e-4, 0, equal_nan=True)
+    return grid if is_same else None
 
 
 def _add_curve(picture: Picture, result: "Report", name: str, x_name: str | None, level: Any, log: str) -> None:
