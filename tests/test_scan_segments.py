@@ -77,3 +77,13 @@ def test_a_missing_step_is_still_out_of_bounds(compiled):
     gradient = compiled.formula(HEAT.replace("u[end,i]", "u[at[0],i]")).options(workspace_limit=2**17)
     with pytest.raises(ricci.Error, match="out of bounds"):
         gradient(start=np.ones(70), rate=0.1, n=503, at=np.array([503]))
+
+
+def test_segments_compile_for_a_gpu():
+    gradient = ricci.formula(HEAT).grad("rate").options(cuda_architecture=90)
+    try:
+        assert "segments" in gradient.explain(start=np.ones(3000, "float32"), rate=0.1, n=10**5)
+    except ricci.DeviceError as error:
+        if "need NVRTC" not in str(error):
+            raise
+        pytest.skip("NVRTC is not installed")
