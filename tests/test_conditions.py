@@ -11,6 +11,7 @@ count[c] = sum[i](floor(x[i,0] * 99) == c - 3) where c < 260
 most[c] = max[i if c == label[i] && x[i,1] < 1](x[i,0] * x[i,1]) where c < 260
 first[c] = argmin[i](ifelse(label[i] == c, round(x[i,0]), inf)) where c < 260
 soft[c] = logsumexp[i if label[i] == c](100 * x[i,1]) where c < 260
+table[a,b] = sum[i if label[i] == a && b + 1 == round(x[i,0])](x[i,1]) where a < 90, b < 3
 own[i] = sum[c < 260 if c == label[i]](x[i,0] * c)"""
 THRESHOLDS = """
 rank[i] = sum[j](t[j] < u[i])
@@ -63,6 +64,21 @@ def test_thresholds(compiled, rng):
 @pytest.mark.parametrize("width", [3, 37])
 def test_periodic_mirrored_and_coarse_grids(compiled, rng, width):
     with_derivatives(compiled, rng, GRIDS, {"x": rng.normal(size=(5, width))})
+
+
+def test_running_positions(compiled, rng):
+    text = """up[s,i] = argmax[j < i](x[s,j]) + 0 * x[s,i]; down[s,i] = argmin[j >= i](x[s,j]) + 0 * x[s,i]
+        peak[s,i] = max[j <= i](x[s,j]) * x[s,i]"""
+    x = np.round(rng.normal(size=(3, 200)) * 3)
+    formula = with_derivatives(compiled, rng, text, {"x": x})
+    assert "records" in formula.vjp("x").explain(x, x, x, x)
+    x[0, [50, 90]], x[1, :9], x[1, -9:] = np.nan, -np.inf, np.inf
+    assert_as_interpreted(compiled, ricci.formula(text.replace("0 * x[s,i]", "0 * (x[s,i] > 0)")), {"x": x})
+
+
+def test_products_through_quotients_and_remainders(compiled, rng):
+    text = "y[n,p,o] = sum[q](x[n, 3 * div(p, 5) + div(q, 7), 7 * (p % 5) + q % 7] * w[o,q]) where p < 20"
+    with_derivatives(compiled, rng, text, {"x": rng.normal(size=(2, 12, 35)), "w": rng.normal(size=(18, 21))})
 
 
 def test_the_derivative_of_a_periodic_or_coarse_read_is_a_read():

@@ -1,5 +1,6 @@
 #include "ir/prove.h"
 
+#include "ir/interval.h"
 #include "ir/linear.h"
 
 enum { MAX_STEPS = 300 };
@@ -57,11 +58,6 @@ static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term,
   }
   if (atom->op == OP_FLOOR_DIV && atom->args[1]->op == OP_CONSTANT) {
     int64_t divisor = atom->args[1]->value.integer;
-    if (divisor > 1 && divisor < 1 << 20 && (term.factor == 1 || term.factor == -1) && rest->known) {
-      // rest + div(a, d) >= 0 just where d * rest + a >= 0, and rest >= div(a, d) where d * (rest + 1) > a.
-      Node *scaled = int_combine(graph, make_int(graph, term.factor > 0 ? 0 : divisor - 1), divisor, rest);
-      return is_nonnegative(prover, int_combine(graph, scaled, term.factor, atom->args[0]), next_fact);
-    }
     if (divisor <= 0 || term.factor % divisor) return false;
     Node *multiple = int_offset(graph, atom->args[0], term.factor > 0 ? 1 - divisor : 0);
     return is_nonnegative(prover, int_combine(graph, rest, term.factor / divisor, multiple), next_fact);
@@ -99,6 +95,10 @@ static bool is_nonnegative(Prover *prover, Node *node, int next_fact) {
 }
 
 bool proves_in_range(Graph *graph, Node *node, Node *extent, Nodes facts) {
+  Interval interval = interval_of(graph, node);
+  if (extent->known && !extent->is_capacity && !interval.is_capacity && interval.least >= 0 &&
+      interval.most < number_real(extent->value))
+    return true;
   return is_nonnegative(&(Prover){graph, facts, 0}, node, 0) &&
          is_nonnegative(&(Prover){graph, facts, 0}, int_offset(graph, int_subtract(graph, extent, node), -1),
                         0);

@@ -118,6 +118,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
   Statements statements = reduce_by_groups(&algebra, lowered->statements, least_groups);
+  statements = find_running_positions(&algebra, statements);
   // A GPU has no quick sort of one long row.
   if (!target.is_gpu) statements = reduce_in_sorted_order(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));

@@ -186,7 +186,8 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (is_nested)
     return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
            reducer->args[ARG_BODY]->nesting;
-  return site->is_added ? has_pair_shape(graph, site->loops, reducer) : site->kept && site->kept != reducer;
+  return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
+                        : site->kept && site->kept != reducer;
 }
 
 static void note_oversize(Site *site, Node *reducer, double bytes) {

@@ -81,7 +81,11 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   algebra.statements = (Statements){0};
   FOR_EACH (original, statements) {
     Statement statement = *original;
-    Node *value = statement.value = simplify(graph, statement.value);
+    statement.value = simplify(graph, statement.value);
+    if (statement.value->nesting && !statement.tensor->scan.number &&
+        has_operation(graph->context, just(graph->context, statement.value), OP_MOD))
+      statement = split_into_digits(graph, statement);
+    Node *value = statement.value;
     if (value->nesting && !statement.tensor->scan.number) {
       if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
       value = rewrite_with(graph, value, with_named_searches, &(Namer){scheduler, &algebra});

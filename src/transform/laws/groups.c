@@ -70,11 +70,12 @@ static bool repeats_a_reducer(Context *context, Node *term, const Node *group, c
   return false;
 }
 
-// A reducer whose term counts only for the group that `label` names.
+// A reducer whose term counts only for one of its results.
 typedef struct {
   Algebra *algebra;
-  Node *index, *group, *label;
-  Nodes axes, loops; // of the results, and of the terms
+  Node *index;
+  Nodes groups, labels; // indices of the results, and the value of each that a term counts for
+  Nodes axes, loops;    // of the results, and of the terms
 } Scatter;
 
 static bool lay_out_scatter(Scatter *scatter) {
@@ -86,16 +87,20 @@ static bool lay_out_scatter(Scatter *scatter) {
   // The indices that the label lacks come last, so that it is looked up once.
   Nodes later = {0};
   FOR_EACH (axis, scatter->axes) {
-    bool is_outer =
-        depends_on(scatter->label, *axis) || depends_on(index->low, *axis) || depends_on(index->high, *axis);
-    if (*axis != scatter->group) PUSH(graph->context, *(is_outer ? &scatter->loops : &later), *axis);
+    bool is_outer = depends_on(index->low, *axis) || depends_on(index->high, *axis);
+    FOR_EACH (label, scatter->labels) {
+      is_outer |= depends_on(*label, *axis);
+    }
+    if (nodes_find(&scatter->groups, *axis) < 0)
+      PUSH(graph->context, *(is_outer ? &scatter->loops : &later), *axis);
   }
   scatter->loops = nodes_joined(graph->context, nodes_with(graph->context, scatter->loops, index), later);
   return true;
 }
 
 static Node *at_label(const Scatter *scatter, Node *node) {
-  return substitute_one(scatter->algebra->graph, node, scatter->group, scatter->label);
+  return substitute(scatter->algebra->graph, node, scatter->groups.items, scatter->labels.items,
+                    scatter->groups.count);
 }
 
 static Node *scattered(const Scatter *scatter, Op op, Node *term) {
@@ -142,6 +147,16 @@ static Node *as_scatters(const Scatter *scatter, Op op, Node *term) {
                      first);
 }
 
+// Whether the label can take the place of the index, beside those that the scatter has.
+static bool is_free_group(const Scatter *scatter, const Node *group, const Node *label) {
+  const Node *index = scatter->index;
+  bool is_free = depends_on(label, index) && !depends_on(index->low, group) && !depends_on(index->high, group);
+  for (int i = 0; i < scatter->groups.count; i++)
+    is_free &= scatter->groups.items[i] != group && !depends_on(label, scatter->groups.items[i]) &&
+               !depends_on(scatter->labels.items[i], group);
+  return is_free;
+}
+
 static Node *grouped(Rewriter *rewriter, Node *original) {
   const Grouper *grouper = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -168,19 +183,20 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
         !repeats_a_reducer(context, term, index, label))
       return substitute_one(graph, term, index, label);
   }
+  Scatter scatter = {.algebra = grouper->algebra, .index = index, .axes = node->free};
   FOR_EACH (equality, equalities) {
     FOR_EACH (group, (*equality)->free) {
       Node *label = *group != index ? label_for(graph, *equality, *group) : NULL;
-      if (!label || !depends_on(label, index) || known_size(*group) < grouper->least_groups ||
-          depends_on(index->low, *group) || depends_on(index->high, *group) ||
-          repeats_a_reducer(context, term, *group, label))
+      if (!label || !is_free_group(&scatter, *group, label) || repeats_a_reducer(context, term, *group, label))
         continue;
-      Scatter scatter = {grouper->algebra, index, *group, label, node->free, {0}};
-      Node *read = lay_out_scatter(&scatter) ? as_scatters(&scatter, node->op, term) : NULL;
-      if (read) return read;
+      PUSH(context, scatter.groups, *group);
+      PUSH(context, scatter.labels, label);
     }
   }
-  return node;
+  Node *read = indices_size(graph, scatter.groups) >= grouper->least_groups && lay_out_scatter(&scatter)
+                   ? as_scatters(&scatter, node->op, term)
+                   : NULL;
+  return read ? read : node;
 }
 
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups) {

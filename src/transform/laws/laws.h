@@ -22,6 +22,10 @@ Statements split_peaks(Algebra *algebra, Statements statements);
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups);
 // A condition that keys pass a threshold makes a sort and running results.
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
+// The position of a running maximum or minimum becomes a running result.
+Statements find_running_positions(Algebra *algebra, Statements statements);
+// An index that is read as a quotient and a remainder becomes two.
+Statement split_into_digits(Graph *graph, Statement statement);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
 // Whether the node is zero wherever some condition on two of its indices fails.
