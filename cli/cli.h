@@ -51,7 +51,7 @@ typedef struct {
   ricci_rows **rows;    // NULL where it is dense
   union Scalar {
     int64_t integer;
-    double wide;
+    double wide, parts[2];
     float narrow;
   } *scalars;
   int *order, given; // the positions of those that have a value, as they came

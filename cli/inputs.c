@@ -5,12 +5,26 @@
 
 #include "cli.h"
 
+// Such as 2im, or 1.5-2j as it is printed.
+static bool parse_complex(const char *text, double *parts) {
+  char *end;
+  parts[0] = 0;
+  parts[1] = strtod(text, &end);
+  if (end != text && (*end == '+' || *end == '-')) {
+    parts[0] = parts[1];
+    parts[1] = strtod(text = end, &end);
+  }
+  return end != text && (strcmp(end, "im") == 0 || strcmp(end, "j") == 0);
+}
+
 static bool parse_scalar(const char *text, int real_bits, union Scalar *scalar, DLTensor *tensor) {
   char *end;
   *tensor = (DLTensor){.data = scalar, .device = {kDLCPU, 0}, .dtype = {kDLInt, 64, 1}};
   errno = 0;
   scalar->integer = strtoll(text, &end, 10);
   if (end != text && !*end && !errno) return true;
+  tensor->dtype = (DLDataType){kDLComplex, 128, 1};
+  if (parse_complex(text, scalar->parts)) return true;
   scalar->wide = strtod(text, &end);
   if (real_bits == 32) scalar->narrow = strtof(text, NULL);
   tensor->dtype = (DLDataType){kDLFloat, real_bits == 32 ? 32 : 64, 1};

@@ -60,7 +60,7 @@ def test_other_kinds_of_array(x):
         (lambda: double([1], [2]), "2 values were given"),
         (lambda: double([1], x=[1]), "given twice"),
         (lambda: double([[1]]), r"'x' has 2 axes \(1 x 1\), but the formula gives it 1 subscript"),
-        (lambda: double([1j]), "complex128"),
+        (lambda: double(np.ones(2, np.clongdouble)), "complex256"),
         (lambda: double([1, [1, 2]]), "not a rectangular array"),
         (lambda: double(np.ma.array([1.0])), "masked"),
         (lambda: double(None), "NoneType"),
@@ -200,16 +200,6 @@ def test_inputs_on_two_devices_are_refused(gpu):
 def test_a_missing_gpu_is_explained():
     with pytest.raises(ricci.DeviceError, match=r"cuda:63|driver|CUDA could not start"):
         double.options(device="cuda:63")([1.0])
-
-
-@pytest.mark.parametrize(
-    "z", [np.array([1j, 2]), [1j, 2], torch.tensor([1j, 2])], ids=["array", "list", "tensor"]
-)
-def test_complex_data_are_told_what_to_pass(z):
-    with pytest.raises(ricci.ArgumentError, match=r"'x' holds complex.*\.real and its \.imag"):
-        double(z)
-    with pytest.raises(ricci.ArgumentError, match=r"'z' holds complex.*\.real and its \.imag"):
-        ricci.fit(ricci.formula("r[i] = a - z[i]"), ricci.Params(a=1), data={"z": z})
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8", ">f8"])

@@ -185,7 +185,7 @@ def test_tensors_that_need_preparing_are_not_taken_as_they_are():
     double, ones = ricci.formula("y[i] = 2 * x[i]"), torch.ones(3)
     for dtype in (torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int16, torch.bool):
         assert double(ones.to(dtype)).tolist() == [2, 2, 2]
-    for odd in (ones.to_sparse(), ones.to("meta"), ones.to(torch.complex64)):
+    for odd in (ones.to_sparse(), ones.to("meta")):
         with pytest.raises(ricci.ArgumentError, match="'x'"):
             double(odd)
 

@@ -9,11 +9,19 @@
 
 static const DLDevice cpu = {kDLCPU, 0};
 
-Dtype dtype_of(Context *context, const DLTensor *tensor) {
+Dtype any_dtype_of(Context *context, const DLTensor *tensor) {
   Dtype dtype;
   if (!dtype_from_dlpack(tensor->dtype, &dtype) || tensor->ndim < 0 || tensor->ndim > RICCI_MAX_RANK)
     fail(context, RICCI_ERROR_ARGUMENT, "a tensor must hold " DTYPE_NAMES ", on at most %d axes",
          RICCI_MAX_RANK);
+  return dtype;
+}
+
+Dtype dtype_of(Context *context, const DLTensor *tensor) {
+  Dtype dtype = any_dtype_of(context, tensor);
+  if (is_complex_dtype(dtype))
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "parameters and JSON hold no complex numbers: give each part a name of its own, or use .npy or .npz");
   return dtype;
 }
 
@@ -191,7 +199,7 @@ typedef struct {
 
 static void create_like(Context *context, void *argument) {
   const Creation *creation = argument;
-  shape_array(context, creation->reading.array, dtype_of(context, creation->model), creation->model->shape,
+  shape_array(context, creation->reading.array, any_dtype_of(context, creation->model), creation->model->shape,
               creation->model->ndim, false);
 }
 

@@ -8,6 +8,7 @@
 enum { BATCH = 256 };
 
 bool dtype_that_holds(DLDataType type, Dtype *dtype) {
+  if (type.code == kDLComplex) return dtype_from_dlpack(type, dtype);
   bool is_sized = type.bits == 8 || type.bits == 16 || type.bits == 32 || type.bits == 64;
   if (type.lanes != 1 || !is_sized) return false;
   switch (type.code) {
@@ -87,11 +88,24 @@ static bool convert_batch(void *to, Dtype dtype, const char *from, DLDataType ty
   return store_integers(to, dtype, integers, count, type.code == kDLUInt);
 }
 
+static bool convert_to_complex(char *to, Dtype dtype, const char *from, DLDataType type, int64_t step,
+                               int64_t count) {
+  int size = dtype_size(dtype), parts = type.code == kDLComplex ? 2 : 1;
+  bool fits = true;
+  memset(to, 0, (size_t)(count * size));
+  for (int64_t i = 0; i < count; i++)
+    fits &=
+        convert_run(to + i * size, part_dtype(dtype), from + i * step, part_type(type), type.bits / 16, parts);
+  return fits;
+}
+
 bool convert_run(void *to, Dtype dtype, const char *from, DLDataType type, int64_t step, int64_t count) {
   int size = dtype_size(dtype);
   bool is_real = type.code == kDLFloat || type.code == kDLBfloat;
   if (type.code == dtype_to_dlpack(dtype).code && type.bits == 8 * size && step == size) {
     memcpy(to, from, (size_t)(count * size));
+  } else if (is_complex_dtype(dtype) || type.code == kDLComplex) {
+    return is_complex_dtype(dtype) && convert_to_complex(to, dtype, from, type, step, count);
   } else if (is_real && dtype == DTYPE_F64) {
     load_reals(to, from, type, step, count);
   } else if (is_real && dtype == DTYPE_F32 && type.bits == 64) {

@@ -29,6 +29,8 @@ void hand_over_notes(const Reading *reading, ricci_array *array);
 // Gives the array its type, shape and memory.
 void *shape_array(Context *context, ricci_array *array, Dtype dtype, const int64_t *shape, int rank,
                   bool column_major);
+Dtype any_dtype_of(Context *context, const DLTensor *tensor);
+// The same, but it fails for a complex one.
 Dtype dtype_of(Context *context, const DLTensor *tensor);
 int64_t element_count(const DLTensor *tensor);
 // Where the element that is `number` in row-major order lies.

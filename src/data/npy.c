@@ -12,8 +12,8 @@ enum { MAGIC_BYTES = sizeof magic - 1, HEADER_MULTIPLE = 64 };
 #define IS_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
 
 typedef struct {
-  char kind; // f, i, u or b
-  int size;
+  char kind;       // f, i, u or b
+  int size, parts; // a complex number has two, each a real of that size
   bool big_endian, column_major;
   int rank;
   int64_t shape[RICCI_MAX_RANK];
@@ -38,11 +38,15 @@ static void parse_type(const Reading *reading, const char *text, Header *header)
   type += *type && strchr("<>|=", *type);
   header->kind = *type;
   header->size = *type ? (int)smaller(99, strtol(type + 1, NULL, 10)) : 0;
+  header->parts = header->kind == 'c' && (header->size == 8 || header->size == 16) ? 2 : 1;
+  if (header->parts == 2) header->kind = 'f';
+  header->size /= header->parts;
   if (header->kind == 'O') refuse(reading, "it holds Python objects, not numbers");
   bool is_sized =
       header->size == 2 || header->size == 4 || header->size == 8 || (header->size == 1 && header->kind != 'f');
   if (!header->kind || !strchr("fiub", header->kind) || !is_sized)
-    refuse(reading, format_string(reading->context, "its type '%.*s' is not a real number, an integer or bool",
+    refuse(reading, format_string(reading->context,
+                                  "its type '%.*s' is not a real or complex number, an integer or bool",
                                   (int)strcspn(type, "'\""), type));
 }
 
@@ -89,7 +93,7 @@ void read_npy(Reading *reading, Bytes file) {
   Header header =
       parse_header(reading, format_string(reading->context, "%.*s", (int)length, file.data + start));
   bytes += start + length;
-  double count = 1;
+  double count = header.parts;
   for (int axis = 0; axis < header.rank; axis++) count *= (double)header.shape[axis];
   if (count * header.size > (double)(file.size - start - length))
     refuse(reading, format_string(reading->context, "it is cut short: %s needs %.0f bytes, and there are %zu",
@@ -97,8 +101,11 @@ void read_npy(Reading *reading, Bytes file) {
                                   count * header.size, file.size - start - length));
   int real_bits = reading->real_bits ? reading->real_bits : 8 * header.size;
   Dtype dtype = header.kind == 'f' ? (real_bits == 64 ? DTYPE_F64 : DTYPE_F32) : DTYPE_I64;
-  void *data =
-      shape_array(reading->context, reading->array, dtype, header.shape, header.rank, header.column_major);
+  void *data = shape_array(reading->context, reading->array,
+                           header.parts == 1    ? dtype
+                           : dtype == DTYPE_F32 ? DTYPE_C64
+                                                : DTYPE_C128,
+                           header.shape, header.rank, header.column_major);
   if (header.kind == 'f' && header.size == dtype_size(dtype) && header.big_endian == IS_BIG_ENDIAN)
     memcpy(data, bytes, (size_t)count * (size_t)header.size);
   else
@@ -119,7 +126,7 @@ static const DLTensor *as_float32(Context *context, const DLTensor *tensor) {
 
 void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, const void *, size_t),
                 void *state) {
-  Dtype dtype = dtype_of(context, tensor);
+  Dtype dtype = any_dtype_of(context, tensor);
   if (dtype == DTYPE_BF16) {
     tensor = as_float32(context, tensor);
     dtype = DTYPE_F32;
@@ -127,9 +134,10 @@ void stream_npy(Context *context, const DLTensor *tensor, void (*sink)(void *, c
   Text header = {.context = context};
   bool column_major = lies_in_order(tensor, true) && !lies_in_order(tensor, false);
   text_add(&header, "{'descr': '%c%c%d', 'fortran_order': %s, 'shape': (", IS_BIG_ENDIAN ? '>' : '<',
-           is_real_dtype(dtype)  ? 'f'
-           : dtype == DTYPE_BOOL ? 'b'
-                                 : 'i',
+           is_real_dtype(dtype)      ? 'f'
+           : is_complex_dtype(dtype) ? 'c'
+           : dtype == DTYPE_BOOL     ? 'b'
+                                     : 'i',
            dtype_size(dtype), column_major ? "True" : "False");
   for (int axis = 0; axis < tensor->ndim; axis++) text_add(&header, "%" PRId64 ", ", tensor->shape[axis]);
   text_add(&header, "), }");

@@ -92,9 +92,12 @@ static void note_type(Survey *survey, int64_t array) {
   survey->noted = survey->arrays[array].dtype;
   Dtype dtype, held = survey->held;
   if (!dtype_that_holds(survey->arrays[array].dtype, &dtype))
-    refuse(survey, array, "does not hold real numbers, integers or bool");
+    refuse(survey, array, "does not hold numbers or bool");
   if (dtype != held && dtype != DTYPE_BOOL)
-    survey->held = held == DTYPE_BOOL ? dtype : held > DTYPE_F64 && dtype > DTYPE_F64 ? DTYPE_I64 : DTYPE_F64;
+    survey->held = held == DTYPE_BOOL                                  ? dtype
+                   : is_complex_dtype(held) || is_complex_dtype(dtype) ? DTYPE_C128
+                   : held > DTYPE_F64 && dtype > DTYPE_F64             ? DTYPE_I64
+                                                                       : DTYPE_F64;
 }
 
 static int64_t survey_array(Survey *survey, int64_t array) {

@@ -57,14 +57,22 @@ void read_table(Reading *reading, Bytes file) {
   read_rows(&table, rows);
 }
 
+static void write_number(FILE *file, const DLTensor *tensor, Dtype dtype, int64_t place, bool with_sign) {
+  Number value = read_element(dltensor_data(tensor), dtype, place);
+  char digits[REAL_DIGITS_BYTES];
+  if (value.is_real) write_shortest_real(digits, value.real, dtype != DTYPE_F64);
+  if (!value.is_real) snprintf(digits, sizeof digits, "%" PRId64, value.integer);
+  fprintf(file, "%s%s", with_sign && *digits != '-' ? "+" : "", digits);
+}
+
+// Both Python and Julia read a complex number such as 1.5-2j.
 void write_table(Context *context, FILE *file, const DLTensor *tensor, char separator) {
-  Dtype dtype = dtype_of(context, tensor);
+  Dtype dtype = any_dtype_of(context, tensor);
+  int parts = is_complex_dtype(dtype) ? 2 : 1;
   int64_t columns = tensor->ndim >= 2 ? tensor->shape[tensor->ndim - 1] : 1;
   for (int64_t number = 0; number < element_count(tensor) && !ferror(file); number++) {
-    Number value = read_element(dltensor_data(tensor), dtype, element_place(tensor, number));
-    char digits[REAL_DIGITS_BYTES];
-    if (value.is_real) write_shortest_real(digits, value.real, dtype != DTYPE_F64);
-    if (!value.is_real) snprintf(digits, sizeof digits, "%" PRId64, value.integer);
-    fprintf(file, "%s%c", digits, (number + 1) % columns ? separator : '\n');
+    for (int part = 0; part < parts; part++)
+      write_number(file, tensor, part_dtype(dtype), parts * element_place(tensor, number) + part, part);
+    fprintf(file, "%s%c", parts == 2 ? "j" : "", (number + 1) % columns ? separator : '\n');
   }
 }

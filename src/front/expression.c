@@ -144,6 +144,15 @@ static Node *parse_number(Parser *parser) {
   if (next->place != number->place + strlen(number->text) || is_word ||
       (next->kind != TOKEN_NAME && !token_is(next, "(")))
     return value;
+  if (token_is(next, "im") && !token_is(next + 1, "[") && !token_is(next + 1, "(")) {
+    if (token_is(++parser->token, "^"))
+      fail_at(parser->context, number, "a power of an imaginary number needs brackets, as in (%sim)^2",
+              number->text);
+    return make_binary(parser->graph, OP_COMPLEX, make_int(parser->graph, 0), value);
+  }
+  if (token_is(next, "j") && !find_index(parser, "j") && !find_value(parser, "j") && !find_tensor(parser, "j"))
+    fail_at(parser->context, number, "write %sim for an imaginary number, or %s * j for a product",
+            number->text, number->text);
   if (next->text[0] == '_' || (token_is(number, "0") && strchr("xbo", next->text[0])))
     fail_at(parser->context, number, "write a number in plain decimal digits, as in 1000 or 1e3");
   return make_binary(parser->graph, OP_MUL, value, parse_expression(parser, BINDS_POWER));
@@ -173,13 +182,14 @@ static Node *parse_choice(Parser *parser, Node *condition) {
   if (!accept_token(parser, ":")) fail_at(parser->context, question, "this '?' needs a ':', as in c ? a : b");
   Node *otherwise = parse_expression(parser, 0);
   parser->branches--;
-  return make_ifelse(parser->graph, condition, taken, otherwise);
+  return note_place(parser, question, make_ifelse(parser->graph, condition, taken, otherwise));
 }
 
 // Takes the operators that bind at least as tightly as `binding`.
 Node *parse_expression(Parser *parser, int binding) {
   enter_nesting(parser);
-  Node *left = parse_operand(parser);
+  const Token *start = parser->token;
+  Node *left = note_place(parser, start, parse_operand(parser));
   for (bool compared = false; parser->token->kind == TOKEN_SYMBOL;) {
     Op op = op_spelled(parser->token->text, FORM_INFIX);
     if (op == OP_COUNT || operations[op].binding < binding) break;
@@ -187,9 +197,9 @@ Node *parse_expression(Parser *parser, int binding) {
     if (compared && own == BINDS_COMPARE)
       fail_at(parser->context, parser->token, "comparisons do not chain: join them with '&&'");
     compared = own == BINDS_COMPARE;
-    parser->token++;
-    left =
-        make_binary(parser->graph, op, left, parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1));
+    const Token *sign = parser->token++;
+    Node *right = parse_expression(parser, op == OP_POW ? BINDS_PREFIX : own + 1);
+    left = note_place(parser, sign, make_binary(parser->graph, op, left, right));
   }
   if (binding == 0 && token_is(parser->token, "?")) left = parse_choice(parser, left);
   parser->nesting--;

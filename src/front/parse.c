@@ -34,7 +34,8 @@ static Tensors choose_outputs(Parser *parser, Names names) {
   return outputs;
 }
 
-Program *parse_program(Context *context, const char *text, int base, Names outputs, RaggedInputs ragged) {
+Program *parse_program(Context *context, const char *text, int base, Names outputs, RaggedInputs ragged,
+                       Names complex_inputs) {
   Program *program = program_create(context, base);
   program->ragged = ragged;
   Scope scope = {0};
@@ -47,6 +48,7 @@ Program *parse_program(Context *context, const char *text, int base, Names outpu
   parser.token = tokenize(context, text);
   parse_block(&parser);
   if (parser.token->kind != TOKEN_END) fail_at(context, parser.token, "this '}' closes nothing");
+  check_complex_uses(&parser, complex_inputs);
   program_set_outputs(program, choose_outputs(&parser, outputs.count ? outputs : parser.outputs));
   unify_extents(program);
   program_prune(program);

@@ -69,6 +69,11 @@ typedef struct {
   bool is_in_library;
 } Expansion;
 
+typedef struct {
+  const Token *token;
+  Node *value;
+} ValuePlace;
+
 typedef LIST(RangeText) RangeTexts;
 
 // Where the parts of a statement stand, and which indices it has.
@@ -104,7 +109,8 @@ typedef struct {
   // Sets of tensors: those read anywhere; those that are no output; scalars that depend on the elements of a
   // tensor.
   Map read, consumed, varying;
-  Map signs; // for a tensor, the first `+=`, `min=` or `max=` into it
+  LIST(ValuePlace) places; // each after those of its operands
+  Map signs;               // for a tensor, the first `+=`, `min=` or `max=` into it
 
   // The state of one statement.
   bool surveying;
@@ -168,6 +174,12 @@ bool gives_number(const Definition *definition);
 // NULL unless the name is a parameter or a statement of the function at hand, and stands for a number.
 Node *find_value(const Parser *parser, const char *name);
 Node *call_function(Parser *parser, const Token *call, Definition *definition);
+
+// complex_uses.c
+// Returns the value.
+Node *note_place(Parser *parser, const Token *token, Node *value);
+void note_statement_places(Parser *parser, const Token *name, const Statement *statement);
+void check_complex_uses(Parser *parser, Names inputs);
 
 // ranges.c
 void infer_ranges(Parser *parser);

@@ -192,6 +192,7 @@ void add_parsed_statement(Parser *parser, const Token *name, Statement statement
             sign);
   if (statement.accumulates) map_put(parser->context, &parser->signs, statement.tensor, (void *)sign);
   statement_settle_tensor(&statement);
+  note_statement_places(parser, name, &statement);
   if (statement.accumulates || !is_static(parser, statement.value))
     map_visit(parser->context, &parser->varying, statement.tensor);
   if (parser->scope->prefix) map_visit(parser->context, &parser->consumed, statement.tensor);

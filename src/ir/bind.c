@@ -54,19 +54,34 @@ static Arguments survey(Context *context, const Program *source, const DLTensor 
   return arguments;
 }
 
+// A solver passes its own vectors for complex tensors, as reals that have the last axis already.
+static bool lacks_last_axis(const Tensor *tensor, const DLTensor *given) {
+  bool has_it = given->dtype.code != kDLComplex && given->ndim > 0 &&
+                given->ndim + tensor->levels == tensor->rank && given->shape[given->ndim - 1] == 2;
+  return tensor->is_complex && !has_it && given->ndim >= 0 && given->ndim <= RICCI_MAX_RANK;
+}
+
 static void take_layout(Context *context, Tensor *tensor, const DLTensor *given) {
+  if (given->dtype.code == kDLComplex && !tensor->is_complex && part_type(given->dtype).code != kDLComplex)
+    fail(context, RICCI_ERROR_ARGUMENT, "'%s' is complex, but what it belongs to in the formula is real",
+         tensor->name);
+  PairAxes axes;
+  int added = lacks_last_axis(tensor, given);
+  const DLTensor pairs = added ? as_pairs(given, &axes) : *given;
+  given = &pairs;
   if (!dtype_from_dlpack(given->dtype, &tensor->dtype))
     fail(context, RICCI_ERROR_ARGUMENT,
          "'%s' holds %d-bit values of a type that is not supported: use " DTYPE_NAMES, tensor->name,
          given->dtype.bits);
   int levels = tensor->levels, rank = given->ndim + levels;
   if (given->ndim < 0 || rank > RICCI_MAX_RANK)
-    fail(context, RICCI_ERROR_ARGUMENT, "'%s' has %d axes; the limit is %d", tensor->name, rank,
-         RICCI_MAX_RANK);
+    fail(context, RICCI_ERROR_ARGUMENT, "'%s' has %d axes; the limit is %d", tensor->name, rank - added,
+         RICCI_MAX_RANK - added);
   if (tensor->rank != RANK_UNKNOWN && rank != tensor->rank)
     fail(context, RICCI_ERROR_ARGUMENT, "'%s' has %d %s (%s%s), but the formula gives it %d subscript%s",
-         tensor->name, rank, rank == 1 ? "axis" : "axes", levels ? "ragged, packed as " : "",
-         format_shape(context, given->shape, given->ndim), tensor->rank, tensor->rank == 1 ? "" : "s");
+         tensor->name, rank - added, rank - added == 1 ? "axis" : "axes", levels ? "ragged, packed as " : "",
+         format_shape(context, given->shape, given->ndim - added), written_rank(tensor),
+         written_rank(tensor) == 1 ? "" : "s");
   tensor->rank = rank;
   tensor->is_bound = true;
   for (int axis = 0; axis < given->ndim; axis++) {
@@ -94,6 +109,7 @@ static void bind_input(Program *program, Tensor *tensor, void *state) {
   Context *context = program->graph->context;
   const Arguments *arguments = state;
   const DLTensor *given = &arguments->inputs[tensor->input];
+  tensor->is_complex |= tensor->rank == RANK_UNKNOWN && given->dtype.code == kDLComplex;
   take_layout(context, tensor, given);
   take_rows(context, tensor, arguments->rows ? arguments->rows[tensor->input] : NULL, given);
   for (int i = tensor->input - 1; i >= 0 && tensor->rows; i--)
@@ -124,6 +140,36 @@ static Dtype choose_real(const Program *program) {
     holds_narrower |= is_real_dtype((*input)->dtype) && (*input)->dtype != DTYPE_F64;
   }
   return holds_narrower ? DTYPE_F32 : DTYPE_F64;
+}
+
+// A real tensor that stands for a complex one has no imaginary part to read, and each part of a number on the
+// CPU is an argument of its own.
+static Node *with_fixed_parts(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = rewrite_arguments(rewriter, original), *subscripts[RICCI_MAX_RANK], *parts[2];
+  Tensor *tensor = node->tensor;
+  if (node->op != OP_LOAD || !map_get(rewriter->state, tensor)) return node;
+  int last = node->count - 1;
+  for (int axis = 0; axis < last; axis++) subscripts[axis] = node->args[axis];
+  for (int n = 0; n < 2; n++) {
+    subscripts[last] = make_int(graph, n);
+    parts[n] =
+        n && !tensor->strides[last] ? make_real(graph, 0) : make_load(graph, tensor, subscripts, node->count);
+  }
+  Node *is_real = make_binary(graph, OP_EQ, node->args[last], make_int(graph, 0));
+  return is_real->known ? parts[!is_real->value.integer] : make_ifelse(graph, is_real, parts[0], parts[1]);
+}
+
+static void fix_parts(Program *program) {
+  Map inputs = {0};
+  FOR_EACH (item, program->inputs) {
+    const Tensor *input = *item;
+    if (input->is_complex && (input->is_host_scalar || !input->strides[input->rank - 1]))
+      map_visit(program->graph->context, &inputs, input);
+  }
+  for (int i = 0; inputs.count && i < program->statements.count; i++)
+    program->statements.items[i] = rewrite_statement(
+        &(Rewriter){program->graph, with_fixed_parts, &inputs, {0}}, &program->statements.items[i]);
 }
 
 static int64_t extent_value(Context *context, const Node *extent, const char *name) {
@@ -182,15 +228,23 @@ static void check_agreement(const Program *program, const Agreement *agreement) 
     reject_extents(context, program, agreement, extents, first, second, "");
 }
 
+static const char *written_type(const Tensor *tensor) {
+  return dtype_name(!tensor->is_complex ? tensor->dtype : tensor->dtype == DTYPE_F32 ? DTYPE_C64 : DTYPE_C128);
+}
+
 static void bind_output(Context *context, Tensor *tensor, const DLTensor *given) {
   Tensor expected = packed_view(tensor), taken = expected;
+  if (given->dtype.code != kDLComplex && lacks_last_axis(&expected, given))
+    fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is complex, but the memory given for it is not",
+         tensor->name);
   taken.rank = RANK_UNKNOWN;
+  taken.is_complex &= given->dtype.code == kDLComplex;
   take_layout(context, &taken, given);
-  const char *shape = format_shape(context, taken.shape, taken.rank);
-  const char *expected_shape = format_shape(context, expected.shape, expected.rank);
+  const char *shape = format_shape(context, taken.shape, taken.rank - expected.is_complex);
+  const char *expected_shape = format_shape(context, expected.shape, written_rank(&expected));
   if (taken.dtype != expected.dtype || !same_string(shape, expected_shape))
     fail(context, RICCI_ERROR_ARGUMENT, "the output '%s' is %s %s, but the memory given for it is %s %s",
-         tensor->name, expected_shape, dtype_name(expected.dtype), shape, dtype_name(taken.dtype));
+         tensor->name, expected_shape, written_type(&expected), shape, written_type(&taken));
   if (overlaps_itself(context, &taken))
     fail(context, RICCI_ERROR_ARGUMENT,
          "the memory given for '%s' is broadcast or a sliding window: its elements overlap", tensor->name);
@@ -201,6 +255,7 @@ BoundProgram bind_inputs(Context *context, const Program *source, const DLTensor
                          bool needs_float64) {
   Arguments arguments = survey(context, source, inputs, rows);
   Program *program = program_copy(context, source, bind_input, &arguments);
+  fix_parts(program);
   Dtype real = needs_float64 ? DTYPE_F64 : choose_real(program);
   FOR_EACH (agreement, program->agreements) {
     if (!varies_by_row(agreement)) check_agreement(program, agreement);
@@ -237,6 +292,10 @@ BoundProgram bind_program(Context *context, const Program *source, const DLTenso
 }
 
 bool tensor_matches(const Tensor *tensor, const DLTensor *given) {
+  if (tensor->input >= 0 && is_host_scalar(given) != tensor->is_host_scalar) return false;
+  PairAxes axes;
+  const DLTensor pairs = lacks_last_axis(tensor, given) ? as_pairs(given, &axes) : *given;
+  given = &pairs;
   Dtype dtype;
   if (given->ndim != tensor->rank || !dtype_from_dlpack(given->dtype, &dtype) || dtype != tensor->dtype)
     return false;
@@ -246,9 +305,7 @@ bool tensor_matches(const Tensor *tensor, const DLTensor *given) {
     empty |= given->shape[axis] == 0;
     same_strides &= given->shape[axis] == 1 || dltensor_stride(given, axis) == tensor->strides[axis];
   }
-  if (tensor->input < 0) return empty || same_strides;
-  if (is_host_scalar(given) != tensor->is_host_scalar) return false;
-  if (tensor->known)
+  if (tensor->input >= 0 && tensor->known)
     return given->data && read_element(dltensor_data(given), dtype, 0).integer == tensor->value.integer;
   return empty || same_strides;
 }

@@ -103,6 +103,7 @@ Program *program_copy(Context *context, const Program *source, void (*prepare)(P
     copy->levels = tensor->levels;
     copy->scan = tensor->scan;
     copy->input = tensor->input;
+    copy->is_complex = tensor->is_complex;
     copy->is_observed = tensor->is_observed;
     copy->must_be_real = tensor->must_be_real;
     copy->is_accumulated = tensor->is_accumulated;

@@ -12,10 +12,12 @@
 static const struct {
   const char *name;
   DLDataType type;
-} dtypes[] = {[DTYPE_F32] = {"float32", {kDLFloat, 32, 1}},    [DTYPE_F16] = {"float16", {kDLFloat, 16, 1}},
-              [DTYPE_BF16] = {"bfloat16", {kDLBfloat, 16, 1}}, [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
-              [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},        [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
-              [DTYPE_BOOL] = {"bool", {kDLBool, 8, 1}}};
+} dtypes[] = {
+    [DTYPE_F32] = {"float32", {kDLFloat, 32, 1}},       [DTYPE_F16] = {"float16", {kDLFloat, 16, 1}},
+    [DTYPE_BF16] = {"bfloat16", {kDLBfloat, 16, 1}},    [DTYPE_F64] = {"float64", {kDLFloat, 64, 1}},
+    [DTYPE_I32] = {"int32", {kDLInt, 32, 1}},           [DTYPE_I64] = {"int64", {kDLInt, 64, 1}},
+    [DTYPE_BOOL] = {"bool", {kDLBool, 8, 1}},           [DTYPE_C64] = {"complex64", {kDLComplex, 64, 1}},
+    [DTYPE_C128] = {"complex128", {kDLComplex, 128, 1}}};
 
 bool dtype_from_dlpack(DLDataType type, Dtype *dtype) {
   for (int i = 0; i < COUNT_OF(dtypes); i++) {
@@ -39,6 +41,10 @@ Number read_element(const void *data, Dtype dtype, int64_t position) {
   case DTYPE_I64: return integer_number(((const int64_t *)data)[position]);
   default: return integer_number(((const uint8_t *)data)[position] != 0);
   }
+}
+
+Number read_host_scalar(const void *data, const Node *read) {
+  return read_element(data, read->tensor->dtype, read->count ? read->args[0]->value.integer : 0);
 }
 
 void write_element(void *data, Dtype dtype, int64_t position, Number value) {
@@ -87,6 +93,34 @@ int64_t dltensor_stride(const DLTensor *tensor, int axis) {
   uint64_t stride = 1;
   while (++axis < tensor->ndim) stride *= (uint64_t)tensor->shape[axis];
   return (int64_t)stride;
+}
+
+DLDataType part_type(DLDataType type) {
+  bool is_complex = type.code == kDLComplex && (type.bits == 64 || type.bits == 128);
+  return is_complex ? (DLDataType){kDLFloat, type.bits / 2, type.lanes} : type;
+}
+
+DLTensor as_pairs(const DLTensor *tensor, PairAxes *axes) {
+  DLTensor pairs = *tensor;
+  int is_complex = tensor->dtype.code == kDLComplex;
+  for (int axis = 0; axis < tensor->ndim; axis++) {
+    axes->shape[axis] = tensor->shape[axis];
+    axes->strides[axis] = (int64_t)((uint64_t)dltensor_stride(tensor, axis) << is_complex);
+  }
+  axes->shape[pairs.ndim] = 2;
+  axes->strides[pairs.ndim++] = is_complex;
+  pairs.dtype = part_type(tensor->dtype);
+  pairs.shape = axes->shape;
+  pairs.strides = axes->strides;
+  return pairs;
+}
+
+DLTensor as_complex(Context *context, const DLTensor *pairs) {
+  DLTensor tensor = *pairs;
+  tensor.dtype = (DLDataType){kDLComplex, (uint8_t)(2 * pairs->dtype.bits), 1};
+  tensor.strides = NEW(context, int64_t, tensor.ndim--);
+  for (int axis = 0; axis < tensor.ndim; axis++) tensor.strides[axis] = dltensor_stride(pairs, axis) / 2;
+  return tensor;
 }
 
 // Whether a step along the axis passes all that the axes with shorter steps reach.

@@ -186,7 +186,7 @@ static Type result_type(Op op, Node *const *operands, int count) {
 }
 
 Node *make_op(Graph *graph, Op op, Node *const *args) {
-  Node key = {.op = op, .count = operations[op].arity, .known = op != OP_CHECKED};
+  Node key = {.op = op, .count = operations[op].arity, .known = op != OP_CHECKED && !op_is_for_complex(op)};
   key.type = result_type(op, args, key.count);
   if (op == OP_IFELSE && key.type == TYPE_REAL && args[2]->op == OP_FILLER)
     return make_ifelse(graph, args[0], args[1], args[2]->args[0]);

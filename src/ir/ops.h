@@ -111,6 +111,12 @@ enum {
   X(NORMAL,     "normal",    "normal",      FUNCTION, 1, REAL,   96, ATOM) \
   /* ifelse(c, e, filler(x, sign)) gives x if e is real, and else the last integer towards that sign. */ \
   X(FILLER,     "",          "filler",      FUNCTION, 2, INT,    0, ATOM) \
+  /* Only a formula as it was written has these: see transform/complex_pairs.c. */ \
+  X(COMPLEX,    "",          "complex",     FUNCTION, 2, REAL,   0, ATOM) \
+  X(CIS,        "",          "cis",         FUNCTION, 1, REAL,   0, ATOM) \
+  X(CONJ,       "",          "conj",        FUNCTION, 1, REAL,   0, ATOM) \
+  X(IMAG,       "",          "imag",        FUNCTION, 1, REAL,   0, ATOM) \
+  X(ANGLE,      "",          "angle",       FUNCTION, 1, REAL,   0, ATOM) \
   X(SUM,        "",          "sum",         REDUCER,  3, WIDEST, 1, ATOM) \
   X(PROD,       "",          "prod",        REDUCER,  3, WIDEST, 1, ATOM) \
   X(MEAN,       "",          "mean",        REDUCER,  3, REAL,   1, ATOM) \
@@ -158,6 +164,7 @@ extern const Operation operations[OP_COUNT];
 // OP_COUNT if there is none.
 Op op_spelled(const char *spelling, Form form);
 static inline bool op_is_reducer(Op op) { return operations[op].form == FORM_REDUCER; }
+static inline bool op_is_for_complex(Op op) { return op >= OP_COMPLEX && op <= OP_ANGLE; }
 static inline bool op_has_order(Op op) { return op >= OP_POLYGAMMA && op <= OP_ERFCX_DERIVATIVE; }
 // Generated code has the same limit.
 enum { MAX_ORDER = 100 };

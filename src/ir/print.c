@@ -116,6 +116,12 @@ static void print_constant(Text *text, Number value) {
     text_add(text, "%s", isnan(value.real) ? "(inf - inf)" : format_real(text->context, value.real));
 }
 
+static bool is_imaginary_number(const Node *node) {
+  if (node->op != OP_COMPLEX || !is_constant(node->args[0], 0) || node->args[1]->op != OP_CONSTANT)
+    return false;
+  return number_real(node->args[1]->value) > 0 && isfinite(number_real(node->args[1]->value));
+}
+
 // Prints a node as it stands, with a position as the text counts it.
 static void print_plain(Printer *printer, Node *node, int binding) {
   Text *text = &printer->text;
@@ -139,6 +145,10 @@ static void print_plain(Printer *printer, Node *node, int binding) {
     note_tensor(printer, node->tensor);
     text_add(text, "%s", node->tensor->name);
     print_subscripts(printer, node->args, node->count);
+  } else if (is_imaginary_number(node)) {
+    text_add(text, binding > BINDS_POWER ? "(" : "");
+    print_constant(text, node->args[1]->value);
+    text_add(text, binding > BINDS_POWER ? "im)" : "im");
   } else if (operation->form == FORM_REDUCER) {
     print_reducer(printer, node);
   } else if (operation->form == FORM_PREFIX) {

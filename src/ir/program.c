@@ -65,6 +65,7 @@ Statement make_definition(Program *program, const char *name, Nodes indices, Nod
   Tensor *tensor = program_add_tensor(program, name, (Type)larger(TYPE_INT, value->type), indices.count);
   for (int axis = 0; axis < indices.count; axis++)
     tensor_set_extent(program->graph, tensor, axis, indices.items[axis]->high, indices.items);
+  tensor->is_logsumexp = value->op == OP_LOGSUMEXP;
   return (Statement){.tensor = tensor, .indices = indices, .subscripts = indices, .value = value};
 }
 

@@ -4,8 +4,19 @@
 #include "base/text.h"
 #include "ir/rewrite.h"
 
-// How elements are stored. Reals come first; a call computes in float32 or float64 alone.
-typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64, DTYPE_I32, DTYPE_I64, DTYPE_BOOL } Dtype;
+// How elements are stored. Reals come first; a call computes in float32 or float64 alone. In a
+// program, a complex tensor has the type of its parts.
+typedef enum {
+  DTYPE_F32,
+  DTYPE_F16,
+  DTYPE_BF16,
+  DTYPE_F64,
+  DTYPE_I32,
+  DTYPE_I64,
+  DTYPE_BOOL,
+  DTYPE_C64,
+  DTYPE_C128
+} Dtype;
 enum { RANK_UNKNOWN = -1 };
 typedef struct Rows Rows;
 typedef LIST(Rows *) RowsList;
@@ -31,6 +42,7 @@ struct Tensor {
   ScanPlace scan;
   int input, output;   // its position among the inputs or outputs, or -1
   bool is_accumulated; // the target of a +=, min= or max=
+  bool is_complex;     // to the caller; here a last axis holds its two parts
   bool is_logsumexp;   // and nothing else
   bool is_observed;    // defined by ~: a fit compares it with data of the same name
   bool must_be_real;   // a derivative is taken with respect to it
@@ -53,6 +65,11 @@ struct Tensor {
   unsigned padded_axes;     // a bit for each that `pad_scans` has made
 };
 typedef LIST(Tensor *) Tensors;
+
+// As the caller and the text count.
+static inline int written_rank(const Tensor *tensor) {
+  return tensor->rank - (tensor->is_complex && tensor->rank > 0);
+}
 
 static inline bool is_scanned_axis(const Tensor *tensor, int axis) {
   const ScanPlace *scan = &tensor->scan;

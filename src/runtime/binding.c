@@ -266,8 +266,10 @@ BoundProgram bind_call(Context *context, const Program *source, CallTensors *cal
   bind_outputs(program, call->outputs);
   FOR_EACH (item, program->outputs) {
     Tensor *tensor = *item;
-    for (int axis = 0; axis < tensor->rank && call->column_major && !call->outputs && !tensor->levels; axis++)
-      tensor->strides[axis] = axis ? tensor->strides[axis - 1] * tensor->shape[axis - 1] : 1;
+    if (!call->column_major || call->outputs || tensor->levels) continue;
+    for (int axis = 0; axis < written_rank(tensor); axis++)
+      tensor->strides[axis] =
+          axis ? tensor->strides[axis - 1] * tensor->shape[axis - 1] : 1 + tensor->is_complex;
   }
   return bound;
 }

@@ -136,8 +136,9 @@ static const char *signature_of(Context *context, const CompileRequest *request)
 static void schedule_for_capacity(Context *context, void *argument) {
   const Job *job = argument;
   const CompileRequest *request = job->request;
-  BoundProgram bound =
-      bind_call(context, program_for_rows(context, request->formula, request->options->rows), request->call);
+  BoundProgram bound = bind_call(
+      context, program_for_call(context, request->formula, request->call->inputs, request->options->rows),
+      request->call);
   FOR_EACH (rows, bound.program->rows) {
     (*rows)->capacity = capacity_of(bound.program, *rows);
   }

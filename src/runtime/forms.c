@@ -59,7 +59,7 @@ static const ricci_plan *plan_for_empty_inputs(Context *context, Request *reques
     rows[i] = no_rows(context, form->levels);
   }
   Program *program = request->program =
-      program_copy(context, program_for_rows(context, request->formula, rows), NULL, NULL);
+      program_copy(context, program_for_call(context, request->formula, inputs, rows), NULL, NULL);
   program->agreements.count = 0;
   ricci_plan_options options = {.size = sizeof options, .backend = RICCI_BACKEND_REFERENCE, .rows = rows};
   ricci_plan *plan;
@@ -121,10 +121,10 @@ static void describe(Context *context, void *argument) {
   FOR_EACH (item, program->outputs) {
     Tensor *output = *item;
     ricci_form *form = &forms[output->output];
-    *form = (ricci_form){results[output->output].dtype, output->rank, output->levels, .rows_of = -1};
+    *form = (ricci_form){results[output->output].dtype, written_rank(output), output->levels, .rows_of = -1};
     for (int i = program->inputs.count - 1; i >= 0; i--)
       if (has_rows_of(program->graph, output, program->inputs.items[i])) form->rows_of = i;
-    for (int axis = 0; axis < output->rank; axis++)
+    for (int axis = 0; axis < form->rank; axis++)
       form->extents[axis] =
           axis && axis <= output->levels ? -1 : term_for(context, request, output->extents[axis]);
   }

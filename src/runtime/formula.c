@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "runtime/compiled.h"
 #include "runtime/options.h"
+#include "transform/complex_pairs.h"
 #include "transform/passes.h"
 
 typedef struct {
@@ -36,7 +37,9 @@ static void parse(Context *context, void *argument) {
                    options.base,
                    copy_names(context, options.outputs, options.output_count),
                    {0}};
-  request->made->program = parse_program(context, recipe.text, recipe.base, recipe.outputs, (RaggedInputs){0});
+  request->made->written =
+      parse_program(context, recipe.text, recipe.base, recipe.outputs, (RaggedInputs){0}, (Names){0});
+  request->made->program = split_complex(request->made->written, (Names){0});
   request->made->recipe = recipe;
   verify_program(request->made->program);
 }
@@ -50,7 +53,10 @@ static RecipeStep step_for(Context *context, const Request *request, StepKind ki
 }
 
 static void take_step(Context *context, const Request *request, RecipeStep step) {
-  request->made->program = apply_step(context, request->source->program, &step);
+  const ricci_formula *source = request->source;
+  request->made->program = apply_step(context, source->program, &step);
+  if (step.kind == STEP_BATCH && source->written && source->written != source->program)
+    request->made->written = apply_step(context, source->written, &step);
   request->made->recipe = recipe_with_step(context, &request->source->recipe, step);
 }
 
@@ -205,20 +211,24 @@ const char *ricci_formula_output_name(const ricci_formula *formula, int position
   return tensor_at(&formula->program->outputs, position)->name;
 }
 int ricci_formula_input_rank(const ricci_formula *formula, int position) {
-  return tensor_at(&formula->program->inputs, position)->rank;
+  return written_rank(tensor_at(&formula->program->inputs, position));
 }
 int ricci_formula_output_rank(const ricci_formula *formula, int position) {
-  return tensor_at(&formula->program->outputs, position)->rank;
+  return written_rank(tensor_at(&formula->program->outputs, position));
 }
 bool ricci_formula_output_has_derivative(const ricci_formula *formula, int position) {
   return tensor_at(&formula->program->outputs, position)->type > TYPE_INT;
 }
 
-// Printing adds nodes, so it works on a copy.
+Program *program_to_print(Context *context, const ricci_formula *formula) {
+  Program *program = program_copy(context, formula->written ? formula->written : formula->program, NULL, NULL);
+  join_complex(program);
+  return program;
+}
+
 static void print(Context *context, void *argument) {
   const Request *request = argument;
-  *request->printed =
-      export_string(context, print_program(program_copy(context, request->source->program, NULL, NULL)));
+  *request->printed = export_string(context, print_program(program_to_print(context, request->source)));
 }
 
 ricci_status ricci_formula_text(const ricci_formula *formula, char **text, ricci_error *error) {

@@ -8,7 +8,8 @@ enum { SHARED_COMPILATIONS = 16 };
 
 struct ricci_formula {
   Context context;
-  Program *program; // for dense inputs
+  Program *program; // for dense inputs that are not complex
+  Program *written; // the same with its complex operations, unless it is a derivative; may be NULL
   Recipe recipe;
   const struct Comparison *comparison; // of the residuals that ricci_formula_residuals made; else NULL
   Variant *_Atomic variants;
@@ -16,7 +17,10 @@ struct ricci_formula {
   _Atomic unsigned next_slot;
 };
 
-// The program for inputs with these rows, which may be NULL. It has the inputs of the formula, in their order,
-// and lives as long as the formula.
-const Program *program_for_rows(Context *context, const ricci_formula *formula, const ricci_rows *const *rows);
+// The program for inputs of these types and with these rows; either may be NULL. It has the inputs of the
+// formula, in their order, and lives as long as the formula.
+const Program *program_for_call(Context *context, const ricci_formula *formula, const DLTensor *inputs,
+                                const ricci_rows *const *rows);
+// A copy in the terms of the text.
+Program *program_to_print(Context *context, const ricci_formula *formula);
 void destroy_variants(ricci_formula *formula);

@@ -51,7 +51,8 @@ static DLDevice choose_device(Context *context, Request *request, const ricci_pl
 
 static BoundProgram bind(Context *context, const Request *request, CallTensors *call) {
   ricci_plan *plan = request->plan;
-  BoundProgram bound = bind_call(context, program_for_rows(context, request->formula, call->rows), call);
+  BoundProgram bound =
+      bind_call(context, program_for_call(context, request->formula, call->inputs, call->rows), call);
   plan->program = bound.program;
   plan->rows = bound.program->rows;
   plan->inputs = packed_views(context, bound.program->inputs);
@@ -69,6 +70,7 @@ static void describe_outputs(Context *context, const Request *request) {
     Rows *rows = tensor->rows;
     plan->outputs[tensor->output] = (DLTensor){
         NULL, plan->device, tensor->rank, dtype_to_dlpack(tensor->dtype), tensor->shape, tensor->strides, 0};
+    if (tensor->is_complex) plan->outputs[tensor->output] = as_complex(context, &plan->outputs[tensor->output]);
     if (rows)
       plan->output_rows[tensor->output] =
           rows->handle ? rows->handle : rows_on_device(context, rows, request->data_device);

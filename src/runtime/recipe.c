@@ -2,6 +2,7 @@
 
 #include "front/parse.h"
 #include "transform/batch.h"
+#include "transform/complex_pairs.h"
 #include "transform/derive.h"
 #include "transform/naming.h"
 #include "transform/passes.h"
@@ -55,8 +56,11 @@ static void match_inputs(Program *program, const Program *dense) {
   }
 }
 
-Program *follow_recipe(Context *context, const Recipe *recipe, RaggedInputs ragged, const Program *dense) {
-  Program *program = parse_program(context, recipe->text, recipe->base, recipe->outputs, ragged);
+Program *follow_recipe(Context *context, const Recipe *recipe, RaggedInputs ragged, Names complex_inputs,
+                       const Program *dense) {
+  Program *program =
+      split_complex(parse_program(context, recipe->text, recipe->base, recipe->outputs, ragged, complex_inputs),
+                    complex_inputs);
   FOR_EACH (step, recipe->steps) {
     program = apply_step(context, program, step);
   }

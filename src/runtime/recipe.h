@@ -1,4 +1,4 @@
-// How a formula was made, so that it can be made again for ragged inputs.
+// How a formula was made, so that it can be made again for ragged or complex inputs.
 #pragma once
 
 #include "ir/program.h"
@@ -33,4 +33,5 @@ Names copy_names(Context *context, const char *const *names, int count);
 Recipe recipe_with_step(Context *context, const Recipe *source, RecipeStep step);
 Program *apply_step(Context *context, const Program *source, const RecipeStep *step);
 // The program has the inputs of `dense`, which the same recipe made, in their order.
-Program *follow_recipe(Context *context, const Recipe *recipe, RaggedInputs ragged, const Program *dense);
+Program *follow_recipe(Context *context, const Recipe *recipe, RaggedInputs ragged, Names complex_inputs,
+                       const Program *dense);

@@ -4,7 +4,7 @@
 
 static Dtype real_dtype_of(Context *context, DLDataType type) {
   Dtype dtype;
-  if (!dtype_from_dlpack(type, &dtype) || !is_real_dtype(dtype))
+  if (!dtype_from_dlpack(part_type(type), &dtype) || !is_real_dtype(dtype))
     fail(context, RICCI_ERROR_ARGUMENT,
          "the type of a result must be float16, bfloat16, float32 or float64, not DLPack's {%d, %d, %d}",
          type.code, type.bits, type.lanes);
@@ -16,7 +16,7 @@ ResultTypes take_result_types(Context *context, const Program *source, const ric
   take_options(context, &options, sizeof options, given);
   if (!options.dtype.bits && !options.output_types) return (ResultTypes){0};
   DLDataType *outputs = NEW(context, DLDataType, source->outputs.count);
-  ResultTypes types = {outputs, options.dtype.bits == 64,
+  ResultTypes types = {outputs, part_type(options.dtype).bits == 64,
                        options.dtype.bits && is_16_bit(real_dtype_of(context, options.dtype))};
   for (int i = 0; i < source->outputs.count; i++) {
     outputs[i] = options.output_types ? options.output_types[i] : options.dtype;
@@ -28,5 +28,6 @@ ResultTypes take_result_types(Context *context, const Program *source, const ric
 Dtype result_dtype(const ResultTypes *types, const Tensor *output, Dtype real) {
   if (output->type != TYPE_REAL) return output->dtype;
   Dtype stated;
-  return types->outputs && dtype_from_dlpack(types->outputs[output->output], &stated) ? stated : real;
+  if (!types->outputs || !dtype_from_dlpack(part_type(types->outputs[output->output]), &stated)) return real;
+  return output->is_complex && is_16_bit(stated) ? DTYPE_F32 : stated;
 }

@@ -99,7 +99,7 @@ static Word argument_word(const Run *run, const Argument *argument) {
                                                                      : dltensor_data(given_for(run, tensor))};
   Number value = argument->kind == ARGUMENT_KNOWN
                      ? known_value(run, argument->node)
-                     : read_element(dltensor_data(given_for(run, tensor)), tensor->dtype, 0);
+                     : read_host_scalar(dltensor_data(given_for(run, tensor)), argument->node);
   if (argument->node->type != TYPE_REAL) return (Word){.integer = number_integer(value)};
   return run->plan->schedule->real == DTYPE_F32 ? (Word){.narrow = (float)number_real(value)}
                                                 : (Word){.wide = number_real(value)};

@@ -96,9 +96,9 @@ static Elements elements_of(const Checker *checker, int position) {
     *(reach < 0 ? &low : &high) += reach;
     elements.count *= tensor->shape[axis];
   }
-  if (!tensor->data || !dtype_from_dlpack(tensor->dtype, &elements.dtype)) return (Elements){0};
+  if (!tensor->data || !dtype_from_dlpack(part_type(tensor->dtype), &elements.dtype)) return (Elements){0};
   if (!elements.count || plain_device(tensor->device).device_type == kDLCPU) return elements;
-  int size = dtype_size(elements.dtype);
+  int size = tensor->dtype.bits / 8;
   size_t bytes = (size_t)((high - low) * size);
   DLDevice host = {kDLCPU, 0};
   void *copy;
@@ -110,12 +110,17 @@ static Elements elements_of(const Checker *checker, int position) {
   return elements;
 }
 
+// Of a complex one, the real part unless the other is not finite.
 static double element_at(const Elements *elements, int64_t number) {
   const DLTensor *tensor = elements->tensor;
   int64_t place = 0;
   for (int axis = tensor->ndim - 1; axis >= 0; number /= tensor->shape[axis--])
     place += number % tensor->shape[axis] * dltensor_stride(tensor, axis);
-  return number_real(read_element(elements->data, elements->dtype, place));
+  if (tensor->dtype.code != kDLComplex)
+    return number_real(read_element(elements->data, elements->dtype, place));
+  double re = read_element(elements->data, elements->dtype, 2 * place).real,
+         im = read_element(elements->data, elements->dtype, 2 * place + 1).real;
+  return isfinite(im) ? re : im;
 }
 
 static const char *place_of(const Checker *checker, const char *name, const Elements *elements,

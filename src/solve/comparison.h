@@ -17,7 +17,7 @@ typedef struct Comparison {
   LIST(Compared) outputs;
   Names data; // the inputs whose NaN `omits_missing` would leave out
   bool is_poisson, omits_missing;
-  Names omitted;     // one number, the count of residuals that are left out; empty if none can be
+  Names omitted;     // for each output with `missing`, the count of its elements that are left out
   Names information; // under Poisson's loss, stand-ins for the residuals whose J'J is Fisher's information
 } Comparison;
 

@@ -12,6 +12,15 @@
 
 static void destroy_plan(void *plan) { ricci_plan_destroy(plan); }
 
+// A complex residual counts as two.
+static DLTensor *as_reals(Context *context, const DLTensor *tensors, int count) {
+  DLTensor *reals = NEW(context, DLTensor, count);
+  for (int i = 0; i < count; i++)
+    reals[i] =
+        tensors[i].dtype.code == kDLComplex ? as_pairs(&tensors[i], NEW(context, PairAxes, 1)) : tensors[i];
+  return reals;
+}
+
 static Call plan_call(ricci_model *model, const ricci_formula *source, int shared, const DLTensor *extra,
                       const ricci_rows *const *rows, const DLTensor *outputs) {
   Context *context = &model->context;
@@ -25,9 +34,7 @@ static Call plan_call(ricci_model *model, const ricci_formula *source, int share
   options.rows = rows;
   require_ok(context, ricci_plan_create(source, call.inputs, outputs, &options, &call.plan, context->error));
   context_own(context, destroy_plan, call.plan);
-  call.outputs = NEW(context, DLTensor, call.output_count);
-  memcpy(call.outputs, outputs ? outputs : ricci_plan_outputs(call.plan),
-         sizeof(DLTensor) * (size_t)call.output_count);
+  call.outputs = as_reals(context, outputs ? outputs : ricci_plan_outputs(call.plan), call.output_count);
   call.workspace =
       ON_DEVICE(&model->machine, &model->machine.memory, char, ricci_plan_workspace_size(call.plan));
   return call;
@@ -253,7 +260,10 @@ static void create(Context *context, void *argument) {
   take_rows(model);
   if (lacks_inputs(formula, request->inputs, count)) fail(context, RICCI_ERROR_ARGUMENT, "the inputs are NULL");
   model->real = model->layout->dtype;
-  source = program_for_rows(context, request->formula, formula->rows);
+  DLTensor *typed = NEW(context, DLTensor, count);
+  for (int i = 0; i < count; i++)
+    if (formula->blocks[i] < 0) typed[i] = request->inputs[i];
+  source = program_for_call(context, request->formula, typed, formula->rows);
   formula->source = program_copy(context, source, NULL, NULL);
   BoundProgram bound = bind_offer(context, (Offer){model, request->inputs}, source, &formula->reads_lengths);
   FOR_EACH (output, bound.program->outputs) {
@@ -274,7 +284,8 @@ static void create(Context *context, void *argument) {
     formula->omitted =
         make_formula_call(model, comparison_formula(context, formula->comparison, formula->comparison->omitted),
                           NULL, NULL, NULL);
-    place_outputs(&formula->omitted, ON_DEVICE(&model->machine, &model->machine.memory, int64_t, 1));
+    place_outputs(&formula->omitted,
+                  ON_DEVICE(&model->machine, &model->machine.memory, int64_t, formula->omitted.output_count));
   }
   if (source->outputs.count == 1 && !source->outputs.items[0]->rank) {
     require_ok(context,
@@ -289,7 +300,7 @@ static void create(Context *context, void *argument) {
     pack_program(model);
   }
   place_outputs(&formula->residuals, model->values);
-  model->outputs = ricci_plan_outputs(formula->residuals.plan);
+  model->outputs = as_reals(context, ricci_plan_outputs(formula->residuals.plan), source->outputs.count);
   model->warning = ricci_plan_warning(formula->residuals.plan);
 }
 
@@ -304,7 +315,14 @@ int64_t count_omitted(ricci_model *model) {
   if (!model->formula || !model->formula->omitted.plan) return count;
   const Call *call = &model->formula->omitted;
   run_call(model, call);
-  copy_memory(&model->machine, HOST, &count, model->machine.device, call->outputs->data, sizeof count);
+  const DLTensor *found = call->outputs;
+  const FormulaModel *formula = model->formula;
+  FOR_EACH (output, formula->program->outputs) {
+    if (!formula->comparison->outputs.items[(*output)->output].missing) continue;
+    int64_t elements;
+    copy_memory(&model->machine, HOST, &elements, model->machine.device, (found++)->data, sizeof elements);
+    count += (*output)->is_complex ? 2 * elements : elements;
+  }
   return count;
 }
 

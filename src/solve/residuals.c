@@ -28,7 +28,7 @@ typedef struct {
   NameMap taken;
   Text added;
   int input_count;
-  Names predictions, residuals, counts; // the first has a name for each output of the model
+  Names predictions, residuals; // the first has a name for each output of the model
   Comparison comparison;
 } Writer;
 
@@ -128,8 +128,10 @@ static const char *define_missing(Writer *writer, const Tensor *output, Names in
     text_add(&writer->added, "%s%s %s size(%s, %d)", axis ? ", " : " where ", indices.items[axis],
              base ? "<=" : "<", read_of(context, writer->predictions.items[output->output], indices, 0, axis),
              base);
-  PUSH(context, writer->counts,
-       indices.count ? format_string(context, "sum[%s](%s)", names_join(context, &indices), read) : read);
+  const char *count = new_name(writer, output->name, "omitted");
+  text_add(&writer->added, "\n%s = %s", count,
+           indices.count ? format_string(context, "sum[%s](%s)", names_join(context, &indices), read) : read);
+  PUSH(context, writer->comparison.omitted, count);
   return name;
 }
 
@@ -193,20 +195,10 @@ static void compare_output(Writer *writer, Tensor *output) {
   PUSH(context, comparison->outputs, compared);
 }
 
-static void define_count(Writer *writer) {
-  if (!writer->counts.count) return;
-  const char *name = new_name(writer, "residuals", "omitted");
-  text_add(&writer->added, "\n%s = ", name);
-  FOR_EACH (count, writer->counts) {
-    text_add(&writer->added, "%s%s", count == writer->counts.items ? "" : " + ", *count);
-  }
-  PUSH(writer->context, writer->comparison.omitted, name);
-}
-
 static void read_model(Writer *writer) {
   Context *context = writer->context;
   const ricci_formula *model = writer->model;
-  Program *program = writer->program = program_copy(context, model->program, NULL, NULL);
+  Program *program = writer->program = program_to_print(context, model);
   writer->tokens = tokenize(context, model->recipe.steps.count ? print_program(program) : model->recipe.text);
   writer->input_count = program->inputs.count;
   for (const Token *token = writer->tokens; token->kind != TOKEN_END; token++)
@@ -237,13 +229,13 @@ static void write_residuals(Context *context, void *argument) {
   if (comparison->is_poisson && !is_model)
     fail(context, RICCI_ERROR_ARGUMENT,
          "Poisson's loss needs the counts apart from their prediction: write a model, as in 'counts[i] ~ ...'");
-  const char *refusal = !is_model && source->outputs_are_inferred ? find_hidden_state(context, source) : NULL;
+  const char *refusal =
+      !is_model && source->outputs_are_inferred ? find_hidden_state(context, writer->program) : NULL;
   if (refusal) fail(context, RICCI_ERROR_ARGUMENT, "%s", refusal);
   FOR_EACH (output, writer->program->outputs) {
     // A state that is read only one step back is an output, but beside a model nobody means it as a residual.
     if (!is_model || !source->outputs_are_inferred || !(*output)->scan.number) compare_output(writer, *output);
   }
-  define_count(writer);
   comparison->text = format_string(context, "%s%s", text_with_predictions(writer), text_string(&writer->added));
   ricci_formula_options options = {sizeof options, writer->residuals.items, writer->residuals.count,
                                    source->base};

@@ -175,6 +175,7 @@ static Tensor *repeat_for_samples(const Batch *batch, Tensor *shared) {
   Statement copy =
       make_definition(program, name, with_inserted(context, own, after_rows(shared), new_sample_index(batch)),
                       load_at(batch->graph, shared, own));
+  copy.tensor->is_complex = shared->is_complex;
   copy.tensor->is_observed = shared->is_observed;
   PUSH(context, program->statements, rewrite_statement(&(Rewriter){.graph = batch->graph}, &copy));
   return copy.tensor;

@@ -99,6 +99,7 @@ Tensor *add_partner(Derivation *derivation, const char *prefix, Tensor *model) {
   const char *name =
       program_unused_name(program, format_string(derivation->graph->context, "%s_%s", prefix, model->name));
   Tensor *partner = program_add_tensor(program, name, TYPE_REAL, model->rank);
+  partner->is_complex = model->is_complex;
   for (int axis = 0; axis < model->rank; axis++)
     tensor_set_extent(derivation->graph, partner, axis, tensor_extent(derivation->graph, model, axis),
                       model->axes);

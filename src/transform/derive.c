@@ -73,6 +73,10 @@ static void check_outputs(const Program *program, ricci_derivative kind) {
     fail(context, RICCI_ERROR_ARGUMENT,
          "a gradient needs one output, and the formula has %d: name one, or take a vjp",
          program->outputs.count);
+  if (kind == RICCI_GRAD && first->is_complex)
+    fail(context, RICCI_ERROR_ARGUMENT,
+         "a gradient needs a real output, and '%s' is complex: take its abs or its real part, or a vjp",
+         first->name);
   if (kind == RICCI_GRAD && first->rank > 0)
     fail(context, RICCI_ERROR_ARGUMENT,
          "a gradient needs a scalar output, and '%s' has axes: sum it, or take a vjp", first->name);

@@ -57,8 +57,8 @@ as_params(params::Params, tangent::AbstractZero) = like(params, zeros_like(param
 as_params(params::Params, tangent) = like(params, as_array(params.flat, tangent.flat))
 
 "`gradient` is shaped like what `Ricci.prepare` made of `given`."
-as_tangent(given::Real, gradient::AbstractArray) = ProjectTo(given)(unwrapped(gradient))
-as_tangent(given::AbstractArray{<:Real}, gradient::AbstractArray) =
+as_tangent(given::Number, gradient::AbstractArray) = ProjectTo(given)(unwrapped(gradient))
+as_tangent(given::AbstractArray{<:Union{Real,Complex}}, gradient::AbstractArray) =
     ProjectTo(given)(Ricci.converted(float(eltype(given)), gradient))
 as_tangent(::AbstractArray, gradient::AbstractArray) = gradient
 as_tangent(given::Ragged, gradient::Ragged) =
@@ -86,13 +86,13 @@ function Call(formula::Formula, given::Tuple, keywords::NamedTuple)
     sources, arrays = Ricci.sources(formula, given, keys(named)), Ricci.prepare_inputs(formula, given, named)
     held = !isempty(given) && given[1] isa Params ? Ricci.frozen(given[1]) : Symbol[]
     varied = filter(eachindex(arrays)) do i
-        eltype(values_of(arrays[i])) <: AbstractFloat && Ricci.is_read(formula, i) && !(formula.inputs[i] in held)
+        is_real(arrays[i]) && Ricci.is_read(formula, i) && !(formula.inputs[i] in held)
     end
     return Call(sources, arrays, varied)
 end
 
 real_outputs(formula::Formula) = filter(i -> Ricci.has_derivative(formula, i), eachindex(formula.outputs))
-is_real(result) = eltype(values_of(result)) <: AbstractFloat
+is_real(result) = eltype(values_of(result)) <: Union{AbstractFloat,Complex}
 
 function route(gradients::Vector{Any}, call::Call, given::Tuple, named::NamedTuple)
     by_place, by_name = Any[NoTangent() for _ in given], Dict{Symbol,Any}()

@@ -66,7 +66,7 @@ end
 
 function prepare_row(row, number::Int)
     row isa AbstractArray && ndims(row) > 0 || refuse("row $number must be an array with an axis, not $(typeof(row))")
-    return prepare(:row, row)
+    return eltype(row) <: Complex ? prepare_for_call(:row, row) : prepare(:row, row)
 end
 
 "There may be millions, so they share one vector of layouts. `axis` comes first, and the others follow in reverse."

@@ -9,8 +9,11 @@ is_bfloat16(T) = T isa DataType && nameof(T) === :BFloat16 && isprimitivetype(T)
 is_16_bit(T) = T === Float16 || is_bfloat16(T)
 const BFLOAT16 = DLDataType(4, 16, 1)
 data_type(::Type{T}) where {T} = is_bfloat16(T) ? BFLOAT16 : refuse("a tensor cannot hold $T")
-const DATA_TYPES = collect(map(data_type, ELEMENT_TYPES))
-element_type(tensor::DLTensor) = ELEMENT_TYPES[findfirst(==(tensor.dtype), DATA_TYPES)]
+const ComplexElement = Union{ComplexF32,ComplexF64}
+data_type(::Type{T}) where {T<:ComplexElement} = DLDataType(5, 8 * sizeof(T), 1)
+const RESULT_TYPES = (ELEMENT_TYPES..., ComplexF32, ComplexF64)
+const DATA_TYPES = collect(map(data_type, RESULT_TYPES))
+element_type(tensor::DLTensor) = RESULT_TYPES[findfirst(==(tensor.dtype), DATA_TYPES)]
 shape_of(tensor::DLTensor) = ntuple(axis -> Int(unsafe_load(tensor.shape, axis)), tensor.ndim)
 
 "The type that `prepare` gives in place of `T`, or `nothing`."
@@ -20,8 +23,8 @@ function stored_type(::Type{T}) where {T}
 end
 
 function refuse_complex(name::Symbol, T::Type)
-    refuse("'$name' holds $T, but formulas have no complex numbers: pass real($name) and imag($name) as two inputs, " *
-           "and write the formula for both parts, as in 'r[i] = sqrt(re[i]^2 + im[i]^2)'")
+    refuse("'$name' holds $T, but must be real here: give real($name) and imag($name) a name each, and join them " *
+           "in the formula, as in 'complex(a, b)'")
 end
 
 "The value as an array that the library can read: itself, wherever that is possible."
@@ -42,10 +45,17 @@ end
 prepare(name::Symbol, number::Complex) = refuse_complex(name, typeof(number))
 prepare(name::Symbol, value) = refuse("'$name' must be an array or a real number, not $(typeof(value))")
 
-"Kernels read 16 bits in place. Parameters and their like, which `prepare` serves, take `Float32`."
+"Kernels read 16 bits and complex numbers in place, which parameters and their like do not hold."
 prepare_for_call(name::Symbol, value) = prepare(name, value)
 function prepare_for_call(name::Symbol, array::AbstractArray{T}) where {T}
     return is_16_bit(T) && !Base.has_offset_axes(array) && is_strided(array) ? array : prepare(name, array)
+end
+prepare_for_call(name::Symbol, number::Complex) = prepare_for_call(name, fill(number))
+function prepare_for_call(name::Symbol, array::AbstractArray{T}) where {T<:Complex}
+    Base.has_offset_axes(array) && refuse("the axes of '$name' do not start at 1")
+    stored = T <: Union{ComplexF16,ComplexF32} ? ComplexF32 : ComplexF64
+    T === stored && is_strided(array) && return array
+    return is_gpu(device_of(array)) ? stored.(array) : convert(Array{stored}, array)
 end
 
 "The descriptions of some arrays, for a C function. It keeps them and their shapes alive."

@@ -17,7 +17,8 @@ CPU, CUDA = 1, 2
 # DLPack's type code and bits.
 TYPES = {"float32": (2, 32), "float64": (2, 64), "int32": (0, 32), "int64": (0, 64), "bool": (6, 8)}
 SIXTEEN_BIT_TYPES = {"float16": (2, 16), "bfloat16": (4, 16)}
-TYPES |= SIXTEEN_BIT_TYPES
+COMPLEX_TYPES = {"complex64": (5, 64), "complex128": (5, 128)}
+TYPES |= SIXTEEN_BIT_TYPES | COMPLEX_TYPES
 TYPE_NAMES = {code: name for name, code in TYPES.items()}
 _PLAIN_NUMPY_TYPES = frozenset(np.dtype(name) for name in TYPES if name != "bfloat16")
 # Types that convert to one of at least 32 bits without loss.
@@ -44,12 +45,16 @@ def is_tensor(value: object) -> bool:
     return type(value) in _tensor_types
 
 
+def has_derivative(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
 def needs_gradient(values: Collection[Any]) -> bool:
     """In either mode. A trace counts too, since it also has to see what is done with real values."""
     for value in values:
         if getattr(value, "requires_grad", False) is True and is_tensor(value):
             return bool(sys.modules["torch"].is_grad_enabled()) or is_recorded_forward(values)
-    return is_recorded_forward(values) and any(is_tensor(v) and v.is_floating_point() for v in values)
+    return is_recorded_forward(values) and any(is_tensor(v) and has_derivative(v) for v in values)
 
 
 def exchange_for(value: object) -> object:
@@ -110,11 +115,6 @@ def numpy_type(type_name: str) -> np.dtype[Any]:
 
 
 def unsupported(name: str, type_name: str) -> ArgumentError:
-    if "complex" in type_name:
-        return ArgumentError(
-            f"'{name}' holds {type_name}, but formulas have no complex numbers: pass its .real and its .imag "
-            "as two inputs, and write the formula for both parts, as in 'r[i] = sqrt(re[i]^2 + im[i]^2)'"
-        )
     return ArgumentError(f"'{name}' holds {type_name}, which is not supported: use {', '.join(TYPES)}")
 
 
@@ -123,6 +123,7 @@ def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any
         type(value) is np.ndarray
         and value.dtype in _PLAIN_NUMPY_TYPES
         and value.flags.aligned
+        and value.dtype.kind != "c"
         and (keeps_16_bits or value.itemsize != 2)
     ):
         return value
@@ -147,7 +148,9 @@ def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any
         type_name = "int64"
     if type_name not in TYPES:
         raise unsupported(name, type(value).__name__ if array.dtype.kind == "O" else array.dtype.name)
-    return np.require(array, type_name, "A")
+    # A complex number is aligned like its parts, so a field of a record may lie half an element further on.
+    has_whole_steps = all(step % array.itemsize == 0 for step in array.strides)
+    return np.require(array, type_name, "A" if has_whole_steps else "AC")
 
 
 @cache
@@ -169,7 +172,7 @@ def _as_plain_tensor(name: str, tensor: Any, keeps_16_bits: bool) -> Any:
         and not tensor.is_nested
         and (tensor.is_cuda or tensor.is_cpu)
     ):
-        return tensor.resolve_neg()
+        return tensor.resolve_conj().resolve_neg()
     type_name = str(tensor.dtype).removeprefix("torch.")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.device.type not in ("cpu", "cuda"):
         raise ArgumentError(f"'{name}' must be a dense tensor on the CPU or a CUDA device")
@@ -178,8 +181,7 @@ def _as_plain_tensor(name: str, tensor: Any, keeps_16_bits: bool) -> Any:
     return tensor.to(getattr(torch, WIDENED.get(type_name, type_name))).resolve_neg()
 
 
-def prepare(name: str, value: Any, keeps_16_bits: bool = False) -> Any:
-    """The value as a number, a NumPy array or a tensor that the library can read; copied only if it must be."""
+def _as_readable(name: str, value: Any, keeps_16_bits: bool) -> Any:
     if type(value) in _tensor_types:
         return _as_plain_tensor(name, value, keeps_16_bits)
     if type(value) in (float, DeviceArray) or (type(value) is int and -(2**63) <= value < 2**63):
@@ -189,9 +191,25 @@ def prepare(name: str, value: Any, keeps_16_bits: bool = False) -> Any:
     return (_as_plain_tensor if is_tensor(value) else _as_numpy)(name, value, keeps_16_bits)
 
 
+def is_complex(value: Any) -> bool:
+    """Of an array of any library."""
+    return "complex" in str(getattr(value, "dtype", ""))
+
+
+def prepare(name: str, value: Any) -> Any:
+    """The value as a number, a NumPy array or a tensor that the library can read; copied only if it must be."""
+    ready = _as_readable(name, value, keeps_16_bits=False)
+    if is_complex(ready):
+        raise ArgumentError(
+            f"'{name}' is complex, but must be real here: give its .real and its .imag a name each, and "
+            "join them in the formula, as in 'complex(a, b)'"
+        )
+    return ready
+
+
 def prepare_for_call(name: str, value: Any) -> Any:
-    """Kernels read 16 bits in place. Parameters and their like, which `prepare` serves, take float32."""
-    return prepare(name, value, keeps_16_bits=True)
+    """Kernels read 16 bits and complex numbers in place, which parameters and their like do not hold."""
+    return _as_readable(name, value, keeps_16_bits=True)
 
 
 def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
@@ -216,7 +234,7 @@ def gather(values: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
                     value.shape,
                     value.stride(),
                     value.device,
-                    value.is_neg(),
+                    value.is_neg() or value.is_conj(),
                     value.requires_grad,
                 )
                 places.append(value.data_ptr())

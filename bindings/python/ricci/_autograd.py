@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ricci import _native
-from ricci._arrays import DeviceArray, gather, needs_gradient
+from ricci._arrays import DeviceArray, gather, has_derivative, needs_gradient
 from ricci._errors import ArgumentError
-from ricci._forms import forms_of, narrowed_scalars
+from ricci._forms import NARROWED, forms_of, narrowed_scalars
 from ricci._kinds import as_own_error
 from ricci._operations import Operation, Rows, batch_axis, joined_rows, without_batch_axis
 from ricci._plan import Plan
@@ -62,7 +62,7 @@ class Record:
         self.input_rows, self.output_rows = request.input_rows, request.output_rows
         self.is_plain = not (self.is_in_graph or self.input_rows or self.output_rows)
         self.models = [(result.shape, result.dtype, result.device) for result in results]
-        self.real = [i for i in operation.formula._real_outputs if results[i].is_floating_point()]
+        self.real = [i for i in operation.formula._real_outputs if has_derivative(results[i])]
         self.constant = [i for i in range(len(results)) if i not in self.real]
         self.input_count, self.value_count = len(operation.formula.inputs), len(values)
         self.others = [i for i in range(self.input_count) if not torch.is_tensor(values[i])]
@@ -141,7 +141,7 @@ class FormulaCall(torch.autograd.Function):
     def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         record, dots = context.record, [None] * len(context.record.models)
         operation, rows, count = record.operation, record.input_rows, record.input_count
-        variables = operation.variables([seed is not None and seed.is_floating_point() for seed in tangents])
+        variables = operation.variables([seed is not None and has_derivative(seed) for seed in tangents])
         if not (variables and record.real):
             return tuple(_zeros(*model) if i in record.real else None for i, model in enumerate(record.models))
         kept = record.kept(context)
@@ -241,7 +241,7 @@ class TransformedCall(FormulaCall):
             values[i] = values[i].movedim(axes[i + 1], batch_axis(rows, i))
         forms = forms_of(operation.runner, values, rows)
         for i in narrowed_scalars([without_batch_axis(f) if i in mapped else f for i, f in enumerate(forms)]):
-            values[i] = values[i].float() if i in mapped else values[i]
+            values[i] = values[i].to(getattr(torch, NARROWED[forms[i].type_name])) if i in mapped else values[i]
         results, request.output_rows = apply(operation.batch(mapped, forms), values, rows, request.is_in_graph)
         return tuple(results), tuple(batch_axis(request.output_rows, i) for i in range(len(results)))
 

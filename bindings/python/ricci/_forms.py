@@ -9,12 +9,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import _native
-from ricci._arrays import TYPE_NAMES, TYPES, readable_type, unsupported
+from ricci._arrays import SIXTEEN_BIT_TYPES, TYPE_NAMES, TYPES, readable_type, unsupported
 
 if TYPE_CHECKING:
     from ricci._formula import Formula
 
 KEPT_FORMS = 1024
+NARROWED = {"float64": "float32", "complex128": "complex64"}
 
 
 class Form(NamedTuple):
@@ -37,6 +38,8 @@ def type_name_of(array: Any) -> str:
 
 def form_of(name: str, value: Any, rows: Any) -> Form:
     """`rows` are the library's, or a tensor of offsets for each level, outermost first."""
+    if type(value) is complex:
+        return Form("complex128", ())
     if not hasattr(value, "dtype"):
         is_whole = isinstance(value, int) or type(value).__name__ == "SymInt"
         return Form("int64" if is_whole else "float64", (), number=value)
@@ -150,6 +153,6 @@ def has_known_shape(form: Form) -> bool:
 
 def narrowed_scalars(inputs: Sequence[Form]) -> list[int]:
     """Scalars of float64 that a call takes as float32. With a batch axis, they would widen it."""
-    wide = [i for i, form in enumerate(inputs) if form.type_name == "float64" and form.number is None]
-    has_narrow = any("float" in form.type_name and form.type_name != "float64" for form in inputs)
+    wide = [i for i, form in enumerate(inputs) if form.type_name in NARROWED and form.number is None]
+    has_narrow = any(form.type_name in (*NARROWED.values(), *SIXTEEN_BIT_TYPES) for form in inputs)
     return wide if has_narrow and not any(inputs[i].shape for i in wide) else []

@@ -13,9 +13,9 @@ from jax.interpreters import ad, batching, mlir
 
 from ricci import _native
 from ricci._arguments import Arguments
-from ricci._arrays import CPU, TYPE_NAMES, TYPES, Layout, layout_of, numpy_type, row_major_strides
+from ricci._arrays import CPU, TYPE_NAMES, TYPES, Layout, is_complex, layout_of, numpy_type, row_major_strides
 from ricci._errors import ArgumentError
-from ricci._forms import Form, forms_of, has_known_shape, narrowed_scalars, result_forms
+from ricci._forms import NARROWED, Form, forms_of, has_known_shape, narrowed_scalars, result_forms
 from ricci._operations import Operation, Pullback, Rows, batch_axis, joined_rows
 from ricci._ragged import offsets_in
 
@@ -60,7 +60,12 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_real(array: Any) -> bool:
-    return "float" in array.dtype.name and array.dtype != jax.dtypes.float0
+    return is_complex(array) or ("float" in array.dtype.name and array.dtype != jax.dtypes.float0)
+
+
+def _conjugate(array: Any) -> Any:
+    """A cotangent of JAX is the conjugate of one of the library."""
+    return jax.numpy.conj(array) if is_complex(array) else array
 
 
 @lru_cache(KEPT_PLANNERS)
@@ -207,13 +212,13 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, call: Call) -> list[Any]
         inputs, saved, outputs = range(count), range(0), formula._real_outputs
     given = [
         *[ad.zeros_like_aval(values[i].aval) if is_open[i] else values[i] for i in inputs],
-        *[_filled(cotangents[i], *call.results[i]) for i in outputs],
+        *[_conjugate(_filled(cotangents[i], *call.results[i])) for i in outputs],
         *[values[i] for i in saved],
     ]
     found, _ = _apply(operation, given, joined_rows((rows, inputs), (call.output_rows, outputs), (rows, saved)))
     gradients = dict(zip(linear, found, strict=True))
     return [
-        _like(gradients[i], value.aval) if i in gradients else None
+        _like(_conjugate(gradients[i]), value.aval) if i in gradients else None
         for i, value in enumerate(values)
         if not _is_number(value)
     ]
@@ -242,7 +247,7 @@ def traced_call(formula: "Formula", given: Sequence[Any], rows: Rows) -> tuple[l
         value
         if _is_number(value)
         else jax.numpy.asarray(
-            value, "float32" if i in narrowed else jax.dtypes.canonicalize_dtype(form.type_name)
+            value, NARROWED[form.type_name] if i in narrowed else jax.dtypes.canonicalize_dtype(form.type_name)
         )
         for i, (value, form) in enumerate(zip(given, forms, strict=True))
     ]

@@ -11,6 +11,7 @@ from ricci._arrays import (
     CUDA,
     TYPES,
     exchange_for,
+    is_complex,
     is_tensor,
     layout_of,
     needs_gradient,
@@ -48,7 +49,7 @@ def is_sequence(item: Any) -> bool:
 
 
 def _is_real(array: Any) -> bool:
-    return "float" in str(array.dtype)
+    return "float" in str(array.dtype) or is_complex(array)
 
 
 def _cast(array: Any, type_name: str | None, keeps_integers: bool) -> Any:

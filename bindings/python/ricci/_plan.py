@@ -15,7 +15,7 @@ from ricci._errors import ArgumentError
 from ricci._kinds import as_own_error, kind_of, leading_kind, name_of_type, parse_device
 from ricci._recording import quick_recording_test
 
-RESULT_TYPES = ("float16", "bfloat16", "float32", "float64", "autocast")
+RESULT_TYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "autocast")
 _warned: set[str] = set()
 # A CUDA graph replays kernels that read the rows of their plan, and nothing tells when the graph is gone.
 _captured: set["Plan"] = set()

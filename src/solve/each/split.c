@@ -227,7 +227,7 @@ static Word argument_word(const ricci_each *each, const Argument *argument) {
   if (argument->kind == ARGUMENT_TENSOR) return (Word){.pointer = dltensor_data(&each->inputs[tensor->input])};
   Number value = argument->kind == ARGUMENT_KNOWN
                      ? argument->node->value
-                     : read_element(dltensor_data(&each->inputs[tensor->input]), tensor->dtype, 0);
+                     : read_host_scalar(dltensor_data(&each->inputs[tensor->input]), argument->node);
   if (argument->node->type != TYPE_REAL) return (Word){.integer = number_integer(value)};
   return each->fit.real == DTYPE_F32 ? (Word){.narrow = (float)number_real(value)}
                                      : (Word){.wide = number_real(value)};

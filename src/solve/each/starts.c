@@ -42,7 +42,7 @@ static void find_shape(Context *context, void *argument) {
   if (!request->formula || !request->inputs || !ricci_formula_input_name(request->formula, request->position))
     fail(context, RICCI_ERROR_ARGUMENT, "a shape needs a formula, its inputs, and the position of one of them");
   Program *program =
-      program_copy(context, program_for_rows(context, request->formula, request->rows), NULL, NULL);
+      program_copy(context, program_for_call(context, request->formula, NULL, request->rows), NULL, NULL);
   for (bool has_grown = true; has_grown;) {
     has_grown = false;
     FOR_EACH (agreement, program->agreements) {
