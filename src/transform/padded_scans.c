@@ -269,7 +269,7 @@ static Statement padded_definition(const Padder *padder, const Statement *defini
   Rewriter rewriter = {graph, with_plain_subscripts, NULL, {0}};
   Nodes indices = indices_of_axes(graph, twin),
         old = twin_subscripts(padder, definition->tensor, definition->subscripts.items);
-  for (int axis = 0; axis < twin->rank; axis++) {
+  for (int axis = 0; axis < old.count; axis++) {
     indices.items[axis]->name = old.items[axis]->op == OP_INDEX ? old.items[axis]->name : "diagonal";
     if (old.items[axis]->op == OP_INDEX)
       map_put(graph->context, &rewriter.done, old.items[axis], indices.items[axis]);

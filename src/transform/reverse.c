@@ -114,9 +114,9 @@ static bool hand_on(Reverse *reverse, const Enclosure *enclosure, Node *read, No
   if (!reads_state(read, statement->tensor) || statement->accumulates || !has_step_of(graph, read) ||
       read->free.count != statement->indices.count || count_earlier_reads(reverse, cotangent) < 2)
     return false;
-  for (; enclosure->condition; enclosure = enclosure->outer)
+  for (; enclosure && enclosure->condition; enclosure = enclosure->outer)
     cotangent = only_if(graph, enclosure->condition, cotangent);
-  if (enclosure->index != statement->indices.items[statement->indices.count - 1]) return false;
+  if (!enclosure || enclosure->index != statement->indices.items[statement->indices.count - 1]) return false;
   Statement share =
       define_apart(reverse->derivation->program, format_string(graph->context, "share_%s", read->tensor->name),
                    statement->indices, real_or_zero(graph, cotangent));

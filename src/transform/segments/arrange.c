@@ -144,9 +144,8 @@ static Node *read_of_segment(Rewriter *rewriter, const Stream *stream, Node *rea
   const Visit *visit = rewriter->state;
   const Arranger *arranger = visit->arranger;
   Graph *graph = rewriter->graph;
-  Nodes subscripts = {0};
-  for (int axis = 0; axis < read->count; axis++)
-    PUSH(graph->context, subscripts, rewrite(rewriter, read->args[axis]));
+  Nodes subscripts = {NEW(graph->context, Node *, read->count), read->count, read->count};
+  for (int axis = 0; axis < read->count; axis++) subscripts.items[axis] = rewrite(rewriter, read->args[axis]);
   Node **place = &subscripts.items[stream->axis], *time = *place, *zero = make_int(graph, 0);
   Node *steps = tensor_extent_at(graph, read->tensor, stream->axis, subscripts.items);
   Tensor *buffer = map_get(&arranger->buffers, read->tensor);
@@ -250,8 +249,8 @@ static void add_job(Arranger *arranger, const Job *job, Tensor *buffer, int time
   else
     statement.condition =
         statement.condition ? make_binary(graph, OP_AND, inside, statement.condition) : inside;
-  while (indices.count > original->indices.count)
-    statement.value = make_reducer(graph, OP_SUM, indices.items[--indices.count], statement.value, NULL);
+  for (; indices.items && indices.count > original->indices.count; indices.count--)
+    statement.value = make_reducer(graph, OP_SUM, indices.items[indices.count - 1], statement.value, NULL);
   statement.indices = indices;
   if (job->summed.count) statement.value = stored_first(arranger, &statement);
   PUSH(graph->context, arranger->statements, statement);

@@ -135,7 +135,8 @@ static Node *picked(const Site *site, const Stream *stream, Node *read) {
   Segmenter *segmenter = site->segmenter;
   Graph *graph = segmenter->graph;
   Node *when = read->args[stream->axis], *zero = make_int(graph, 0);
-  Nodes indices = indices_needed(graph->context, just(graph->context, when)), places = {0}, subscripts = {0};
+  Nodes indices = indices_needed(graph->context, just(graph->context, when)), places = {0},
+        subscripts = {NEW(graph->context, Node *, read->count), read->count, read->count};
   if (when->type != TYPE_INT || !span_a_tensor(indices) || reads_streams(site, when) ||
       !has_plain_reads(graph, &(Map){0}, when))
     return NULL;
@@ -148,7 +149,7 @@ static Node *picked(const Site *site, const Stream *stream, Node *read) {
       place = make_index(graph, "i", zero, make_int(graph, read->tensor->shape[axis]));
       PUSH(graph->context, indices, place);
     }
-    PUSH(graph->context, subscripts, place);
+    subscripts.items[axis] = place;
   }
   Node *steps = tensor_extent_at(graph, read->tensor, stream->axis, subscripts.items);
   if (indices.count >= RICCI_MAX_RANK || steps->type != TYPE_INT ||
