@@ -15,6 +15,7 @@ ATTENTION = """
 score[b,i,j] = sum[e](q[b,i,e] * k[b,j,e])
 total[b,i] = logsumexp[j](score[b,i,j])
 o[b,i,d] = sum[j](exp(score[b,i,j] - total[b,i]) * v[b,j,d])"""
+CAUSAL = "o[b,i,d] = sum[j <= i](softmax[j](sum[e](q[b,i,e] * k[b,j,e])) * v[b,j,d])"
 ENTROPY = "loss = sum[i](logsumexp[c](z[i,c]) - z[i,y[i]])"
 NORM = """
 m[i] = mean[c](x[i,c])
@@ -48,13 +49,34 @@ def test_compiled_random_formulas(compiled, forms, seed):
 
 @pytest.mark.parametrize(
     ("text", "names", "reducer"),
-    [(ATTENTION, "qkv", "logsumexp"), (ENTROPY, "z", "logsumexp"), (NORM, "x", "^2")],
+    [
+        (ATTENTION, "qkv", "logsumexp"),
+        (CAUSAL, "qkv", "logsumexp"),
+        (ENTROPY, "z", "logsumexp"),
+        (NORM, "x", "^2"),
+    ],
 )
 def test_the_backward_pass_does_not_reduce_again(text, names, reducer):
     formula = ricci.formula(text)
     forward, backward = formula.passes(*names)
     assert reducer in str(formula.vjp(*names)) and reducer in str(forward)
     assert reducer not in str(pickle.loads(pickle.dumps(backward)))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "sum[j < i](x[j,0] * sum[k](x[at[i],k])^2)",
+        "ifelse(i > 0, sum[k](x[at[i],k])^2, 0)",
+        "sum[j < i](softmax[j](x[at[i],j]) * j)",
+    ],
+)
+def test_a_reducer_stays_under_its_guard(term, rng):
+    formula = ricci.formula(f"y[i] = x[i,0] * {term}").options(backend="reference")
+    inputs = {"x": rng.random((3, 3)), "at": np.array([-5, 0, 1]), "grad_y": rng.random(3)}
+    forward, backward = formula.passes("x")
+    found = results_by_name(backward, inputs | results_by_name(forward, inputs))
+    assert_close(found["grad_x"], formula.vjp("x")(**inputs), 1e-12, 1)
 
 
 def saved_elements(formula, *inputs):

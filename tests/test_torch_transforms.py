@@ -124,6 +124,17 @@ def test_one_graph_for_all_sizes():
     assert counter.frame_count == 1
 
 
+def test_distances_and_einsum_stay_in_one_graph():
+    def ours(a, b):
+        return ricci.cdist(a, b, "sqeuclidean") + ricci.einsum("ik,jk", a, b)
+
+    function, counter = in_one_graph(ours, dynamic=True)
+    for n in (20, 21):
+        a, b = random(n, 3), random(n + 5, 3)
+        assert_close(function(a, b), torch.cdist(a, b) ** 2 + a @ b.T)
+    assert counter.frame_count == 1
+
+
 centred = interpreted("y[s,t,f] = x[s,t,f] - logsumexp[u](x[s,u,f])")
 pooled = interpreted("y[s,f] = sum[t](x[s,t,f]^2)")
 differences = interpreted("y[s,t,f] = x[s,t+1,f] - x[s,t,f]")

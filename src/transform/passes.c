@@ -33,6 +33,8 @@ typedef struct {
   // While reducers get statements of their own.
   Statements statements;
   const Node *root;
+  Nodes loops;  // the indices of the reducers around the node at hand
+  int branches; // around it
   int reducer_count;
 } Forward;
 
@@ -119,23 +121,44 @@ static bool is_chosen(const Forward *forward, const char *name) {
   return !forward->chosen || names_find(forward->chosen, name) >= 0;
 }
 
+// Inside a range that is empty for some rows, its reads need not be in bounds for those.
+static bool is_safe_outside(const Forward *forward, Graph *graph, Node *reducer) {
+  FOR_EACH (item, forward->loops) {
+    Node *index = *item;
+    bool is_empty_too = index->low == reducer->args[ARG_LOW] && index->high == reducer->args[ARG_HIGH];
+    if ((index->low->free.count || index->high->free.count) && !depends_on(reducer, index) && !is_empty_too)
+      return has_plain_reads(graph, &(Map){0}, reducer);
+  }
+  return true;
+}
+
 static Node *with_small_reducers_named(Rewriter *rewriter, Node *original) {
   Forward *forward = rewriter->state;
   Program *program = forward->program;
   Graph *graph = rewriter->graph;
   Op op = original->op;
-  // The reads in a branch need not be in bounds outside it.
-  if (!original->nesting || op == OP_IFELSE || op == OP_AND || op == OP_OR) return original;
+  if (!original->nesting) return original;
+  // The reads in a branch need not be in bounds outside it. It may still use what its condition has named.
+  if (op == OP_IFELSE || op == OP_AND || op == OP_OR) {
+    rewrite(rewriter, original->args[0]);
+    forward->branches++;
+    Node *node = rewrite_arguments(rewriter, original);
+    forward->branches--;
+    return node;
+  }
   if (!op_is_reducer(op)) return rewrite_arguments(rewriter, original);
   bool is_root = original == forward->root;
   Node *index, *term = open_reducer(graph, original, &index);
   // A reducer over several indices stays whole.
   if (term->op == op) forward->root = term;
+  PUSH(graph->context, forward->loops, index);
   Node *reducer = make_reducer(graph, op, index, rewrite(rewriter, term), reducer_rank(original));
+  forward->loops.count--;
   const char *name =
       program_unused_name(program, format_string(graph->context, "saved%d", ++forward->reducer_count));
-  if (is_root || original->type < TYPE_OPEN || !is_chosen(forward, name) ||
-      !span_a_result(graph->context, original->free) || !is_small(program, original->free))
+  if (is_root || forward->branches || original->type < TYPE_OPEN || !is_chosen(forward, name) ||
+      !span_a_result(graph->context, original->free) || !is_small(program, original->free) ||
+      !is_safe_outside(forward, graph, original))
     return reducer;
   Statement definition = define_apart(program, name, original->free, reducer);
   PUSH(graph->context, forward->statements, definition);

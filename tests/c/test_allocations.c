@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <math.h>
+#include <ricci/arrow.h>
 #include <ricci/each.h>
 #include <ricci/files.h>
 #include <ricci/fit.h>
+#include <ricci/forms.h>
 #include <ricci/ragged.h>
 #include <string.h>
 #include <unistd.h>
@@ -69,6 +71,48 @@ static void test_formula(const char *text, const ricci_rows *rows) {
     CHECK(wanted > 0 && is_near(evaluate(gradient, &x, compiled), wanted));
   ricci_formula_destroy(gradient);
   ricci_formula_destroy(formula);
+}
+
+static void test_passes_and_forms(void) {
+  ricci_formula *formula = parse("y[s,t] = x[s,t] - logsumexp[u](x[s,u])"), *forward, *backward;
+  PERSIST(ricci_formula_passes(formula, (const char *[]){"x"}, 1, &forward, &backward, &error));
+  CHECK(ricci_formula_output_count(forward) == 3 && ricci_formula_input_count(backward) == 4);
+  ricci_form x = {{kDLFloat, 32, 1}, .rank = 2, .levels = 1};
+  ricci_forms *forms;
+  PERSIST(ricci_forms_create(forward, &x, NULL, &forms, &error));
+  const ricci_form *y = &forms->outputs[0], *saved = &forms->outputs[1];
+  CHECK(y->levels == 1 && y->rows_of == 0 && saved->rank == 1 && saved->dtype.bits == 32);
+  CHECK(!strcmp(forms->terms[saved->extents[0]].operation, "size"));
+  ricci_forms_destroy(forms);
+  ricci_formula_destroy(backward);
+  ricci_formula_destroy(forward);
+  ricci_formula_destroy(formula);
+}
+
+static void release_schema(struct ArrowSchema *schema) { schema->release = NULL; }
+static void release_array(struct ArrowArray *array) { array->release = NULL; }
+
+// Two chunks, which are slices of one array of lists.
+static void test_arrow(void) {
+  struct ArrowSchema reals = {"g", .release = release_schema};
+  struct ArrowSchema lists = {"+l", .n_children = 1, .children = &(struct ArrowSchema *){&reals},
+                              .release = release_schema};
+  struct ArrowArray values = {6, .n_buffers = 2, .buffers = (const void *[]){NULL, table},
+                              .release = release_array};
+  struct ArrowArray first = {1,
+                             .n_buffers = 2,
+                             .n_children = 1,
+                             .buffers = (const void *[]){NULL, (int32_t[]){0, 1, 4, 6}},
+                             .children = &(struct ArrowArray *){&values},
+                             .release = release_array};
+  struct ArrowArray chunks[] = {first, first};
+  chunks[0].offset = 2;
+  ricci_ragged *ragged;
+  PERSIST(ricci_ragged_from_arrow(&lists, chunks, 2, NULL, &ragged, &error));
+  const double *packed = ricci_ragged_values(ragged)->data;
+  CHECK(ricci_rows_host_offsets(ricci_ragged_rows(ragged))[1] == 2 && packed[1] == table[5] &&
+        packed[2] == table[0]);
+  ricci_ragged_destroy(ragged);
 }
 
 // Code for a GPU can be made without one.
@@ -295,6 +339,8 @@ int main(void) {
   test_all();
   CHECK(count_entries("/proc/self/fd") == descriptors);
   test_each();
+  test_passes_and_forms();
+  test_arrow();
   test_command_line();
   test_gpu_code();
   device = (DLDevice){kDLCUDA, 0};

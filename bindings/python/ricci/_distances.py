@@ -14,7 +14,7 @@ from ricci._formula import Formula, formula
 from ricci._kinds import kind_of, leading_kind, library_of
 from ricci._library import library_formula
 from ricci._mahalanobis import as_array, float32_parts, narrowed, whitened_by, whitened_together, widened
-from ricci._recording import is_being_recorded_as_graph
+from ricci._recording import constant_in_graphs, is_being_recorded_as_graph, is_being_traced
 
 # For each metric, the arguments that SciPy gives it. All but `w` have a default.
 METRICS: dict[str, tuple[str, ...]] = {
@@ -43,6 +43,7 @@ distance[i,r] = smallest[j](d[i,j], r){unit} where r < count
 index[i,r] = argsmallest[j](d[i,j], r) where r < count"""
 
 
+@constant_in_graphs
 @cache
 def _metric_formula(metric: str, definition: str, names: tuple[str, ...], finds_nearest: bool) -> Formula:
     # A search takes roots only of what it finds, if nothing stands between the two.
@@ -60,6 +61,8 @@ def _apply(metric: str, definition: str, inputs: dict[str, Any], count: int | No
 
 def _may_decide_by(value: Any) -> bool:
     """A graph would keep the decision for other values."""
+    if is_being_traced():
+        return False
     return not (kind_of(value).is_capturing() or (is_tensor(value) and is_being_recorded_as_graph()))
 
 

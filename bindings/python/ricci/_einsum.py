@@ -11,6 +11,7 @@ from ricci import _native
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
 from ricci._ragged import Ragged
+from ricci._recording import constant_in_graphs, is_being_traced
 
 KEPT = 256
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -18,6 +19,7 @@ LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _formula_of_text = lru_cache(KEPT)(formula)
 
 
+@constant_in_graphs
 @lru_cache(4 * KEPT)
 def _formula_for(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Formula:
     return _formula_of_text(_native.einsum_text(subscripts, shapes))
@@ -36,6 +38,9 @@ def _spelled(labels: Any) -> str:
 def _shape_of(operand: Any) -> tuple[int, ...]:
     if isinstance(operand, Ragged):
         raise ArgumentError("einsum takes dense operands: write a formula for ragged ones")
+    if is_being_traced() and hasattr(operand, "shape"):
+        # The formula shows only which axes are broadcast, so one graph serves all other sizes.
+        return tuple([1 if extent == 1 else 2 for extent in operand.shape])
     return tuple(map(int, np.shape(operand)))
 
 

@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ricci._errors import ArgumentError
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def is_being_traced() -> bool:
@@ -15,6 +18,27 @@ def is_being_traced() -> bool:
         return torch is not None and torch.compiler.is_compiling()
     except AttributeError:  # before PyTorch 2.3
         return False
+
+
+class _Constants:
+    """Holds what `constant_in_graphs` has made, for as long as a graph may look for it."""
+
+
+def constant_in_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """`torch.compile` calls the function while it traces. It takes no object for a constant, but a name."""
+
+    def keep(*values: Parameters.args, **named: Parameters.kwargs) -> str:
+        made = function(*values, **named)
+        setattr(_Constants, f"at_{id(made)}", made)
+        return f"at_{id(made)}"
+
+    # As `torch.compiler.assume_constant_result` does, which would need PyTorch to be imported.
+    keep._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    def call(*values: Parameters.args, **named: Parameters.kwargs) -> Result:
+        return getattr(_Constants, keep(*values, **named)) if is_being_traced() else function(*values, **named)
+
+    return call
 
 
 def is_tracer(value: object) -> bool:
