@@ -20,6 +20,9 @@ def pack(
 def take(
     layout: Any, place: Any, rows: Rows | None, target: tuple[Any, ...], numbers: Any, count: int, /
 ) -> tuple[Any, Rows | None, None]: ...
+def neighbors(
+    x: Any, y: Any, box: Any, radius: float, target: tuple[Any, ...], /
+) -> tuple[Any, Rows, None]: ...
 def pick_rows(layout: Any, levels: list[tuple[Any, Any]], /) -> tuple[Rows, int, int]: ...
 def read_arrow_array(
     schema: object, array: object, /
