@@ -6,6 +6,9 @@ struct Source
     key::Union{Int,Symbol}
 end
 
+refuse_missing(name::Symbol) =
+    refuse("no value was given for '$name'" * (name == :π ? "; the constant is written pi" : ""))
+
 function sources(formula::Formula, @nospecialize(values::Tuple), @nospecialize(names::Tuple))
     has_params = !isempty(values) && values[1] isa Params
     blocks = has_params ? keys(values[1]) : ()
@@ -18,7 +21,7 @@ function sources(formula::Formula, @nospecialize(values::Tuple), @nospecialize(n
                  next <= length(values) ? Source(:value, next) : Source(:keyword, name)
         next += source.kind == :value
         source.kind != :keyword && name in names && refuse("the input '$name' is given twice")
-        source.kind == :keyword && !(name in names) && refuse("no value was given for '$name'")
+        source.kind == :keyword && !(name in names) && refuse_missing(name)
         push!(found, source)
     end
     next > length(values) ||

@@ -215,3 +215,10 @@ end
     @test Ricci.batch(grad(ricci"y = x^3", :x), :x)([1.0, 2]) == [3, 12]
     @test refuses(() -> Ricci.batch(DISTANCES, :c), "'c'")
 end
+
+@testset "Julia's spellings" begin
+    x = [-1.0, 2]
+    @test ricci"y[i] := x[i] > 0 ? 1 / 2x[i]^2 : 0.1f0"(x) == [t > 0 ? 1 / 2t^2 : 0.1f0 for t in x]
+    @test ricci"y = 2π"(; π) == 2π
+    @test refuses(() -> ricci"y = 2π"(), "the constant is written pi")
+end
