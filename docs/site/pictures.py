@@ -1,5 +1,7 @@
 """Draws the pictures of the gallery from the examples. Arguments name those to draw; by default, all."""
 
+import argparse
+import os
 import runpy
 import sys
 import tempfile
@@ -119,6 +121,39 @@ def train_blstm(example: Example) -> None:
     for sequence in example["make_sequences"](3).x:
         waves.plot(sequence[:, 0])
     curve.semilogy(np.arange(len(losses)) + 1, losses, "o-")
+
+
+@drawing
+def runge_kutta(example: Example) -> None:
+    counts = example["make_counts"]()
+    times = example["INTERVAL"] * np.arange(1, len(counts) + 1)
+    fine = example["model"](example["fit_rates"](counts).params, interval=times[-1] / 300, n=300)
+    (panel,) = panels("Counts, and the solution with the fitted rates")
+    for species, name in enumerate(("prey", "predators")):
+        panel.plot(times, counts[:, species], f"C{species}.")
+        panel.plot(np.linspace(0, times[-1], 301)[1:], fine[:, species], f"C{species}", label=name)
+    panel.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+@drawing
+def train_ctc(example: Example) -> None:
+    """It needs the spoken digits under RICCI_DATA."""
+    folder = Path(os.environ["RICCI_DATA"], "fsdd")
+    data = example["Recordings"](folder / "train.npz")
+    x, y = example["Recordings"](folder / "test.npz", data).strings(np.random.default_rng(0), 1)
+    options = argparse.Namespace(device="cpu", dropout=0.2, seed=0, steps=600, batch=16, rate=1e-2)
+    network = example["InRicci"](example["first_weights"](x[0].shape[1], 64, 0), options)
+    list(example["train"](network, data, options))
+    (best,), (panel,) = (
+        network.listen(x),
+        panels(f"The features of '{' '.join(map(str, y[0] - 1))}', and where digits are heard"),
+    )
+    panel.imshow(
+        x[0].reshape(-1, len(data.mean)).T, "Blues", aspect="auto", extent=(0, len(best), 0, 1), vmin=-2, vmax=3
+    )
+    for step in np.flatnonzero((best > 0) & (np.diff(best, prepend=0) != 0)):
+        panel.text(step + 0.5, 0.5, str(best[step] - 1), ha="center", size=14, bbox={"facecolor": "white"})
+    panel.set(xlabel="step", yticks=[])
 
 
 def draw(name: str, picture: Path) -> None:
