@@ -113,6 +113,13 @@ def in_one_graph(function, **options):
     return torch.compile(function, backend=counter, fullgraph=True, **options), counter
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_forward_mode_in_a_graph():
+    cubes, x = interpreted("y[i] = x[i]^3"), random(3)
+    function, _ = in_one_graph(lambda x: (jvp(cubes, (x,), (x,))[1], hessian(lambda x: cubes(x).sum())(x)))
+    assert_close(function(x), (3 * x**3, 6 * x.diag()))
+
+
 def test_one_graph_for_all_sizes():
     blur = interpreted("c[i] = sum[k](w[k] * x[2*i+k]); y[i] = s * (c[i] - logsumexp[j](c[j]))")
     function, counter = in_one_graph(lambda x, w, s: blur(x=x, w=w, s=s).sin(), dynamic=True)

@@ -122,7 +122,8 @@ class Record:
 def _remember(context: Any, request: Request, values: Sequence[Any], results: Sequence[Any]) -> None:
     record = request.record = Record(request, values, results, context.needs_input_grad[1:])
     tensors = record.keep(context, values, results)
-    if record.real and is_in_forward_mode():
+    # A graph enters the forward mode in a way that does not show.
+    if record.real and (request.is_in_graph or is_in_forward_mode()):
         context.save_for_forward(*tensors, *results)
 
 
@@ -269,7 +270,7 @@ def apply(operation: Operation, values: Sequence[Any], rows: Rows, is_in_graph: 
     function: Any = TransformedCall if is_in_transform() else FormulaCall
     # A tensor from a transform that has ended has no memory until a function unwraps it.
     is_wrapped = any(torch.is_tensor(v) and torch._C._functorch.is_functorch_wrapped_tensor(v) for v in values)
-    is_recorded = is_wrapped or needs_gradient(values) or is_recorded_forward(values)
+    is_recorded = is_in_graph or is_wrapped or needs_gradient(values) or is_recorded_forward(values)
     results = function.apply(request, *values) if is_recorded else request.run(values)
     if (rows or request.output_rows) and is_in_jit_trace():
         raise ArgumentError("torch.jit.trace would keep the lengths of these ragged rows for all later calls")
