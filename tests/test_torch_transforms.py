@@ -107,10 +107,10 @@ def test_samples_share_their_rows():
         vmap(lambda n: interpreted("y[i] = x[i] where i < n")(x=x[0], n=n))(torch.arange(3))
 
 
-def in_one_graph(function, **options):
+def in_one_graph(function, fullgraph=True, **options):
     torch.compiler.reset()
     counter = CompileCounterWithBackend("aot_eager")
-    return torch.compile(function, backend=counter, fullgraph=True, **options), counter
+    return torch.compile(function, backend=counter, fullgraph=fullgraph, **options), counter
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -177,19 +177,18 @@ def test_offsets_are_checked_when_the_graph_runs():
         function(random(4, 2), torch.tensor([0, 1, 3]))
 
 
-@pytest.mark.parametrize("is_whole", [True, False])
-def test_shapes_from_the_values_of_tensors(is_whole):
+def test_shapes_from_the_values_of_tensors():
     first = interpreted("y[i] = x[i] where i < n; z[s,t] = x[t] * m[s] where t < m[s]")
 
     def function(x, n, m):
         y, z = first(x=x, n=n, m=m)
         return 2 * y, z
 
-    torch.compiler.reset()
-    function = torch.compile(function, backend="aot_eager", fullgraph=is_whole)
+    function, counter = in_one_graph(function, fullgraph=False)
     for n in (2, 3):
         y, z = function(torch.arange(4.0), torch.tensor(n), torch.tensor([n, 1]))
         assert (y.tolist(), z.tolist()) == ([0, 2, 4][:n], [[0, n, 2 * n][:n], [0]])
+    assert counter.frame_count == 1
 
 
 def test_an_exported_program_has_any_size_and_a_gradient():

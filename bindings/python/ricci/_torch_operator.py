@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._library.fake_impl import allocate_size
 
 from ricci._autograd import apply, shaped_like
 from ricci._errors import ArgumentError
@@ -91,7 +92,8 @@ def _describe(recipe: str, tensors: list[Any], numbers: list[Any], pattern: str)
     device = next((tensor.device for tensor in tensors if tensor.is_cuda), tensors[0].device)
 
     def size(extent: Any) -> Any:
-        return torch.library.get_ctx().new_dynamic_size() if extent is None else extent
+        # The context's own method would interrupt the graph, unless a setting of PyTorch's says otherwise.
+        return allocate_size(torch.library.get_ctx()._shape_env) if extent is None else extent
 
     results = [
         torch.empty(list(map(size, form.shape)), dtype=getattr(torch, form.type_name), device=device)
