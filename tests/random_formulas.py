@@ -182,3 +182,51 @@ class RandomFormula:
             text += f"; {name}[{subscripts}] += ({self.expression(inner, 2)}) / 8"
         self.shapes[name] = tuple(axis for _, axis in scope)
         return text
+
+
+# Each stands for a real value, and is smooth.
+RICHER = [
+    "bump({}, 0.3)", "hypot({}, 1)", "atanh(sin({}) / 2)", "acosh(3 + sin({}))", "sinc({})", "gelu({})",
+    "erfcx(sin({}))", "erfinv(sin({}) / 2)", "lgamma(2 + sin({}))", "digamma(2 + sin({}))", "besselj0({})",
+    "besselj1({})", "logaddexp({}, 0.5, -1)", "min({}, 2, 3)", "imag(cis({}) / (2 + 1im))",
+    "abs(sqrt(complex(2, {})))", "real(log(2 + cis({}))^2)", "angle(3 - conj(cis({})))",
+]  # fmt: skip
+
+
+class RicherFormula(RandomFormula):
+    """Also with functions, conditions, softmax, random numbers, `max=` and complex numbers."""
+
+    def __init__(self, seed, dtype="float64"):
+        super().__init__(seed, dtype)
+        self.text = "bump(u, c) = 1 / (1 + (u - c)^2)\n" + self.text
+
+    def expression(self, scope, depth):
+        kind = self.random.random()
+        if depth > 0 and kind < 0.3:
+            return self.random.choice(RICHER).format(self.expression(scope, depth - 1))
+        if scope and kind > 0.95:
+            return f"{self.random.choice(['uniform', 'normal'])}(7, {', '.join(name for name, _ in scope)})"
+        return super().expression(scope, depth)
+
+    def reducer(self, scope, depth):
+        index = self.new_index()
+        inner = [*scope, index]
+        terms = np.prod([max(1, self.sizes[axis]) for _, axis in [*inner, index]])
+        if terms > MAX_TERMS or self.random.random() < 0.4:
+            return super().reducer(scope, depth)
+        term, read = (
+            f"{self.plain_read([index])} + {self.expression(inner, depth - 2)}",
+            self.plain_read(inner[-2:]),
+        )
+        over = f"[{index[0]} if {self.step(inner)}]"
+        return self.random.choice(
+            [
+                f"tanh({self.random.choice(['sum', 'min', 'max', 'logsumexp'])}{over}({term}))",
+                f"sum{over}(softmax[{index[0]}]({term}) * {read})",
+                f"tanh(real(sum{over}(cis({term}) * complex({read}, 1))) / 9)",
+                f"imag(prod{over}(1 + cis({term}) / 30))",
+            ]
+        )
+
+    def statement(self, name):
+        return super().statement(name).replace("+=", self.random.choice(["+=", "max=", "min="]))

@@ -136,7 +136,7 @@ def saved(save, *arrays):
         (b"\x89PNG\0\0", "neither text nor"),
         (saved(np.save, np.ones((3, 3)))[:-8], "cut short"),
         (saved(np.save, np.array([[None]])), "Python objects"),
-        (saved(np.save, np.array([[1j]])), "'c16'"),
+        (saved(np.save, np.array([[1j]], np.clongdouble)), "'c32'"),
         (saved(np.savez, np.ones(2), np.ones(2)), "arr_0, arr_1"),
         (saved(np.savez, np.ones(2))[:-30], "cut short"),
         (saved(np.savez_compressed, np.ones(2)).replace(b"\x9b\xec", b"\x9f\xec"), "damaged"),

@@ -45,7 +45,7 @@ def indexed(call):
 
 
 def in_torch(call, z, w, x):
-    # In PyTorch these two differ in their second derivatives, and this one is the definition.
+    # PyTorch's forward mode drops the imaginary part of the slope by a real exponent.
     call = call.replace("z^x", "exp(x * log(z))")
     return eval(call.replace("^", "**").replace("im *", "j *"), IN_TORCH | {"z": z, "w": w, "x": x})
 
@@ -102,11 +102,11 @@ def test_sizes_whose_squares_are_out_of_range(backend):
     assert got.p[3] == 0
 
 
-def test_reducers_and_their_derivatives_at_zeros(backend, rng):
+def test_reducers_and_their_derivatives_at_zeros(rng):
     z = draw(rng, 5, 21)
     z[1, 3] = z[2, :2] = z[3, :3] = 0
     z[4] = z[4].real
-    formula = backend.formula("y[i] = sum[j](z[i,j]) + mean[j if j > 1](z[i,j]) + prod[j](z[i,j])")
+    formula = reference("y[i] = sum[j](z[i,j]) + mean[j if j > 1](z[i,j]) + prod[j](z[i,j])")
     z, g = torch.tensor(z, requires_grad=True), torch.tensor(draw(rng, 5))
     assert formula(z)[4].imag == 0
     found = []

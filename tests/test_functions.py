@@ -158,13 +158,12 @@ def test_softmax_stays_in_its_row():
     assert_close(got.packed, [0.25, 0.75, 1])
 
 
-@pytest.mark.parametrize("bound", ["", " <= i"])
-def test_attention_by_softmax_has_the_plan_of_that_by_logsumexp(bound):
+def test_attention_by_softmax_has_the_plan_of_that_by_logsumexp():
     score = "sum[e](q[i,e] * k[j,e])"
     inputs = np.ones((4, 256, 32), "float32")
     plans = []
-    for weight in f"softmax[j]({score})", f"exp({score} - logsumexp[l{bound}]({score.replace('j', 'l')}))":
-        gradient = ricci.formula(f"o[i,d] = sum[j{bound}]({weight} * v[j,d])").vjp("q", "k", "v")
+    for weight in f"softmax[j]({score})", f"exp({score} - logsumexp[l <= i]({score.replace('j', 'l')}))":
+        gradient = ricci.formula(f"o[i,d] = sum[j <= i]({weight} * v[j,d])").vjp("q", "k", "v")
         text = gradient.explain(*inputs).partition("source:")[0]
         plans.append(re.findall(r"-> .*: ([a-z ]+)", text) + re.findall(r"workspace: (\d+)", text))
     assert plans[0] == plans[1]

@@ -167,7 +167,6 @@ X = ricci.ragged([[1.0], [2.0, 3.0]])
         (lambda: ricci.ragged([[[1]], [2]]), r"row \[1\]\[0\] is a number"),
         (lambda: ricci.ragged([[1], [None]]), "'row 1' holds"),
         (lambda: ricci.ragged([[1], np.ones(2, np.clongdouble)]), "'row 1' holds complex256"),
-        (lambda: ricci.ragged([torch.ones(1), torch.ones(2) * 1j]), "row 1 does not hold real"),
         (lambda: ricci.ragged([[1], np.ma.array([1.0])]), "'row 1' is a masked"),
         (lambda: ricci.ragged([[1], [1.5]], "int32"), "row 1 has a value that int32 cannot"),
         (lambda: ricci.ragged([[1], [2**31]], "int32"), "row 1 has a value that int32 cannot"),

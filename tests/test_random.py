@@ -5,10 +5,16 @@ import os
 import numpy as np
 import pytest
 import ricci
-from random_formulas import RandomFormula
+from random_formulas import RandomFormula, RicherFormula
 from support import assert_close, results_by_name
 
 SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "60")))
+# The negative ones draw the richer forms.
+ALL_SEEDS = range(-len(SEEDS) // 6, len(SEEDS))
+
+
+def draw(seed, dtype="float64"):
+    return (RicherFormula if seed < 0 else RandomFormula)(abs(seed), dtype)
 
 
 def reference_of(case):
@@ -45,9 +51,9 @@ def derivatives_of(case, formula):
     return [formula.vjp(*names), formula.jvp(*names)] if names and any(formula._has_derivative) else []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(-len(SEEDS) // 30, len(SEEDS)))
 def test_compiled_code_agrees_with_the_interpreter(compiled, seed):
-    case = RandomFormula(seed, "float32" if seed % 2 else "float64")
+    case = draw(seed, "float32" if seed % 2 else "float64")
     reference = reference_of(case)
     inputs = with_seeds(case, reference)
     # In float32 a near tie can go either way, and a derivative jumps there.
@@ -61,9 +67,9 @@ def test_compiled_code_agrees_with_the_interpreter(compiled, seed):
         assert_same_results(fast, formula, inputs, 2e-5 if seed % 2 else 1e-11)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", ALL_SEEDS)
 def test_text_parses_back(seed):
-    case = RandomFormula(seed)
+    case = draw(seed)
     reference = reference_of(case)
     inputs = with_seeds(case, reference)
     for formula in [reference, *derivatives_of(case, reference)]:
@@ -72,9 +78,9 @@ def test_text_parses_back(seed):
         assert_same_results(again, formula, inputs, 1e-13)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", ALL_SEEDS)
 def test_both_modes_agree_with_finite_differences(seed):
-    case = RandomFormula(seed)
+    case = draw(seed)
     formula = reference_of(case)
     inputs = with_seeds(case, formula)
     names = variables_of(case, formula)

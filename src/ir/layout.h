@@ -12,7 +12,8 @@ static inline bool is_real_dtype(Dtype dtype) { return dtype <= DTYPE_F64; }
 static inline bool is_16_bit(Dtype dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
 static inline bool is_complex_dtype(Dtype dtype) { return dtype >= DTYPE_C64; }
 static inline Dtype part_dtype(Dtype dtype) {
-  return dtype == DTYPE_C64 ? DTYPE_F32 : dtype == DTYPE_C128 ? DTYPE_F64 : dtype;
+  if (!is_complex_dtype(dtype)) return dtype;
+  return dtype == DTYPE_C64 ? DTYPE_F32 : DTYPE_F64;
 }
 // The names of all, for messages.
 #define DTYPE_NAMES "float16, bfloat16, float32, float64, complex64, complex128, int32, int64 or bool"
