@@ -108,14 +108,18 @@ end
 
 function rrule(::typeof(evaluate), formula::Formula, given::Tuple, named::NamedTuple)
     call = Call(formula, given, named)
-    results = Ricci.run_new(formula, call.arrays)
+    has_gradient = !isempty(call.varied) && !isempty(real_outputs(formula))
+    forward, reverse =
+        has_gradient ? Ricci.passes_for(formula, call.arrays, formula.inputs[call.varied]...) : (formula, nothing)
+    kept = Ricci.run_new(forward, call.arrays)
+    results = kept[1:length(formula.outputs)]
     function pull_back(thunk)
         cotangent = unthunk(thunk)
-        is_constant = cotangent isa AbstractZero || isempty(call.varied) || !any(is_real, results)
+        is_constant = cotangent isa AbstractZero || !has_gradient || !any(is_real, results)
         is_constant && return NoTangent(), NoTangent(), ZeroTangent(), ZeroTangent()
         seed(i) = as_input(results[i], length(results) == 1 ? cotangent : getproperty(cotangent, formula.outputs[i]))
-        reverse = Ricci.pullback_formula(formula, formula.inputs[call.varied]...)
-        reused = Any[result for (name, result) in zip(formula.outputs, results) if name in reverse.inputs]
+        further = reverse.inputs[length(call.arrays)+length(real_outputs(formula))+1:end]
+        reused = Any[kept[findfirst(==(name), forward.outputs)] for name in further]
         gradients = Ricci.run_new(reverse, Any[call.arrays; map(seed, real_outputs(formula)); reused])
         return NoTangent(), NoTangent(), route(gradients, call, given, named)...
     end

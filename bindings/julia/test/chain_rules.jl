@@ -24,6 +24,16 @@ end
     @test frule((NoTangent(), ZeroTangent(), ZeroTangent()), DISTANCES, a, b)[2] == ZeroTangent()
 end
 
+@testset "the backward pass reads what the forward pass saved" begin
+    f = options(ricci"y = sum[i](logsumexp[k](a[i,k])^2)"; backend=:reference)
+    want = numeric_gradient(a -> sum(abs2, log.(sum(exp, a; dims=2))), a)
+    @test rrule(f, a)[2](1.0)[2] ≈ want rtol = 1e-6
+    @test Ricci.passes_for(f, Any[a], :a) == Ricci.passes(f, :a)
+    limited = options(f; workspace_limit=8)
+    @test Ricci.passes_for(limited, Any[a], :a)[1] === limited
+    @test rrule(limited, a)[2](1.0)[2] ≈ want rtol = 1e-6
+end
+
 @testset "parameters" begin
     p = freeze!(Params(; a, b), :b)
     @test rrule(DISTANCES, p)[2](w)[2].flat ≈ [vec(grad_a); zeros(15)] rtol = 1e-6
