@@ -47,7 +47,7 @@ def main() -> None:
         forms["torch.compile"] = lambda w, q, x: torch.complex(
             *compiled(w.real.contiguous(), w.imag.contiguous(), q, x.T.contiguous())
         )
-    want = by_products(w.cdouble(), q[:200].double(), x.double())
+    want = by_products(w.to(torch.complex128), q[:200].double(), x.double())
     for name, form in forms.items():
         times = []
         for _ in range(REPEATS + 1):
