@@ -67,7 +67,10 @@ end
     @test total(trues(70)) == 70
     @test ricci"y = 2 * x"(π) == 2π
     @test ricci"y[i] = i where i <= n".([2, 3]) == [[1, 2], [1, 2, 3]]
-    @test refuses(() -> total([1im]), "Complex") && refuses(() -> total(2im), "imag(")
+    @test total([1im, 2]) === 2.0 + 1.0im && refuses(() -> Params(a=2im), "imag(")
+    z = ComplexF32[1 2im 3; 4 5 6im]
+    @test ricci"y[j,i] = s * conj(z[i,j]) + z[1,2] + 1im"(2im, z) == 2im * z' .+ 3im
+    @test ricci"y[s] = sum[t](z[s,t])"([[1im, 2], [3im]]) == [2 + 1im, 3im]
     @test refuses(() -> total([1, missing]), "Missing")
     @test refuses(() -> total("12"), "String")
 end
