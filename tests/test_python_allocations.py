@@ -17,6 +17,8 @@ _testcapi = pytest.importorskip("_testcapi", reason="this Python cannot make its
 
 A, B = np.random.default_rng(0).random((2, 300, 3))
 T = np.linspace(0, 1, 9)
+NOISE = np.cos(40 * T) / 10
+LINES = ricci.formula("y[s,i] ~ a[s] * t[i]")
 COLUMN = pyarrow.array([[1, 2], [3]])
 C_LIBRARY = ctypes.CDLL(None)
 LEFT_OUT = {"allocate_capsule", "read_capsule", "wait", "check_ranks"}  # these need a GPU, or ranks
@@ -160,6 +162,25 @@ def use_fits():
     assert_close(ricci.fit(shift, start).params.flat, [1, 1])
 
 
+def use_reports():
+    model = ricci.formula("y[i] ~ a * t[i] + b").options(backend="reference")
+    result = ricci.fit(model, {"a": 0, "b": 0}, data={"t": T, "y": 2 * T + NOISE})
+    low, high = result.band(t=T)
+    assert (low < high).all() and result.derived("2 * a")[1] > 0 and "AIC" in result.summary()
+    assert np.isfinite(result.aic)
+    loss = ricci.formula("loss = (a - 2)^2").options(backend="reference")
+    assert_close(ricci.minimize(loss, ricci.Params(a=0.0)).stderr["a"], 0.5**0.5)
+    assert ricci.einsum("i,i", T, T) > 0 and ricci.neighbors(A[:2], A[:2], 0).tolist() == [[0], [1]]
+
+
+def use_many_fits():
+    data = {"t": T, "y": np.array([[1], [2]]) * T + NOISE}
+    result = ricci.fit(LINES, {"a": np.zeros(2)}, data=data, each="s")
+    low, high = result.band(t=T[1:])
+    assert (low < high).all() and result.derived("2 * a")[1].all() and result.residuals.shape == (2, 9)
+    assert all(result.reason) and result.summary() and result.explain()
+
+
 class MallocTotals(ctypes.Structure):
     _fields_ = (("fields", ctypes.c_size_t * 10),)
 
@@ -175,7 +196,15 @@ def memory_held():
 
 def fail_each_allocation():
     failing, held = Failing(), np.zeros((5, 2), int)
-    for work in (use_formulas, use_ragged_data, use_frameworks, use_parameters, use_fits):
+    for work in (
+        use_formulas,
+        use_ragged_data,
+        use_frameworks,
+        use_parameters,
+        use_fits,
+        use_reports,
+        use_many_fits,
+    ):
         work()
         gc.freeze()  # keeps the collections brief
         for turn in range(len(held)):
@@ -183,7 +212,7 @@ def fail_each_allocation():
             held[turn] = memory_held()
         # A table may grow now and then; a leak shows in every turn.
         assert (np.diff(held, axis=0).min(0) <= 0).all(), (work, np.diff(held, axis=0))
-    assert failing.called == FUNCTIONS - LEFT_OUT
+    assert failing.called == FUNCTIONS - LEFT_OUT, failing.called ^ (FUNCTIONS - LEFT_OUT)
 
 
 def test_a_failed_allocation_is_an_error_that_leaks_nothing(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ const char *dtype_name(Dtype dtype);
 int dtype_size(Dtype dtype);
 static inline bool is_real_dtype(Dtype dtype) { return dtype <= DTYPE_F64; }
 static inline bool is_16_bit(Dtype dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
-static inline bool is_complex_dtype(Dtype dtype) { return dtype >= DTYPE_C64; }
+static inline bool is_complex_dtype(Dtype dtype) { return dtype == DTYPE_C64 || dtype == DTYPE_C128; }
 static inline Dtype part_dtype(Dtype dtype) {
   if (!is_complex_dtype(dtype)) return dtype;
   return dtype == DTYPE_C64 ? DTYPE_F32 : DTYPE_F64;

@@ -150,7 +150,8 @@ def _as_numpy(name: str, value: Any, keeps_16_bits: bool) -> np.ndarray[Any, Any
         raise unsupported(name, type(value).__name__ if array.dtype.kind == "O" else array.dtype.name)
     # A complex number is aligned like its parts, so a field of a record may lie half an element further on.
     has_whole_steps = all(step % array.itemsize == 0 for step in array.strides)
-    return np.require(array, type_name, ["A"] if has_whole_steps else ["A", "C"])
+    needs: Any = "A" if has_whole_steps else "AC"
+    return np.require(array, type_name, needs)
 
 
 @cache

@@ -6,7 +6,7 @@ from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ricci import _native
 from ricci._arrays import place_of
 from ricci._comparison import column_names, compare
 from ricci._covariance import Covariance, ErrorsByBlock, Problem, standard_errors
-from ricci._each import fit_each
+from ricci._each import EachResult, fit_each
 from ricci._errors import ArgumentError
 from ricci._formula import Formula, formula
 from ricci._functions import residuals_of
@@ -154,9 +154,21 @@ def _keep_for_errors(result: FitResult, problem: Problem, call: Call, values: An
         kept.problem = problem.with_own_data(call)
 
 
+Fitted = Formula | Residuals | str | Callable[[Params], Any]
+Start = Params | Mapping[str, Any]
+
+
+@overload
 def fit(
-    residuals: Formula | Residuals | str | Callable[[Params], Any],
-    params: Params | Mapping[str, Any],
+    residuals: Fitted, params: Start, data: Any = None, *, each: None = None, **options: Any
+) -> FitResult: ...
+@overload
+def fit(
+    residuals: Fitted, params: Start, data: Any = None, *, each: str | Sequence[str], **options: Any
+) -> EachResult: ...
+def fit(  # type: ignore[misc]  # the overloads do not repeat its options
+    residuals: Fitted,
+    params: Start,
     data: Any = None,
     *,
     each: str | Sequence[str] | None = None,

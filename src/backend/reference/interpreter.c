@@ -256,7 +256,7 @@ static void execute(Interpreter *in, const Statement *statement, Number *values,
 // Rows that are too short sit a step out, so a reverse scan starts each at its own end.
 static void execute_steps(Interpreter *in, Statements block, int which) {
   const Tensor *first = block.items[0].tensor;
-  if (which == scan_rank(first)) {
+  if (which == scan_rank(first) || which == COUNT_OF(in->steps)) {
     FOR_EACH (statement, block) {
       execute(in, statement, map_get(&in->values, statement->tensor), 0);
     }
