@@ -92,9 +92,8 @@ def test_bad_strings(subscripts, shapes, words):
 )
 def test_pdist_in_several_strips(rng, monkeypatch, metric, arguments):
     # The interpreter costs no compiling, and the kernels are those of cdist.
-    reference = lambda text: ricci.formula(text).options(backend="reference")  # noqa: E731
-    monkeypatch.setattr(_distances, "formula", reference)
-    monkeypatch.setattr(_distances, "_metric_formula", _distances._metric_formula.__wrapped__)
+    compiled = _distances._metric_formula
+    monkeypatch.setattr(_distances, "_metric_formula", lambda *key: compiled(*key).options(backend="reference"))
     monkeypatch.setattr(_distances, "LEAST_STRIP", 4)
     x = rng.integers(1, 4, (11, 4)) * 1.0 if metric == "hamming" else rng.random((11, 4))
     expected = scipy.spatial.distance.pdist(x, metric, **arguments)

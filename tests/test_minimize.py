@@ -322,6 +322,9 @@ def test_ways_to_stop_early(method):
 
 
 def test_ctrl_c_gives_the_best_point():
+    # A job that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     def interrupt(at):
         if at.iteration == 2:
             os.kill(os.getpid(), signal.SIGINT)

@@ -93,7 +93,8 @@ def _describe(recipe: str, tensors: list[Any], numbers: list[Any], pattern: str)
 
     def size(extent: Any) -> Any:
         # The context's own method would interrupt the graph, unless a setting of PyTorch's says otherwise.
-        return allocate_size(torch.library.get_ctx()._shape_env) if extent is None else extent
+        allocate: Any = allocate_size
+        return allocate(torch.library.get_ctx()._shape_env) if extent is None else extent
 
     results = [
         torch.empty(list(map(size, form.shape)), dtype=getattr(torch, form.type_name), device=device)

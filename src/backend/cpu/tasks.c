@@ -31,6 +31,9 @@ Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, 
   int64_t task_units = larger(1, divide_up(units, larger(1, (int64_t)tasks)));
   int64_t task_rows = emitter->kernel->task_rows;
   if (task_rows) task_units = outer.count ? units / known_size(outer.items[0]) * task_rows : task_rows / step;
+  // The patches of a row overlap, so tasks that are longer than a row take whole ones.
+  int64_t units_in_row = larger(1, units / larger(1, llround(indices_size(emitter->graph, outer))));
+  if (outer.count && task_units > units_in_row) task_units = round_up(task_units, units_in_row);
   launch->tasks = divide_up(units, task_units);
   open_scope(emitter);
   fill(emitter, holes, "width", "%s", emit_count(emitter, just(emitter->context, last)));

@@ -6,7 +6,8 @@
 //   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a gathered row at
 //   once
 //
-// The last patch overlaps the one before it, so that no element needs a test.
+// The last patch overlaps the one before it, so that no element needs a test. Where a task ends inside that
+// overlap, two threads store the same bits.
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
