@@ -107,6 +107,10 @@ void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // Stores the operands of a GPU's pair tile that first look up where to read, or that are scattered in memory.
 // Returns the kernel's new reducer.
 Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);
+// Gives a CPU's pair tile copies of the operands in which a batch index runs fastest.
+void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
+// The same for its results. Returns whether `turning` has to follow the kernel.
+bool turn_results(Scheduler *scheduler, Kernel *kernel, Kernel *turning);
 
 // Moves the kernels that are the same for all slabs of a stage, or all steps, before it.
 void run_invariants_once(Scheduler *scheduler);

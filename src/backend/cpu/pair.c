@@ -5,6 +5,8 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
+enum { LEAST_REQUESTED_BYTES = 1 << 20 };
+
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
   if (side == LEFT)
@@ -22,22 +24,59 @@ static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, N
   bind_lanes(emitter, lane, lane_name, "count");
 }
 
+// The address of a read that moves with both indices; NULL if finding it could fault.
+static const char *address_ahead(Emitter *emitter, Node *read, const Node *row, const Node *column,
+                                 bool is_in_range) {
+  if (read->op != OP_LOAD || !depends_on(read, row) || !depends_on(read, column)) return NULL;
+  Node *offset = element_offset(emitter, read);
+  Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
+  FOR_EACH (item, parts) {
+    const Node *part = *item;
+    bool is_read = part->op == OP_LOAD && !(is_in_range && part->tensor->run);
+    if (!part->known && (is_read || part->op == OP_CHECKED || part->op == OP_DIGIT)) return NULL;
+  }
+  return format_string(emitter->context, "%s + %s", tensor_field(emitter, read->tensor),
+                       emit_value(emitter, offset));
+}
+
 void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node *column) {
   Nodes nodes = outer_nodes(emitter->context, values);
-  FOR_EACH (item, nodes) {
-    Node *read = *item;
-    if (read->op != OP_LOAD || !depends_on(read, row) || !depends_on(read, column)) continue;
-    Node *offset = element_offset(emitter, read);
-    Nodes parts = outer_nodes(emitter->context, (Nodes){&offset, 1, 1});
-    bool is_affine = true;
-    FOR_EACH (part, parts) {
-      is_affine &=
-          (*part)->known || ((*part)->op != OP_LOAD && (*part)->op != OP_CHECKED && (*part)->op != OP_DIGIT);
-    }
-    if (is_affine)
-      emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, read->tensor),
-                emit_value(emitter, offset));
+  FOR_EACH (node, nodes) {
+    const char *address = address_ahead(emitter, *node, row, column, false);
+    if (address) emit_line(emitter, "__builtin_prefetch(%s, 0, 2);", address);
   }
+}
+
+// Returns whether there are any. A small tensor is in the cache anyway.
+static bool fill_requests(Emitter *emitter, Holes *holes, const char *hole, Nodes values, const Node *row,
+                          const Node *column) {
+  Nodes nodes = outer_nodes(emitter->context, values);
+  bool has_any = false;
+  FOR_EACH (node, nodes) {
+    if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_REQUESTED_BYTES) continue;
+    const char *address = address_ahead(emitter, *node, row, column, true);
+    if (address) emit_line(emitter, "REQUEST(%s);", address);
+    has_any |= address != NULL;
+  }
+  fill(emitter, holes, hole, "%s", close_scope(emitter));
+  return has_any;
+}
+
+static const char *write_requests(Emitter *emitter, Holes *holes) {
+  const Kernel *kernel = emitter->kernel;
+  const PairTile *pair = &kernel->pair;
+  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
+  fill(emitter, holes, "streams_left", "%d",
+       fill_requests(emitter, holes, "left_requests", pair->operands[LEFT].values, pair->row, pair->depth));
+  open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
+  Nodes right = pair->longest > BLOCK_TERMS ? pair->operands[RIGHT].values : (Nodes){0};
+  fill(emitter, holes, "streams_right", "%d",
+       fill_requests(emitter, holes, "right_requests", right, pair->column, pair->depth));
+  open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
+  Nodes results = kernel->kind == KERNEL_PAIR ? kernel_roots(emitter->graph, kernel) : (Nodes){0};
+  fill(emitter, holes, "streams_results", "%d",
+       fill_requests(emitter, holes, "result_requests", results, pair->row, pair->column));
+  return instantiate(emitter->context, "pair_requests.c", holes);
 }
 
 const char *write_pair_block(Emitter *emitter, Holes *holes) {
@@ -52,8 +91,6 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "is_centred", "%d", pair->is_centred);
   fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
   fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
-  fill(emitter, holes, "streams_left", "%d",
-       pair->longest > BLOCK_TERMS || emitter->kernel->kind == KERNEL_SELECT);
   fill(emitter, holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
   fill(emitter, holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
   for (int side = LEFT; side <= RIGHT; side++) {
@@ -67,9 +104,7 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   }
   open_with(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, holes, "fixed_operands", FIXED);
-  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
-  emit_prefetches(emitter, pair->operands[LEFT].values, pair->row, pair->depth);
-  fill(emitter, holes, "left_prefetch", "%s", close_scope(emitter));
+  fill(emitter, holes, "requests", "%s", write_requests(emitter, holes));
   fill(emitter, holes, "centred", "%s",
        pair->is_centred ? instantiate(emitter->context, "centred.c", holes) : "");
   return instantiate(emitter->context, "pair_block.c", holes);

@@ -19,6 +19,8 @@
 #include "schedule/scheduler.h"
 
 enum { LEAST_BILINEAR_SIDE = 64, LEAST_COLUMNS = 8 };
+// Copying a vector takes as long as so many multiply-adds.
+enum { VECTOR_COPY_WORK = 4 };
 
 static int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph) {
   double batch =
@@ -126,13 +128,56 @@ size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
   return panels * (BLOCK_TERMS + 16) * (size_t)dtype_size(scheduler->schedule->real) + totals;
 }
 
+// The operations that packing takes for each line and term, as if a vector did them.
+static double packing_work(Graph *graph, const PairTile *pair, int side) {
+  const Operands *operands = &pair->operands[side];
+  Node *along = operands->contiguous_in_depth ? pair->depth : side == LEFT ? pair->row : pair->column;
+  Nodes nodes = outer_nodes(graph->context, operands->values);
+  // The left panel stays in the first cache. The right one does not, and may have to be transposed.
+  double work = side == LEFT ? VECTOR_COPY_WORK : (operands->contiguous_in_depth ? 4 : 2) * VECTOR_COPY_WORK;
+  FOR_EACH (node, nodes) {
+    bool is_read = (*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, along);
+    work += is_read ? VECTOR_COPY_WORK / fmax(contiguity(graph, *node, along), 0.125)
+                    : operations[(*node)->op].cost;
+  }
+  return work;
+}
+
+// Smaller blocks share the work out more evenly, but each packs its operands anew.
+static void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts) {
+  Graph *graph = scheduler->graph;
+  const PairTile largest = *pair;
+  int64_t rows = known_size(pair->row), columns = known_size(pair->column);
+  // Other terms take a quick form for a whole panel or not at all, so its edges must not move with the threads.
+  bool is_free = sums_products(pair);
+  int row_step = is_free ? pair->tile_rows : CPU_PANEL_ROWS;
+  double left = packing_work(graph, pair, LEFT), right = packing_work(graph, pair, RIGHT);
+  double term = is_free ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
+  // The share of a task by which one thread ends after the others.
+  double lag = pair->is_bounded || pair->needed ? 1 : 0.25, least = INFINITY;
+  PairTile trial = largest;
+  for (; trial.block_columns >= (is_free ? 1 : largest.block_columns);
+       trial.block_columns -= pair->tile_columns)
+    for (trial.block_rows = largest.block_rows; trial.block_rows > 0; trial.block_rows -= row_step) {
+      int64_t down = divide_up(rows, trial.block_rows), across = divide_up(columns, trial.block_columns);
+      double tasks = (double)(tile_count(kernel, &trial, graph) * parts);
+      double height = (double)smaller(rows, trial.block_rows), width = trial.block_columns;
+      double longest = height * width * term + height * left + width * right;
+      double mean = ((double)rows * (double)columns * term + (double)(across * rows) * left +
+                     (double)(down * columns) * right) /
+                    (double)(down * across);
+      double time = (ceil(tasks / threads) - 1) * mean + (1 + lag) * longest;
+      if (time >= least) continue;
+      least = time;
+      *pair = trial;
+    }
+}
+
 static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   size_cpu_tile(scheduler, pair);
   double elements = indices_size(scheduler->graph, kernel->indices);
   int64_t parts = elements <= 256 * 256 ? smaller(16, (int64_t)depth / 1024) : 1;
-  while (pair->block_rows > CPU_PANEL_ROWS && tile_count(kernel, pair, scheduler->graph) * larger(1, parts) <
-                                                  8 * (int64_t)scheduler->target->threads)
-    pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
+  cut_for_threads(scheduler, kernel, pair, larger(1, parts));
   return parts;
 }
 
@@ -184,15 +229,24 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                    : !is_plain_kernel(&kernel) ? "the results are added up or have ranges of their own"
                                                : "its rows and columns would share too few reads");
   }
+  if (!scheduler->target->is_gpu) {
+    size_cpu_tile(scheduler, pair);
+    if ((double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 2)
+      return decline(scheduler, name, "workspace_limit leaves no room for its blocks");
+  }
+  Kernel turning;
+  bool is_turned = !scheduler->target->is_gpu && turn_results(scheduler, &kernel, &turning);
+  if (is_turned) find_kernel_pair(graph, &kernel, pair);
   if (scheduler->target->is_gpu)
     match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
+  else
+    turn_operands(scheduler, &kernel, scheduled);
   double depth = index_size(graph, pair->depth);
   int64_t parts = (scheduler->target->is_gpu ? size_for_gpu : size_for_cpu)(scheduler, &kernel, pair, depth);
   if (!scheduler->target->is_gpu) kernel.scratch_bytes = cpu_tile_bytes(scheduler, pair);
-  if ((double)kernel.scratch_bytes > scheduler->room / 2)
-    return decline(scheduler, name, "workspace_limit leaves no room for its blocks");
   kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair->term));
   kernel.kind = KERNEL_PAIR;
   add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
+  if (is_turned) PUSH(graph->context, *scheduled, turning);
   return true;
 }

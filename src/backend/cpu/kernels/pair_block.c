@@ -7,8 +7,6 @@ enum {
   K(ROW_STEP) = $left_along_depth ? K(DEPTH_ROOM) : 1,
   K(LEFT_STEP) = $left_along_depth ? 1 : $panel_rows,
   K(RIGHT_STEP) = $right_count * $tile_columns,
-  K(LINE) = 64 / sizeof(real),
-  K(PANEL_LINES) = $panel_rows * BLOCK_TERMS / K(LINE),
   K(SHARES_DIVISION) = $shares_division && REPORTS_RANGE_ERRORS
 };
 typedef vreal K(Tile)[$tile_rows][K(VECTORS)];
@@ -17,9 +15,6 @@ typedef vreal K(Fixed)[$tile_rows][K(VECTORS)][$fixed_count + 1];
 FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count,
                          vreal *values) {
   $left_operands;
-}
-FUNCTION void K(prefetch_at)(const K(Arguments) a, const whole *batch, whole row, whole depth) {
-  $left_prefetch;
 }
 FUNCTION void K(right_at)(const K(Arguments) a, const whole *batch, whole column, whole depth, int count,
                           vreal *values) {
@@ -94,34 +89,36 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *bat
   return v_any(unfit);
 }
 
-// Asks for cache lines `first` to `last` of what the left operands of a panel read. It only forms addresses.
-FUNCTION void K(prefetch_left)(const K(Arguments) a, const whole *batch, whole row, whole depth, int first,
-                               int last) {
-  for (int n = first; n < last && n < K(PANEL_LINES); n++) {
-    const int run = ($left_along_depth ? BLOCK_TERMS : $panel_rows) / K(LINE), across = n / run,
-              along = n % run * K(LINE);
-    K(prefetch_at)(a, batch, row + ($left_along_depth ? across : along),
-                   depth + ($left_along_depth ? along : across));
-  }
-}
+$requests
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
 #define TAKE(step)                                                                                             \
   sums[r][v] = K(step)(a, batch, left + r * K(ROW_STEP), right + v * LANES, fixed[r][v], one, sums[r][v])
 
-// Returns whether the sums can be trusted.
-COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, const real *left,
-                                   const real *right, K(Fixed) fixed, int depths, K(Tile) result) {
+    // Returns whether the sums can be trusted.
+    COLD_FUNCTION int
+    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
+                     K(Fixed) fixed, int depths, const K(Requests) * requests, K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
   OPAQUE(one);
   K(Tile) sums;
   EACH_IN_TILE sums[r][v] = v_splat($start);
-  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP))
+  int sent = 0;
+  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP)) {
+    sent = K(send)(requests, sent, 1);
     EACH_IN_TILE TAKE(double_step);
-  _Pragma("GCC unroll $unrolled_terms") for (; depths > 0;
-                                             depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP))
-      EACH_IN_TILE TAKE(quick_step);
+  }
+  for (; $unrolled_terms > 1 && !K(SHARES_DIVISION) && depths >= $unrolled_terms; depths -= $unrolled_terms) {
+    sent = K(send)(requests, sent, $unrolled_terms / 2);
+    UNROLLED for (int k = 0; k < $unrolled_terms; k++, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+        EACH_IN_TILE TAKE(quick_step);
+  }
+  COLD_LOOP for (; depths > 0; depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP)) {
+    sent = K(send)(requests, sent, 1);
+    EACH_IN_TILE TAKE(quick_step);
+  }
+  K(send_rest)(requests, sent);
   vreal poison = {0};
   EACH_IN_TILE {
     result[r][v] = K(quick_scale)(a, batch, sums[r][v]);
@@ -174,7 +171,7 @@ COLD_FUNCTION void K(sweep_edges)(const K(Arguments) * arguments, const whole *b
 // One tile over one run of terms; `rows` and `columns` are what is left of the block from its corner.
 FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
                        whole row, int rows, whole column, int columns, const K(Taken) * taken, int unfit,
-                       K(Tile) sums) {
+                       const K(Requests) * requests, K(Tile) sums) {
   const real *common_left = left + taken->low * K(LEFT_STEP),
              *common_right = right + taken->low * K(RIGHT_STEP);
   const int depths = taken->high - taken->low;
@@ -197,7 +194,7 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const
   }
   if (K(SHARES_DIVISION)) had_range_error();
   const int trusted =
-      !unfit && K(sweep_quickly)(arguments, batch, common_left, common_right, fixed, depths, sums);
+      !unfit && K(sweep_quickly)(arguments, batch, common_left, common_right, fixed, depths, requests, sums);
   if ($is_quick && RARELY(!trusted || (K(SHARES_DIVISION) && had_range_error())))
     K(sweep_as_written)(arguments, batch, common_left, common_right, fixed, depths, sums);
   if ($is_bounded) K(sweep_edges)(arguments, batch, left, right, fixed, taken, sums);
@@ -232,8 +229,7 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   const whole right_size = $right_count * $block_columns * BLOCK_TERMS;
   real *left = (real *)scratch, *right = left + $left_count * K(LEFT_SIZE), *rest = right + right_size;
   $total_type *totals = ($total_type *)(rest + $is_centred * (K(LEFT_SIZE) + right_size));
-  const int lines_for_each_sweep =
-      1 + K(PANEL_LINES) * $tile_rows / $panel_rows / ((columns + $tile_columns - 1) / $tile_columns);
+  const int tiles_across = (columns + $tile_columns - 1) / $tile_columns;
 #if $is_centred
   K(Centred) centred = {.left = rest, .right = rest + K(LEFT_SIZE)};
 #endif
@@ -255,7 +251,11 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
 #if $is_centred
     K(centre_right)(&centred, right, columns, depths);
 #endif
-    int unfit = 0, asked = 0, packed = -1;
+    const int later_depths = (int)s_min_int(BLOCK_TERMS, high - depth - depths);
+    K(Ahead)
+    next_left = {0}, next_right = K(look_ahead)($right_along_depth, side, columns, depth + depths, later_depths,
+                                                (rows + $tile_rows - 1) / $tile_rows * tiles_across);
+    int unfit = 0, packed = -1;
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
       const int in_panel = r0 % $panel_rows, next_panel = r0 - in_panel + $panel_rows;
       K(Taken) taken;
@@ -267,23 +267,30 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         packed = r0 - in_panel;
         const int panel_rows = (int)s_min_int($panel_rows, rows - packed);
         unfit = right_unfit | K(pack_left)(arguments, batch, top + packed, panel_rows, depth, depths, left);
-        asked = 0;
+        const int is_last = next_panel >= rows, next_row = is_last ? 0 : next_panel;
+        next_left =
+            K(look_ahead)($left_along_depth, top + next_row, (int)s_min_int($panel_rows, rows - next_row),
+                          is_last ? depth + depths : depth, is_last ? later_depths : depths,
+                          (panel_rows + $tile_rows - 1) / $tile_rows * tiles_across);
 #if $is_centred
         K(centre_left)(&centred, left, panel_rows, depths);
 #endif
       }
       for (int c0 = 0; c0 < columns; c0 += $tile_columns) {
-        if ($streams_left) {
-          K(prefetch_left)(a, batch, top + (next_panel < rows ? next_panel : 0),
-                           depth + (next_panel < rows ? 0 : BLOCK_TERMS), asked, asked + lines_for_each_sweep);
-          asked += lines_for_each_sweep;
-        }
+        K(Requests) requests;
+        requests.count = 0;
+        if ($streams_results && !$is_bounded && !later_depths)
+          K(request_results)(a, batch, top + r0, rows - r0, side + c0, columns - c0, &requests);
+        if ($streams_left) K(request_share)(a, batch, 0, &next_left, &requests);
+        if ($streams_right) K(request_share)(a, batch, 1, &next_right, &requests);
         K(Tile) sums;
 #if $is_centred
+        K(send_rest)(&requests, 0);
+        requests.count = 0;
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
           K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count,
-                   top + r0, rows - r0, side + c0, columns - c0, &taken, unfit, sums);
+                   top + r0, rows - r0, side + c0, columns - c0, &taken, unfit, &requests, sums);
         if ($has_blocks)
           EACH_IN_TILE sums[r][v] = K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES,
                                                      sums[r][v], !$is_bounded && depth == low);

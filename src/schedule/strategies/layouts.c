@@ -1,0 +1,136 @@
+// Copies in a better layout, around a CPU's pair tile. Where a batch index runs fastest in memory,
+//
+//   y[i,j,b] = f(sum[k](u[i,k,b] * v[b,k,j]))
+//
+// a tile would use one element of each cache line. So it becomes
+//
+//   turned[i,b,k] = u[i,k,b];   sums[i,b,j] = sum[k](turned[i,b,k] * v[b,k,j]);   y[i,j,b] = f(sums[i,b,j])
+//
+// in which the first and the last take all b for a few k or j at a time, and so use whole lines.
+#include <math.h>
+#include <stdlib.h>
+
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
+#include "schedule/scheduler.h"
+
+// A smaller tensor stays in the cache from one batch to the next.
+enum { LEAST_TURNED_ELEMENTS = 1 << 17 };
+// The share of each line that a tile has to use.
+static const double LEAST_CONTIGUITY = 0.2;
+
+static double distance(Graph *graph, const Node *access, const Node *index) {
+  int64_t step = step_along(graph, access, index);
+  if (step == IRREGULAR_STEP && !listed_offset(graph, access, index, &step)) return INFINITY;
+  return step ? (double)llabs(step) : INFINITY;
+}
+
+// The indices of the node in the order of the access, but for the faster of the two tiled ones, which is last.
+// There are none if the tile can take the access as it is.
+static Nodes better_layout(const Scheduler *scheduler, const Node *node, const Node *access, Node *one,
+                           Node *other) {
+  Graph *graph = scheduler->graph;
+  if (!depends_on(access, one) || !depends_on(access, other) ||
+      fmax(contiguity(graph, access, one), contiguity(graph, access, other)) >= LEAST_CONTIGUITY)
+    return (Nodes){0};
+  Node *last = distance(graph, access, one) < distance(graph, access, other) ? one : other;
+  if (known_size(last) < MAX_UNROLLED) last = last == one ? other : one;
+  Nodes axes = {0};
+  bool has_fast_batch = false;
+  FOR_EACH (item, node->free) {
+    Node *index = *item;
+    if (index->op != OP_INDEX) continue;
+    if (!has_known_range(index) || !is_constant(index->low, 0) || index->high->is_capacity) return (Nodes){0};
+    if (index == last) continue;
+    has_fast_batch |= index != one && index != other && distance(graph, access, index) == 1;
+    PUSH(graph->context, axes, index);
+    for (Node **at = &axes.items[axes.count - 1];
+         at > axes.items && distance(graph, access, at[-1]) < distance(graph, access, index); at--) {
+      at[0] = at[-1];
+      at[-1] = index;
+    }
+  }
+  PUSH(graph->context, axes, last);
+  double elements = indices_size(graph, axes);
+  bool repays = has_fast_batch && axes.count <= RICCI_MAX_RANK && elements >= LEAST_TURNED_ELEMENTS &&
+                elements <= tensor_elements(access->tensor) &&
+                elements * dtype_size(scheduler->schedule->real) <= scheduler->room / 2;
+  return repays ? axes : (Nodes){0};
+}
+
+// A map whose vectors lie along the last axis. For each, it runs through the axes that are faster in the
+// access.
+static Kernel turning_map(const Scheduler *scheduler, Nodes axes, const Node *access, Statements stores) {
+  Graph *graph = scheduler->graph;
+  Kernel kernel = {.kind = KERNEL_MAP, .stores = stores, .has_lanes = true, .group = 1, .rows_at_once = 1};
+  double along = distance(graph, access, axes.items[axes.count - 1]);
+  FOR_EACH (axis, axes) {
+    Nodes *loops = distance(graph, access, *axis) < along ? &kernel.serial : &kernel.indices;
+    PUSH(graph->context, *loops, *axis);
+  }
+  kernel.work = indices_size(graph, axes) * (MAX_UNROLLED + expression_work(graph, stores.items[0].value));
+  return kernel;
+}
+
+static void replace_reducer(Graph *graph, Statements stores, Node *old, Node *new) {
+  Rewriter replacer = {.graph = graph};
+  map_put(graph->context, &replacer.done, old, new);
+  FOR_EACH (store, stores) {
+    store->value = rewrite(&replacer, store->value);
+  }
+}
+
+static Statements one_store(Context *context, Tensor *tensor, Nodes axes, Node *value) {
+  Statements stores = {0};
+  PUSH(context, stores, (Statement){tensor, {0}, axes, value, false, NULL});
+  return stores;
+}
+
+// The read of a copy of the operand; NULL if none pays.
+static Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Node *depth, Kernels *scheduled) {
+  Context *context = scheduler->context;
+  Nodes nodes = outer_nodes(context, just(context, operand));
+  FOR_EACH (read, nodes) {
+    Nodes axes = (*read)->op == OP_LOAD ? better_layout(scheduler, operand, *read, line, depth) : (Nodes){0};
+    if (!axes.count || !allows_lanes(context, operand, axes.items[axes.count - 1])) continue;
+    Tensor *turned = add_intermediate(scheduler, "turned", TYPE_REAL, axes);
+    PUSH(context, *scheduled, turning_map(scheduler, axes, *read, one_store(context, turned, axes, operand)));
+    return load_at(scheduler->graph, turned, axes);
+  }
+  return NULL;
+}
+
+void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  PairTile *pair = &kernel->pair;
+  Rewriter rewriter = {.graph = graph};
+  for (int side = LEFT; side <= RIGHT && !pair->needed; side++) {
+    FOR_EACH (operand, pair->operands[side].values) {
+      Node *copy =
+          turned_operand(scheduler, *operand, side == LEFT ? pair->row : pair->column, pair->depth, scheduled);
+      if (copy) map_put(graph->context, &rewriter.done, *operand, copy);
+    }
+  }
+  if (!rewriter.done.count) return;
+  Node *term = rewrite(&rewriter, reducer_body_at(graph, pair->reducer, pair->depth));
+  Node *reducer = make_reducer(graph, pair->reducer->op, pair->depth, term, NULL);
+  replace_reducer(graph, kernel->stores, pair->reducer, reducer);
+  match_operands(graph, reducer, pair);
+}
+
+bool turn_results(Scheduler *scheduler, Kernel *kernel, Kernel *turning) {
+  Graph *graph = scheduler->graph;
+  const PairTile *pair = &kernel->pair;
+  const Statement *store = &kernel->stores.items[0];
+  Node *target = load_at(graph, store->tensor, store->subscripts);
+  if (store->condition || kernel->stores.count > 1) return false;
+  Nodes axes = better_layout(scheduler, target, target, pair->row, pair->column);
+  if (axes.count != kernel->indices.count ||
+      !allows_lanes(graph->context, store->value, axes.items[axes.count - 1]))
+    return false;
+  Tensor *sums = add_intermediate(scheduler, "sums", TYPE_REAL, axes);
+  replace_reducer(graph, kernel->stores, pair->reducer, load_at(graph, sums, axes));
+  *turning = turning_map(scheduler, axes, target, kernel->stores);
+  kernel->stores = one_store(graph->context, sums, axes, pair->reducer);
+  return true;
+}
