@@ -271,16 +271,21 @@ static Tensor *remainder_of(Backward *backward, Tensor *total) {
 }
 
 // x - z becomes (x - z) - remainder, with z under the guard by which laws/pins.c knows a saved logsumexp.
-static Node *with_remainders(Rewriter *rewriter, Node *original) {
+// A z of -inf is dealt with outside, so that the user's exponential and that of the derivative are one.
+static Node *with_remainders(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
-  Node *node = rewrite_arguments(rewriter, original);
-  Node *total = node->op == OP_SUB ? without_guard(node->args[1]) : NULL;
+  Node *difference = node->op == OP_EXP ? node->args[0] : node;
+  Node *total = difference->op == OP_SUB ? without_guard(difference->args[1]) : NULL;
   Tensor *remainder = total && total->op == OP_LOAD ? remainder_of(rewriter->state, total->tensor) : NULL;
-  if (!remainder) return node;
-  Node *is_empty = BINARY(total, EQ, make_real(graph, -INFINITY));
-  Node *rest = make_load(graph, remainder, total->args, total->count);
-  return BINARY(BINARY(node->args[0], SUB, make_ifelse(graph, is_empty, make_int(graph, 0), total)), SUB,
-                total == node->args[1] ? make_ifelse(graph, is_empty, total, rest) : rest);
+  if (!remainder) return rewrite_arguments(rewriter, node);
+  bool is_guarded = total != difference->args[1];
+  total = rewrite(rewriter, total);
+  Node *x = rewrite(rewriter, difference->args[0]), *is_empty = BINARY(total, EQ, make_real(graph, -INFINITY));
+  Node *value = BINARY(BINARY(x, SUB, make_ifelse(graph, is_empty, make_int(graph, 0), total)), SUB,
+                       make_load(graph, remainder, total->args, total->count));
+  if (node->op == OP_EXP) value = make_unary(graph, OP_EXP, value);
+  // x + inf is inf or NaN, and so its own exponential.
+  return is_guarded ? value : make_ifelse(graph, is_empty, BINARY(x, ADD, make_real(graph, INFINITY)), value);
 }
 
 // The VJP without the statements of what is saved. Of the `given`, those that it still has are read.

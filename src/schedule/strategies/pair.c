@@ -150,7 +150,7 @@ static void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, Pa
   int64_t rows = known_size(pair->row), columns = known_size(pair->column);
   // Other terms take a quick form for a whole panel or not at all, so its edges must not move with the threads.
   bool is_free = sums_products(pair);
-  int row_step = is_free ? pair->tile_rows : CPU_PANEL_ROWS;
+  int row_step = is_free && pair->operands[LEFT].contiguous_in_depth ? pair->tile_rows : CPU_PANEL_ROWS;
   double left = packing_work(graph, pair, LEFT), right = packing_work(graph, pair, RIGHT);
   double term = is_free ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
   // The share of a task by which one thread ends after the others.

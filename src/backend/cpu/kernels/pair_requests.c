@@ -51,15 +51,16 @@ FUNCTION K(Ahead)
     K(look_ahead)(int is_along_depth, whole line, int lines, whole depth, int depths, int sweeps) {
   const whole run = is_along_depth ? line : depth;
   const int runs = is_along_depth ? lines : depths;
-  return (K(Ahead)){run, run + runs, is_along_depth ? depth : line, is_along_depth ? depths : lines,
-                    (runs + sweeps - 1) / sweeps};
+  return (K(Ahead)){run, run + (lines && depths ? runs : 0), is_along_depth ? depth : line,
+                    is_along_depth ? depths : lines, (runs + sweeps - 1) / sweeps};
 }
 
 FUNCTION void K(request_share)(const K(Arguments) a, const whole *batch, int is_right, K(Ahead) * ahead,
                                K(Requests) * requests) {
   const int is_along_depth = is_right ? $right_along_depth : $left_along_depth;
   for (const whole end = s_min_int(ahead->run + ahead->share, ahead->end); ahead->run < end; ahead->run++)
-    for (whole along = ahead->along; along < ahead->along + ahead->length; along += K(LINE)) {
+    for (int n = 0; n < ahead->length + K(LINE) - 1; n += K(LINE)) {
+      const whole along = ahead->along + s_min_int(n, ahead->length - 1); // a run may start inside a line
       const whole line = is_along_depth ? ahead->run : along, depth = is_along_depth ? along : ahead->run;
       if (is_right)
         K(request_right)(a, batch, line, depth, requests);

@@ -41,10 +41,15 @@ FUNCTION vreal v_exp_range(vreal x) {
   return v_lesser(v_splat(EXPONENT_BIAS - 1), v_greater(v_splat(1 - EXPONENT_BIAS), x));
 }
 
-// The scale comes in two halves, so that results overflow and underflow gradually.
+// Results overflow and underflow gradually. Without an instruction for that, the scale comes in two halves.
 FUNCTION vreal v_scaled(vreal x, vbool exponent) {
+#if VECTOR_BYTES == 64
+  __asm__(PACKED("scalef") " %2, %1, %0" : "=v"(x) : "v"(x), "v"(__builtin_convertvector(exponent, vreal)));
+  return x;
+#else
   const vbool half = exponent >> 1;
   return x * v_power_of_two(half) * v_power_of_two(exponent - half);
+#endif
 }
 
 FUNCTION vreal v_exp_over(vreal x, int halvings) {
