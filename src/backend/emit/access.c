@@ -228,56 +228,6 @@ void emit_stores(Emitter *emitter, Statements stores, const char *guard) {
   }
 }
 
-// The condition comes first where it is the same for all lanes, since the rest may then be left out.
-static void emit_in_lanes(Emitter *emitter, Node *lane) {
-  Context *context = emitter->context;
-  Statement store = emitter->kernel->stores.items[0];
-  const char *low = emit_value(emitter, lane->low), *high = emit_value(emitter, lane->high),
-             *name = fresh_name(emitter, "i");
-  bool is_uniform = store.condition && !depends_on(store.condition, lane);
-  const char *test = is_uniform ? format_string(context, "if (%s) ", emit_value(emitter, store.condition)) : "";
-  if (is_uniform) store.condition = NULL;
-  open_scope(emitter);
-  emit_line(emitter, "const int lanes = (int)s_min_int(LANES, %s - %s);", high, name);
-  bind_lanes(emitter, lane, name, "lanes");
-  emit_stores(emitter, (Statements){&store, 1, 1}, "");
-  const char *body = close_scope(emitter);
-  emit_block(
-      emitter,
-      format_string(context, "%sfor (whole %s = %s; %s < %s; %s += LANES)", test, name, low, name, high, name),
-      body);
-}
-
-void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
-  if (emitter->kernel->kind == KERNEL_ROWS) {
-    emit_row(emitter, guard);
-    return;
-  }
-  if (!loops.count) {
-    emit_stores(emitter, emitter->kernel->stores, guard);
-    return;
-  }
-  Node *index = loops.items[0];
-  if (index == emitter->kernel->scatter.lane) {
-    emit_in_lanes(emitter, index);
-    return;
-  }
-  const char *low = emit_value(emitter, index->low), *high = emit_value(emitter, index->high),
-             *name = fresh_name(emitter, "i");
-  open_scope(emitter);
-  bind_leaf(emitter, index, name, false);
-  if (has_vectors(emitter) && index == emitter->kernel->serial.items[0])
-    emit_line(emitter, "if (RARELY((%s & 255) == 255) && is_cancelled()) return;", name);
-  if (loops.count == 2 && loops.items[1] == emitter->kernel->scatter.lane)
-    emit_look_ahead(emitter, kernel_roots(emitter->graph, emitter->kernel), index, 1, loops.items[1],
-                    emitter->kernel->stores.items[0].condition);
-  emit_in_loops(emitter, nodes_without(emitter->context, loops, index), guard);
-  const char *body = close_scope(emitter);
-  emit_block(emitter,
-             format_string(emitter->context, "for (whole %s = %s; %s < %s; %s++)", name, low, name, high, name),
-             body);
-}
-
 void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const char *type) {
   for (int i = indices.count - 1; i >= 0; i--) {
     const char *name = fresh_name(emitter, "i"), *rest = fresh_name(emitter, "rest");

@@ -109,6 +109,9 @@ void emit_reducer(Emitter *emitter, Node *reducer);
 // Prefetches the rows along `lane` that a later value of `index` will look up, if `condition` holds for it.
 // Each value looks up so many `rows`.
 void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition);
+// The same for one value of the index. So many rows hide a miss of all caches.
+enum { ROWS_AHEAD = 8 };
+void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead, Node *lane, Node *condition);
 // The same in the loop of reducers over `index`.
 void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes);
 // rows.c

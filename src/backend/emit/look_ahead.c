@@ -3,8 +3,8 @@
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 
-// So many rows hide a miss of all caches. A smaller tensor is in one of them anyway.
-enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20, MOST_LINES = 16, LINE_BYTES = 64 };
+// A smaller tensor is in the cache anyway.
+enum { LEAST_FAR_BYTES = 1 << 20, MOST_LINES = 16, LINE_BYTES = 64 };
 
 static bool looks_up(Context *context, Node *read, const Node *index) {
   Nodes nodes = nodes_under_all(context, (Nodes){read->args, read->count, 0});
@@ -24,13 +24,10 @@ static Node *row_start(Graph *graph, Node *read, Node *lane, Node *index, Node *
   return remake(graph, read, subscripts);
 }
 
-void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition) {
+void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead, Node *lane, Node *condition) {
   Graph *graph = emitter->graph;
   Context *context = emitter->context;
   Nodes nodes = outer_nodes(context, roots);
-  Node *ahead =
-      make_binary(graph, OP_MIN, int_offset(graph, index, divide_up(ROWS_AHEAD, larger(1, (int64_t)rows))),
-                  int_offset(graph, index->high, -1));
   FOR_EACH (item, nodes) {
     Node *read = *item;
     if (read->op != OP_LOAD || !has_known_range(lane) || tensor_bytes(read->tensor) < LEAST_FAR_BYTES ||
@@ -48,6 +45,13 @@ void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, No
               "line);",
               wanted, (int)smaller(lines, MOST_LINES), tensor_field(emitter, read->tensor), offset, LINE_BYTES);
   }
+}
+
+void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition) {
+  Graph *graph = emitter->graph;
+  Node *ahead = int_offset(graph, index, divide_up(ROWS_AHEAD, larger(1, (int64_t)rows)));
+  emit_row_prefetches(emitter, roots, index,
+                      make_binary(graph, OP_MIN, ahead, int_offset(graph, index->high, -1)), lane, condition);
 }
 
 void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes) {

@@ -41,21 +41,27 @@ FUNCTION vreal v_exp_range(vreal x) {
   return v_lesser(v_splat(EXPONENT_BIAS - 1), v_greater(v_splat(1 - EXPONENT_BIAS), x));
 }
 
-// Results overflow and underflow gradually. Without an instruction for that, the scale comes in two halves.
+// The scale comes in two halves, so that results overflow and underflow gradually.
 FUNCTION vreal v_scaled(vreal x, vbool exponent) {
-#if VECTOR_BYTES == 64
-  __asm__(PACKED("scalef") " %2, %1, %0" : "=v"(x) : "v"(x), "v"(__builtin_convertvector(exponent, vreal)));
-  return x;
-#else
   const vbool half = exponent >> 1;
   return x * v_power_of_two(half) * v_power_of_two(exponent - half);
-#endif
 }
 
 FUNCTION vreal v_exp_over(vreal x, int halvings) {
   vbool exponent;
   const vreal fraction = v_exp_fraction(v_exp_range(x), &exponent);
+#if VECTOR_BYTES == 64
+  // Lanes that vanish are masked, since this instruction is slow to underflow.
+  vreal power;
+  unsigned short counts;
+  __asm__(PACKED("cmpnlt") " %2, %1, %0" : "=k"(counts) : "v"(x), "v"(v_splat(REAL_BITS == 32 ? -104 : -746)));
+  __asm__(PACKED("scalef") " %2, %1, %0%{%3%}%{z%}"
+          : "=v"(power)
+          : "v"(fraction + 1), "v"(__builtin_convertvector(exponent - halvings, vreal)), "Yk"(counts));
+  return power;
+#else
   return v_scaled(fraction + 1, exponent - halvings);
+#endif
 }
 FUNCTION vreal v_exp(vreal x) { return v_exp_over(x, 0); }
 
