@@ -111,6 +111,15 @@ def test_large_scores_keep_their_digits(compiled):
     torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-6)
 
 
+def test_a_row_of_minus_infinity_spoils_only_a_gradient_that_reads_it(backend):
+    formula = backend.formula("z[i] = logsumexp[j](s[i,j]); y[i] = sum[j](exp(s[i,j] - z[i]) * (j + 1))")
+    forward, backward = formula.passes("s")
+    inputs = {"s": np.full((3, 2), -np.inf), "grad_y": np.array([1.0, 0, 1])}
+    inputs["s"][0] = 0
+    found = results_by_name(backward, inputs | results_by_name(forward, inputs))
+    np.testing.assert_allclose(found["grad_s"], [[-0.25, 0.25], [0, 0], [np.nan, np.nan]])
+
+
 def test_what_is_saved_is_not_rounded():
     forward, _ = ricci.formula(ENTROPY).options(backend="reference", dtype="float16").passes("z")
     loss, *saved = forward(np.ones((2, 3), "float16"), [0, 1])

@@ -1,0 +1,68 @@
+"""Large tensors in awkward orders and at random places, against NumPy, with the same bits on any threads."""
+
+import numpy as np
+import pytest
+import ricci
+from support import assert_close
+
+SIZES = {"b": 2, "c": 7, "i": 101, "j": 131, "k": 139}
+TERMS = {
+    "sum[k]({} * {})": lambda u, v: np.einsum("bcik,bcjk->bcij", u, v),
+    "sum[k](({} - {})^2)": lambda u, v: ((u[:, :, :, None] - v[:, :, None]) ** 2).sum(-1),
+    "min[k](sqrt({}) + {})": lambda u, v: (np.sqrt(u)[:, :, :, None] + v[:, :, None]).min(-1),
+}
+
+
+def on_any_threads(text, *inputs, **options):
+    first, *others = (ricci.formula(text).options(threads=n, **options)(*inputs) for n in (1, 2, 7))
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+    return first
+
+
+@pytest.mark.parametrize(
+    ("term", "orders", "dtype"),
+    [
+        (0, "ikbc kjcb jibc", "float32"),
+        (0, "bikc bcjk cijb", "float64"),
+        (1, "kicb cjkb bcij", "float32"),
+        (2, "bcik kjbc ijcb", "float32"),
+    ],
+)
+def test_a_batch_that_runs_fastest(rng, term, orders, dtype):
+    reducer, meaning = list(TERMS.items())[term]
+    left, right, out = orders.split()
+    u, v = (rng.random([SIZES[c] for c in order]).astype(dtype) for order in (left, right))
+    reads = f"u[{','.join(left)}]", f"v[{','.join(right)}]"
+    text = f"y[{','.join(out)}] = log1p({reducer.format(*reads)}) + i"
+    plain = meaning(np.einsum(f"{left}->bcik", u).astype(float), np.einsum(f"{right}->bcjk", v).astype(float))
+    want = np.einsum(f"bcij->{out}", np.log1p(plain) + np.arange(SIZES["i"])[:, None])
+    assert "-> turned" in ricci.formula(text).explain(u, v)
+    assert_close(on_any_threads(text, u, v), want, 1e-6 if dtype == "float32" else 1e-13)
+    assert_close(ricci.formula(text).options(workspace_limit=1 << 19)(u, v), want, 1e-6)
+
+
+def test_a_batch_that_runs_fastest_in_a_triangle_that_is_read_backwards(rng):
+    u, v = rng.random((2, 130, 130, 9), dtype="float32")[:, ::-1]
+    got = on_any_threads("y[i,j,b] = sum[k <= i](u[i,k,b] * v[k,j,b])", u, v)
+    assert_close(got, np.einsum("ikb,ik,kjb->ijb", u.astype(float), np.tri(130), v, optimize=True), 1e-5)
+
+
+@pytest.mark.parametrize("width", [3, 37])
+def test_additions_that_threads_share_out(rng, width):
+    edges, targets = 70_001, 90_000
+    x, w = rng.random((50_000, width), dtype="float32"), rng.normal(size=edges).astype("float32")
+    w[-1] = 1
+    to, of = (rng.random(edges) ** 5 * targets).astype(int), rng.integers(len(x), size=edges)
+    text = (
+        f"inputs x, w, to, of; y[n,f] = 0 where n < {targets}, f < size(x,1); "
+        "y[to[e],f] += ifelse(w[e] > -1, w[e]^2 * x[of[e],f], 0)"
+    )
+    want = np.zeros((targets, width))
+    np.add.at(want, to, np.where(w > -1, w.astype(float) ** 2, 0)[:, None] * x[of])
+    assert_close(on_any_threads(text, x, w, to, of), want, 1e-6)
+    for subscripts in to, of:
+        kept, subscripts[-1] = subscripts[-1], 10**12
+        with pytest.raises(ricci.Error, match="1000000000000"):
+            ricci.formula(text)(x, w, to, of)
+        subscripts[-1] = kept
