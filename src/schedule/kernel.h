@@ -63,6 +63,7 @@ typedef struct {
   Node *term;               // in terms of the operands' variables
   Bilinear bilinear;
   bool is_centred;               // a CPU first tries a cheaper form of the difference, about a centre
+  bool reads_in_place;           // a CPU does not pack the left operand
   bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
   int tile_rows, tile_columns;   // in registers
   int block_rows, block_columns; // of one task

@@ -5,7 +5,7 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum { LEAST_REQUESTED_BYTES = 1 << 20 };
+enum { LEAST_REQUESTED_BYTES = 1 << 20, MOST_REREADS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
@@ -24,6 +24,11 @@ static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, N
   bind_lanes(emitter, lane, lane_name, "count");
 }
 
+static const char *address_of(Emitter *emitter, const Node *read) {
+  const char *offset = emit_value(emitter, element_offset(emitter, read));
+  return format_string(emitter->context, "%s + %s", tensor_field(emitter, read->tensor), offset);
+}
+
 // The address of a read that moves with both indices; NULL if finding it could fault.
 static const char *address_ahead(Emitter *emitter, Node *read, const Node *row, const Node *column,
                                  bool is_in_range) {
@@ -35,8 +40,7 @@ static const char *address_ahead(Emitter *emitter, Node *read, const Node *row, 
     bool is_read = part->op == OP_LOAD && !(is_in_range && part->tensor->run);
     if (!part->known && (is_read || part->op == OP_CHECKED || part->op == OP_DIGIT)) return NULL;
   }
-  return format_string(emitter->context, "%s + %s", tensor_field(emitter, read->tensor),
-                       emit_value(emitter, offset));
+  return address_of(emitter, read);
 }
 
 void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node *column) {
@@ -47,13 +51,14 @@ void emit_prefetches(Emitter *emitter, Nodes values, const Node *row, const Node
   }
 }
 
-// Returns whether there are any. A small tensor is in the cache anyway.
+// Returns whether there are any. A small tensor is in the cache anyway, and so is most of a sliding window.
 static bool fill_requests(Emitter *emitter, Holes *holes, const char *hole, Nodes values, const Node *row,
                           const Node *column) {
   Nodes nodes = outer_nodes(emitter->context, values);
   bool has_any = false;
   FOR_EACH (node, nodes) {
     if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_REQUESTED_BYTES) continue;
+    if (indices_size(emitter->graph, (*node)->free) > MOST_REREADS * tensor_elements((*node)->tensor)) continue;
     const char *address = address_ahead(emitter, *node, row, column, true);
     if (address) emit_line(emitter, "REQUEST(%s);", address);
     has_any |= address != NULL;
@@ -104,6 +109,11 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   }
   open_with(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, holes, "fixed_operands", FIXED);
+  open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
+  emit_line(emitter, "return %s;",
+            pair->reads_in_place ? address_of(emitter, pair->operands[LEFT].values.items[0]) : "0");
+  fill(emitter, holes, "left_place", "%s", close_scope(emitter));
+  fill(emitter, holes, "reads_in_place", "%d", pair->reads_in_place);
   fill(emitter, holes, "requests", "%s", write_requests(emitter, holes));
   fill(emitter, holes, "centred", "%s",
        pair->is_centred ? instantiate(emitter->context, "centred.c", holes) : "");

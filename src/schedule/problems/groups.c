@@ -1,5 +1,6 @@
 #include "schedule/problems/groups.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "ir/digits.h"
@@ -68,16 +69,17 @@ static double distance_along(Graph *graph, const Node *access, const Node *index
   return index->high->is_capacity ? 0x1p62 : (double)llabs(step_along(graph, access, index));
 }
 
-// As they lie in the access that gains most: one that is contiguous in the group, and else the largest.
+// As they lie in the access that gains most: one that is contiguous in the group, and else the one read most.
 static Nodes in_memory_order(Graph *graph, Nodes group, Nodes accesses) {
   const Node *model = NULL;
   double best = 0;
   FOR_EACH (access, accesses) {
     if ((*access)->op != OP_LOAD || !depends_on(*access, group.items[0])) continue;
-    double gain = tensor_elements((*access)->tensor);
+    double closest = 0;
     FOR_EACH (index, group) {
-      gain *= 1 + 1024 * contiguity(graph, *access, *index);
+      closest = fmax(closest, contiguity(graph, *access, *index));
     }
+    double gain = indices_size(graph, (*access)->free) * (1 + 1024 * closest);
     if (gain <= best) continue;
     best = gain;
     model = *access;

@@ -14,6 +14,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/linear.h"
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
@@ -21,6 +22,8 @@
 enum { LEAST_BILINEAR_SIDE = 64, LEAST_COLUMNS = 8 };
 // Copying a vector takes as long as so many multiply-adds.
 enum { VECTOR_COPY_WORK = 4 };
+// Each row that is read in place takes a register for its address.
+enum { MOST_UNPACKED_VECTORS = 8, MOST_UNPACKED_ROWS = 8 };
 
 static int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph) {
   double batch =
@@ -82,12 +85,34 @@ static int register_vectors(const Target *target, int64_t needed, bool is_produc
 
 // The same for its rows, which have to divide a panel.
 static int product_rows(int64_t needed, int most) {
-  int best = (int)smaller(most, 12);
+  int best = most;
   for (int rows = best - 1; rows >= 2; rows--)
     if (CPU_PANEL_ROWS % rows == 0 && (2 * rows >= best || rows >= needed) &&
         11 * round_up(needed, rows) < 10 * round_up(needed, best))
       best = rows;
   return best;
+}
+
+// Packing does not repay a few columns. To do without, each address must be that of the row plus that of the
+// term.
+static bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
+  Graph *graph = scheduler->graph;
+  const Target *target = scheduler->target;
+  if (target->is_gpu || !sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH ||
+      known_size(pair->column) >
+          MOST_UNPACKED_VECTORS * (int64_t)target_lanes(target, scheduler->schedule->real))
+    return false;
+  const Node *read = pair->operands[LEFT].values.items[0];
+  if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real ||
+      !pair->operands[LEFT].contiguous_in_depth)
+    return false;
+  for (int axis = 0; axis < read->count; axis++) {
+    Linear sum = linear_of(graph, read->args[axis]);
+    FOR_EACH (term, sum.terms) {
+      if (depends_on(term->atom, pair->row) && depends_on(term->atom, pair->depth)) return false;
+    }
+  }
+  return true;
 }
 
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
@@ -101,8 +126,10 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   bool is_product = sums_products(pair);
   int vectors = register_vectors(target, divide_up(columns, lanes), is_product);
   pair->tile_columns = vectors * lanes;
-  pair->tile_rows =
-      !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, target->vector_registers * 3 / 4 / vectors);
+  pair->reads_in_place = is_better_in_place(scheduler, pair);
+  int most_rows =
+      (int)smaller(target->vector_registers * 3 / 4 / vectors, pair->reads_in_place ? MOST_UNPACKED_ROWS : 12);
+  pair->tile_rows = !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, most_rows);
   pair->block_columns =
       (int)smaller(round_up(columns, pair->tile_columns),
                    CPU_BLOCK_ROW_BYTES / target->vector_bytes / vectors * (int64_t)pair->tile_columns);
@@ -237,6 +264,11 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Kernel turning;
   bool is_turned = !scheduler->target->is_gpu && turn_results(scheduler, &kernel, &turning);
   if (is_turned) find_kernel_pair(graph, &kernel, pair);
+  // A few rows do not repay transposing the other side, which can be read in place as the rows.
+  PairTile tall;
+  if (known_size(pair->row) < LEAST_COLUMNS && !pair->needed &&
+      match_pair(graph, pair->reducer, pair->column, pair->row, &tall) && is_better_in_place(scheduler, &tall))
+    *pair = tall;
   if (scheduler->target->is_gpu)
     match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   else

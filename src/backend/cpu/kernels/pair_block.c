@@ -12,6 +12,21 @@ enum {
 typedef vreal K(Tile)[$tile_rows][K(VECTORS)];
 typedef vreal K(Fixed)[$tile_rows][K(VECTORS)][$fixed_count + 1];
 
+// The left operands of a tile: in a panel, or where they lie, at the start of each row plus an offset.
+typedef struct {
+  const real *panel, *const *starts;
+  const whole *offsets;
+} K(Left);
+FUNCTION K(Left) K(later)(K(Left) left, int terms) {
+  return (K(Left)){left.panel + terms * K(LEFT_STEP), left.starts, left.offsets + $reads_in_place * terms};
+}
+FUNCTION const real *K(left_of)(K(Left) left, int r) {
+  return $reads_in_place ? left.starts[r] + *left.offsets : left.panel + r * K(ROW_STEP);
+}
+
+FUNCTION const real *K(left_place)(const K(Arguments) a, const whole *batch, whole row, whole depth) {
+  $left_place;
+}
 FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count,
                          vreal *values) {
   $left_operands;
@@ -93,11 +108,11 @@ $requests
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
 #define TAKE(step)                                                                                             \
-  sums[r][v] = K(step)(a, batch, left + r * K(ROW_STEP), right + v * LANES, fixed[r][v], one, sums[r][v])
+  sums[r][v] = K(step)(a, batch, K(left_of)(left, r), right + v * LANES, fixed[r][v], one, sums[r][v])
 
     // Returns whether the sums can be trusted.
     COLD_FUNCTION int
-    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
+    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left, const real *right,
                      K(Fixed) fixed, int depths, const K(Requests) * requests, K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
@@ -105,16 +120,16 @@ $requests
   K(Tile) sums;
   EACH_IN_TILE sums[r][v] = v_splat($start);
   int sent = 0;
-  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left += 2 * K(LEFT_STEP), right += 2 * K(RIGHT_STEP)) {
+  for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left = K(later)(left, 2), right += 2 * K(RIGHT_STEP)) {
     sent = K(send)(requests, sent, 1);
     EACH_IN_TILE TAKE(double_step);
   }
   for (; $unrolled_terms > 1 && !K(SHARES_DIVISION) && depths >= $unrolled_terms; depths -= $unrolled_terms) {
     sent = K(send)(requests, sent, $unrolled_terms / 2);
-    UNROLLED for (int k = 0; k < $unrolled_terms; k++, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+    UNROLLED for (int k = 0; k < $unrolled_terms; k++, left = K(later)(left, 1), right += K(RIGHT_STEP))
         EACH_IN_TILE TAKE(quick_step);
   }
-  COLD_LOOP for (; depths > 0; depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP)) {
+  COLD_LOOP for (; depths > 0; depths--, left = K(later)(left, 1), right += K(RIGHT_STEP)) {
     sent = K(send)(requests, sent, 1);
     EACH_IN_TILE TAKE(quick_step);
   }
@@ -127,12 +142,12 @@ $requests
   return v_is_finite(poison);
 }
 
-COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) * arguments, const whole *batch, const real *left,
+COLD_FUNCTION void K(sweep_as_written)(const K(Arguments) * arguments, const whole *batch, K(Left) left,
                                        const real *right, K(Fixed) fixed, int depths, K(Tile) sums) {
   const K(Arguments) a = *arguments;
   const vreal one = v_splat(1);
   EACH_IN_TILE sums[r][v] = v_splat($start);
-  for (; depths > 0; depths--, left += K(LEFT_STEP), right += K(RIGHT_STEP))
+  for (; depths > 0; depths--, left = K(later)(left, 1), right += K(RIGHT_STEP))
     for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++) TAKE(step);
 }
 
@@ -156,24 +171,25 @@ FUNCTION int K(find_taken)(const whole *lows, const whole *highs, whole depth, i
   return any;
 }
 
-COLD_FUNCTION void K(sweep_edges)(const K(Arguments) * arguments, const whole *batch, const real *first_left,
+COLD_FUNCTION void K(sweep_edges)(const K(Arguments) * arguments, const whole *batch, K(Left) first_left,
                                   const real *first_right, K(Fixed) fixed, const K(Taken) * taken,
                                   K(Tile) sums) {
   const K(Arguments) a = *arguments;
   const vreal one = v_splat(1);
   for (int r = 0; r < $tile_rows; r++)
     for (int k = taken->lows[r]; (k = k == taken->low ? taken->high : k) < taken->highs[r]; k++) {
-      const real *left = first_left + k * K(LEFT_STEP), *right = first_right + k * K(RIGHT_STEP);
+      const K(Left) left = K(later)(first_left, k);
+      const real *right = first_right + k * K(RIGHT_STEP);
       UNROLLED for (int v = 0; v < K(VECTORS); v++) TAKE(step);
     }
 }
 
 // One tile over one run of terms; `rows` and `columns` are what is left of the block from its corner.
-FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, const real *left, const real *right,
+FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Left) left, const real *right,
                        whole row, int rows, whole column, int columns, const K(Taken) * taken, int unfit,
                        const K(Requests) * requests, K(Tile) sums) {
-  const real *common_left = left + taken->low * K(LEFT_STEP),
-             *common_right = right + taken->low * K(RIGHT_STEP);
+  const K(Left) common_left = K(later)(left, taken->low);
+  const real *common_right = right + taken->low * K(RIGHT_STEP);
   const int depths = taken->high - taken->low;
   K(Fixed) fixed;
   if ($fixed_count && rows >= $tile_rows && columns >= $tile_columns) {
@@ -252,9 +268,14 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
     K(centre_right)(&centred, right, columns, depths);
 #endif
     const int later_depths = (int)s_min_int(BLOCK_TERMS, high - depth - depths);
+    const real *starts[$panel_rows];
+    whole offsets[BLOCK_TERMS];
+    for (int k = 0; $reads_in_place && k < depths; k++)
+      offsets[k] = K(left_place)(a, batch, top, depth + k) - K(left_place)(a, batch, top, depth);
+    K(Ahead) next_left = {0};
     K(Ahead)
-    next_left = {0}, next_right = K(look_ahead)($right_along_depth, side, columns, depth + depths, later_depths,
-                                                (rows + $tile_rows - 1) / $tile_rows * tiles_across);
+    next_right = K(look_ahead)($right_along_depth, side, columns, depth + depths, later_depths,
+                               (rows + $tile_rows - 1) / $tile_rows * tiles_across);
     int unfit = 0, packed = -1;
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
       const int in_panel = r0 % $panel_rows, next_panel = r0 - in_panel + $panel_rows;
@@ -266,7 +287,10 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
       if (packed != r0 - in_panel) {
         packed = r0 - in_panel;
         const int panel_rows = (int)s_min_int($panel_rows, rows - packed);
-        unfit = right_unfit | K(pack_left)(arguments, batch, top + packed, panel_rows, depth, depths, left);
+        for (int r = 0; $reads_in_place && r < $panel_rows; r++)
+          starts[r] = K(left_place)(a, batch, top + packed + s_min_int(r, panel_rows - 1), depth);
+        unfit = right_unfit | (!$reads_in_place &&
+                               K(pack_left)(arguments, batch, top + packed, panel_rows, depth, depths, left));
         const int is_last = next_panel >= rows, next_row = is_last ? 0 : next_panel;
         next_left =
             K(look_ahead)($left_along_depth, top + next_row, (int)s_min_int($panel_rows, rows - next_row),
@@ -289,8 +313,9 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         requests.count = 0;
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
-          K(sweep)(arguments, batch, left + in_panel * K(ROW_STEP), right + c0 * BLOCK_TERMS * $right_count,
-                   top + r0, rows - r0, side + c0, columns - c0, &taken, unfit, &requests, sums);
+          K(sweep)(arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
+                   right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0,
+                   &taken, unfit, &requests, sums);
         if ($has_blocks)
           EACH_IN_TILE sums[r][v] = K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES,
                                                      sums[r][v], !$is_bounded && depth == low);
