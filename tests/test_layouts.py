@@ -66,3 +66,45 @@ def test_additions_that_threads_share_out(rng, width):
         with pytest.raises(ricci.Error, match="1000000000000"):
             ricci.formula(text)(x, w, to, of)
         subscripts[-1] = kept
+
+
+@pytest.mark.parametrize(
+    ("orders", "shape"),
+    [("ncj njc", (3, 3, 150_001)), ("abcd dcba", (12, 101, 99, 10)), ("nab ban", (200_003, 2, 3))],
+)
+def test_permutations_with_short_axes(rng, orders, shape):
+    before, after = orders.split()
+    x = rng.random(shape, dtype="float32")
+    got = on_any_threads(f"y[{','.join(after)}] = 2 * x[{','.join(before)}]", x)
+    np.testing.assert_array_equal(got, 2 * np.einsum(f"{before}->{after}", x))
+
+
+def test_a_rotation_of_each_point(rng):
+    turns, x, g = rng.random((130_001, 3, 3)), *rng.random((2, 130_001, 3))
+    formula = ricci.formula("y[n,i] = sum[k](R[n,i,k] * x[n,k])")
+    assert_close(formula(turns, x), np.einsum("nik,nk->ni", turns, x), 1e-14)
+    by_turns, by_x = formula.vjp("R", "x")(turns, x, g)
+    assert_close(by_turns, g[:, :, None] * x[:, None], 1e-14)
+    assert_close(by_x, np.einsum("nik,ni->nk", turns, g), 1e-14)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1001, 19), (19, 1001)])
+def test_a_narrow_product_of_looked_up_rows(rng, rows, columns):
+    x, w, at = rng.random((50, 517)), rng.random((columns, 517)), rng.integers(50, size=rows)
+    text = "y[n,o] = sum[c](x[at[n],c] * w[o,c])"
+    assert_close(on_any_threads(text, x, at, w), x[at] @ w.T, 1e-13)
+    at[-1] = 50
+    with pytest.raises(ricci.Error, match="50"):
+        ricci.formula(text)(x, at, w)
+
+
+@pytest.mark.parametrize("limit", [None, 1 << 18])
+def test_the_gradient_of_a_layer_on_looked_up_rows(compiled, rng, limit):
+    x, w, g = (rng.random(shape, dtype="float32") for shape in ((300, 21), (5, 21, 37), (1001, 37)))
+    near = rng.integers(-1, 300, size=(1001, 5))
+    text = "inputs x, near, w; y[n,o] = sum[t,c](ifelse(near[n,t] >= 0, x[near[n,t],c], 0) * w[t,c,o])"
+    want = np.zeros(x.shape)
+    np.add.at(want, near[near >= 0], np.einsum("no,tco->ntc", g.astype(float), w)[near >= 0])
+    gradient = compiled.formula(text).options(workspace_limit=limit).vjp("x")
+    assert_close(gradient(x, near, w, g), want, 1e-5)
+    assert limit or "reducing o" in gradient.explain(x, near, w, g)

@@ -91,6 +91,13 @@ bool selects_from_pairs(Scheduler *scheduler, const Statement *ordering);
 bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair);
 // Appends the kernel with this tile. With several parts, it also appends one that joins them.
 void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_t multiple, Kernels *scheduled);
+int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph);
+// Whether both sides are long enough for a bilinear form.
+bool is_large_tile(const Scheduler *scheduler, const PairTile *pair);
+// Whether a CPU had better not pack the left operand.
+bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair);
+// Makes a CPU's blocks smaller, as far as that shares the work out better.
+void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts);
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);

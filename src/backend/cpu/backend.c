@@ -2,6 +2,7 @@
 #include "backend/backend.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@ typedef struct {
   const Launch *launch;
   void **arguments;
   const LaunchSite *site;
-  int64_t first_task;
+  int64_t first_task, run_length;
 } Job;
 
 static Target find_target(Context *context, int device, const ricci_plan_options *options) {
@@ -51,14 +52,17 @@ static void *find_kernel(Context *context, int device, void *loaded, const Launc
   return entry;
 }
 
-static void run_task(void *argument, int64_t task, int worker) {
+static void run_tasks(void *argument, int64_t run, int worker) {
   const Job *job = argument;
   const LaunchSite *site = job->site;
   char *scratch = site->scratch ? site->scratch + (size_t)worker * site->scratch_bytes : NULL;
-  void **arguments = job->arguments;
-  for (const Launch *launch = job->launch; launch <= job->launch + site->followers; launch++) {
-    ((void (*)(void *, int64_t, char *))launch->entry)(arguments, job->first_task + task, scratch);
-    arguments += launch->arguments.count;
+  for (int64_t task = run * job->run_length; task < smaller((run + 1) * job->run_length, job->launch->tasks);
+       task++) {
+    void **arguments = job->arguments;
+    for (const Launch *launch = job->launch; launch <= job->launch + site->followers; launch++) {
+      ((void (*)(void *, int64_t, char *))launch->entry)(arguments, job->first_task + task, scratch);
+      arguments += launch->arguments.count;
+    }
   }
 }
 
@@ -80,12 +84,14 @@ static void ask_for_huge_pages(const Launch *launch, void *const *arguments) {
 static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
                                   ricci_error *error) {
   (void)error;
-  enum { LEAST_SHARED_WORK = 1 << 18 };
-  Job job = {launch, arguments, site, 0};
+  enum { LEAST_SHARED_WORK = 1 << 18, RUN_WORK = 1 << 22, RUNS_FOR_EACH_THREAD = 32 };
+  // A thread takes small tasks in runs, and so reads its memory in order.
+  double runs = fmax(launch->kernel->work / RUN_WORK, RUNS_FOR_EACH_THREAD * site->threads);
+  Job job = {launch, arguments, site, 0, larger(1, (int64_t)((double)launch->tasks / runs))};
   bool is_shared = site->followers || launch->kernel->work >= LEAST_SHARED_WORK;
   if (is_shared) ask_for_huge_pages(launch, arguments);
   for (int round = 0; round < launch->rounds; round++, job.first_task += launch->tasks)
-    parallel_for(is_shared ? site->threads : 1, launch->tasks, run_task, &job);
+    parallel_for(is_shared ? site->threads : 1, divide_up(launch->tasks, job.run_length), run_tasks, &job);
   return RICCI_OK;
 }
 

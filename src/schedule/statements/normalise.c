@@ -74,13 +74,24 @@ static Node *with_named_searches(Rewriter *rewriter, Node *node) {
   return load_at(graph, near, node->free);
 }
 
+// Other sums are better left to the scatter, which shares them out among threads.
+static Statement with_product_summed(Graph *graph, Statement statement) {
+  if (statement.value->nesting || statement.tensor->scan.number) return statement;
+  Statement summed = sum_before_scattering(graph, statement);
+  if (!summed.value->nesting) return statement;
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, group_depths(graph, summed.value)));
+  bool is_product = reducers.count == 1 && expression_work(graph, reducers.items[0]) > 2 * MAX_UNROLLED &&
+                    has_pair_shape(graph, summed.indices, reducers.items[0]);
+  return is_product ? summed : statement;
+}
+
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, scheduler->room / 2, {0}};
   statements = split_peaks(&algebra, keep_tiny_exponentials(graph, statements));
   algebra.statements = (Statements){0};
   FOR_EACH (original, statements) {
-    Statement statement = *original;
+    Statement statement = with_product_summed(graph, *original);
     statement.value = simplify(graph, statement.value);
     if (statement.value->nesting && !statement.tensor->scan.number &&
         has_operation(graph->context, just(graph->context, statement.value), OP_MOD))

@@ -125,7 +125,7 @@ bool turn_results(Scheduler *scheduler, Kernel *kernel, Kernel *turning) {
   Node *target = load_at(graph, store->tensor, store->subscripts);
   if (store->condition || kernel->stores.count > 1) return false;
   Nodes axes = better_layout(scheduler, target, target, pair->row, pair->column);
-  if (axes.count != kernel->indices.count ||
+  if (!axes.count || axes.count != kernel->indices.count ||
       !allows_lanes(graph->context, store->value, axes.items[axes.count - 1]))
     return false;
   Tensor *sums = add_intermediate(scheduler, "sums", TYPE_REAL, axes);

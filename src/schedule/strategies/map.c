@@ -20,6 +20,7 @@ enum {
   SCATTERED_READ_WORK = 2,
   LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
   LANE_MERGE_WORK = 30,
+  ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   THREADS_PER_MULTIPROCESSOR = 2048,
   LEAST_ROWS_TO_GROUP = 64
 };
@@ -72,11 +73,14 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
                                               : index_size(graph, lane);
   double busy = length / ceil(length / lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
+  // A CPU gathers all lanes, busy or not.
+  double idle = lane && !scheduler->target->is_gpu ? lanes / busy : 1;
+  if (lane && !scheduler->target->is_gpu && length < lanes / 2) time += ROW_WORK / length;
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     int64_t step = index ? step_along(graph, access->read, index) : 0;
     if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
-    if (step != 0 && step != 1) time += access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
+    if (step != 0 && step != 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
   }
   return time;
 }

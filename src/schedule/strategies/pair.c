@@ -14,25 +14,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/linear.h"
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
 enum { LEAST_BILINEAR_SIDE = 64, LEAST_COLUMNS = 8 };
-// Copying a vector takes as long as so many multiply-adds.
-enum { VECTOR_COPY_WORK = 4 };
-// Each row that is read in place takes a register for its address.
-enum { MOST_UNPACKED_VECTORS = 8, MOST_UNPACKED_ROWS = 8 };
 
-static int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph) {
+int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph) {
   double batch =
       indices_size(graph, kernel->indices) / (double)known_size(pair->row) / (double)known_size(pair->column);
   return llround(batch) * divide_up(known_size(pair->row), pair->block_rows) *
          divide_up(known_size(pair->column), pair->block_columns);
 }
 
-static bool is_large(const Scheduler *scheduler, const PairTile *pair) {
+bool is_large_tile(const Scheduler *scheduler, const PairTile *pair) {
   Graph *graph = scheduler->graph;
   return !pair->is_bounded &&
          fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
@@ -40,7 +35,7 @@ static bool is_large(const Scheduler *scheduler, const PairTile *pair) {
 
 // The epilogue also runs on results that are then repaired, so it must not be able to fault.
 static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
-  bool fits = has_tensor_cores(scheduler) && is_large(scheduler, pair) &&
+  bool fits = has_tensor_cores(scheduler) && is_large_tile(scheduler, pair) &&
               !can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel));
   // Float32 products have a strategy of their own.
   bool is_split = scheduler->schedule->real == DTYPE_F32 && sums_products(pair);
@@ -73,147 +68,7 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
   }
 }
 
-// The vectors across a register tile: as many as there are registers for, unless fewer leave fewer lanes idle.
-static int register_vectors(const Target *target, int64_t needed, bool is_product) {
-  if (target->vector_registers < 32) return 2;
-  if (!is_product) return needed > 3 ? 4 : 2;
-  int best = 4;
-  for (int vectors = 3; vectors >= (needed > 1 ? 2 : 1); vectors--)
-    if (11 * round_up(needed, vectors) < 10 * round_up(needed, best)) best = vectors;
-  return best;
-}
-
-// The same for its rows, which have to divide a panel.
-static int product_rows(int64_t needed, int most) {
-  int best = most;
-  for (int rows = best - 1; rows >= 2; rows--)
-    if (CPU_PANEL_ROWS % rows == 0 && (2 * rows >= best || rows >= needed) &&
-        11 * round_up(needed, rows) < 10 * round_up(needed, best))
-      best = rows;
-  return best;
-}
-
-// Packing does not repay a few columns. To do without, each address must be that of the row plus that of the
-// term.
-static bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
-  Graph *graph = scheduler->graph;
-  const Target *target = scheduler->target;
-  if (target->is_gpu || !sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH ||
-      known_size(pair->column) >
-          MOST_UNPACKED_VECTORS * (int64_t)target_lanes(target, scheduler->schedule->real))
-    return false;
-  const Node *read = pair->operands[LEFT].values.items[0];
-  if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real ||
-      !pair->operands[LEFT].contiguous_in_depth)
-    return false;
-  for (int axis = 0; axis < read->count; axis++) {
-    Linear sum = linear_of(graph, read->args[axis]);
-    FOR_EACH (term, sum.terms) {
-      if (depends_on(term->atom, pair->row) && depends_on(term->atom, pair->depth)) return false;
-    }
-  }
-  return true;
-}
-
-void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
-  const Target *target = scheduler->target;
-  int lanes = target_lanes(target, scheduler->schedule->real);
-  int64_t rows = (int64_t)index_size(scheduler->graph, pair->row), columns = known_size(pair->column);
-  double work = expression_work(scheduler->graph, pair->term);
-  pair->bilinear = is_large(scheduler, pair) ? bilinear_form(pair) : NOT_BILINEAR;
-  pair->is_centred =
-      pair->bilinear == BILINEAR_SQUARES || (is_large(scheduler, pair) && sums_differences(pair));
-  bool is_product = sums_products(pair);
-  int vectors = register_vectors(target, divide_up(columns, lanes), is_product);
-  pair->tile_columns = vectors * lanes;
-  pair->reads_in_place = is_better_in_place(scheduler, pair);
-  int most_rows =
-      (int)smaller(target->vector_registers * 3 / 4 / vectors, pair->reads_in_place ? MOST_UNPACKED_ROWS : 12);
-  pair->tile_rows = !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, most_rows);
-  pair->block_columns =
-      (int)smaller(round_up(columns, pair->tile_columns),
-                   CPU_BLOCK_ROW_BYTES / target->vector_bytes / vectors * (int64_t)pair->tile_columns);
-  if (pair->needed) pair->block_columns = (int)round_up(pair->block_columns / 2, pair->tile_columns);
-  pair->block_rows =
-      (int)smaller(round_up(rows, CPU_PANEL_ROWS), (int64_t)(pair->is_bounded               ? CPU_BOUNDED_PANELS
-                                                             : pair->needed                 ? 2
-                                                             : pair->longest <= BLOCK_TERMS ? 32
-                                                                                            : 16) *
-                                                       CPU_PANEL_ROWS);
-  while (pair->longest > BLOCK_TERMS && pair->block_rows > CPU_PANEL_ROWS &&
-         (double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 4)
-    pair->block_rows = (int)round_up(pair->block_rows / 2, CPU_PANEL_ROWS);
-}
-
-size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
-  size_t panels = (size_t)pair->operands[LEFT].values.count * CPU_PANEL_ROWS +
-                  (size_t)pair->operands[RIGHT].values.count * (size_t)pair->block_columns;
-  size_t totals = pair->longest > BLOCK_TERMS || pair->is_bounded
-                      ? (size_t)pair->block_rows * (size_t)pair->block_columns * sizeof(double)
-                      : 0;
-  if (pair->is_centred) panels *= 2;
-  return panels * (BLOCK_TERMS + 16) * (size_t)dtype_size(scheduler->schedule->real) + totals;
-}
-
-// The operations that packing takes for each line and term, as if a vector did them.
-static double packing_work(Graph *graph, const PairTile *pair, int side) {
-  const Operands *operands = &pair->operands[side];
-  Node *along = operands->contiguous_in_depth ? pair->depth : side == LEFT ? pair->row : pair->column;
-  Nodes nodes = outer_nodes(graph->context, operands->values);
-  // The left panel stays in the first cache. The right one does not, and may have to be transposed.
-  double work = side == LEFT ? VECTOR_COPY_WORK : (operands->contiguous_in_depth ? 4 : 2) * VECTOR_COPY_WORK;
-  FOR_EACH (node, nodes) {
-    bool is_read = (*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, along);
-    work += is_read ? VECTOR_COPY_WORK / fmax(contiguity(graph, *node, along), 0.125)
-                    : operations[(*node)->op].cost;
-  }
-  return work;
-}
-
-// Smaller blocks share the work out more evenly, but each packs its operands anew.
-static void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts) {
-  Graph *graph = scheduler->graph;
-  const PairTile largest = *pair;
-  int64_t rows = known_size(pair->row), columns = known_size(pair->column);
-  // Other terms take a quick form for a whole panel or not at all, so its edges must not move with the threads.
-  bool is_free = sums_products(pair);
-  int row_step = is_free && pair->operands[LEFT].contiguous_in_depth ? pair->tile_rows : CPU_PANEL_ROWS;
-  double left = packing_work(graph, pair, LEFT), right = packing_work(graph, pair, RIGHT);
-  double term = is_free ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
-  // The share of a task by which one thread ends after the others.
-  double lag = pair->is_bounded || pair->needed ? 1 : 0.25, least = INFINITY;
-  PairTile trial = largest;
-  for (; trial.block_columns >= (is_free ? 1 : largest.block_columns);
-       trial.block_columns -= pair->tile_columns)
-    for (trial.block_rows = largest.block_rows; trial.block_rows > 0; trial.block_rows -= row_step) {
-      int64_t down = divide_up(rows, trial.block_rows), across = divide_up(columns, trial.block_columns);
-      double tasks = (double)(tile_count(kernel, &trial, graph) * parts);
-      double height = (double)smaller(rows, trial.block_rows), width = trial.block_columns;
-      double longest = height * width * term + height * left + width * right;
-      double mean = ((double)rows * (double)columns * term + (double)(across * rows) * left +
-                     (double)(down * columns) * right) /
-                    (double)(down * across);
-      double time = (ceil(tasks / threads) - 1) * mean + (1 + lag) * longest;
-      if (time >= least) continue;
-      least = time;
-      *pair = trial;
-    }
-}
-
-static int64_t size_for_cpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
-  size_cpu_tile(scheduler, pair);
-  double elements = indices_size(scheduler->graph, kernel->indices);
-  int64_t parts = elements <= 256 * 256 ? smaller(16, (int64_t)depth / 1024) : 1;
-  cut_for_threads(scheduler, kernel, pair, larger(1, parts));
-  return parts;
-}
-
-bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair) {
-  Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
-  *pair = (PairTile){0};
-  if (kernel->kind != KERNEL_MAP || reducers.count != 1 || !is_plain_kernel(kernel) ||
-      !find_pair(graph, kernel->indices, reducers.items[0], pair))
-    return false;
+static void choose_columns(Graph *graph, const Kernel *kernel, PairTile *pair) {
   const Statement *store = &kernel->stores.items[0];
   Node *target = load_at(graph, store->tensor, store->subscripts);
   // Columns fill the lanes of vectors, so a very short side is better off as the rows.
@@ -223,7 +78,16 @@ bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair) {
                    : contiguity(graph, target, pair->row) > contiguity(graph, target, pair->column);
   PairTile turned;
   if (turns && match_pair(graph, pair->reducer, pair->column, pair->row, &turned)) *pair = turned;
-  Node *needed = store->condition, *bounded = needed ? needed->args[1]->args[0] : NULL;
+}
+
+bool find_kernel_pair(Graph *graph, Kernel *kernel, PairTile *pair) {
+  Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
+  *pair = (PairTile){0};
+  if (kernel->kind != KERNEL_MAP || reducers.count != 1 || !is_plain_kernel(kernel) ||
+      !find_pair(graph, kernel->indices, reducers.items[0], pair))
+    return false;
+  choose_columns(graph, kernel, pair);
+  Node *needed = kernel->stores.items[0].condition, *bounded = needed ? needed->args[1]->args[0] : NULL;
   if (needed && (bounded == pair->row || bounded == pair->column)) pair->needed = needed;
   return true;
 }
@@ -244,6 +108,34 @@ void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_
   if (parts > 1) schedule_map(scheduler, joining, scheduled);
 }
 
+// A few rows do not repay transposing the other side, if that can be read in place as the rows.
+static void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair) {
+  int64_t few = larger(LEAST_COLUMNS, smaller(CPU_PANEL_ROWS, pair->longest / MAX_UNROLLED));
+  PairTile tall;
+  if (known_size(pair->row) < smaller(few, known_size(pair->column)) && !pair->needed &&
+      match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &tall) &&
+      is_better_in_place(scheduler, &tall))
+    *pair = tall;
+}
+
+static void add_cpu_kernels(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  PairTile *pair = &kernel.pair;
+  Kernel turning;
+  bool is_turned = turn_results(scheduler, &kernel, &turning);
+  if (is_turned) choose_columns(graph, &kernel, pair);
+  prefer_rows_in_place(scheduler, pair);
+  turn_operands(scheduler, &kernel, scheduled);
+  size_cpu_tile(scheduler, pair);
+  int64_t parts = indices_size(graph, kernel.indices) <= 256 * 256
+                      ? smaller(16, (int64_t)index_size(graph, pair->depth) / 1024)
+                      : 1;
+  cut_for_threads(scheduler, &kernel, pair, larger(1, parts));
+  kernel.scratch_bytes = cpu_tile_bytes(scheduler, pair);
+  add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
+  if (is_turned) PUSH(graph->context, *scheduled, turning);
+}
+
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   PairTile *pair = &kernel.pair;
@@ -256,29 +148,18 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                    : !is_plain_kernel(&kernel) ? "the results are added up or have ranges of their own"
                                                : "its rows and columns would share too few reads");
   }
-  if (!scheduler->target->is_gpu) {
-    size_cpu_tile(scheduler, pair);
-    if ((double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 2)
-      return decline(scheduler, name, "workspace_limit leaves no room for its blocks");
-  }
-  Kernel turning;
-  bool is_turned = !scheduler->target->is_gpu && turn_results(scheduler, &kernel, &turning);
-  if (is_turned) find_kernel_pair(graph, &kernel, pair);
-  // A few rows do not repay transposing the other side, which can be read in place as the rows.
-  PairTile tall;
-  if (known_size(pair->row) < LEAST_COLUMNS && !pair->needed &&
-      match_pair(graph, pair->reducer, pair->column, pair->row, &tall) && is_better_in_place(scheduler, &tall))
-    *pair = tall;
-  if (scheduler->target->is_gpu)
-    match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
-  else
-    turn_operands(scheduler, &kernel, scheduled);
   double depth = index_size(graph, pair->depth);
-  int64_t parts = (scheduler->target->is_gpu ? size_for_gpu : size_for_cpu)(scheduler, &kernel, pair, depth);
-  if (!scheduler->target->is_gpu) kernel.scratch_bytes = cpu_tile_bytes(scheduler, pair);
   kernel.work = indices_size(graph, kernel.indices) * depth * (1 + expression_work(graph, pair->term));
   kernel.kind = KERNEL_PAIR;
-  add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
-  if (is_turned) PUSH(graph->context, *scheduled, turning);
+  if (scheduler->target->is_gpu) {
+    match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
+    int64_t parts = size_for_gpu(scheduler, &kernel, pair, depth);
+    add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
+    return true;
+  }
+  size_cpu_tile(scheduler, pair);
+  if ((double)cpu_tile_bytes(scheduler, pair) > scheduler->room / 2)
+    return decline(scheduler, name, "workspace_limit leaves no room for its blocks");
+  add_cpu_kernels(scheduler, kernel, scheduled);
   return true;
 }

@@ -3,6 +3,7 @@
 //   along a second index, on a GPU:   neighbouring rows of a stencil share what they read, and a transposed
 //                                     read uses whole cache lines
 //   across the lanes, on a CPU:       a transposed read comes a square at a time
+//   along short indices, on a CPU:    the channels of a pixel, or the axes of space, are taken together
 //   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a gathered row at
 //   once
 //
@@ -14,6 +15,7 @@
 
 enum {
   LEAST_PATCHED_ELEMENTS = 1 << 20,
+  LEAST_SHARED_ELEMENTS = 1 << 12,
   MAX_PATCH_NODES = 1600,
   MAX_LIGHT_NODES = 24,
   PATCH = 4,
@@ -161,23 +163,55 @@ static bool reads_rows(Graph *graph, Nodes reducers, const Node *lane) {
   return false;
 }
 
-void take_patches(const Scheduler *scheduler, Kernel *kernel) {
-  Graph *graph = scheduler->graph;
-  if (!kernel->has_lanes || !is_plain_kernel(kernel) || kernel->stores.count > PATCH ||
-      kernel->work < LEAST_PATCHED_ELEMENTS)
-    return;
-  Nodes roots = kernel_roots(graph, kernel), nodes = nodes_under_all(graph->context, roots);
-  Nodes reducers = outer_reducers(graph->context, roots);
-  Node *lane = kernel->indices.items[kernel->indices.count - 1];
-  if (nodes.count * PATCH > MAX_PATCH_NODES) return;
-  if (scheduler->target->is_gpu) {
-    if (!reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
-    return;
+static bool is_short(const Node *index) {
+  return known_size(index) <= MAX_UNROLLED && !index->high->is_capacity;
+}
+
+// Whether some access uses a cache line only over several values of the index.
+static bool shares_lines(Graph *graph, Nodes nodes, const Node *index, const Node *last) {
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && depends_on(*read, last) && step_along(graph, *read, index) == 1) return true;
   }
+  return false;
+}
+
+// A short index becomes a loop inside each element, if it would make short rows or many passes over memory.
+static void take_short_indices(Graph *graph, Kernel *kernel, Nodes nodes) {
+  Context *context = graph->context;
+  for (int i = kernel->indices.count - 1; i >= 0 && kernel->indices.count > 1; i--) {
+    Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
+    bool is_inner = index == last ? !kernel->has_lanes : shares_lines(graph, nodes, index, last);
+    if (!is_inner || !is_short(index) ||
+        indices_size(graph, kernel->indices) < LEAST_SHARED_ELEMENTS * index_size(graph, index))
+      continue;
+    kernel->indices = nodes_without(context, kernel->indices, index);
+    kernel->serial = nodes_joined(context, just(context, index), kernel->serial);
+  }
+}
+
+static void patch_for_cpu(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
+  Graph *graph = scheduler->graph;
   int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
   if (!reducers.count) turn_squares(graph, kernel, lanes);
   int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
                            known_size(lane) / lanes);
   if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))
     take_shares(graph, kernel, lane, count, lanes);
+}
+
+void take_patches(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  if (!kernel->indices.count || !is_plain_kernel(kernel) || kernel->work < LEAST_PATCHED_ELEMENTS) return;
+  Nodes roots = kernel_roots(graph, kernel), nodes = nodes_under_all(graph->context, roots);
+  Nodes reducers = outer_reducers(graph->context, roots);
+  Node *lane = kernel->indices.items[kernel->indices.count - 1];
+  bool may_repeat =
+      kernel->has_lanes && kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
+  if (scheduler->target->is_gpu) {
+    if (may_repeat && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
+    return;
+  }
+  if (may_repeat) patch_for_cpu(scheduler, kernel, reducers, lane);
+  if (kernel->kind == KERNEL_MAP && !reducers.count && !kernel->turns_squares)
+    take_short_indices(graph, kernel, nodes);
 }

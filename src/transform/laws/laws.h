@@ -26,6 +26,8 @@ Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 Statements find_running_positions(Algebra *algebra, Statements statements);
 // An index that is read as a quotient and a remainder becomes two.
 Statement split_into_digits(Graph *graph, Statement statement);
+// The loops of a `+=` that do not move its target become sums.
+Statement sum_before_scattering(Graph *graph, Statement statement);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
 // Whether the node is zero wherever some condition on two of its indices fails.
