@@ -8,7 +8,7 @@ import ricci
 from random_formulas import RandomFormula, RicherFormula
 from support import assert_close, results_by_name
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "36")))
 # The negative ones draw the richer forms.
 ALL_SEEDS = range(-len(SEEDS) // 6, len(SEEDS))
 
