@@ -108,3 +108,15 @@ def test_the_gradient_of_a_layer_on_looked_up_rows(compiled, rng, limit):
     gradient = compiled.formula(text).options(workspace_limit=limit).vjp("x")
     assert_close(gradient(x, near, w, g), want, 1e-5)
     assert limit or "reducing o" in gradient.explain(x, near, w, g)
+
+
+def test_a_large_matrix_plus_its_transpose(rng):
+    a = rng.random((1031, 1031), dtype="float32")
+    np.testing.assert_array_equal(on_any_threads("s[i,j] = a[i,j] + a[j,i]", a), a + a.T)
+
+
+def test_a_kernel_in_few_dimensions_times_a_matrix(rng):
+    x, y, w = rng.random((2, 401, 5)), rng.random((2, 707, 5)), rng.random((2, 707, 35))
+    text = "v[b,i,c] = sum[j](exp(-sum[k]((x[b,i,k] - y[b,j,k])^2)) * w[b,j,c])"
+    assert "-> operand" in ricci.formula(text).explain(x, y, w)
+    assert_close(on_any_threads(text, x, y, w), np.exp(-((x[:, :, None] - y[:, None]) ** 2).sum(-1)) @ w, 1e-13)

@@ -111,10 +111,13 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel);
 // Stores what the kernel would compute, or read out of order, many times over.
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
+// The same for a kernel of which only the indices and the values need be set.
+void stage_parts(Scheduler *scheduler, Kernel *kernel, bool has_reducers, Kernels *scheduled);
 // Stores the operands of a GPU's pair tile that first look up where to read, or that are scattered in memory.
 // Returns the kernel's new reducer.
 Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);
-// Gives a CPU's pair tile copies of the operands in which a batch index runs fastest.
+// Gives a CPU's pair tile copies of the operands in which a batch index runs fastest, or of their gathered
+// parts.
 void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // The same for its results. Returns whether `turning` has to follow the kernel.
 bool turn_results(Scheduler *scheduler, Kernel *kernel, Kernel *turning);

@@ -10,6 +10,8 @@
 
 // A light element is worth a second copy for whole vectors.
 enum { MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
+// A processor foresees neither reads down the columns of a matrix, nor those along so many rows at once.
+enum { SQUARES_AHEAD = 2 };
 
 // Reads that run across the lanes are taken a square at a time, along their own lines, and then transposed.
 static void emit_turned_square(Emitter *emitter, Node *lane) {
@@ -22,6 +24,11 @@ static void emit_turned_square(Emitter *emitter, Node *lane) {
     bind_lanes(emitter, across, "0", "LANES");
     emit_line(emitter, "turned%d[line] = %s;", n,
               emit_value(emitter, substitute_one(emitter->graph, reads.items[n], lane, line)));
+    Node *ahead = bind_variable(emitter, format_string(context, "(lane + line + %d * LANES)", SQUARES_AHEAD),
+                                TYPE_INT, false);
+    Node *later = substitute(emitter->graph, reads.items[n], (Node *[]){lane, across},
+                             (Node *[]){ahead, make_int(emitter->graph, lane_count(emitter) - 1)}, 2);
+    emit_prefetches(emitter, just(context, later), ahead, ahead);
     const char *body = close_scope(emitter);
     emit_line(emitter, "vreal turned%d[LANES];", n);
     emit_block(emitter, "UNROLLED for (int line = 0; line < LANES; line++)", body);
@@ -31,6 +38,14 @@ static void emit_turned_square(Emitter *emitter, Node *lane) {
   bind_leaf(emitter, across, "line", false);
   for (int n = 0; n < reads.count; n++)
     give_name(emitter, reads.items[n], format_string(context, "turned%d[line]", n));
+  Node *ahead =
+      bind_variable(emitter, format_string(context, "(lane + %d * LANES)", SQUARES_AHEAD), TYPE_INT, false);
+  Nodes nodes = outer_nodes(context, kernel_roots(emitter->graph, emitter->kernel));
+  FOR_EACH (access, nodes) {
+    if ((*access)->op == OP_LOAD && step_along(emitter->graph, *access, lane) == 1)
+      emit_prefetches(emitter, just(context, substitute_one(emitter->graph, *access, lane, ahead)), ahead,
+                      across);
+  }
   emit_stores(emitter, emitter->kernel->stores, "");
   const char *body = close_scope(emitter);
   emit_block(emitter, "for (whole line = 0; line < LANES; line++)", body);

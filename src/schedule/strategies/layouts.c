@@ -100,15 +100,33 @@ static Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Nod
   return NULL;
 }
 
+// The operand, with copies of those parts that all its lines would gather anew, such as the points of a kernel.
+static Node *with_staged_parts(Scheduler *scheduler, Node *operand, Node *along, Kernels *scheduled) {
+  Context *context = scheduler->context;
+  Kernel packing = {.kind = KERNEL_MAP, .stores = one_store(context, NULL, (Nodes){0}, operand)};
+  FOR_EACH (index, operand->free) {
+    if ((*index)->op != OP_INDEX) continue;
+    if (!has_known_range(*index) || (*index)->high->is_capacity) return operand;
+    if (*index != along) PUSH(context, packing.indices, *index);
+  }
+  if (!depends_on(operand, along)) return operand;
+  PUSH(context, packing.indices, along);
+  stage_parts(scheduler, &packing, false, scheduled);
+  return packing.stores.items[0].value;
+}
+
 void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   PairTile *pair = &kernel->pair;
   Rewriter rewriter = {.graph = graph};
   for (int side = LEFT; side <= RIGHT && !pair->needed; side++) {
     FOR_EACH (operand, pair->operands[side].values) {
-      Node *copy =
-          turned_operand(scheduler, *operand, side == LEFT ? pair->row : pair->column, pair->depth, scheduled);
-      if (copy) map_put(graph->context, &rewriter.done, *operand, copy);
+      Node *line = side == LEFT ? pair->row : pair->column;
+      Node *copy = turned_operand(scheduler, *operand, line, pair->depth, scheduled);
+      if (!copy)
+        copy = with_staged_parts(scheduler, *operand,
+                                 pair->operands[side].contiguous_in_depth ? pair->depth : line, scheduled);
+      if (copy != *operand) map_put(graph->context, &rewriter.done, *operand, copy);
     }
   }
   if (!rewriter.done.count) return;

@@ -65,12 +65,8 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   return box ? substitute_one(graph, read, box, dependent) : read;
 }
 
-void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
-  if (!kernel->indices.count) return;
-  Stager stager = {scheduler,
-                   kernel,
-                   outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count > 0,
-                   {0}};
+void stage_parts(Scheduler *scheduler, Kernel *kernel, bool has_reducers, Kernels *scheduled) {
+  Stager stager = {scheduler, kernel, has_reducers, {0}};
   Rewriter rewriter = {scheduler->graph, staged, &stager, {0}};
   FOR_EACH (store, kernel->stores) {
     store->value = rewrite(&rewriter, store->value);
@@ -79,6 +75,11 @@ void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
   FOR_EACH (earlier, fused) {
     schedule_map(scheduler, *earlier, scheduled);
   }
+}
+
+void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  Nodes reducers = outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel));
+  if (kernel->indices.count) stage_parts(scheduler, kernel, reducers.count > 0, scheduled);
 }
 
 static bool looks_up(Context *context, Node *operand, const Node *depth) {

@@ -126,11 +126,15 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
 
 // A CPU's lanes go along the stores, and each of its vectors takes a square.
 static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
+  Nodes roots = kernel_roots(graph, kernel);
   Node *lane = NULL;
   FOR_EACH (index, kernel->indices) {
     bool fits = known_size(*index) >= lanes && !(*index)->high->is_capacity;
     FOR_EACH (store, kernel->stores) {
       fits &= step_along(graph, load_at(graph, store->tensor, store->subscripts), *index) == 1;
+    }
+    FOR_EACH (root, roots) {
+      fits = fits && allows_lanes(graph->context, *root, *index);
     }
     if (fits) lane = *index;
   }
@@ -145,7 +149,7 @@ static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
     substitute_in_kernel(graph, kernel, across,
                          int_combine(graph, in_runs(graph, kernel, across, lanes), 1, line));
     kernel->serial = just(graph->context, line);
-    kernel->turns_squares = true;
+    kernel->turns_squares = kernel->has_lanes = true;
     return;
   }
 }
@@ -189,10 +193,9 @@ static void take_short_indices(Graph *graph, Kernel *kernel, Nodes nodes) {
   }
 }
 
-static void patch_for_cpu(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
+static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
   Graph *graph = scheduler->graph;
   int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  if (!reducers.count) turn_squares(graph, kernel, lanes);
   int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
                            known_size(lane) / lanes);
   if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))
@@ -205,13 +208,13 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
   Nodes roots = kernel_roots(graph, kernel), nodes = nodes_under_all(graph->context, roots);
   Nodes reducers = outer_reducers(graph->context, roots);
   Node *lane = kernel->indices.items[kernel->indices.count - 1];
-  bool may_repeat =
-      kernel->has_lanes && kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
+  bool may_repeat = kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
   if (scheduler->target->is_gpu) {
-    if (may_repeat && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
-    return;
+    if (may_repeat && kernel->has_lanes && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
+  } else if (reducers.count) {
+    if (may_repeat && kernel->has_lanes) take_whole_rows(scheduler, kernel, reducers, lane);
+  } else {
+    if (may_repeat) turn_squares(graph, kernel, target_lanes(scheduler->target, scheduler->schedule->real));
+    if (!kernel->turns_squares) take_short_indices(graph, kernel, nodes);
   }
-  if (may_repeat) patch_for_cpu(scheduler, kernel, reducers, lane);
-  if (kernel->kind == KERNEL_MAP && !reducers.count && !kernel->turns_squares)
-    take_short_indices(graph, kernel, nodes);
 }
