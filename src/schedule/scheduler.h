@@ -113,6 +113,9 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel);
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // The same for a kernel of which only the indices and the values need be set.
 void stage_parts(Scheduler *scheduler, Kernel *kernel, bool has_reducers, Kernels *scheduled);
+void replace_reducer(Graph *graph, Statements stores, Node *old, Node *new);
+// Makes the kernel's tile read the copies of its operands. Returns the kernel's new reducer.
+Node *replace_operands(Rewriter *copies, Kernel *kernel, const PairTile *pair);
 // Stores the operands of a GPU's pair tile that first look up where to read, or that are scattered in memory.
 // Returns the kernel's new reducer.
 Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled);

@@ -5,7 +5,7 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum { LEAST_REQUESTED_BYTES = 1 << 20, MOST_REREADS = 3 };
+enum { MOST_REREADS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
@@ -57,7 +57,7 @@ static bool fill_requests(Emitter *emitter, Holes *holes, const char *hole, Node
   Nodes nodes = outer_nodes(emitter->context, values);
   bool has_any = false;
   FOR_EACH (node, nodes) {
-    if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_REQUESTED_BYTES) continue;
+    if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_FAR_BYTES) continue;
     if (indices_size(emitter->graph, (*node)->free) > MOST_REREADS * tensor_elements((*node)->tensor)) continue;
     const char *address = address_ahead(emitter, *node, row, column, true);
     if (address) emit_line(emitter, "REQUEST(%s);", address);

@@ -106,11 +106,12 @@ const char *computed_read(Emitter *emitter, Node *read);
 void await_reducers(Emitter *emitter, Nodes roots);
 void emit_reducer(Emitter *emitter, Node *reducer);
 // look_ahead.c
+// So many rows hide a miss of all caches. A smaller tensor is in one of them anyway.
+enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20 };
 // Prefetches the rows along `lane` that a later value of `index` will look up, if `condition` holds for it.
 // Each value looks up so many `rows`.
 void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition);
-// The same for one value of the index. So many rows hide a miss of all caches.
-enum { ROWS_AHEAD = 8 };
+// The same for one value of the index.
 void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead, Node *lane, Node *condition);
 // The same in the loop of reducers over `index`.
 void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes);

@@ -3,8 +3,7 @@
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 
-// A smaller tensor is in the cache anyway.
-enum { LEAST_FAR_BYTES = 1 << 20, MOST_LINES = 16, LINE_BYTES = 64 };
+enum { MOST_LINES = 16, LINE_BYTES = 64 };
 
 static bool looks_up(Context *context, Node *read, const Node *index) {
   Nodes nodes = nodes_under_all(context, (Nodes){read->args, read->count, 0});

@@ -72,14 +72,6 @@ static Kernel turning_map(const Scheduler *scheduler, Nodes axes, const Node *ac
   return kernel;
 }
 
-static void replace_reducer(Graph *graph, Statements stores, Node *old, Node *new) {
-  Rewriter replacer = {.graph = graph};
-  map_put(graph->context, &replacer.done, old, new);
-  FOR_EACH (store, stores) {
-    store->value = rewrite(&replacer, store->value);
-  }
-}
-
 static Statements one_store(Context *context, Tensor *tensor, Nodes axes, Node *value) {
   Statements stores = {0};
   PUSH(context, stores, (Statement){tensor, {0}, axes, value, false, NULL});
@@ -129,11 +121,7 @@ void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
       if (copy != *operand) map_put(graph->context, &rewriter.done, *operand, copy);
     }
   }
-  if (!rewriter.done.count) return;
-  Node *term = rewrite(&rewriter, reducer_body_at(graph, pair->reducer, pair->depth));
-  Node *reducer = make_reducer(graph, pair->reducer->op, pair->depth, term, NULL);
-  replace_reducer(graph, kernel->stores, pair->reducer, reducer);
-  match_operands(graph, reducer, pair);
+  if (rewriter.done.count) match_operands(graph, replace_operands(&rewriter, kernel, pair), pair);
 }
 
 bool turn_results(Scheduler *scheduler, Kernel *kernel, Kernel *turning) {

@@ -112,6 +112,22 @@ static bool find_batch(Context *context, const Node *operand, Nodes tiled, Nodes
   return operand->free.count < RICCI_MAX_RANK;
 }
 
+void replace_reducer(Graph *graph, Statements stores, Node *old, Node *new) {
+  Rewriter replacer = {.graph = graph};
+  map_put(graph->context, &replacer.done, old, new);
+  FOR_EACH (store, stores) {
+    store->value = rewrite(&replacer, store->value);
+  }
+}
+
+Node *replace_operands(Rewriter *copies, Kernel *kernel, const PairTile *pair) {
+  Graph *graph = copies->graph;
+  Node *term = rewrite(copies, reducer_body_at(graph, pair->reducer, pair->depth));
+  Node *reducer = make_reducer(graph, pair->reducer->op, pair->depth, term, NULL);
+  replace_reducer(graph, kernel->stores, pair->reducer, reducer);
+  return reducer;
+}
+
 Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   Rewriter rewriter = {.graph = graph};
@@ -135,13 +151,5 @@ Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *
       map_put(graph->context, &rewriter.done, *value, load_at(graph, tensor, axes));
     }
   }
-  if (!rewriter.done.count) return pair->reducer;
-  Node *term = rewrite(&rewriter, reducer_body_at(graph, pair->reducer, pair->depth));
-  Node *reducer = make_reducer(graph, pair->reducer->op, pair->depth, term, NULL);
-  Rewriter replacer = {.graph = graph};
-  map_put(graph->context, &replacer.done, pair->reducer, reducer);
-  FOR_EACH (store, kernel->stores) {
-    store->value = rewrite(&replacer, store->value);
-  }
-  return reducer;
+  return rewriter.done.count ? replace_operands(&rewriter, kernel, pair) : pair->reducer;
 }

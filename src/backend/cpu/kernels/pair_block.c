@@ -110,10 +110,10 @@ $requests
 #define TAKE(step)                                                                                             \
   sums[r][v] = K(step)(a, batch, K(left_of)(left, r), right + v * LANES, fixed[r][v], one, sums[r][v])
 
-    // Returns whether the sums can be trusted.
-    COLD_FUNCTION int
-    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left, const real *right,
-                     K(Fixed) fixed, int depths, const K(Requests) * requests, K(Tile) result) {
+// Returns whether the sums can be trusted.
+COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left,
+                                   const real *right, K(Fixed) fixed, int depths, const K(Requests) * requests,
+                                   K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
   OPAQUE(one);
@@ -218,8 +218,7 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
 
 $centred
 
-    FUNCTION vreal
-    K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
+FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
   if ($is_sum) return v_add_to(totals, sizeof *totals, sum, is_first);
   if (!is_first) sum = LANEWISE(vreal, $join(totals[l], sum[l]));
   for (int l = 0; l < LANES; l++) totals[l] = sum[l];
@@ -273,9 +272,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
     for (int k = 0; $reads_in_place && k < depths; k++)
       offsets[k] = K(left_place)(a, batch, top, depth + k) - K(left_place)(a, batch, top, depth);
     K(Ahead) next_left = {0};
-    K(Ahead)
-    next_right = K(look_ahead)($right_along_depth, side, columns, depth + depths, later_depths,
-                               (rows + $tile_rows - 1) / $tile_rows * tiles_across);
+    const int tiles = (rows + $tile_rows - 1) / $tile_rows * tiles_across;
+    K(Ahead) next_right = K(look_ahead)($right_along_depth, side, columns, depth + depths, later_depths, tiles);
     int unfit = 0, packed = -1;
     for (int r0 = 0; r0 < rows; r0 += $tile_rows) {
       const int in_panel = r0 % $panel_rows, next_panel = r0 - in_panel + $panel_rows;
