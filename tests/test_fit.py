@@ -341,14 +341,13 @@ def test_a_detour_leaves_a_plateau(compiled):
     np.testing.assert_allclose(told, true, rtol=1e-3)
 
 
-@pytest.fixture
 def slow_linear_problem(rng):
     return rng.normal(size=(120, 100)) @ scipy.linalg.toeplitz(0.9 ** np.arange(100)), rng.normal(size=120)
 
 
-def test_callbacks_see_the_best_point_while_a_detour_climbs(slow_linear_problem):
+def test_callbacks_see_the_best_point_while_a_detour_climbs(rng):
     # Near the least cost of a linear problem, any pull towards zero leads uphill.
-    matrix, y = slow_linear_problem
+    matrix, y = slow_linear_problem(rng)
     costs = []
 
     def note(progress):
@@ -362,20 +361,37 @@ def test_callbacks_see_the_best_point_while_a_detour_climbs(slow_linear_problem)
     np.testing.assert_allclose(told, true, rtol=1e-10)
 
 
-@pytest.mark.parametrize("steps", [*range(8, 40, 7), None])
-def test_a_detour_leaves_no_trace_in_the_result(compiled, slow_linear_problem, steps):
-    matrix, y = slow_linear_problem
+def fit_without_a_matrix(compiled, problem, **options):
     formula = compiled.formula("r[i] = sum[j](A[i,j] * w[j]) - y[i]")
+    data = dict(zip("Ay", problem, strict=True))
+    return ricci.fit(formula, {"w": np.zeros(100)}, data, solver="matrix_free", **options)
 
-    def fit(**options):
-        return ricci.fit(formula, {"w": np.zeros(100)}, {"A": matrix, "y": y}, solver="matrix_free", **options)
 
-    result = fit(callback=lambda progress: steps and progress.iteration >= steps)
-    assert_close(result.residuals, matrix @ result.params.flat - y, 1e-9)
-    assert result.cost == pytest.approx(result.residuals @ result.residuals / 2, rel=1e-12)
-    if steps is None:
-        assert result.converged and result.iterations > fit(detour=False).iterations
-        assert_close(result.params.flat, np.linalg.lstsq(matrix, y)[0], 1e-5)
+def test_a_detour_leaves_no_trace_in_the_result(compiled, rng):
+    def takes_a_detour(problem):
+        usual, plain = (fit_without_a_matrix(compiled, problem, detour=detour) for detour in (True, False))
+        return usual.iterations > plain.iterations
+
+    # Rounding decides which problems do.
+    matrix, y = problem = next(filter(takes_a_detour, (slow_linear_problem(rng) for _ in range(20))))
+    for steps in *range(3, 40, 6), np.inf:
+        result = fit_without_a_matrix(compiled, problem, callback=lambda at, last=steps: at.iteration >= last)
+        assert_close(result.residuals, matrix @ result.params.flat - y, 1e-9)
+        assert result.cost == pytest.approx(result.residuals @ result.residuals / 2, rel=1e-12)
+    assert result.converged
+    assert_close(result.params.flat, np.linalg.lstsq(matrix, y)[0], 1e-5)
+
+
+@pytest.mark.parametrize("seed", [7, 9])
+def test_a_badly_conditioned_fit_without_a_matrix_does_not_crawl(compiled, seed):
+    rng = np.random.default_rng(seed)
+    matrix, y = (
+        rng.normal(size=(120, 100)) @ scipy.linalg.toeplitz(0.97 ** np.arange(100)),
+        rng.normal(size=120),
+    )
+    result = fit_without_a_matrix(compiled, (matrix, y), detour=False)
+    assert result.converged and result.linear_iterations < 20_000
+    assert result.cost == pytest.approx(np.linalg.lstsq(matrix, y)[1][0] / 2, rel=1e-8)
 
 
 def test_a_fit_that_is_settling_takes_no_detour():

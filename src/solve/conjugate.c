@@ -8,9 +8,12 @@ typedef struct {
   double *product;
 } Vectors;
 
-// A step is good enough once the last iteration, times their number, brought less than this share of the gain
-// (the rule of Nash and Sofer), or once the remainder is this small.
+// A step is good enough once the last iterations, at their rate, would have brought less than this share of the
+// gain (the rule of Nash and Sofer), or once the remainder is this small.
 static const double ENOUGH_GAIN = 0.1, HASTY_GAIN = 0.2, ROUGH_REMAINDER = 1e-6;
+
+// The first steps of a fit are far from its minimum, and need not be good.
+enum { EARLY_ITERATIONS = 500, LEAST_SPAN = 5 };
 
 static void factor(System *system) { (void)system; }
 
@@ -46,11 +49,14 @@ static bool solve(System *system, Equations equations) {
   double tolerance = !equations.is_exact ? ROUGH_REMAINDER : system->model->real == DTYPE_F32 ? 1e-10 : 1e-20;
   double small_remainder = tolerance * fetch_sums(machine, SLOT_CG_EVEN).of[0], last_gain = 0;
   double guessed = system->guess ? follow_guess(system, vectors, equations.gradient) : 0;
-  // A GPU is asked less and less often, since each question leaves it idle.
+  bool is_thorough = !system->is_hasty && system->iterations >= EARLY_ITERATIONS;
   for (int64_t count = 1, last_asked = 0; count <= system->most_iterations; count++) {
     Slot after = count % 2 ? SLOT_CG_ODD : SLOT_CG_EVEN;
     iterate(system, vectors, equations.gradient, count % 2 ? SLOT_CG_EVEN : SLOT_CG_ODD, after);
-    if (machine->is_gpu && count - last_asked <= count / 8) continue;
+    // Iterations gain by fits and starts, so a thorough solve judges them in spans. So does any solve on a GPU,
+    // which each question leaves idle.
+    int64_t span = is_thorough ? larger(LEAST_SPAN, count / 8) : machine->is_gpu ? count / 8 : 0;
+    if (count - last_asked <= span && count < system->most_iterations) continue;
     Sums sums = fetch_sums(machine, after);
     double gain = sums.of[1] - guessed, recent = (gain - last_gain) / (double)(count - last_asked);
     if (!(sums.of[0] > small_remainder) ||
