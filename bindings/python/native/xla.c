@@ -12,6 +12,7 @@ enum {
   BUCKETS = 1024,
   KEPT_DEVICES = 16,
   WORKSPACE_ALIGNMENT = 64,
+  MOST_XLA_ALIGNMENT = 16, // that its allocator may be asked for
   TENSORS_ON_STACK = 16,
   BYTES_ON_STACK = 8192
 };
@@ -100,7 +101,7 @@ static ricci_status find_plan(Call *call, const DLTensor *tensors, DLDevice devi
 static XlaError *run_on_gpu(const XlaFrame *frame, const ricci_plan *plan, const DLTensor *inputs,
                             const DLTensor *outputs, void *stream, bool waits) {
   XlaAllocation workspace = {
-      {sizeof workspace, NULL}, frame->context, ricci_plan_workspace_size(plan), WORKSPACE_ALIGNMENT, NULL};
+      {sizeof workspace, NULL}, frame->context, ricci_plan_workspace_size(plan), MOST_XLA_ALIGNMENT, NULL};
   XlaError *failure = workspace.bytes ? frame->api->allocate(&workspace) : NULL;
   if (failure) return failure;
   ricci_error error;
