@@ -200,6 +200,15 @@ static void emit_batches(Loop *loop, Nodes held, const char *step) {
              body);
 }
 
+// To unroll each loop of a nest would multiply its code, and the time to compile it.
+static bool has_inner_loops(const Loop *loop) {
+  Nodes inner = outer_reducers(loop->emitter->context, quick_terms(loop));
+  FOR_EACH (reducer, inner) {
+    if (depends_on(*reducer, loop->index)) return true;
+  }
+  return false;
+}
+
 // With values to hold, whole batches come first.
 static void emit_steps(Loop *loop, bool quick, Nodes held) {
   Emitter *emitter = loop->emitter;
@@ -209,7 +218,9 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
-    const char *hint = !quick || held.count ? "COLD_LOOP" : loop->staged.count ? "STAGED_LOOP" : "HOT_LOOP";
+    const char *hint = !quick || held.count || has_inner_loops(loop) ? "COLD_LOOP"
+                       : loop->staged.count                          ? "STAGED_LOOP"
+                                                                     : "HOT_LOOP";
     emit_block(emitter,
                format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
                              loop->has_group ? emitter->kernel->group : 1),

@@ -46,10 +46,14 @@ static Node *times(const Grid *grid, double factor, Node *node) {
   return binary(grid, OP_MUL, make_real(grid->graph, factor), node);
 }
 
-static Node *largest_finite(Graph *graph, Node *node) {
+// A reducer is split into parts only if no other range shares its kernel.
+static Node *largest_finite(Grid *grid, Node *node) {
+  Graph *graph = grid->graph;
   Node *size = make_unary(graph, OP_ABS, node);
-  return largest_of_all(graph, make_ifelse(graph, make_binary(graph, OP_LT, size, make_real(graph, INFINITY)),
-                                           size, make_real(graph, 0)));
+  Node *largest =
+      largest_of_all(graph, make_ifelse(graph, make_binary(graph, OP_LT, size, make_real(graph, INFINITY)),
+                                        size, make_real(graph, 0)));
+  return largest->nesting ? store_beside(&grid->points, "largest", (Nodes){0}, largest) : largest;
 }
 
 // Where the numbers leave doubt, the scale is 0 and all points share one cell.
@@ -64,7 +68,7 @@ static GridAxis lay_out_axis(Grid *grid, int number, Node *is_finite) {
   Node *period = gap->period ? make_unary(graph, OP_ABS, gap->period) : NULL;
   Node *wrapped[] = {gap->row, gap->point, period};
   for (int i = 0; period && i < COUNT_OF(wrapped); i++)
-    reach = binary(grid, OP_ADD, reach, times(grid, rounding / 8, largest_finite(graph, wrapped[i])));
+    reach = binary(grid, OP_ADD, reach, times(grid, rounding / 8, largest_finite(grid, wrapped[i])));
   GridAxis axis = {.reach = store_beside(&grid->points, "reach", (Nodes){0}, reach),
                    .most = number ? 1 << LINE_BITS / (grid->cutoff.gaps.count - 1) : grid->spread};
   Node *scale = binary(grid, OP_DIV, make_real(graph, number ? 1 : CELLS_FOR_EACH_REACH), axis.reach);
