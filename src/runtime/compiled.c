@@ -66,9 +66,8 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
       segment_scans(bound, (double)compiled->workspace_limit, request->options->workspace_limit > 0);
   round_outputs_last(bound);
   compiled->sites = lower_program(bound.program);
-  compiled->schedule =
-      schedule_program(bound.program, segments, compiled->sites.count > 0, bound.real,
-                       request->call->types.rounds_operands, target, compiled->workspace_limit);
+  compiled->schedule = schedule_program(bound.program, segments, compiled->sites.count > 0, bound.real,
+                                        request->call->types.operands, target, compiled->workspace_limit);
 }
 
 static void make_kernels(Context *context, Compiled *compiled, const CompileRequest *request) {
@@ -118,7 +117,7 @@ static const char *signature_of(Context *context, const CompileRequest *request)
   Text text = {.context = context};
   text_add(&text, "%d %d %d %d %d %d %zu %d %d", request->device.device_type, request->device.device_id,
            target.threads, target.vector_bytes, request->options->cuda_architecture, target.deterministic,
-           request->options->workspace_limit, request->bound.real, request->call->types.rounds_operands);
+           request->options->workspace_limit, request->bound.real, request->call->types.operands);
   if (program->widths) text_add(&text, "\n%s", program->widths);
   FOR_EACH (item, program->rows) {
     const Rows *rows = *item;

@@ -16,8 +16,9 @@ ResultTypes take_result_types(Context *context, const Program *source, const ric
   take_options(context, &options, sizeof options, given);
   if (!options.dtype.bits && !options.output_types) return (ResultTypes){0};
   DLDataType *outputs = NEW(context, DLDataType, source->outputs.count);
-  ResultTypes types = {outputs, part_type(options.dtype).bits == 64,
-                       options.dtype.bits && is_16_bit(real_dtype_of(context, options.dtype))};
+  ResultTypes types = {.outputs = outputs, .needs_float64 = part_type(options.dtype).bits == 64};
+  if (options.dtype.bits && is_16_bit(real_dtype_of(context, options.dtype)))
+    types.operands = real_dtype_of(context, options.dtype);
   for (int i = 0; i < source->outputs.count; i++) {
     outputs[i] = options.output_types ? options.output_types[i] : options.dtype;
     types.needs_float64 |= outputs[i].bits && real_dtype_of(context, outputs[i]) == DTYPE_F64;

@@ -6,7 +6,8 @@
 // All zero if the caller states none.
 typedef struct {
   const DLDataType *outputs; // one for each, which is zero for the type that the call computes in; may be NULL
-  bool needs_float64, rounds_operands;
+  bool needs_float64;
+  Dtype operands; // if it has 16 bits, those of products may be rounded to it
 } ResultTypes;
 
 // `given` may be NULL.

@@ -54,7 +54,7 @@ static bool has_same_types(const Compiled *compiled, const ResultTypes *types) {
     if ((*result)->dtype != result_dtype(types, *result, compiled->schedule->real)) return false;
   }
   return compiled->reuse->needs_float64 == types->needs_float64 &&
-         compiled->schedule->rounds_operands == types->rounds_operands;
+         compiled->schedule->operands == types->operands;
 }
 
 static const ricci_rows *given_rows(const CallTensors *call, const Rows *rows) {

@@ -70,13 +70,11 @@ typedef struct {
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
-// A product on tensor cores takes so many rows in a block, and so many terms at a time.
-enum { PRODUCT_ROWS = 128, PRODUCT_STAGE_TERMS = 32 };
-// Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
-enum { PRODUCT_RUN_TERMS = 2 * PRODUCT_STAGE_TERMS };
-// The blocks whose sums fit the registers of one multiprocessor.
+// A product on tensor cores takes so many rows in a block.
+enum { PRODUCT_ROWS = 128 };
+// The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  return pair->block_columns <= 64 || pair->longest <= PRODUCT_RUN_TERMS ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum

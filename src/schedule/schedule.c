@@ -99,14 +99,14 @@ static double bytes_of_states(const Program *program) {
   return fmin(bytes, 0x1p46);
 }
 
-Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real,
-                           bool rounds_operands, Target target, int64_t workspace_limit) {
+Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
+                           Target target, int64_t workspace_limit) {
   Context *context = lowered->graph->context;
   Schedule blank = {.program = lowered,
                     .target = target,
                     .real = real,
                     .segments = segments,
-                    .rounds_operands = rounds_operands,
+                    .operands = operands,
                     .can_fault = can_fault};
   blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + segments.bytes : 0;
   int64_t limit = workspace_limit + (int64_t)blank.state_bytes;

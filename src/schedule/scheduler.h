@@ -61,7 +61,7 @@ bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest);
 // size, and the kernel that stores it. The last gives a read of its start.
 int panel_width(int64_t columns);
 Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair);
-double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair);
+double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair);
 Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled);
 
 // Whether the reducer gains one term with each value of one of the indices.

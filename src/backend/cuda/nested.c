@@ -5,18 +5,23 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
+enum { PART_TERMS = 16, WARPS = 8 };
+
+static int inner_parts(const Kernel *kernel, int number) {
+  return number < kernel->nested.inner_count ? (int)divide_up(kernel->nested.inner[number].longest, PART_TERMS)
+                                             : 0;
+}
+
 static const char *inner_hole(Emitter *emitter, int number, const char *name) {
   return format_string(emitter->context, "%s_%s", number ? "second" : "first", name);
 }
 
-// Without a second product, its holes repeat those of the first, and it has no stages.
+// Without a second product, its holes repeat those of the first, and it has no parts.
 static void fill_inner(Emitter *emitter, Holes *holes, int number) {
   const Kernel *kernel = emitter->kernel;
   const PairTile *inner = &kernel->nested.inner[number % kernel->nested.inner_count];
-  fill(emitter, holes, inner_hole(emitter, number, "stages"), "%d",
-       number < kernel->nested.inner_count ? (int)divide_up(inner->longest, PRODUCT_STAGE_TERMS) : 0);
-  fill(emitter, holes, inner_hole(emitter, number, "is_whole"), "%d",
-       inner->longest % PRODUCT_STAGE_TERMS == 0);
+  fill(emitter, holes, inner_hole(emitter, number, "parts"), "%d", inner_parts(kernel, number));
+  fill(emitter, holes, inner_hole(emitter, number, "is_whole"), "%d", inner->longest % PART_TERMS == 0);
   fill(emitter, holes, inner_hole(emitter, number, "is_turned"), "%d", is_turned(inner));
   open_pair_function_at(emitter, inner->row, "row", inner->depth, "depth");
   fill(emitter, holes, inner_hole(emitter, number, "low"), "%s", emit_value(emitter, inner->depth->low));
@@ -25,11 +30,13 @@ static void fill_inner(Emitter *emitter, Holes *holes, int number) {
   fill(emitter, holes, inner_hole(emitter, number, "left"), "%s", close_scope(emitter));
 }
 
-static void open_term(Emitter *emitter) {
+static void open_term(Emitter *emitter, Nodes by_column) {
   const Kernel *kernel = emitter->kernel;
   open_pair_function_at(emitter, kernel->pair.row, "row", kernel->pair.depth, "column");
   for (int i = 0; i < kernel->nested.inner_count; i++)
     give_name(emitter, kernel->nested.inner[i].reducer, format_string(emitter->context, "inner[%d]", i));
+  for (int i = 0; i < by_column.count; i++)
+    give_name(emitter, by_column.items[i], format_string(emitter->context, "values[%d]", i));
   if (kernel->nested.peak) bind_leaf(emitter, kernel->nested.peak, "peak", false);
 }
 
@@ -37,19 +44,43 @@ static Node *quick_form(Emitter *emitter, Node *term) {
   return quick_loop_term(emitter->graph, term, just(emitter->context, emitter->kernel->pair.depth), false).term;
 }
 
-static void fill_terms(Emitter *emitter, Holes *holes) {
+// Returns how many values each column has.
+static int fill_terms(Emitter *emitter, Holes *holes) {
+  Context *context = emitter->context;
   const Kernel *kernel = emitter->kernel;
   const Nested *nested = &kernel->nested;
-  open_term(emitter);
-  emit_line(emitter, "return %s;", nested->key ? emit_value(emitter, quick_form(emitter, nested->key)) : "0");
-  fill(emitter, holes, "key", "%s", close_scope(emitter));
-  Nodes terms = nodes_joined(emitter->context, nested->terms, kernel->pair.operands[LEFT].values);
+  Nodes terms = nodes_joined(context, nested->terms, kernel->pair.operands[LEFT].values), by_column = {0};
   FOR_EACH (term, terms) {
     *term = quick_form(emitter, *term);
   }
-  open_term(emitter);
+  Node *key = nested->key ? quick_form(emitter, nested->key) : make_real(emitter->graph, 0);
+  Nodes shared =
+      shared_operands(context, nodes_with(context, terms, key), kernel->pair.depth, kernel->pair.row);
+  FOR_EACH (value, shared) {
+    if (!nested->peak || !depends_on(*value, nested->peak)) PUSH(context, by_column, *value);
+  }
+  open_pair_function(emitter);
+  bind_leaf(emitter, kernel->pair.depth, "column", false);
+  emit_into(emitter, "values", by_column, false);
+  fill(emitter, holes, "column_values", "%s", close_scope(emitter));
+  fill(emitter, holes, "column_count", "%d", by_column.count);
+  open_term(emitter, by_column);
+  emit_line(emitter, "return %s;", emit_value(emitter, key));
+  fill(emitter, holes, "key", "%s", close_scope(emitter));
+  open_term(emitter, by_column);
   emit_into(emitter, "terms", terms, false);
   fill(emitter, holes, "terms", "%s", close_scope(emitter));
+  return by_column.count;
+}
+
+// Returns the bytes of shared memory.
+static int fill_kept(Emitter *emitter, Holes *holes, int column_values) {
+  int column_bytes = column_values * WARPS * NESTED_TILE * (int)sizeof(float),
+      part_bytes = PRODUCT_ROWS * PART_TERMS * (is_16_bit(emitter->schedule->operands) ? 2 : 4);
+  int parts = (int)smaller(inner_parts(emitter->kernel, 0) + inner_parts(emitter->kernel, 1),
+                           larger(0, room_beside_pipeline(emitter) - column_bytes) / part_bytes);
+  fill(emitter, holes, "kept_parts", "%d", parts);
+  return parts * part_bytes + column_bytes;
 }
 
 static bool is_wide_store(const Emitter *emitter, const Statement *store) {
@@ -103,11 +134,11 @@ const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "panels", "%s", kernel->panels ? address_code(emitter, kernel->panels) : "0");
   fill(emitter, &holes, "find_panels", "%s", close_scope(emitter));
   for (int number = 0; number < MAX_INNER_PRODUCTS; number++) fill_inner(emitter, &holes, number);
-  fill_terms(emitter, &holes);
+  int kept_bytes = fill_kept(emitter, &holes, fill_terms(emitter, &holes));
   for (int wide = 0; wide < 2; wide++) fill_results(emitter, &holes, wide);
   fill_as_written(emitter, &holes);
   const char *block = instantiate(emitter->context, "pair_block.cu", &holes),
-             *pipeline = write_pipeline(emitter, &holes, launch, 1);
+             *pipeline = write_pipeline(emitter, &holes, launch, 1, kept_bytes);
   return format_string(emitter->context, "%s\n%s\n%s", block, pipeline,
                        instantiate(emitter->context, "nested.cu", &holes));
 }

@@ -37,7 +37,9 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
                     depends_on(*node, line);
     if (reads.count == MAX_EARLY_READS || !(in_fours || is_early)) continue;
     emit_line(emitter, "raw[%d] = %s;", reads.count,
-              in_fours ? format_string(context, "load_four(%s, count)", address_code(emitter, *node))
+              in_fours ? format_string(context, "%s(%s, count)",
+                                       is_16_bit((*node)->tensor->dtype) ? "load_narrow_bits" : "load_four",
+                                       address_code(emitter, *node))
                        : four_code(emitter, *node, along));
     PUSH(context, reads, *node);
   }
@@ -46,9 +48,13 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   open_pair_function_at(emitter, line, "line", pair->depth, "depth");
   for (int n = 0; n < 4; n++) {
     Rewriter rewriter = at_element(emitter, along, n);
-    for (int i = 0; i < reads.count; i++)
-      map_put(context, &rewriter.done, reads.items[i],
-              bind_variable(emitter, format_string(context, "raw[%d].values[%d]", i, n), TYPE_REAL, false));
+    for (int i = 0; i < reads.count; i++) {
+      Dtype dtype = reads.items[i]->tensor->dtype;
+      const char *code = is_16_bit(dtype) && moves_in_fours(emitter, reads.items[i], along)
+                             ? format_string(context, "widened_at<%s>(raw[%d], %d)", dtype_name(dtype), i, n)
+                             : format_string(context, "raw[%d].values[%d]", i, n);
+      map_put(context, &rewriter.done, reads.items[i], bind_variable(emitter, code, TYPE_REAL, false));
+    }
     for (int i = 0; i < operands->values.count; i++)
       emit_line(emitter, "made[%d].values[%d] = %s;", i, n,
                 emit_value(emitter, rewrite(&rewriter, operands->values.items[i])));

@@ -9,6 +9,9 @@
 
 enum {
   THREADS = 256,
+  TERMS_OF_A_THREAD = 16,
+  NARROW_RUNS = 64, // so many are added in float32
+  LEAST_SLOTS = 3,
   MOST_SLOTS = 6,
   PIPELINE_BYTES = 128 << 10,
   BARRIER_BYTES = 128,
@@ -21,26 +24,40 @@ static void fill_panels(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "find_panels", "%s", close_scope(emitter));
 }
 
+// Panels and operands, and the holes that name their instructions.
+static const char *write_format(Emitter *emitter, Holes *holes) {
+  Dtype dtype = emitter->schedule->operands;
+  bool is_rounded = is_16_bit(dtype);
+  fill(emitter, holes, "panel_columns", "%d", emitter->kernel->pair.block_columns);
+  fill(emitter, holes, "stage_terms", "%d", product_stage_terms(emitter->schedule));
+  fill(emitter, holes, "two_in_a_word", "%s", dtype == DTYPE_F16 ? "as_halves" : "as_bfloats");
+  fill(emitter, holes, "type", "%s", !is_rounded ? "tf32" : dtype == DTYPE_F16 ? "f16" : "bf16");
+  fill(emitter, holes, "depth", "%s", is_rounded ? "k16" : "k8");
+  fill(emitter, holes, "modifiers", "%s", is_rounded ? "1, 1, 0" : "1, 1");
+  return format_string(
+      emitter->context, "%s\n%s", instantiate(emitter->context, "product_panel.h", holes),
+      instantiate(emitter->context, is_rounded ? "product_rounded.h" : "product_split.h", holes));
+}
+
 const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
   fill_panels(emitter, &holes);
   fill_batch(emitter, &holes);
-  fill(emitter, &holes, "panel_columns", "%d", pair->block_columns);
-  fill(emitter, &holes, "is_split", "%d", !emitter->schedule->rounds_operands);
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   emit_line(emitter, "return %s;", four_code(emitter, pair->operands[RIGHT].values.items[0], pair->depth));
   fill(emitter, &holes, "right_four", "%s", close_scope(emitter));
   launch->block_size = THREADS;
-  // Each thread stores two parts of half a stage.
-  launch->tasks =
-      divide_up(llround(tensor_elements(emitter->kernel->panels->tensor)) / PRODUCT_STAGE_TERMS, THREADS);
-  return format_string(emitter->context, "%s\n%s", instantiate(emitter->context, "product_panel.h", &holes),
+  launch->tasks = divide_up(llround(tensor_bytes(emitter->kernel->panels->tensor)) /
+                                panel_operand_bytes(emitter->schedule) / TERMS_OF_A_THREAD,
+                            THREADS);
+  const char *format = write_format(emitter, &holes);
+  return format_string(emitter->context, "%s\n%s", format,
                        instantiate(emitter->context, "product_pack.cu", &holes));
 }
 
 // The instruction names each of a thread's sums.
-static const char *write_instruction(Emitter *emitter, int columns) {
+static const char *write_instruction(Emitter *emitter, const Holes *format, int columns) {
   Holes holes = {0};
   Names numbers = {0}, operands = {0};
   int sums = columns / 2;
@@ -53,33 +70,47 @@ static const char *write_instruction(Emitter *emitter, int columns) {
   fill(emitter, &holes, "operands", "{%s}, {%%%d, %%%d, %%%d, %%%d}, %%%d",
        names_join(emitter->context, &numbers), sums, sums + 1, sums + 2, sums + 3, sums + 4);
   fill(emitter, &holes, "adds_number", "%%%d", sums + 5);
+  FOR_EACH (hole, *format) {
+    PUSH(emitter->context, holes, *hole);
+  }
   return instantiate(emitter->context, "product_instruction.cu", &holes);
 }
 
-const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int resident) {
+static int slot_bytes_of(const Emitter *emitter) {
+  int inner = emitter->kernel->kind == KERNEL_NESTED ? NESTED_TILE : 0;
+  return panel_operand_bytes(emitter->schedule) * product_stage_terms(emitter->schedule) *
+         (int)larger(emitter->kernel->pair.block_columns, inner);
+}
+
+int64_t room_beside_pipeline(const Emitter *emitter) {
+  return emitter->schedule->target.shared_bytes - RESERVED_SHARED_BYTES -
+         (int64_t)LEAST_SLOTS * slot_bytes_of(emitter);
+}
+
+const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int resident, int further_bytes) {
   Context *context = emitter->context;
   const Target *target = &emitter->schedule->target;
-  int columns = emitter->kernel->pair.block_columns,
+  int columns = emitter->kernel->pair.block_columns, slot_bytes = slot_bytes_of(emitter),
       inner = emitter->kernel->kind == KERNEL_NESTED ? NESTED_TILE : columns;
-  int slot_bytes = 2 * PRODUCT_STAGE_TERMS * (int)larger(columns, inner) * (int)sizeof(float);
   if (target->shared_bytes / resident < 2 * slot_bytes + RESERVED_SHARED_BYTES) resident = 1;
   // What is left of the shared memory serves as the cache of the left operands.
-  int64_t room = smaller(target->shared_bytes / resident - RESERVED_SHARED_BYTES, PIPELINE_BYTES);
-  int slots = (int)smaller(resident > 1 ? MOST_SLOTS / 2 : MOST_SLOTS, room / slot_bytes);
-  fill(emitter, holes, "panel_columns", "%d", columns);
-  fill(emitter, holes, "is_split", "%d", !emitter->schedule->rounds_operands);
+  int64_t room = smaller(target->shared_bytes / resident - RESERVED_SHARED_BYTES - further_bytes,
+                         PIPELINE_BYTES / resident);
+  int slots = (int)smaller(MOST_SLOTS, room / slot_bytes);
+  fill(emitter, holes, "run_terms", "%d", product_run_terms(emitter->schedule));
   fill(emitter, holes, "resident_blocks", "%d", resident);
   fill(emitter, holes, "slots", "%d", slots);
   fill(emitter, holes, "slot_bytes", "%d", slot_bytes);
-  launch->shared_bytes = slots * slot_bytes + BARRIER_BYTES;
+  fill(emitter, holes, "pipeline_bytes", "%d", slots * slot_bytes + BARRIER_BYTES);
+  launch->shared_bytes = slots * slot_bytes + BARRIER_BYTES + further_bytes;
   launch->block_size = THREADS;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   Text code = {.context = context};
-  text_add(&code, "%s\n%s\n", instantiate(context, "product_panel.h", holes),
-           instantiate(context, "product_rows.h", holes));
+  text_add(&code, "%s\n", write_format(emitter, holes));
+  text_add(&code, "%s\n", instantiate(context, "product_rows.h", holes));
   bool has_groups = target->tensor_cores == GROUP_TENSOR_CORES;
-  if (has_groups) text_add(&code, "%s\n", write_instruction(emitter, columns));
-  if (has_groups && inner != columns) text_add(&code, "%s\n", write_instruction(emitter, inner));
+  if (has_groups) text_add(&code, "%s\n", write_instruction(emitter, holes, columns));
+  if (has_groups && inner != columns) text_add(&code, "%s\n", write_instruction(emitter, holes, inner));
   text_add(&code, "%s", instantiate(context, has_groups ? "product_groups.cu" : "product_warps.cu", holes));
   return text_string(&code);
 }
@@ -88,12 +119,14 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
+  int64_t run_terms = product_run_terms(emitter->schedule);
   fill_pair_hooks(emitter, &holes);
   fill_panels(emitter, &holes);
-  fill(emitter, &holes, "has_runs", "%d", pair->longest > PRODUCT_RUN_TERMS);
-  fill(emitter, &holes, "has_wide_totals", "%d", pair->longest > MAX_NARROW_TERMS);
+  fill(emitter, &holes, "narrow_runs", "%d", NARROW_RUNS);
+  fill(emitter, &holes, "has_runs", "%d", pair->longest > run_terms);
+  fill(emitter, &holes, "has_wide_totals", "%d", pair->longest > NARROW_RUNS * run_terms);
   fill(emitter, &holes, "is_turned", "%d", is_turned(pair));
-  const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair));
+  const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair), 0);
   return format_string(context, "%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
                        instantiate(context, "pair_hooks.cu", &holes), pipeline,
                        instantiate(context, "product.cu", &holes));

@@ -154,12 +154,14 @@ static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) 
   return (known_size(column) > 1) == (kernel->nested.wide_total != NULL);
 }
 
-static double panel_bytes_of(Graph *graph, const Kernel *kernel) {
-  double bytes = kernel->nested.wide_total ? panel_bytes(graph, kernel, &kernel->pair) : 0;
+static double panel_bytes_of(const Scheduler *scheduler, const Kernel *kernel) {
+  double bytes = kernel->nested.wide_total ? panel_bytes(scheduler, kernel, &kernel->pair) : 0;
   for (int i = 0; i < kernel->nested.inner_count; i++) {
     const PairTile *inner = &kernel->nested.inner[i];
-    bytes += 8 * indices_size(graph, batch_of_panels(graph->context, kernel, inner)) *
-             (double)kernel->pair.longest * (double)round_up(inner->longest, PRODUCT_STAGE_TERMS);
+    bytes += panel_operand_bytes(scheduler->schedule) *
+             indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, inner)) *
+             (double)kernel->pair.longest *
+             (double)round_up(inner->longest, product_stage_terms(scheduler->schedule));
   }
   return bytes;
 }
@@ -177,7 +179,7 @@ static bool pays(const Scheduler *scheduler, const Kernel *kernel) {
   double pairs = indices_size(graph, kernel->indices) / index_size(graph, pair->column) * (double)pair->longest;
   return pairs >= LEAST_PAIRS && pair->longest >= LEAST_SIDE && pair->longest < INT32_MAX / 2 &&
          (divide_up(known_size(pair->column), pair->block_columns) - 1) * inner_terms <= STORAGE_TERMS &&
-         panel_bytes_of(graph, kernel) <= 0.75 * scheduler->room;
+         panel_bytes_of(scheduler, kernel) <= 0.75 * scheduler->room;
 }
 
 // Finds the row, the wide sum's column if there is one, and what the kernel sums.

@@ -11,7 +11,8 @@
 //       the tensor cores add three of the four products
 //     store f(sums)
 //
-// Left is never stored, so the larger or dearer operand goes there.
+// Left is never stored, so the larger or dearer operand goes there. For results of 16 bits, both operands are
+// rounded to those in place of being split, and a panel has 64 terms.
 #include <math.h>
 
 #include "schedule/analysis/pair_match.h"
@@ -36,14 +37,16 @@ Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pa
   return batch;
 }
 
-static int64_t panel_floats(const PairTile *pair) {
+static int64_t panel_floats(const Schedule *schedule, const PairTile *pair) {
   int64_t columns = known_size(pair->column),
           width = pair->block_columns ? pair->block_columns : larger(1, panel_width(columns));
-  return 2 * round_up(columns, width) * round_up(pair->longest, PRODUCT_STAGE_TERMS);
+  return round_up(columns, width) * round_up(pair->longest, product_stage_terms(schedule)) *
+         panel_operand_bytes(schedule) / 4;
 }
 
-double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair) {
-  return 4 * indices_size(graph, batch_of_panels(graph->context, kernel, pair)) * (double)panel_floats(pair);
+double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
+  return 4 * indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, pair)) *
+         (double)panel_floats(scheduler->schedule, pair);
 }
 
 // Parts fill the last wave of blocks, at the price of storing and adding their sums.
@@ -73,7 +76,8 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
                     .pair = *pair,
                     .group = 1,
                     .rows_at_once = 1};
-  Node *within = make_index(graph, "panels", zero, make_parameter(graph, panel_floats(pair)));
+  Node *within =
+      make_index(graph, "panels", zero, make_parameter(graph, panel_floats(scheduler->schedule, pair)));
   Tensor *panels =
       add_intermediate(scheduler, "panels", TYPE_REAL, nodes_with(graph->context, packing.indices, within));
   Nodes start = nodes_with(graph->context, packing.indices, zero);
@@ -96,16 +100,16 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
     return decline(scheduler, name, "there are too many terms or axes");
   if (match_pair(graph, pair->reducer, pair->column, pair->row, &turned) &&
-      1.5 * panel_bytes(graph, &kernel, &turned) < panel_bytes(graph, &kernel, pair) &&
+      1.5 * panel_bytes(scheduler, &kernel, &turned) < panel_bytes(scheduler, &kernel, pair) &&
       (known_size(pair->row) < 2 * (int64_t)PRODUCT_ROWS ||
        4 * known_size(pair->row) < known_size(pair->column))) {
     turned.needed = pair->needed;
-    if (!pair->needed || panel_bytes(graph, &kernel, pair) > scheduler->room / 2) *pair = turned;
+    if (!pair->needed || panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2) *pair = turned;
   }
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   if (kernel.work < LEAST_TERMS || known_size(pair->row) < LEAST_ROWS)
     return decline(scheduler, name, "the product is small");
-  if (panel_bytes(graph, &kernel, pair) > scheduler->room / 2)
+  if (panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
@@ -115,6 +119,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   pair->tile_rows = pair->block_rows / 16;
   pair->tile_columns = pair->block_columns / 16;
   kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
-  add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel), PRODUCT_STAGE_TERMS, scheduled);
+  add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel),
+                   product_stage_terms(scheduler->schedule), scheduled);
   return true;
 }

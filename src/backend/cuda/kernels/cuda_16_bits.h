@@ -36,6 +36,18 @@ FUNCTION bfloat16 to_bfloat16(real x) {
   return narrow;
 }
 
+// Two in one word, for tensor cores.
+FUNCTION unsigned as_halves(float low, float high) {
+  unsigned both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+FUNCTION unsigned as_bfloats(float low, float high) {
+  unsigned both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
 FUNCTION real s_load(const float16 *address) { return widened(float16{__ldg(&address->bits)}); }
 FUNCTION real s_load(const bfloat16 *address) { return widened(bfloat16{__ldg(&address->bits)}); }
 
@@ -43,15 +55,26 @@ FUNCTION bool is_whole_narrow_four(const void *address, int count) {
   return count == 4 && (unsigned long long)address % 8 == 0;
 }
 
-template <typename Narrow> FUNCTION Four load_narrow_four(const Narrow *address, int count) {
-  Four four;
+// Four elements as they lie in memory. Nothing waits for them to arrive until they are widened.
+template <typename Narrow> FUNCTION Four load_narrow_bits(const Narrow *address, int count) {
+  Four bits;
+  uint2 &pairs = *(uint2 *)&bits;
   if (is_whole_narrow_four(address, count)) {
-    const uint2 pairs = __ldg((const uint2 *)address);
-    UNROLLED for (int n = 0; n < 4; n++) four.values[n] =
-        widened(Narrow{(unsigned short)((n < 2 ? pairs.x : pairs.y) >> n % 2 * 16)});
+    pairs = __ldg((const uint2 *)address);
   } else {
-    UNROLLED for (int n = 0; n < 4; n++) four.values[n] = s_load(address + min(n, count - 1));
+    unsigned each[4];
+    UNROLLED for (int n = 0; n < 4; n++) each[n] = __ldg(&address[min(n, count - 1)].bits);
+    pairs = uint2{each[0] | each[1] << 16, each[2] | each[3] << 16};
   }
+  return bits;
+}
+template <typename Narrow> FUNCTION real widened_at(const Four &bits, int n) {
+  return widened(Narrow{(unsigned short)(((const unsigned *)&bits)[n / 2] >> n % 2 * 16)});
+}
+template <typename Narrow> FUNCTION Four load_narrow_four(const Narrow *address, int count) {
+  const Four bits = load_narrow_bits(address, count);
+  Four four;
+  UNROLLED for (int n = 0; n < 4; n++) four.values[n] = widened_at<Narrow>(bits, n);
   return four;
 }
 FUNCTION Four load_four(const float16 *address, int count) { return load_narrow_four(address, count); }

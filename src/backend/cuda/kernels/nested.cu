@@ -2,10 +2,13 @@
 // of an inner product lie in a thread's registers just as the left operands of the outer one have to.
 namespace K(pair) {
 constexpr int TILE = 64, INNERS = $inner_count, PLAIN = $plain_count, NARROW_TILES = 32;
-constexpr int FIRST_STAGES = $first_stages, SECOND_STAGES = $second_stages,
+constexpr int FIRST_PARTS = $first_parts, SECOND_PARTS = $second_parts, KEPT_PARTS = $kept_parts,
+              BY_COLUMN = $column_count;
+constexpr int FIRST_STAGES = (FIRST_PARTS + PARTS - 1) / PARTS,
+              SECOND_STAGES = (SECOND_PARTS + PARTS - 1) / PARTS,
               WIDE_STAGES = $has_wide ? TILE / STAGE_TERMS : 0;
 constexpr int TILE_STAGES = FIRST_STAGES + SECOND_STAGES + WIDE_STAGES;
-constexpr float LOWEST = -0x1.fffffep127f, UNSCALE = 1 / SPLIT_SCALE / SPLIT_SCALE;
+constexpr float LOWEST = -0x1.fffffep127f;
 
 template <int INNER>
 FUNCTION Four inner_left(const Arguments &a, const whole *batch, whole row, whole depth, int count) {
@@ -14,12 +17,15 @@ FUNCTION Four inner_left(const Arguments &a, const whole *batch, whole row, whol
   }
   $second_left;
 }
-FUNCTION float key_at(const Arguments &a, const whole *batch, whole row, whole column, const float *inner) {
+// The parts of the terms that all rows share.
+FUNCTION void column_at(const Arguments &a, const whole *batch, whole column, float *values) { $column_values; }
+FUNCTION float key_at(const Arguments &a, const whole *batch, whole row, whole column, const float *inner,
+                      const float *values) {
   $key;
 }
 // The plain terms, and after them the left operand of the wide sum.
 FUNCTION void terms_at(const Arguments &a, const whole *batch, whole row, whole column, const float *inner,
-                       float peak, float *terms) {
+                       const float *values, float peak, float *terms) {
   $terms;
 }
 FUNCTION void finish_row(const Arguments &a, const whole *batch, whole row, float peak, const float *totals) {
@@ -55,37 +61,92 @@ struct Stream {
   }
   __device__ __forceinline__ Source at(int stage) const {
     const int tile = stage / TILE_STAGES, within = stage % TILE_STAGES;
-    if (within < FIRST_STAGES) return {first + tile * FIRST_STAGES + within, Panel<TILE>::USED_BYTES};
+    if (within < FIRST_STAGES) return {first + tile * FIRST_STAGES + within, sizeof *first};
     if (within < FIRST_STAGES + SECOND_STAGES)
-      return {second + tile * SECOND_STAGES + within - FIRST_STAGES, Panel<TILE>::USED_BYTES};
-    return {wide + tile * WIDE_STAGES + within - FIRST_STAGES - SECOND_STAGES, Panel<COLUMNS>::USED_BYTES};
+      return {second + tile * SECOND_STAGES + within - FIRST_STAGES, sizeof *first};
+    return {wide + tile * WIDE_STAGES + within - FIRST_STAGES - SECOND_STAGES, sizeof *wide};
   }
 };
 
 template <int INNER>
-FUNCTION void multiply_inner(const Arguments &a, const Block &block, const Rows &rows,
-                             Pipeline<Stream> &pipeline, int &stage, float (&totals)[TILE / 2]) {
-  constexpr int STAGES = INNER ? SECOND_STAGES : FIRST_STAGES;
+FUNCTION Operands make_left(const Arguments &a, const Block &block, const Rows &rows, int part) {
   constexpr bool IS_WHOLE = INNER ? $second_is_whole : $first_is_whole;
   const whole low = INNER ? $second_low : $first_low;
-  const int end = (int)((INNER ? $second_high : $first_high) - low);
+  const int end = (int)((INNER ? $second_high : $first_high) - low), first = term_of(0, part),
+            term = IS_WHOLE ? first : min(first, end - 1);
+  Four made[2];
+  UNROLLED for (int half = 0; half < 2; half++) {
+    made[half] =
+        inner_left<INNER>(a, block.batch, rows.rows[half], low + term, IS_WHOLE ? 4 : min(4, end - term));
+    UNROLLED for (int n = 0; n < 4; n++) if (!IS_WHOLE && first + n >= end) made[half].values[n] = 0;
+  }
+  return as_operands(made);
+}
+
+// What a block keeps in shared memory, beside its panels: the left operands of the inner products, as many as
+// have room, and each warp's values of the columns of a tile.
+struct Kept {
+  static constexpr int FOURS = sizeof(Operands) / sizeof(Four);
+  Four *lefts;
+  float *columns;
+
+  __device__ __forceinline__ Kept(const Arguments &a, const Block &block, const Rows &rows, Four *memory)
+      : lefts(memory + threadIdx.x),
+        columns((float *)(memory + KEPT_PARTS * FOURS * THREADS) + threadIdx.x / 32 * BY_COLUMN * TILE) {
+    _Pragma("unroll 4") for (int part = 0; part < min(KEPT_PARTS, FIRST_PARTS); part++)
+        keep(part, make_left<0>(a, block, rows, part));
+    _Pragma("unroll 4") for (int part = FIRST_PARTS; part < KEPT_PARTS; part++)
+        keep(part, make_left<1>(a, block, rows, part - FIRST_PARTS));
+  }
+  __device__ __forceinline__ void keep(int part, const Operands &operands) {
+    UNROLLED for (int n = 0; n < FOURS; n++) lefts[(part * FOURS + n) * THREADS] = operands.fours[n];
+  }
+
+  template <int INNER>
+  __device__ __forceinline__ Operands left(const Arguments &a, const Block &block, const Rows &rows,
+                                           int part) const {
+    const int place = INNER * FIRST_PARTS + part;
+    if (KEPT_PARTS < FIRST_PARTS + SECOND_PARTS && place >= KEPT_PARTS)
+      return make_left<INNER>(a, block, rows, part);
+    Operands operands;
+    UNROLLED for (int n = 0; n < FOURS; n++) operands.fours[n] = lefts[(place * FOURS + n) * THREADS];
+    return operands;
+  }
+};
+
+// Each lane reads for two columns of a tile, while the inner products run.
+struct Columns {
+  float values[2][BY_COLUMN + 1];
+
+  __device__ __forceinline__ Columns(const Arguments &a, const Block &block, const Rows &rows, int tile) {
+    UNROLLED for (int n = 0; n < 2; n++) column_at(
+        a, block.batch, block.low + min(tile * TILE + 32 * n + (int)threadIdx.x % 32, rows.end - 1), values[n]);
+  }
+  __device__ __forceinline__ void share(const Kept &kept) const {
+    UNROLLED for (int n = 0; n < 2; n++) UNROLLED for (int which = 0; which < BY_COLUMN; which++)
+        kept.columns[which * TILE + 32 * n + threadIdx.x % 32] = values[n][which];
+    if (BY_COLUMN) __syncwarp();
+  }
+};
+
+template <int INNER>
+FUNCTION void multiply_inner(const Arguments &a, const Block &block, const Rows &rows, const Kept &kept,
+                             Pipeline<Stream> &pipeline, float (&totals)[TILE / 2]) {
+  constexpr int STAGES = INNER ? SECOND_STAGES : FIRST_STAGES, ALL_PARTS = INNER ? SECOND_PARTS : FIRST_PARTS;
   float sums[TILE / 2] = {};
-  _Pragma("unroll 4") for (int own = 0; own < STAGES; own++, stage++) {
-    Fragments fragments[2];
-    UNROLLED for (int part = 0; part < 2; part++) {
-      const int first = term_of(own, part), term = IS_WHOLE ? first : min(first, end - 1);
-      UNROLLED for (int half = 0; half < 2; half++) {
-        const Four made =
-            inner_left<INNER>(a, block.batch, rows.rows[half], low + term, IS_WHOLE ? 4 : min(4, end - term));
-        UNROLLED for (int n = 0; n < 4; n++) fragments[part].put(
-            half, n, IS_WHOLE || first + n < end ? made.values[n] : 0);
-      }
-      if (part == 0) pipeline.await(stage);
-      pipeline.template multiply<TILE, INNER ? $second_is_turned : $first_is_turned>(
-          sums, fragments[part], stage, part, part || own % RUN_STAGES);
+  _Pragma("unroll 4") for (int own = 0; own < STAGES; own++) {
+    Fragments fragments[PARTS];
+    UNROLLED for (int part = 0; part < PARTS; part++) {
+      // A branch between products would make them run one by one.
+      if (STAGES <= 4 && own * PARTS + part >= ALL_PARTS) break;
+      const bool is_spare = ALL_PARTS % PARTS && own * PARTS + part >= ALL_PARTS;
+      fragments[part].put(is_spare ? Operands{} : kept.left<INNER>(a, block, rows, own * PARTS + part));
+      if (part == 0) pipeline.await();
+      pipeline.multiply<TILE, INNER ? $second_is_turned : $first_is_turned>(sums, fragments[part], part,
+                                                                            part || own % RUN_STAGES);
     }
     await_sums(sums);
-    pipeline.release(stage);
+    pipeline.release();
     if (own % RUN_STAGES == RUN_STAGES - 1 || own + 1 == STAGES)
       UNROLLED for (int n = 0; n < TILE / 2; n++) totals[n] = own < RUN_STAGES ? sums[n] : totals[n] + sums[n];
   }
@@ -101,21 +162,29 @@ struct Row {
 
   // Leaves the left operands of the wide sum in place of the first product, and returns the factor for the
   // sums so far.
-  __device__ __forceinline__ float take(const Arguments &a, const Block &block, const Rows &rows, int half,
-                                        int tile, float (&products)[INNERS][TILE / 2]) {
-    float inner[TILE / 16][4][INNERS], decay = 1, sums[PLAIN + 1] = {};
+  template <bool TAKES_ALL>
+  __device__ __forceinline__ float take(const Arguments &a, const Block &block, const Rows &rows,
+                                        const Kept &kept, int half, int tile,
+                                        float (&products)[INNERS][TILE / 2]) {
+    float inner[TILE / 16][4][INNERS], values[TILE / 16][4][BY_COLUMN + 1], decay = 1, sums[PLAIN + 1] = {};
     const int first = tile * TILE + threadIdx.x % 4 * 4;
-    EACH_COLUMN UNROLLED for (int which = 0; which < INNERS; which++) {
-      inner[group][n][which] = products[which][sum_at(half, group, n)] * UNSCALE;
-      poison = fmaf(inner[group][n][which], 0, poison);
+    const auto takes = [&](int term) { return TAKES_ALL || rows.takes(half, term); };
+    const auto column = [&](int term) { return block.low + (TAKES_ALL ? term : min(term, rows.end - 1)); };
+    EACH_COLUMN {
+      UNROLLED for (int which = 0; which < INNERS; which++) {
+        inner[group][n][which] = products[which][sum_at(half, group, n)] * UNSCALE;
+        poison = fmaf(inner[group][n][which], 0, poison);
+      }
+      UNROLLED for (int which = 0; which < BY_COLUMN; which++) values[group][n][which] =
+          ((const Four *)kept.columns)[(which * TILE + 16 * group) / 4 + threadIdx.x % 4].values[n];
     }
     if ($has_key) {
       float most = peak;
       EACH_COLUMN {
         const int term = first + 16 * group + n;
         const float key =
-            key_at(a, block.batch, rows.rows[half], block.low + min(term, rows.end - 1), inner[group][n]);
-        if (rows.takes(half, term)) most = PLAIN ? fmaxf(most, key) : s_max(most, key);
+            key_at(a, block.batch, rows.rows[half], column(term), inner[group][n], values[group][n]);
+        if (takes(term)) most = PLAIN ? fmaxf(most, key) : s_max(most, key);
       }
       UNROLLED for (int apart = 1; apart < 4; apart *= 2) most = s_max(most, exchange(most, apart));
       decay = s_exp2((peak - most) * 1.44269504f);
@@ -124,11 +193,9 @@ struct Row {
     EACH_COLUMN {
       const int term = first + 16 * group + n;
       float terms[PLAIN + 1] = {};
-      terms_at(a, block.batch, rows.rows[half], block.low + min(term, rows.end - 1), inner[group][n], peak,
-               terms);
-      UNROLLED for (int plain = 0; plain < PLAIN; plain++) sums[plain] +=
-          rows.takes(half, term) ? terms[plain] : 0;
-      products[0][sum_at(half, group, n)] = rows.takes(half, term) ? terms[PLAIN] : 0;
+      terms_at(a, block.batch, rows.rows[half], column(term), inner[group][n], values[group][n], peak, terms);
+      UNROLLED for (int plain = 0; plain < PLAIN; plain++) sums[plain] += takes(term) ? terms[plain] : 0;
+      products[0][sum_at(half, group, n)] = takes(term) ? terms[PLAIN] : 0;
     }
     UNROLLED for (int plain = 0; plain < PLAIN; plain++) totals[plain] = totals[plain] * decay + sums[plain];
     return decay;
@@ -163,19 +230,20 @@ struct Row {
 };
 #undef EACH_COLUMN
 
-FUNCTION void multiply_wide(Pipeline<Stream> &pipeline, int &stage, const float (&left)[TILE / 2],
-                            float (&sums)[SUMS]) {
+FUNCTION void multiply_wide(Pipeline<Stream> &pipeline, const float (&left)[TILE / 2], float (&sums)[SUMS]) {
   UNROLLED for (int own = 0; own < WIDE_STAGES; own++) {
-    if (stage == pipeline.stages) break;
-    Fragments fragments[2];
-    UNROLLED for (int part = 0; part < 2; part++) {
-      UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int n = 0; n < 4; n++) fragments[part].put(
-          half, n, left[sum_at(half, 2 * own + part, n)]);
-      if (part == 0) pipeline.await(stage);
-      pipeline.template multiply<COLUMNS, false>(sums, fragments[part], stage, part, part || own);
+    if (own && pipeline.stage == pipeline.stages) break;
+    Fragments fragments[PARTS];
+    UNROLLED for (int part = 0; part < PARTS; part++) {
+      Four made[2];
+      UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int n = 0; n < 4; n++) made[half].values[n] =
+          left[sum_at(half, PARTS * own + part, n)];
+      fragments[part].put(as_operands(made));
+      if (part == 0) pipeline.await();
+      pipeline.multiply<COLUMNS, false>(sums, fragments[part], part, part || own);
     }
     await_sums(sums);
-    pipeline.release(stage++);
+    pipeline.release();
   }
 }
 }
@@ -190,6 +258,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments
   const int stages =
       tiles * (FIRST_STAGES + SECOND_STAGES) + $has_wide * ((rows.end + STAGE_TERMS - 1) / STAGE_TERMS);
   Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
+  const Kept kept(a, block, rows, (Four *)(memory + $pipeline_bytes));
   Row own[2];
   float totals[SUMS] = {};
 #if $has_wide_totals
@@ -197,15 +266,21 @@ extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments
   float wide_decay[2] = {1, 1};
   UNROLLED for (int n = 0; n < SUMS; n++) wide_totals[n] = 0;
 #endif
-  int stage = 0;
   COLD_LOOP for (int tile = 0; tile < tiles; tile++) {
-    float products[INNERS][TILE / 2], decay[2], sums[SUMS] = {};
-    multiply_inner<0>(a, block, rows, pipeline, stage, products[0]);
-    if (INNERS > 1) multiply_inner<1>(a, block, rows, pipeline, stage, products[INNERS - 1]);
-    UNROLLED for (int half = 0; half < 2; half++) decay[half] =
-        own[half].take(a, block, rows, half, tile, products);
-    multiply_wide(pipeline, stage, products[0], sums);
-    UNROLLED for (int n = 0; n < SUMS; n++) totals[n] = totals[n] * decay[n / 2 % 2] + sums[n];
+    float products[INNERS][TILE / 2], decay[2], sums[SUMS];
+    const Columns columns(a, block, rows, tile);
+    multiply_inner<0>(a, block, rows, kept, pipeline, products[0]);
+    if (INNERS > 1) multiply_inner<1>(a, block, rows, kept, pipeline, products[INNERS - 1]);
+    columns.share(kept);
+    if (rows.take_all(tile * TILE, TILE))
+      UNROLLED for (int half = 0; half < 2; half++) decay[half] =
+          own[half].take<true>(a, block, rows, kept, half, tile, products);
+    else
+      UNROLLED for (int half = 0; half < 2; half++) decay[half] =
+          own[half].take<false>(a, block, rows, kept, half, tile, products);
+    if (BY_COLUMN) __syncwarp();
+    multiply_wide(pipeline, products[0], sums);
+    UNROLLED for (int n = 0; $has_wide && n < SUMS; n++) totals[n] = totals[n] * decay[n / 2 % 2] + sums[n];
 #if $has_wide_totals
     UNROLLED for (int half = 0; half < 2; half++) wide_decay[half] *= decay[half];
     if ((tile + 1) % NARROW_TILES == 0 || tile + 1 == tiles) {

@@ -1,10 +1,8 @@
 // A block of 128 rows of a product on tensor cores; schedule/strategies/product.c has its loops.
 namespace K(pair) {
-constexpr int NARROW_RUNS = 32; // so many runs are added in float32
-
 // A thread's left operands on their way from global memory.
 struct LeftShare : Rows {
-  Four raw[2][2][LeftHooks::READS + 1]; // for each part of the stage and each of the rows
+  Four raw[PARTS][2][LeftHooks::READS + 1]; // for each part of the stage and each of the rows
   using Rows::Rows;
 
   __device__ __forceinline__ int within(int term) const {
@@ -18,14 +16,15 @@ struct LeftShare : Rows {
         LeftHooks::read(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half]);
   }
 
-  __device__ __forceinline__ void split(const Arguments &a, const Block &block, int stage, int part,
-                                        Fragments &fragments) const {
+  __device__ __forceinline__ Operands make(const Arguments &a, const Block &block, int stage, int part) const {
     const int first = term_of(stage, part), term = within(first);
+    Four made[2];
     UNROLLED for (int half = 0; half < 2; half++) {
-      Four made;
-      LeftHooks::make(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half], &made);
-      UNROLLED for (int n = 0; n < 4; n++) fragments.put(half, n, takes(half, first + n) ? made.values[n] : 0);
+      LeftHooks::make(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half],
+                      &made[half]);
+      UNROLLED for (int n = 0; n < 4; n++) if (!takes(half, first + n)) made[half].values[n] = 0;
     }
+    return as_operands(made);
   }
 };
 
@@ -64,7 +63,7 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, const float (
     Four results;
     float poison = 0;
     UNROLLED for (int n = 0; n < 4; n++) {
-      results.values[n] = sums[sum_at(half, group, n)] * (1 / SPLIT_SCALE / SPLIT_SCALE);
+      results.values[n] = sums[sum_at(half, group, n)] * UNSCALE;
       poison = fmaf(results.values[n], 0, poison);
     }
     if (poison == 0)
@@ -85,7 +84,7 @@ struct Stream {
     first = (const Panel<COLUMNS> *)($panels) + block.side / COLUMNS * stages +
             (block.low - $box_low) / STAGE_TERMS;
   }
-  __device__ __forceinline__ Source at(int stage) const { return {first + stage, Panel<COLUMNS>::USED_BYTES}; }
+  __device__ __forceinline__ Source at(int stage) const { return {first + stage, sizeof *first}; }
 };
 }
 
@@ -97,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   if (!is_needed(a, block)) return;
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
-  UNROLLED for (int part = 0; part < 2; part++) if (stages > 0) left.fetch(a, block, 0, part);
+  UNROLLED for (int part = 0; part < PARTS; part++) if (stages > 0) left.fetch(a, block, 0, part);
   Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   float sums[SUMS] = {};
 #if $has_runs
@@ -108,22 +107,22 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   UNROLLED for (int n = 0; n < SUMS; n++) wide_totals[n] = 0;
 #endif
   COLD_LOOP for (int stage = 0; stage < stages; stage++) {
-    Fragments fragments[2];
-    UNROLLED for (int part = 0; part < 2; part++) {
-      left.split(a, block, stage, part, fragments[part]);
+    Fragments fragments[PARTS];
+    UNROLLED for (int part = 0; part < PARTS; part++) {
+      fragments[part].put(left.make(a, block, stage, part));
       if (stage + 1 < stages) left.fetch(a, block, stage + 1, part);
-      if (part == 0) pipeline.await(stage);
-      pipeline.multiply<COLUMNS, $is_turned>(sums, fragments[part], stage, part, part || stage % RUN_STAGES);
-      // With two blocks, there are other warps to keep the cores busy, but no registers for both parts.
-      if (part || $resident_blocks > 1) await_sums(sums);
+      if (part == 0) pipeline.await();
+      pipeline.multiply<COLUMNS, $is_turned>(sums, fragments[part], part, part || stage % RUN_STAGES);
+      // With two blocks, there are other warps to keep the cores busy, but no registers for two split parts.
+      if (part == PARTS - 1 || (PARTS == 2 && $resident_blocks > 1)) await_sums(sums);
     }
-    pipeline.release(stage);
+    pipeline.release();
 #if $has_runs
     if (stage % RUN_STAGES == RUN_STAGES - 1 || stage + 1 == stages)
       UNROLLED for (int n = 0; n < SUMS; n++) totals[n] += sums[n];
 #endif
 #if $has_wide_totals
-    if ((stage + 1) % (RUN_STAGES * NARROW_RUNS) == 0)
+    if ((stage + 1) % (RUN_STAGES * $narrow_runs) == 0)
       UNROLLED for (int n = 0; n < SUMS; n++) wide_totals[n] += totals[n], totals[n] = 0;
 #endif
   }

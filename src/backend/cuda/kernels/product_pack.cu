@@ -1,4 +1,4 @@
-// A thread splits 16 terms of one column of the right operand.
+// A thread packs 16 terms of one column of the right operand.
 namespace K(pair) {
 FUNCTION Four right_at(const K(Arguments) & a, const whole *batch, whole column, whole depth, int count) {
   $right_four;
@@ -9,28 +9,21 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   using namespace K(pair);
   const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
   const whole across = ($columns + COLUMNS - 1) / COLUMNS, thread = (whole)blockIdx.x * 256 + threadIdx.x;
-  const unsigned panel = (unsigned)(thread / (2 * COLUMNS)), in_batch = (unsigned)(stages * across);
+  const unsigned panel = (unsigned)(thread / (PARTS * COLUMNS)), in_batch = (unsigned)(stages * across);
   if (panel >= in_batch * $batch_count) return;
-  const int line = thread % COLUMNS, part = thread / COLUMNS % 2;
+  const int line = thread % COLUMNS, part = thread / COLUMNS % PARTS;
   const unsigned batch_number = panel / in_batch, within = panel % in_batch;
   const whole column = s_min_int((whole)(within / (unsigned)stages) * COLUMNS + line, $columns - 1);
   const whole first = $box_low + (whole)(within % (unsigned)stages) * STAGE_TERMS + 16 * part;
   whole batch[$batch_rank];
   $find_batch;
   $find_panels;
-  Panel<COLUMNS> &packed = ((Panel<COLUMNS> *)($panels))[within];
-  Four leading[4], rest[4];
+  Four terms[4];
   UNROLLED for (int four = 0; four < 4; four++) {
     const whole depth = s_min_int(first + 4 * four, $box_high - 1);
     const Four made = right_at(a, batch, column, depth, (int)s_min_int(4, $box_high - depth));
-    UNROLLED for (int n = 0; n < 4; n++) {
-      const float x = first + 4 * four + n < $box_high ? made.values[n] * SPLIT_SCALE : 0;
-      leading[n].values[four] = leading_part(x);
-      rest[n].values[four] = x - leading_part(x);
-    }
+    UNROLLED for (int n = 0; n < 4; n++) terms[four].values[n] =
+        first + 4 * four + n < $box_high ? made.values[n] : 0;
   }
-  UNROLLED for (int n = 0; n < 4; n++) {
-    packed.leading[4 * part + n][place_of(line)] = leading[n];
-    if (IS_SPLIT) packed.rest[4 * part + n][place_of(line)] = rest[n];
-  }
+  ((Panel<COLUMNS> *)($panels))[within].put(part, place_of(line), terms);
 }

@@ -1,7 +1,7 @@
 // How a block of 128 rows of a product is dealt out. Each warp takes 16 rows, and each thread two of those. Of
 // every 16 terms or columns, a thread has four neighbours.
 namespace K(pair) {
-constexpr int RUN_STAGES = 2;
+constexpr int RUN_STAGES = $run_terms / STAGE_TERMS;
 
 FUNCTION int row_in_block(int half) { return threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4; }
 FUNCTION int term_of(int stage, int part) { return stage * STAGE_TERMS + 16 * part + threadIdx.x % 4 * 4; }
@@ -24,16 +24,11 @@ struct Rows {
     return $is_bounded ? (unsigned)(term - lows[half]) < (unsigned)counts[half]
                        : $has_whole_stages || term < end;
   }
-};
-
-// A thread's left operands for two products.
-struct Fragments {
-  unsigned leading[2][4], rest[2][4];
-
-  __device__ __forceinline__ void put(int half, int n, float operand) {
-    const float x = operand * SPLIT_SCALE, first = leading_part(x);
-    leading[n / 2][n % 2 * 2 + half] = __float_as_uint(first);
-    rest[n / 2][n % 2 * 2 + half] = __float_as_uint(x - first);
+  // Whether all rows of the warp take so many terms.
+  __device__ __forceinline__ bool take_all(int first, int count) const {
+    if (!$is_bounded) return takes(0, first + count - 1);
+    return __all_sync(0xffffffff, takes(0, first) && takes(1, first) && takes(0, first + count - 1) &&
+                                      takes(1, first + count - 1));
   }
 };
 

@@ -82,17 +82,6 @@ template <int COUNT> FUNCTION void settle(unsigned (&words)[COUNT]) {
   UNROLLED for (int n = 0; n < COUNT; n++) asm volatile("" : "+r"(words[n]));
 }
 
-FUNCTION unsigned as_halves(float low, float high) {
-  unsigned both;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-  return both;
-}
-FUNCTION unsigned as_bfloats(float low, float high) {
-  unsigned both;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-  return both;
-}
-
 FUNCTION float approximate_root(float x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
   return x;
@@ -107,9 +96,6 @@ FUNCTION unsigned shared_address(const void *place) { return (unsigned)__cvta_ge
 FUNCTION void prepare_arrival(unsigned long long *arrival, int count = 1) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(arrival)), "r"(count) : "memory");
   publish_to_tensor_cores();
-}
-FUNCTION void arrive(unsigned long long *arrival) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(arrival)) : "memory");
 }
 FUNCTION void retire_arrival(unsigned long long *arrival) {
   asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(arrival)) : "memory");
