@@ -48,8 +48,8 @@ enum { CPU_BLOCK_ROW_BYTES = 1024 };
 // The most terms that a GPU brings into shared memory at a time.
 enum { PAIR_STAGE_TERMS = 16 };
 
-// A term that is left * right, or (left - right)^2.
-typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES } Bilinear;
+// A term that is left * right, (left - right)^2, or left * (fixed - right).
+typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFERENCES } Bilinear;
 // A shorter sum does not repay the preparation of a bilinear form.
 enum { LEAST_BILINEAR_DEPTH = 24 };
 

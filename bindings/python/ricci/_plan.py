@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ricci import _native
-from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, _tensor_types, is_of_ready_tensors, is_tensor
+from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, _tensor_types, gather, is_of_ready_tensors, is_tensor
 from ricci._errors import ArgumentError
 from ricci._kinds import as_own_error, kind_of, leading_kind, name_of_type, parse_device
 from ricci._recording import quick_recording_test
@@ -147,11 +147,11 @@ class Plan:
         return results
 
     def for_tensors(self, signature: tuple[Any, ...]) -> Callable[[Sequence[Any]], Any] | None:
-        """A function from values to results that runs no Python. It gives None for any other signature."""
+        """A quick function from values to results. It gives None for any other signature."""
         if not is_of_ready_tensors(signature) or self.output_rows:
             return None
         if not self._runs_as_it_is and self._allocate_workspace:
-            return None
+            return partial(self._run_if_signed, signature)
         stream = self._find_stream if self._runs_as_it_is else None
         return partial(
             _native.run_tensors,
@@ -162,6 +162,12 @@ class Plan:
             self._place,
             stream,
         )
+
+    def _run_if_signed(self, signature: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...] | None:
+        gathered = gather(values)
+        if not gathered or gathered[0] != signature or (self.has_scalars and not _native.accepts(self.handle, gathered[1])):
+            return None
+        return tuple(self.run(gathered[1], None))
 
     def _run_on_gpu(self, places: list[Any], workspace: Any) -> None:
         waits = self._needs_wait or self._always_waits

@@ -1,12 +1,14 @@
 #include "backend/cuda/pair.h"
 
+#include <stdlib.h>
 #include "backend/cuda/fours.h"
 #include "backend/emit/holes.h"
+#include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 
 enum {
   STATIC_SHARED_BYTES = 48 << 10,
-  TENSOR_SHARED_BYTES = 100 << 10,
+  BILINEAR_FURTHER_BYTES = 8 << 10, // for padding, totals and a list of doubts
   MAX_UNROLLED_WORK = 2048,
   MAX_EARLY_READS = 3
 };
@@ -97,13 +99,14 @@ static int stage_depth(const PairTile *pair, Dtype real) {
   return depth;
 }
 
-static void fill_split_squares(Emitter *emitter, Holes *holes, Launch *launch) {
+static void fill_bilinear(Emitter *emitter, Holes *holes, Launch *launch) {
   const PairTile *pair = &emitter->kernel->pair;
-  launch->shared_bytes = TENSOR_SHARED_BYTES;
-  fill(emitter, holes, "shared_bytes", "%d", TENSOR_SHARED_BYTES);
-  fill(emitter, holes, "has_runs", "%d", pair->longest > BLOCK_TERMS);
-  fill(emitter, holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
-  fill(emitter, holes, "norm_type", "%s", pair->longest > BLOCK_TERMS ? "double" : "float");
+  launch->shared_bytes = 2 * PAIR_STAGE_TERMS * (pair->block_rows + pair->block_columns) * (int)sizeof(double) + BILINEAR_FURTHER_BYTES;
+  fill(emitter, holes, "shared_bytes", "%d", launch->shared_bytes);
+  fill(emitter, holes, "xstag", "%d", getenv("XFLAT") != NULL);
+  fill(emitter, holes, "xres", "%d", getenv("XBIG") ? 1 : 2);
+  fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
+  fill(emitter, holes, "difference_sign", "%d", difference_sign(pair, pair->term));
 }
 
 void fill_pair_hooks(Emitter *emitter, Holes *holes) {
@@ -121,9 +124,8 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
-  bool is_single = emitter->schedule->real == DTYPE_F32;
   const char *const files[] = {"pair_block.cu", "pair_hooks.cu", "pair.cu",
-                               is_single ? "squares.cu" : "bilinear_float64.cu"};
+                               "bilinear.cu"};
   const PairTile *pair = &emitter->kernel->pair;
   Holes holes = {0};
   fill_pair_hooks(emitter, &holes);
@@ -134,8 +136,7 @@ const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
     unrolled /= 2;
   fill(emitter, &holes, "stage_depth", "%d", depth);
   fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
-  fill(emitter, &holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
-  if (pair->bilinear && is_single) fill_split_squares(emitter, &holes, launch);
+  if (pair->bilinear) fill_bilinear(emitter, &holes, launch);
   launch->block_size = 256;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   Text code = {.context = emitter->context};

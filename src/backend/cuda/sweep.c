@@ -110,10 +110,10 @@ static void fill_reduction(Emitter *emitter, Holes *holes, Nodes reads) {
   fill_state(emitter, holes);
 }
 
-// What the direct sweep keeps in shared memory.
-static int unpacked_bytes(const Kernel *kernel) {
-  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + TENSOR_TILE + 1);
-  return (int)sizeof(float) * ((int)inner + kernel->sweep.wide.count * TENSOR_TILE * (TENSOR_TILE + 4));
+// What the sweep in float64 keeps in shared memory. The direct one keeps less.
+static int widened_bytes(const Kernel *kernel) {
+  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + 2 * TENSOR_TILE + 4);
+  return (int)sizeof(float) * ((int)inner + 2 * TENSOR_TILE * (1 + kernel->sweep.wide.count * TENSOR_TILE));
 }
 
 static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
@@ -123,6 +123,7 @@ static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
   add_file(code, "tensor_pipeline.cu", holes);
   if (emitter->kernel->pair.reducer) add_file(code, "tensor_inner.cu", holes);
   if (emitter->kernel->sweep.wide.count) add_file(code, "tensor_lanes.cu", holes);
+  if (emitter->kernel->pair.reducer) add_file(code, "tensor_wide.cu", holes);
   add_file(code, "tensor_reduce.cu", holes);
 }
 
@@ -155,7 +156,7 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
     launch->block_size = 2 * (int)sweep->task_rows;
     launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) *
                     known_size(sweep->part);
-    launch->shared_bytes = (int)larger((int64_t)stages * tile_bytes + other_bytes, unpacked_bytes(kernel));
+    launch->shared_bytes = (int)larger((int64_t)stages * tile_bytes + other_bytes, widened_bytes(kernel));
     fill(emitter, &holes, "stages", "%d", stages);
     fill(emitter, &holes, "shared_bytes", "%d", launch->shared_bytes);
     fill_reduction(emitter, &holes, reads);

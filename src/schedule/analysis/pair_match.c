@@ -166,6 +166,25 @@ bool is_product_of_operands(const PairTile *pair) {
 
 bool sums_products(const PairTile *pair) { return pair->reducer->op == OP_SUM && is_product_of_operands(pair); }
 
+bool is_only_operand(const PairTile *pair, int side, const Node *node) {
+  Nodes variables = pair->operands[side].variables;
+  return variables.count == 1 && node == variables.items[0];
+}
+
+const Node *weighted_part(const PairTile *pair, const Node *term) {
+  for (int weight = 0; weight < 2 && (term->op == OP_MUL || term->op == OP_CHAIN); weight++)
+    if (is_only_operand(pair, LEFT, term->args[weight])) return term->args[!weight];
+  return NULL;
+}
+
+int difference_sign(const PairTile *pair, const Node *term) {
+  const Node *part = weighted_part(pair, term);
+  for (int fixed = 0; fixed < 2 && part && part->op == OP_SUB; fixed++)
+    if (is_only_operand(pair, FIXED, part->args[fixed]) && is_only_operand(pair, RIGHT, part->args[!fixed]))
+      return fixed ? -1 : 1;
+  return 0;
+}
+
 Bilinear bilinear_form(const PairTile *pair) {
   const Node *term = pair->term;
   if (!is_long_sum_of_two(pair)) return NOT_BILINEAR;

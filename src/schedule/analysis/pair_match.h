@@ -21,5 +21,10 @@ bool is_product_of_operands(const PairTile *pair);
 // Whether it is a sum of left * right, however short.
 bool sums_products(const PairTile *pair);
 Bilinear bilinear_form(const PairTile *pair);
+// 1 if the term is left * (fixed - right), -1 for left * (right - fixed), and else 0.
+int difference_sign(const PairTile *pair, const Node *term);
+// The other factor, if the term is a product with the one left operand; else NULL.
+const Node *weighted_part(const PairTile *pair, const Node *term);
+bool is_only_operand(const PairTile *pair, int side, const Node *node);
 // Whether it is a long sum of abs(left - right).
 bool sums_differences(const PairTile *pair);

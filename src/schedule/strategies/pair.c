@@ -33,13 +33,24 @@ bool is_large_tile(const Scheduler *scheduler, const PairTile *pair) {
          fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
 }
 
+// Turns the tile if that makes the weights its left operand.
+static bool sums_weighted_differences(Graph *graph, PairTile *pair) {
+  PairTile weighted = *pair;
+  if (!difference_sign(pair, pair->term) && !match_pair(graph, pair->reducer, pair->column, pair->row, &weighted)) return false;
+  if (!difference_sign(&weighted, weighted.term) || pair->reducer->op != OP_SUM || pair->is_bounded || weighted.is_bounded || pair->needed ||
+      pair->longest < LEAST_BILINEAR_DEPTH || known_size(weighted.row) < LEAST_BILINEAR_SIDE || known_size(weighted.column) <= MAX_UNROLLED)
+    return false;
+  *pair = weighted;
+  return true;
+}
+
 // The epilogue also runs on results that are then repaired, so it must not be able to fault.
-static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
-  bool fits = has_tensor_cores(scheduler) && is_large_tile(scheduler, pair) &&
-              !can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel));
+static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair) {
+  if (!has_tensor_cores(scheduler) || can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel))) return NOT_BILINEAR;
+  bool is_single = scheduler->schedule->real == DTYPE_F32;
+  if (is_single && sums_weighted_differences(scheduler->graph, pair)) return BILINEAR_DIFFERENCES;
   // Float32 products have a strategy of their own.
-  bool is_split = scheduler->schedule->real == DTYPE_F32 && sums_products(pair);
-  return fits && !is_split ? bilinear_form(pair) : NOT_BILINEAR;
+  return is_large_tile(scheduler, pair) && !(is_single && sums_products(pair)) ? bilinear_form(pair) : NOT_BILINEAR;
 }
 
 // Returns how many parts the reduction should be split into.
@@ -50,14 +61,13 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
                   has_operation(scheduler->context, just(scheduler->context, pair->term), OP_DIV);
   bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
   int elements = is_heavy ? 16 : is_light ? 64 : 32;
-  pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
-  // Tensor cores have a tile of one size. In float32 it is square.
-  bool is_square = pair->bilinear && words == 1;
+  Bilinear form = form_for_tensor_cores(scheduler, kernel, pair);
+  pair->bilinear = form;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
-  for (elements = pair->bilinear ? 64 / words : elements;; elements /= 2) {
+  for (elements = pair->bilinear ? (getenv("XBIG") ? 64 : 32) : elements;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
     // blocks.
-    pair->tile_columns = is_square || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
+    pair->tile_columns = elements > 16 && known_size(pair->column) > 64 ? 8 : 4;
     pair->tile_rows =
         elements >= 8 * pair->tile_columns && (pair->bilinear || known_size(pair->row) > 64) ? 8 : 4;
     pair->block_rows = 16 * pair->tile_rows;

@@ -7,12 +7,20 @@ enum { STATEMENT_REACH = 8, LEAST_SWEPT_SIDE = 64 };
 
 static bool is_whole_range(const Node *low, const Node *high) { return is_constant(low, 0) && high->known; }
 
+// An index with one value, such as that of a batch of one, is no axis of a sweep.
+static bool has_one_value(const Node *index) {
+  return index->op == OP_INDEX && is_whole_range(index->low, index->high) && known_size(index) == 1 && !index->high->is_capacity;
+}
+
 static void add_candidates(Context *context, Statement *statement, const Map *unwritten, Candidates *found) {
   if (statement->accumulates) return;
   Nodes reducers = outer_reducers(context, just(context, statement->value));
   FOR_EACH (item, reducers) {
     Node *reducer = *item, *high = reducer->args[ARG_HIGH];
-    Nodes free = reducer->free;
+    Nodes free = {0};
+    FOR_EACH (index, reducer->free) {
+      if (!has_one_value(*index)) PUSH(context, free, *index);
+    }
     bool fits = !op_is_ranked(reducer->op) && !is_pinned_sum(reducer) &&
                 reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
                 is_whole_range(reducer->args[ARG_LOW], high) && high->value.integer >= LEAST_SWEPT_SIDE;
@@ -61,6 +69,9 @@ Nodes terms_in_sweep(Graph *graph, Sweep *sweep, const Candidate *candidate, boo
       known_size(reduced) != candidate->reducer->args[ARG_HIGH]->value.integer)
     return terms;
   Node *term = substitute_one(graph, reducer_body_at(graph, candidate->reducer, reduced), candidate->own, own);
+  FOR_EACH (index, candidate->reducer->free) {
+    if (has_one_value(*index)) term = substitute_one(graph, term, *index, (*index)->low);
+  }
   if (!lane) return just(graph->context, term);
   if (is_wide(candidate)) {
     if (!sweep->lanes.column) sweep->lanes.column = make_index(graph, lane->name, lane->low, lane->high);

@@ -10,6 +10,7 @@
 //
 // Differences that are taken this way can cancel. A block that cannot rule that out starts again, as written.
 #include <math.h>
+#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
@@ -18,23 +19,12 @@
 
 enum { LEAST_PAIRS = 1 << 17, MAX_INNER_TERMS = 128, MAX_PLAIN_MEMBERS = 8, LEAST_PART_TILES = 4 };
 
-static bool is_variable_of(const Node *node, const PairTile *pair, int side) {
-  Nodes variables = pair->operands[side].variables;
-  return variables.count == 1 && node == variables.items[0];
-}
-
 static bool match_wide_term(Graph *graph, Sweep *sweep, Node *term) {
   PairTile lanes = sweep->lanes;
   Node *product = extract_operands(graph, &lanes, term);
-  if (!product || (product->op != OP_MUL && product->op != OP_CHAIN)) return false;
-  int weight = is_variable_of(product->args[1], &lanes, LEFT);
-  const Node *other = product->args[!weight];
-  if (!is_variable_of(product->args[weight], &lanes, LEFT)) return false;
-  if (is_variable_of(other, &lanes, RIGHT)) return true;
-  for (int fixed = 0; fixed < 2 && other->op == OP_SUB; fixed++)
-    if (is_variable_of(other->args[fixed], &lanes, FIXED) && is_variable_of(other->args[!fixed], &lanes, RIGHT))
-      sweep->difference_sign = fixed ? -1 : 1;
-  return sweep->difference_sign != 0;
+  if (!product) return false;
+  sweep->difference_sign = difference_sign(&lanes, product);
+  return sweep->difference_sign || is_only_operand(&lanes, RIGHT, weighted_part(&lanes, product));
 }
 
 // Later candidates must have the inner tile of the first.
@@ -54,7 +44,7 @@ static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
   bool pays =
       is_nested
           ? trial.pair.bilinear && trial.pair.longest <= MAX_INNER_TERMS && (is_first || kernel->pair.reducer)
-          : is_first && sweep->difference_sign && known_size(candidate->lane) >= LEAST_BILINEAR_DEPTH;
+          : getenv("XLANES") && is_first && sweep->difference_sign && known_size(candidate->lane) >= LEAST_BILINEAR_DEPTH;
   if (!pays) return false;
   *kernel = trial;
   *plain_count += added;

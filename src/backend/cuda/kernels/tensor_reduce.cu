@@ -1,5 +1,5 @@
 // A block takes its rows past the tiles of one part of the columns. If any result of that cannot be trusted, it
-// sweeps them again directly.
+// sweeps them again in float64, and if need be directly.
 namespace K(sweep) {
 FUNCTION void read_pairs(const Arguments &a, whole line, whole position, int count, Four *fours) {
   $read_pairs;
@@ -105,5 +105,8 @@ extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const 
   Shared &shared = *(Shared *)memory;
   if (!__syncthreads_or(!sweep_quickly(a, shared))) return;
   shared.pipeline.close();
+#if $has_inner
+  if (!__syncthreads_or(!sweep_widely(a, *(Widened *)memory))) return;
+#endif
   sweep_directly(a, *(Unpacked *)memory);
 }
