@@ -52,7 +52,9 @@ bool is_cancelled(void) {
   if (!watch) return false;
   if (atomic_load_explicit(&watch->is_cancelled, memory_order_relaxed)) return true;
   if (watch->owner != thread || !thread->check.is_cancelled || coarse_time() < thread->due) return false;
-  return watch->is_cancelled = ask_caller(thread);
+  bool answer = ask_caller(thread);
+  watch->is_cancelled = answer;
+  return answer;
 }
 
 Watch *current_watch(void) { return this_thread.watch; }
