@@ -62,6 +62,19 @@ def test_sweeps_with_each_width_and_compiler(cpu_target, rng):
         assert_close(got, want, 1e-5, abs(want).max())
 
 
+def test_strips_with_each_width_and_compiler(cpu_target, rng):
+    x, y, w = (rng.normal(size=(8, 260, width)).astype("float32") for width in (17, 17, 37))
+    both = ricci.formula(
+        "p[b,i,j] = exp(sum[k](x[b,i,k] * y[b,j,k]) / 9)\n"
+        "u[b,i,c] = sum[j <= i](p[b,i,j] * w[b,j,c]); v[b,j,c] = sum[i >= j](p[b,i,j] * w[b,i,c])",
+        ("u", "v"),
+    )
+    assert both.explain(x, y, w).count("in strips") == 1
+    p = np.tril(np.exp(x.astype(float) @ y.swapaxes(1, 2) / 9))
+    for got, want in zip(both(x, y, w), (p @ w, p.swapaxes(1, 2) @ w), strict=True):
+        assert_close(got, want, 1e-5, abs(want).max())
+
+
 def gpu_text(job, rng, dtype, architecture):
     loss, values = job(rng, dtype)
     return "".join(explain_for_a_gpu(formula, architecture, **values) for formula in (loss, loss.grad("b")))

@@ -63,6 +63,9 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     text_add(text, "copy of an operand for tensor cores");
   } else if (kernel->kind == KERNEL_NESTED) {
     text_add(text, "nested products on tensor cores");
+  } else if (kernel->strips.row) {
+    text_add(text, "nested products in strips over ");
+    describe_indices(text, (Nodes){(Node *[]){kernel->strips.row, kernel->strips.column}, 2, 2});
   } else if (kernel->sweep.row) {
     describe_sweep(text, kernel);
   } else if (kernel->pair.reducer) {

@@ -26,6 +26,7 @@ typedef enum {
   KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
+  KERNEL_STRIPS,    // a CPU's passes over a few rows of pairs whose terms hold products
   KERNEL_SCAN,      // all steps of one or more recurrences
   // A sweep on tensor cores takes three kernels.
   KERNEL_TENSOR_CENTRE,
@@ -170,6 +171,27 @@ typedef struct {
   Tensor *centres, *tiles;
 } Sweep;
 
+// One reducer of strips. With a lane, it sums the term times a factor.
+typedef struct {
+  Op op;
+  Node *term, *quick_term, *lane, *factor;
+  bool is_chain, by_column;
+  Node *place; // a read of its results
+} Pass;
+
+// A strip has so many rows, and takes a block of so many columns at a time.
+enum { STRIP_ROWS = 48, STRIP_COLUMNS = 96, MAX_STRIP_LANES = 256 };
+typedef struct {
+  Node *row, *column;
+  Node *range; // the columns that a row takes
+  Node *copy;  // counts the tasks of a batch, if they have sums for each column
+  LIST(PairTile) products;
+  LIST(Pass) passes;
+  Nodes held;          // exponentials that one pass leaves for others
+  int64_t kept_blocks; // each pass makes the products of further blocks anew
+  Tensors copies;      // of operands
+} Strips;
+
 // When a kernel may start, if a schedule has several queues. Mark 0 is its start, and mark n the end of kernel
 // n, counted from 1.
 enum { MAX_QUEUES = 6, MAX_MARKS = 256 };
@@ -203,6 +225,7 @@ typedef struct {
   Prefix prefix;
   Scatter scatter;
   Sweep sweep;
+  Strips strips;
   Tensor *cell_starts; // a CPU's lanes go along the runs of points that it bounds
   LIST(Recurrence *) recurrences;
   Turn turn;

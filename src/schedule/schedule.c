@@ -74,7 +74,7 @@ static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
     if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS ||
-        kernel->kind == KERNEL_CELLS || kernel->tree.point)
+        kernel->kind == KERNEL_CELLS || kernel->tree.point || kernel->strips.row)
       PUSH(scheduler->context, scheduled, *kernel);
     else
       schedule_kernel(scheduler, *kernel, &scheduled);
@@ -159,7 +159,7 @@ static bool reads_its_ranges(const Kernel *kernel) {
   return kernel->rows_at_once == 1 &&
          (kernel->kind == KERNEL_MAP || shares_terms(kernel) || kernel->kind == KERNEL_PREFIX ||
           kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_NESTED || kernel->kind == KERNEL_PANELS ||
-          kernel->kind == KERNEL_PRODUCT);
+          kernel->kind == KERNEL_PRODUCT || kernel->kind == KERNEL_STRIPS);
 }
 
 bool takes_any_totals(const Schedule *schedule) {

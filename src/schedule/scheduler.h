@@ -77,6 +77,11 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel);
 // they decline.
 Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following);
 Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statements following);
+Kernels schedule_strips(Scheduler *scheduler, Statement *statement, Statements following);
+// Whether the value has many short sums, which strips may do without storing.
+bool suits_strips(const Scheduler *scheduler, Node *value);
+// Whether strips have left nothing of the statement.
+bool is_done(Graph *graph, const Statement *statement);
 // The kernels of a definition that is one reducer with a cutoff; none for any other.
 Kernels schedule_cells(Scheduler *scheduler, const Statement *statement);
 // The same for a reducer that picks the nearest points. The first `preparing` kernels are the same for all

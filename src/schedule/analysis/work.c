@@ -251,6 +251,9 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   FOR_EACH (tensor, own) {
     add_tensor(context, written, *tensor);
   }
+  FOR_EACH (copy, kernel->strips.copies) {
+    add_tensor(context, read, *copy);
+  }
   if (kernel->panels && kernel->kind != KERNEL_PANELS) add_tensor(context, read, kernel->panels->tensor);
   for (int i = 0; i < MAX_INNER_PRODUCTS && kernel->nested.panels[i]; i++)
     add_tensor(context, read, kernel->nested.panels[i]->tensor);

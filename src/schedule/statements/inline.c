@@ -15,6 +15,7 @@ typedef struct {
   Map evaluations; // for each tensor, how often its elements are read
   Map bounded;     // the tensors of which each row is read only between bounds of its own
   Map compared;    // the tensors that must have one value
+  Map exponents;   // the tensors in the terms of a logsumexp
   Map inlined;     // its statement
 } Inliner;
 
@@ -42,6 +43,10 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *inne
     if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
     if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
       map_visit(graph->context, &inliner->bounded, node->tensor);
+    Nodes pinned = node->op == OP_PINNED ? outer_nodes(graph->context, just(graph->context, node)) : (Nodes){0};
+    FOR_EACH (read, pinned) {
+      if ((*read)->op == OP_LOAD) map_visit(graph->context, &inliner->exponents, (*read)->tensor);
+    }
     if (!op_is_reducer(node->op)) continue;
     Node *body = open_reducer(graph, node, &index);
     count_reads(inliner, (Nodes){&body, 1, 1}, own_passes * index_size(graph, index), index);
@@ -71,6 +76,11 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                     (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
+  // Strips keep the scores of a softmax in the cache.
+  is_partial |= statement->value->nesting && suits_strips(scheduler, statement->value) &&
+                tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
+                (map_get(&inliner->exponents, tensor) ||
+                 has_operation(scheduler->context, just(scheduler->context, statement->value), OP_PINNED));
   if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);

@@ -92,7 +92,10 @@ Statements share_contractions(Scheduler *scheduler, Statements statements) {
     FOR_EACH (original, statements) {
       Statement statement = *original;
       sharer.reader = original;
-      if (!statement.tensor->scan.number)
+      bool is_left_to_strips =
+          suits_strips(scheduler, statement.value) &&
+          has_operation(scheduler->context, just(scheduler->context, statement.value), OP_PINNED);
+      if (!statement.tensor->scan.number && !is_left_to_strips)
         statement.value = rewrite_with(scheduler->graph, statement.value, shared, &sharer);
       if (pass) PUSH(scheduler->context, result, statement);
     }

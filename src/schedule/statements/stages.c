@@ -182,6 +182,10 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
   }
   if (!in_slab && !labels && place_kernels(hoister, schedule_cells(hoister->scheduler, &statement))) return;
   if (place_tree(hoister, &statement, labels, in_slab)) return;
+  while (!in_slab && !labels &&
+         place_kernels(hoister, schedule_strips(hoister->scheduler, &statement, following)))
+    continue;
+  if (is_done(hoister->graph, &statement)) return;
   if (!in_slab && !labels && !nested_reducer(hoister, &statement)) place_sweeps(hoister, &statement, following);
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
     if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);

@@ -1,0 +1,352 @@
+// The passes over a strip: whether a reducer can be one, and what each leaves for the later ones.
+#include <math.h>
+
+#include "ir/linear.h"
+#include "ir/prove.h"
+#include "schedule/analysis/pair_match.h"
+#include "schedule/analysis/work.h"
+#include "schedule/strategies/strips.h"
+
+#define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
+
+// A strip's operands and results are transposed, which shorter ranges do not repay.
+enum { LEAST_STRIPS = 16, LEAST_COLUMNS = 64, MAX_PASSES = 12, MAX_PRODUCTS = 3, MAX_HELD = 2 };
+// Each task clears sums of its own for all columns, which are added up later. That takes about as long as the
+// products of a few rows.
+enum { ROWS_FOR_EACH_COPY = 256, LEAST_TASKS = 8, ENOUGH_TASKS = 32 };
+enum { MOST_KEPT_COLUMNS = 8192, CACHE_LINE_BYTES = 64 };
+
+static bool has_same_range(Graph *graph, const Node *a, const Node *b) {
+  if (!has_known_range(a) || !has_known_range(b))
+    return same_integer(graph, a->low, b->low) && same_integer(graph, a->high, b->high);
+  return a->low->value.integer == b->low->value.integer && known_size(a) == known_size(b) &&
+         (a->high == b->high || (!a->high->is_capacity && !b->high->is_capacity));
+}
+
+static Node *index_like(Graph *graph, const Node *model) {
+  return make_index(graph, model->name, model->low, model->high);
+}
+
+static bool match_product(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *product) {
+  return is_tiled_reducer(reducer) && match_pair(graph, reducer, row, column, product) &&
+         sums_products(product) && product->longest <= BLOCK_TERMS && product->longest > 0 &&
+         product->depth->low->value.integer == 0 && !product->depth->high->is_capacity;
+}
+
+// The first reducer gives the strips their indices. Its longest index that serves is the row.
+static bool begin_strips(Graph *graph, Kernel *kernel, Node *reducer, Node *product, Node *range) {
+  Context *context = graph->context;
+  Node *row = NULL, *box = has_known_range(range) ? range : box_of(graph, range, product);
+  Nodes own = nodes_without(context, product->free, range), fresh = {0};
+  if (!box || box->low->value.integer || !depends_on(product, range)) return false;
+  FOR_EACH (index, own) {
+    if ((!row || known_size(*index) >= known_size(row)) &&
+        match_product(graph, product, *index, range, &(PairTile){0}))
+      row = *index;
+    PUSH(context, fresh, index_like(graph, *index));
+  }
+  if (!row || has_index_apart(BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH]), product))
+    return false;
+  Strips *strips = &kernel->strips;
+  strips->row = fresh.items[nodes_find(&own, row)];
+  strips->column = index_like(graph, box);
+  strips->range =
+      make_index(graph, range->name, substitute(graph, range->low, own.items, fresh.items, own.count),
+                 substitute(graph, range->high, own.items, fresh.items, own.count));
+  kernel->indices = nodes_without(context, fresh, strips->row);
+  product = substitute_one(graph, product, range, strips->column);
+  PUSH(context, strips->products, (PairTile){0});
+  return known_size(row) >= STRIP_ROWS / 2 && known_size(box) >= LEAST_COLUMNS &&
+         indices_size(graph, fresh) >= LEAST_STRIPS * STRIP_ROWS &&
+         match_product(graph, substitute(graph, product, own.items, fresh.items, own.count), strips->row,
+                       strips->column, strips->products.items);
+}
+
+// The indices of a product that is the strips' first under other names, in the order of that one's.
+static Nodes find_names(Graph *graph, const Strips *strips, Nodes products, Nodes names) {
+  FOR_EACH (product, products) {
+    Nodes own = indices_in_order(graph->context, *product);
+    if (own.count == names.count &&
+        substitute(graph, *product, own.items, names.items, own.count) == strips->products.items[0].reducer)
+      return own;
+  }
+  return (Nodes){0};
+}
+
+static Node *restricted(Graph *graph, const Node *range, Node *from, Node *to) {
+  return make_index(graph, range->name, substitute_one(graph, range->low, from, to),
+                    substitute_one(graph, range->high, from, to));
+}
+
+// Whether each pair of a line and an index in its `range` is also one of an `other_line` and its `other_range`.
+static bool implies(Graph *graph, Node *line, const Node *range, Node *other_line, const Node *other_range) {
+  Node *outer = index_like(graph, line), *inner = restricted(graph, range, line, outer);
+  const Node *back = restricted(graph, other_range, other_line, inner);
+  return proves_in_range(graph, inner, other_line->high, (Nodes){0}) &&
+         proves_condition(graph, BINARY(back->low, LE, outer), true) &&
+         proves_condition(graph, BINARY(outer, LT, back->high), true);
+}
+
+static int64_t copies_wanted(Graph *graph, const Kernel *kernel) {
+  const Strips *strips = &kernel->strips;
+  double rows =
+      fmin(index_size(graph, strips->row), index_size(graph, strips->range) * index_size(graph, strips->row) /
+                                               index_size(graph, strips->column));
+  return (int64_t)fmax(1, fmin(rows / ROWS_FOR_EACH_COPY, ENOUGH_TASKS / indices_size(graph, kernel->indices)));
+}
+
+// Whether a sum for each column, over a `range` of rows, meets the same pairs, and leaves enough tasks.
+static bool take_column_sums(Scheduler *scheduler, Kernel *kernel, const Node *range, const Node *lane) {
+  Graph *graph = scheduler->graph;
+  Strips *strips = &kernel->strips;
+  int64_t copies = copies_wanted(graph, kernel);
+  double tasks = indices_size(graph, kernel->indices) * (double)copies;
+  if (strips->row->high->is_capacity || strips->column->high->is_capacity || tasks < LEAST_TASKS ||
+      tasks * index_size(graph, strips->column) * index_size(graph, lane) * sizeof(double) >
+          scheduler->room / 3)
+    return false;
+  if (!strips->copy)
+    strips->copy = make_index(graph, "copy", make_int(graph, 0), make_parameter(graph, copies));
+  return implies(graph, strips->row, strips->range, strips->column, range) &&
+         implies(graph, strips->column, range, strips->row, strips->range);
+}
+
+static bool take_products(Graph *graph, Strips *strips, Node *term) {
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, term));
+  FOR_EACH (reducer, reducers) {
+    bool is_known = false;
+    FOR_EACH (product, strips->products) {
+      is_known |= product->reducer == *reducer;
+    }
+    PairTile product;
+    if (is_known) continue;
+    if (!match_product(graph, *reducer, strips->row, strips->column, &product)) return false;
+    PUSH(graph->context, strips->products, product);
+  }
+  return strips->products.count <= MAX_PRODUCTS;
+}
+
+// Only the products that differentiation made may be regrouped.
+static void sort_factors(Graph *graph, Pass *pass, const Node *line, Node *node) {
+  bool has_lane = depends_on(node, pass->lane);
+  if (node->op == OP_CHAIN && has_lane && depends_on(node, line)) {
+    for (int i = 0; i < 2; i++) sort_factors(graph, pass, line, node->args[i]);
+    return;
+  }
+  Node **product = has_lane ? &pass->factor : &pass->term;
+  *product = *product ? BINARY(*product, CHAIN, node) : node;
+}
+
+// Splits the term of a sum with a lane into the weight of a pair, and a factor that the results' lines share.
+static bool split_off_factor(Graph *graph, const Strips *strips, Pass *pass) {
+  Node *term = pass->term, *line = pass->by_column ? strips->column : strips->row;
+  pass->is_chain = term->op == OP_CHAIN;
+  if (pass->op != OP_SUM || known_size(pass->lane) > MAX_STRIP_LANES || pass->lane->high->is_capacity ||
+      (!pass->is_chain && term->op != OP_MUL))
+    return false;
+  pass->term = NULL;
+  for (int i = 0; i < 2; i++) sort_factors(graph, pass, line, term->args[i]);
+  return pass->term && pass->factor && !pass->factor->nesting && !depends_on(pass->factor, line) &&
+         (pass->is_chain || pass->term == term->args[0] || pass->term == term->args[1]);
+}
+
+// A strip has only its own rows of the earlier passes' results. What the columns give is copied beforehand.
+static bool reads_what_is_ready(Context *context, const Strips *strips, const Pass *pass) {
+  Nodes nodes = nodes_under_all(context, nodes_with(context, just(context, pass->factor), pass->term));
+  Nodes operands = just(context, pass->by_column ? NULL : pass->factor);
+  FOR_EACH (product, strips->products) {
+    PUSH(context, operands, product->reducer);
+  }
+  operands = nodes_under_all(context, operands);
+  FOR_EACH (earlier, strips->passes) {
+    FOR_EACH (read, nodes) {
+      if ((*read)->tensor == earlier->place->tensor && (*read != earlier->place || earlier->lane)) return false;
+    }
+    FOR_EACH (read, operands) {
+      if ((*read)->tensor == earlier->place->tensor) return false;
+    }
+  }
+  return true;
+}
+
+static bool is_plain(Context *context, Node *reducer) {
+  FOR_EACH (index, reducer->free) {
+    if (!has_known_range(*index) || (*index)->low->value.integer || known_size(*index) < 2) return false;
+  }
+  Nodes roots = just(context, reducer);
+  return (reducer->op == OP_SUM || reducer->op == OP_MAXIMUM || reducer->op == OP_MINIMUM) &&
+         reducer->type == TYPE_REAL && reducer->free.count < RICCI_MAX_RANK - 1 &&
+         !reducer->args[ARG_LOW]->nesting && !reducer->args[ARG_HIGH]->nesting && !can_fault(context, roots) &&
+         !is_pinned_sum(reducer) && !has_operation(context, roots, OP_DIGIT);
+}
+
+static Pass *find_or_append(Context *context, Strips *strips, Pass pass) {
+  FOR_EACH (earlier, strips->passes) {
+    if (earlier->op == pass.op && earlier->term == pass.term && !earlier->lane && !pass.lane) return earlier;
+  }
+  if (strips->passes.count == MAX_PASSES) return NULL;
+  PUSH(context, strips->passes, pass);
+  return &strips->passes.items[strips->passes.count - 1];
+}
+
+Pass *add_pass(Scheduler *scheduler, Kernel *kernel, Node *reducer, Nodes *indices) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Kernel trial = *kernel;
+  Strips *strips = &trial.strips;
+  if (!is_plain(context, reducer) || !reducer->args[ARG_BODY]->nesting) return NULL;
+  Node *range, *term = open_reducer(graph, reducer, &range);
+  Nodes products = outer_reducers(context, just(context, term));
+  if (!has_known_range(range) && !box_of(graph, range, term)) return NULL;
+  // That under an exponential is the one that later passes are sure to have.
+  Nodes exponents = outer_reducers(context, exponents_in(context, just(context, term), range));
+  if (!strips->row &&
+      !begin_strips(graph, &trial, reducer, (exponents.count ? exponents : products).items[0], range))
+    return NULL;
+
+  Nodes names = indices_in_order(context, strips->products.items[0].reducer);
+  Nodes own = find_names(graph, strips, products, names), lanes = reducer->free;
+  int summed = nodes_find(&own, range);
+  if (summed < 0 || (names.items[summed] != strips->row && names.items[summed] != strips->column)) return NULL;
+  for (int i = 0; i < own.count; i++) {
+    if (i != summed && !has_same_range(graph, own.items[i], names.items[i])) return NULL;
+    lanes = nodes_without(context, lanes, own.items[i]);
+  }
+  Pass pass = {.op = reducer->op,
+               .term = substitute(graph, term, own.items, names.items, own.count),
+               .lane = lanes.count ? lanes.items[0] : NULL,
+               .by_column = names.items[summed] == strips->row};
+  range = make_index(graph, range->name, substitute(graph, range->low, own.items, names.items, own.count),
+                     substitute(graph, range->high, own.items, names.items, own.count));
+  if (lanes.count > 1 || (pass.lane && !split_off_factor(graph, strips, &pass)) ||
+      !(pass.by_column ? pass.lane && take_column_sums(scheduler, &trial, range, pass.lane)
+                       : has_same_range(graph, range, strips->range)) ||
+      !take_products(graph, strips, pass.term) || !reads_what_is_ready(context, strips, &pass))
+    return NULL;
+  Pass *taken = find_or_append(context, strips, pass);
+  if (!taken) return NULL;
+  *kernel = trial;
+  *indices = axes_of_pass(context, kernel, taken);
+  FOR_EACH (index, *indices) {
+    if (*index != pass.lane) *index = own.items[nodes_find(&names, *index)];
+  }
+  return taken;
+}
+
+Nodes axes_of_pass(Context *context, const Kernel *kernel, const Pass *pass) {
+  const Strips *strips = &kernel->strips;
+  Nodes axes = nodes_with(context, kernel->indices, pass->by_column ? strips->column : strips->row);
+  return nodes_joined(context, axes, just(context, pass->lane));
+}
+
+typedef struct {
+  const Node *column;
+  Map earlier; // nodes of the terms of earlier passes
+} Reuse;
+
+// exp(s - peak - rest) becomes exp(s - peak) * exp(-rest), if the first factor has been made already. The rest
+// is the logarithm of a sum of those, of which one is 1.
+static Node *with_earlier_exponentials(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  const Reuse *reuse = rewriter->state;
+  if (op_is_reducer(node->op) || node->op == OP_PINNED) return node;
+  if (node->op != OP_EXP || node->args[0]->op != OP_SUB) return rewrite_arguments(rewriter, node);
+  Node *gap = node->args[0]->args[0], *rest = node->args[0]->args[1], *made = make_unary(graph, OP_EXP, gap);
+  if (gap->op != OP_SUB || gap->args[0]->op != OP_PINNED || depends_on(rest, reuse->column) ||
+      !map_get(&reuse->earlier, made))
+    return node;
+  Node *is_modest =
+      BINARY(make_unary(graph, OP_ABS, BINARY(rest, SUB, make_real(graph, 15))), LE, make_real(graph, 16));
+  return BINARY(made, MUL,
+                make_ifelse(graph, is_modest, make_unary(graph, OP_EXP, make_unary(graph, OP_NEG, rest)),
+                            make_real(graph, NAN)));
+}
+
+static void find_quick_terms(Graph *graph, Strips *strips) {
+  Context *context = graph->context;
+  Reuse reuse = {strips->column, {0}};
+  FOR_EACH (pass, strips->passes) {
+    pass->quick_term = pass->term;
+    if (pass->op != OP_SUM) continue;
+    Node *term = rewrite_with(graph, pass->term, with_earlier_exponentials, &reuse);
+    pass->quick_term = quick_loop_term(graph, term, just(context, strips->column), false).term;
+    Nodes nodes = outer_nodes(context, (Nodes){(Node *[]){pass->term, pass->quick_term}, 2, 2});
+    FOR_EACH (node, nodes) {
+      if (!map_visit(context, &reuse.earlier, *node) && (*node)->op == OP_EXP2 && (*node)->nesting &&
+          strips->held.count < MAX_HELD)
+        nodes_add(context, &strips->held, *node);
+    }
+  }
+}
+
+// What the columns contribute to a product is read once for each strip, where it lies. Unless its lines follow
+// each other there, that is a copy.
+static Node *in_lines(Scheduler *scheduler, Kernel *kernel, Node *operand, Node *along, Map *copies,
+                      Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Node *column = kernel->strips.column;
+  Dtype real = scheduler->schedule->real;
+  bool is_plain_read = operand->op == OP_LOAD && operand->tensor->dtype == real;
+  for (int axis = 0; is_plain_read && axis < operand->count; axis++)
+    is_plain_read = operand->args[axis]->op != OP_CHECKED;
+  int64_t pitch = is_plain_read ? step_along(graph, operand, column) : IRREGULAR_STEP;
+  if (pitch > 0 && pitch < known_size(along) + CACHE_LINE_BYTES && step_along(graph, operand, along) == 1)
+    return operand;
+  Nodes axes = {0};
+  FOR_EACH (index, kernel->indices) {
+    if (depends_on(operand, *index)) PUSH(context, axes, *index);
+  }
+  PUSH(context, axes, column);
+  PUSH(context, axes, along);
+  Node *key = closed_over(graph, operand, just(context, along), just(context, along));
+  Tensor *copy = map_get(copies, key);
+  if (!copy) {
+    copy = add_intermediate(scheduler, "lines", TYPE_REAL, axes);
+    map_put(context, copies, key, copy);
+    PUSH(context, kernel->strips.copies, copy);
+    PUSH(context, *scheduled,
+         make_kernel(scheduler, &(Statement){copy, axes, axes, operand, false, NULL}, NULL));
+  }
+  return load_at(graph, copy, axes);
+}
+
+// As `K(Scratch)` in backend/cpu/kernels/strips.c has it.
+static void size_scratch(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  Strips *strips = &kernel->strips;
+  int64_t line = (int64_t)STRIP_ROWS * dtype_size(scheduler->schedule->real);
+  int64_t block = line * STRIP_COLUMNS * (strips->products.count + strips->held.count);
+  double columns = fmin(index_size(graph, strips->column), MOST_KEPT_COLUMNS);
+  if (!strips->range->low->has_load && !strips->range->high->has_load)
+    columns = fmin(columns, index_size(graph, strips->range) + STRIP_ROWS);
+  // All batches of ragged data keep alike, so that a row's bits do not depend on the capacity.
+  if (strips->column->high->is_capacity) columns = fmin(columns, MAX_NARROW_TERMS);
+  strips->kept_blocks =
+      smaller(divide_up((int64_t)columns, STRIP_COLUMNS), (int64_t)(scheduler->room / 8) / block);
+  int64_t lines = strips->products.count * BLOCK_TERMS + STRIP_COLUMNS + 2 * MAX_STRIP_LANES;
+  kernel->scratch_bytes =
+      (size_t)(lines * line + (int64_t)MAX_STRIP_LANES * STRIP_ROWS * (int64_t)sizeof(double) +
+               (strips->kept_blocks + 1) * block);
+}
+
+void prepare_passes(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Strips *strips = &kernel->strips;
+  Map copies = {0};
+  double work = 0;
+  find_quick_terms(graph, strips);
+  FOR_EACH (product, strips->products) {
+    Node **right = product->operands[RIGHT].values.items;
+    *right = in_lines(scheduler, kernel, *right, product->depth, &copies, scheduled);
+    work += 2 * (double)product->longest;
+  }
+  FOR_EACH (pass, strips->passes) {
+    if (pass->lane && !pass->by_column)
+      pass->factor = in_lines(scheduler, kernel, pass->factor, pass->lane, &copies, scheduled);
+    work += pass->lane ? 2 * index_size(graph, pass->lane) : operations[OP_EXP].cost;
+  }
+  kernel->work = work * indices_size(graph, kernel->indices) * index_size(graph, strips->row) *
+                 index_size(graph, strips->range);
+  size_scratch(scheduler, kernel);
+}
