@@ -109,7 +109,8 @@ def test_other_folds_and_operands(rng):
     score = "sum[e](tanh(q[i,h,e]) * k[size(k,0) - 1 - j,h,e])"
     formula = ricci.formula(
         f"s[h,i,j] = {score} where j < size(k,0)\n"
-        "o[d,h,i] = sum[j < i](relu(s[h,i,j] - min[l < i](s[h,i,l])) * v[j,h,d]^2) / (1 + sum[j < i](s[h,i,j]^2))"
+        "o[d,h,i] = sum[j < i](relu(s[h,i,j] - min[l < i](s[h,i,l])) * v[j,h,d]^2)"
+        " / (1 + sum[j < i](s[h,i,j]^2))"
     )
     inputs = draw(rng, 130, 130, 6)
     inputs["k"] = inputs["k"].astype("float16")

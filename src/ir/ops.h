@@ -144,7 +144,12 @@ enum {
   /* Cheaper forms for the terms of sums: see schedule/analysis/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
-  X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM)
+  X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM) \
+  /* On a CPU, sin(x) is quick_sin(rest_of_angle(x, q), q) with q = quarter_turns(x). */ \
+  X(QUARTER_TURNS, "quarter_turns", "quarter_turns", INTERNAL, 1, REAL, 1, ATOM) \
+  X(REST_OF_ANGLE, "rest_of_angle", "rest_of_angle", INTERNAL, 2, REAL, 6, ATOM) \
+  X(QUICK_SIN,  "quick_sin", "quick_sin",   INTERNAL, 2, REAL,   9, ATOM) \
+  X(QUICK_COS,  "quick_cos", "quick_cos",   INTERNAL, 2, REAL,   9, ATOM)
 
 #define AS_ENUM(op, name, spelling, form, arity, gives, cost, binding) OP_##op,
 typedef enum { OPERATIONS(AS_ENUM) OP_COUNT } Op;

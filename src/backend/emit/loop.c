@@ -106,8 +106,8 @@ static const char *steps_code(Loop *loop, bool quick, const char *step, const ch
   return close_scope(loop->emitter);
 }
 
-// A logsumexp holds its terms, so that it finds their peak first. A CPU also holds exponents: it cannot look
-// far enough ahead to overlap whole terms.
+// A logsumexp holds its terms, so that it finds their peak first. A CPU also holds exponents and reduced
+// angles: it cannot look far enough ahead to overlap whole terms.
 static Nodes values_to_hold(const Loop *loop) {
   Emitter *emitter = loop->emitter;
   Nodes held = {0};
@@ -120,6 +120,11 @@ static Nodes values_to_hold(const Loop *loop) {
                                : (Nodes){0};
     FOR_EACH (node, own) {
       nodes_add(emitter->context, &held, *node);
+    }
+    Nodes parts = outer_nodes(emitter->context, (Nodes){&term, 1, 1});
+    FOR_EACH (part, parts) {
+      if ((*part)->op == OP_QUARTER_TURNS || (*part)->op == OP_REST_OF_ANGLE)
+        nodes_add(emitter->context, &held, *part);
     }
   }
   bool is_long = index_size(emitter->graph, loop->index) >= 2 * CPU_BATCH_TERMS;

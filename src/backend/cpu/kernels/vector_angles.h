@@ -3,45 +3,61 @@
 // Beyond this, three parts of pi are too few, and the C library takes over.
 #define LARGEST_ANGLE ((real)(REAL_BITS == 32 ? 0x1p18 : 0x1p40))
 
-// Of what is left of |x| after whole quarter turns, whose number is in the low bits of `quarters`.
-typedef struct {
-  vreal sine, cosine;
-  vbool quarters, is_odd;
-} vangle;
+// The whole quarter turns of x, as the low bits of a number.
+FUNCTION vreal v_quarter_turns(vreal x) { return x * (real)0.6366197723675814 + ROUNDER; }
 
-FUNCTION vangle v_angle(vreal x) {
-  const vreal size = v_abs(x), shifted = size * (real)0.6366197723675814 + ROUNDER, turns = shifted - ROUNDER;
-  const vreal near = v_less_product(size, turns, v_splat(HALF_PI[0]));
-  const vreal rest = v_less_product(near, turns, v_splat(HALF_PI[1])) - turns * HALF_PI[2],
-              square = rest * rest;
-  return (vangle){ODD_POLYNOMIAL(rest, square, SIN_FACTORS),
-                  (POLYNOMIAL(square, COS_FACTORS) * square - (real)0.5) * square + 1, (vbool)shifted,
-                  -((vbool)shifted & 1)};
+FUNCTION vreal v_less_turns(vreal x, vreal quarters) {
+  const vreal turns = quarters - ROUNDER, near = v_less_product(x, turns, v_splat(HALF_PI[0]));
+  return v_less_product(near, turns, v_splat(HALF_PI[1])) - turns * HALF_PI[2];
+}
+FUNCTION vbool v_is_large_angle(vreal x) { return v_gt(v_abs(x), v_splat(LARGEST_ANGLE)); }
+// For quick terms: NaN for a large angle.
+FUNCTION vreal v_rest_of_angle(vreal x, vreal quarters) {
+  return (vreal)((vbool)v_less_turns(x, quarters) | v_is_large_angle(x));
+}
+
+// A sine or a cosine, but for its sign: after an odd number of quarter turns, they change places.
+FUNCTION vreal v_wave(int is_sine, vreal rest, vreal quarters) {
+  const vreal square = rest * rest, sine = ODD_POLYNOMIAL(rest, square, SIN_FACTORS);
+  const vreal cosine = (POLYNOMIAL(square, COS_FACTORS) * square - (real)0.5) * square + 1;
+  const vbool is_odd = (vbool)quarters << (REAL_BITS - 1);
+  vreal even = is_sine ? sine : cosine, odd = is_sine ? cosine : sine;
+#if VECTOR_BYTES == 32
+  __asm__(PACKED("blendv") " %3, %2, %1, %0" : "=x"(even) : "x"(even), "x"(odd), "x"(is_odd));
+  return even;
+#else
+  return v_select(is_odd < 0, odd, even);
+#endif
+}
+FUNCTION vreal v_quick_sin(vreal rest, vreal quarters) {
+  return v_times_sign(v_wave(1, rest, quarters), (vreal)((vbool)quarters << (REAL_BITS - 2)));
+}
+FUNCTION vreal v_quick_cos(vreal rest, vreal quarters) {
+  const vbool sign = ((vbool)quarters << (REAL_BITS - 2)) + ((bits)1 << (REAL_BITS - 2));
+  return v_times_sign(v_wave(0, rest, quarters), (vreal)sign);
 }
 
 COLD_FUNCTION vreal v_large_angles(real (*function)(real), vreal x, vreal others) {
   return LANEWISE(vreal, s_abs(x[l]) > LARGEST_ANGLE ? function(x[l]) : others[l]);
 }
 FUNCTION vreal v_any_angle(real (*function)(real), vreal x, vreal result) {
-  return RARELY(v_any(v_gt(v_abs(x), v_splat(LARGEST_ANGLE)))) ? v_large_angles(function, x, result) : result;
+  return RARELY(v_any(v_is_large_angle(x))) ? v_large_angles(function, x, result) : result;
 }
 
+// These take the size of x, so that a zero keeps its sign.
 FUNCTION vreal v_sin(vreal x) {
-  const vangle angle = v_angle(x);
-  const vreal sign = (vreal)((angle.quarters << (REAL_BITS - 2)) ^ (vbool)x);
-  return v_any_angle(s_sin, x, v_times_sign(v_select(angle.is_odd, angle.cosine, angle.sine), sign));
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  return v_any_angle(s_sin, x, v_times_sign(v_quick_sin(rest, quarters), x));
 }
 
 FUNCTION vreal v_cos(vreal x) {
-  const vangle angle = v_angle(x);
-  const vreal sign = (vreal)((angle.quarters + 1) << (REAL_BITS - 2));
-  return v_any_angle(s_cos, x, v_times_sign(v_select(angle.is_odd, angle.sine, angle.cosine), sign));
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  return v_any_angle(s_cos, x, v_quick_cos(rest, quarters));
 }
 
 FUNCTION vreal v_tan(vreal x) {
-  const vangle angle = v_angle(x);
-  const vreal ratio =
-      v_select(angle.is_odd, -angle.cosine, angle.sine) / v_select(angle.is_odd, angle.sine, angle.cosine);
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  const vreal ratio = v_quick_sin(rest, quarters) / v_quick_cos(rest, quarters);
   return v_any_angle(s_tan, x, v_times_sign(ratio, x));
 }
 
