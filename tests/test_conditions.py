@@ -90,3 +90,24 @@ def test_the_derivative_of_a_periodic_or_coarse_read_is_a_read():
 def test_computed_subscripts_are_still_checked(compiled, read):
     with pytest.raises(ricci.BoundsError):
         compiled(f"y[i] = {read} where i < 81", x=np.ones(40))
+
+
+def test_rows_that_look_up_a_matrix(compiled, rng):
+    formula = compiled.formula("y[n,o] = sum[k](gate[n,k] * sum[f](x[n,f] * W[e[n,k],o,f]))")
+    x, gate, W, seed = (rng.normal(size=shape) for shape in ((700, 45), (700, 2), (6, 50, 45), (700, 50)))
+    # One matrix has most rows, one a single row, and the first and the last have none.
+    e = rng.choice([1, 2, 4], (700, 2), p=[0.8, 0.1, 0.1])
+    e[333, 1], W[0] = 3, np.nan
+    inputs = {"gate": gate, "x": x, "W": W, "e": e}
+    assert_close(formula(**inputs), np.einsum("nk,nf,nkof->no", gate, x, W[e]), 1e-12, 10)
+    derivative = formula.vjp("x", "W")
+    grad_x, grad_W = derivative(**inputs, grad_y=seed)
+    assert_close(grad_x, np.einsum("nk,no,nkof->nf", gate, seed, W[e]), 1e-12, 10)
+    shares = np.einsum("nk,nkg->ng", gate, np.eye(6)[e])
+    assert_close(grad_W, np.einsum("ng,no,nf->gof", shares, seed, x), 1e-12, 100)
+    if compiled.name == "cpu":
+        assert formula.explain(**inputs).count("pair tile of") == 1
+        assert derivative.explain(**inputs, grad_y=seed).count("pair tile of") == 2
+    e[9, 0] = 6
+    with pytest.raises(IndexError):
+        formula(**inputs)

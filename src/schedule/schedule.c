@@ -121,6 +121,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   statements = find_running_positions(&algebra, statements);
   // A GPU has no quick sort of one long row.
   if (!target.is_gpu) statements = reduce_in_sorted_order(&algebra, statements);
+  if (!target.is_gpu) statements = group_by_matrix(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;

@@ -22,6 +22,8 @@ Statements split_peaks(Algebra *algebra, Statements statements);
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups);
 // A condition that keys pass a threshold makes a sort and running results.
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
+// Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
+Statements group_by_matrix(Algebra *algebra, Statements statements);
 // The position of a running maximum or minimum becomes a running result.
 Statements find_running_positions(Algebra *algebra, Statements statements);
 // An index that is read as a quotient and a remainder becomes two.
