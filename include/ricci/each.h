@@ -55,7 +55,7 @@ typedef enum {
 /* A sentence for either kind; NULL for any other number. */
 RICCI_API const char *ricci_each_reason(int stop);
 
-/* Where the results go. Each array is in CPU memory and may be NULL. The first have an element for each fit. */
+/* Where the results go. Each array may be NULL, and is by default in CPU memory. The first have an element for each fit. */
 typedef struct {
   size_t size;
   double *cost, *first_cost; /* NaN for a fit that was not made */
@@ -65,6 +65,7 @@ typedef struct {
   double *standard_errors; /* for each element of the flat vector, as from ricci_fit_covariance */
   double *covariance;      /* for each fit a square of its unknowns */
   bool absolute_sigma;     /* errors are not scaled by 2 cost / dof */
+  bool is_on_device;       /* all arrays but `stop` are in the memory of the device that the model runs on */
 } ricci_each_results;
 
 /* Starts from `params`, and leaves the best point of each fit in them. A fit that fails is no error, and

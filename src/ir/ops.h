@@ -145,7 +145,7 @@ enum {
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
   X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM) \
-  /* On a CPU, sin(x) is quick_sin(rest_of_angle(x, q), q) with q = quarter_turns(x). */ \
+  /* In a quick term, sin(x) is quick_sin(rest_of_angle(x, q), q) with q = quarter_turns(x). */ \
   X(QUARTER_TURNS, "quarter_turns", "quarter_turns", INTERNAL, 1, REAL, 1, ATOM) \
   X(REST_OF_ANGLE, "rest_of_angle", "rest_of_angle", INTERNAL, 2, REAL, 6, ATOM) \
   X(QUICK_SIN,  "quick_sin", "quick_sin",   INTERNAL, 2, REAL,   9, ATOM) \

@@ -223,6 +223,7 @@ Base.@kwdef struct ricci_each_results
     standard_errors::Ptr{Cdouble} = C_NULL
     covariance::Ptr{Cdouble} = C_NULL
     absolute_sigma::Bool = false
+    is_on_device::Bool = false
 end
 
 Base.@kwdef struct ricci_each_call

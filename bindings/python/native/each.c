@@ -55,12 +55,13 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *described) {
   return layout;
 }
 
-// (fits, standard errors, cost, first_cost, converged, stop, iterations, evaluations, dof)
+// (fits, whether the results are on the device, standard errors, cost, first_cost, converged, stop, iterations, evaluations, dof)
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *described;
   Fits fits;
   ricci_each_results results = {.size = sizeof results};
-  if (!PyArg_ParseTuple(arguments, "OO&O&O&O&O&O&O&O&", &described, as_address, &results.standard_errors,
+  int is_on_device;
+  if (!PyArg_ParseTuple(arguments, "OpO&O&O&O&O&O&O&O&", &described, &is_on_device, as_address, &results.standard_errors,
                         as_address, &results.cost, as_address, &results.first_cost, as_address,
                         &results.converged, as_address, &results.stop, as_address, &results.iterations,
                         as_address, &results.evaluations, as_address, &results.dof) ||
@@ -68,6 +69,7 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return NULL;
   const ricci_each_call *call = &fits.call;
   results.absolute_sigma = call->absolute_sigma;
+  results.is_on_device = is_on_device;
   if (!fits.status)
     fits.status = ricci_each_fit(call->each, fits.params, call->inputs, call->options, &results, &fits.error);
   if (end_fits(&fits)) return Py_NewRef(Py_None);

@@ -16,22 +16,30 @@ from ricci._covariance import Covariance, Problem
 from ricci._errors import ArgumentError
 from ricci._formula import Formula
 from ricci._model import Call
-from ricci._params import Params, empty_beside, type_name
+from ricci._params import Params, empty_beside
 from ricci._ragged import on_host
 from ricci._report import Predictions
 
 # Of the cost, the first cost, `converged`, the stop, the iterations, the evaluations and `dof`.
-RESULT_TYPES = (np.float64, np.float64, np.bool_, np.int32, np.int32, np.int32, np.int64)
+RESULT_TYPES = ("float64", "float64", "bool", "int32", "int32", "int32", "int64")
+STOP = 3
 
 
 def _beside(params: Params, array: Any) -> Any:
     """Of the kind and on the device of the parameters."""
     flat = params.flat
-    return sys.modules["torch"].from_numpy(array).to(flat.device) if is_tensor(flat) else array
+    return sys.modules["torch"].as_tensor(array).to(flat.device) if is_tensor(flat) else array
 
 
 def _as_reals(params: Params, array: Any) -> Any:
-    return _beside(params, array.astype(type_name(params.flat), copy=False))
+    flat, array = params.flat, _beside(params, array)
+    return array.to(flat.dtype) if is_tensor(flat) else array.astype(flat.dtype, copy=False)
+
+
+def _in_shape(vector: Any, shape: Sequence[int], order: str) -> Any:
+    if order == "C" or not is_tensor(vector):
+        return vector.reshape(shape) if order == "C" else vector.reshape(shape, order="F")
+    return vector.reshape(shape[::-1]).permute(*reversed(range(len(shape))))
 
 
 def _order(params: Params) -> Literal["C", "F"]:
@@ -142,15 +150,19 @@ def fit_each(
     with problem.open(point) as call:
         fits = (call.native, indices, problem.settings(point), absolute_sigma)
         shape, places = _native.split_model(fits)
-        errors, found = np.empty(len(point.flat)), [np.empty(math.prod(shape), kind) for kind in RESULT_TYPES]
-        _native.fit_each(fits, errors, *found)
+        # To copy them from a GPU and back would take as long as the fits.
+        is_on_device = is_tensor(point.flat) and point.flat.is_cuda
+        like, on_cpu = point.flat if is_on_device else np.empty(0), np.empty(0)
+        errors = empty_beside(like, len(point.flat), "float64")
+        found = [empty_beside(on_cpu if n == STOP else like, math.prod(shape), kind) for n, kind in enumerate(RESULT_TYPES)]
+        _native.fit_each(fits, is_on_device, *map(place_of, [errors, *found]))
     kept = Covariance("there was no memory for a copy of its data", point.copy(), absolute_sigma)
     # Fits that are done are worth more than their covariances. PyTorch's lack of memory is a RuntimeError.
     with suppress(MemoryError, RuntimeError):
         kept.problem = problem.with_own_data(call)
     stderr = point._over(_as_reals(point, errors))
-    arrays = [vector.reshape(shape, order=_order(point)) for vector in found]
-    stop = arrays.pop(3)
+    arrays = [_in_shape(vector, shape, _order(point)) for vector in found]
+    stop = arrays.pop(STOP)
     cost, first_cost, converged, iterations, evaluations, dof = (_beside(point, array) for array in arrays)
     return EachResult(
         point,

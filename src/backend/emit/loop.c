@@ -123,7 +123,7 @@ static Nodes values_to_hold(const Loop *loop) {
     }
     Nodes parts = outer_nodes(emitter->context, (Nodes){&term, 1, 1});
     FOR_EACH (part, parts) {
-      if ((*part)->op == OP_QUARTER_TURNS || (*part)->op == OP_REST_OF_ANGLE)
+      if (fold->vector && ((*part)->op == OP_QUARTER_TURNS || (*part)->op == OP_REST_OF_ANGLE))
         nodes_add(emitter->context, &held, *part);
     }
   }

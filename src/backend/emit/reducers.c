@@ -134,14 +134,16 @@ static void emit_result(Loop *loop, Fold *fold) {
   give_name(emitter, fold->reducer, emit_value(emitter, result));
 }
 
-// Sines and cosines of vectors in two steps, so that they share the first and need no branch. A huge angle
+static bool has_scalar_angles(const Loop *loop) { return loop->is_single && !has_vectors(loop->emitter); }
+
+// Sines and cosines in two steps, so that they share the first and need no branch. A huge angle
 // gives NaN, so this goes only where that is sure to reach the term.
 static Node *with_reduced_angles(Rewriter *rewriter, Node *node) {
   const Loop *loop = rewriter->state;
   Graph *graph = rewriter->graph;
   Op op = node->op;
   if (node->type != TYPE_REAL || !depends_on(node, loop->index) ||
-      !(loop->has_lanes || is_vector(loop->emitter, node)))
+      !(loop->has_lanes || is_vector(loop->emitter, node) || has_scalar_angles(loop)))
     return node;
   if (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_DIV || op == OP_NEG || op == OP_IFELSE)
     return rewrite_arguments(rewriter, node);
@@ -166,7 +168,7 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
   if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
   if ((op == OP_SUM || op == OP_LOGSUMEXP) && !term->nesting)
     fold.quick = quick_loop_term(emitter->graph, term, just(emitter->context, loop->index), op == OP_SUM);
-  if (op == OP_SUM && !term->nesting && fold.vector)
+  if (op == OP_SUM && !term->nesting && (fold.vector || has_scalar_angles(loop)))
     fold.quick.term = rewrite_with(emitter->graph, fold.quick.term, with_reduced_angles, loop);
   for (int i = 0; i < part_count(&fold); i++) {
     fold.block[i] = fresh_name(emitter, "part");

@@ -159,8 +159,8 @@ static Node *sort_points(Grid *grid) {
   return line;
 }
 
-// The reducer over the points in the cells around its row.
-static Node *over_near_cells(Grid *grid, Node *reducer, Node *line_of_point) {
+// The reducer of the term over the points in the cells around its row.
+static Node *over_near_cells(Grid *grid, const Node *reducer, Node *own_term, Node *line_of_point) {
   Graph *graph = grid->graph;
   Node *zero = make_int(graph, 0), *loops[MAX_CELL_AXES] = {0}, *cells[MAX_CELL_AXES] = {0}, *first = NULL,
        *end = NULL, *start;
@@ -184,7 +184,7 @@ static Node *over_near_cells(Grid *grid, Node *reducer, Node *line_of_point) {
       make_ifelse(graph, is_first, binary(grid, OP_MIN, end, count), binary(grid, OP_SUB, end, count))};
   for (int i = 0; i < 2; i++)
     bounds[i] = load_at(graph, grid->starts, in_batch(&grid->points, binary(grid, OP_ADD, start, bounds[i])));
-  Node *term = make_ifelse(graph, binary(grid, OP_EQ, line_of_point, line), grid->cutoff.term,
+  Node *term = make_ifelse(graph, binary(grid, OP_EQ, line_of_point, line), own_term,
                            empty_reduction(graph, reducer->op, reducer->type));
   Node *near = make_index(graph, grid->points.place->name, bounds[0], bounds[1]);
   term = substitute_one(graph, in_sorted_order(&grid->points, term), grid->points.place, near);
@@ -253,11 +253,16 @@ Kernels schedule_cells(Scheduler *scheduler, const Statement *statement) {
   PUSH(graph->context, kernel.stores,
        (Statement){.tensor = statement->tensor,
                    .subscripts = statement->subscripts,
-                   .value = over_near_cells(&grid, statement->value, line)});
+                   .value = grid.cutoff.term});
   FOR_EACH (index, statement->indices) {
     if (!picks_cells(&grid, *index)) take_several(graph, &kernel, *index);
+  }
+  FOR_EACH (store, kernel.stores) {
+    store->value = over_near_cells(&grid, statement->value, store->value, line);
+  }
+  FOR_EACH (index, statement->indices) {
     // In the order of the points, one row meets much the same points as the last.
-    else if (runs_over_points(&grid, *index))
+    if (picks_cells(&grid, *index) && runs_over_points(&grid, *index))
       substitute_in_kernel(graph, &kernel, *index, point_at(&grid.points, *index));
   }
   PUSH(graph->context, grid.points.kernels, kernel);

@@ -68,5 +68,8 @@ static Node *at_place(Rewriter *rewriter, Node *node) {
 }
 
 Node *in_sorted_order(SortedPoints *points, Node *node) {
-  return rewrite_with(points->scheduler->graph, node, at_place, points);
+  Rewriter rewriter = {points->scheduler->graph, at_place, points, points->moved};
+  node = rewrite(&rewriter, node);
+  points->moved = rewriter.done;
+  return node;
 }

@@ -81,7 +81,7 @@ static void set_bounds(ricci_model *model, Fits *fits, const ricci_fit_options *
 // Where the device writes a result. NULL stays NULL.
 static void *room_for(Request *request, void *on_host, double bytes) {
   ricci_model *model = request->model;
-  if (!on_host || !model->machine.is_gpu) return on_host;
+  if (!on_host || !model->machine.is_gpu || (request->results.is_on_device && on_host != request->results.stop)) return on_host;
   void *on_device = ON_DEVICE(&model->machine, &model->scratch, char, bytes);
   request->copies[request->copy_count++] = (Copy){on_host, on_device, (size_t)bytes};
   return on_device;
@@ -118,14 +118,18 @@ static void make_fits(Request *request, Fits *fits) {
     copy_memory(machine, HOST, copy->on_host, machine->device, copy->on_device, copy->bytes);
 }
 
-static void fill_with(double *values, double count, double value) {
-  for (int64_t i = 0; values && (double)i < count; i++) values[i] = value;
+static void fill_with(const Request *request, double *values, double count, double value) {
+  if (!values) return;
+  Machine *machine = &request->model->machine;
+  double *filled = request->results.is_on_device ? ON_HOST(machine, &request->model->scratch, double, count) : values;
+  for (int64_t i = 0; (double)i < count; i++) filled[i] = value;
+  if (filled != values) copy_memory(machine, machine->device, values, HOST, filled, sizeof(double) * (size_t)count);
 }
 
-static void fill_errors_of_other_blocks(const ricci_each *each, double *errors) {
-  FOR_EACH (block, each->model->layout->blocks) {
-    if (!axes_of_block(each, block->name))
-      fill_with(errors + block->offset, (double)block->size, block->frozen ? 0 : NAN);
+static void fill_errors_of_other_blocks(const Request *request, double *errors) {
+  FOR_EACH (block, request->model->layout->blocks) {
+    if (!axes_of_block(request->each, block->name))
+      fill_with(request, errors + block->offset, (double)block->size, block->frozen ? 0 : NAN);
   }
 }
 
@@ -160,8 +164,8 @@ static void find_errors_of_counts(const Request *request, Fits *made) {
   if (status && status != RICCI_ERROR_CANCELLED) fail(context, status, "%s", error.message);
   if (!status) return;
   made->is_abandoned = true;
-  fill_with(request->results.standard_errors, (double)request->model->layout->size, NAN);
-  fill_with(request->results.covariance, (double)request->each->count * made->unknowns * made->unknowns, NAN);
+  fill_with(request, request->results.standard_errors, (double)request->model->layout->size, NAN);
+  fill_with(request, request->results.covariance, (double)request->each->count * made->unknowns * made->unknowns, NAN);
 }
 
 // A negative count or sigma is a mistake in the call, and not the misfortune of one fit.
@@ -212,7 +216,7 @@ static void run(Context *context, void *argument) {
   if (request->searches) store_vector(model, request->params->flat.data, fits.flat, size);
   if (is_poisson(model) && (results->standard_errors || results->covariance))
     find_errors_of_counts(request, &fits);
-  if (results->standard_errors) fill_errors_of_other_blocks(request->each, results->standard_errors);
+  if (results->standard_errors) fill_errors_of_other_blocks(request, results->standard_errors);
   if (fits.is_abandoned && !request->searches) fail(context, RICCI_ERROR_CANCELLED, "the call was cancelled");
   if (fits.is_abandoned) ricci_set_cancel_check((ricci_cancel_check){0});
   if (request->options.residuals) give_residuals(request, fits.flat);

@@ -7,7 +7,7 @@ INLINE void multiply_columns(const Fit *fit, const FitPoint *point) {
   if (UNKNOWNS <= FEW_UNKNOWNS) {
     const int few = UNKNOWNS <= FEW_UNKNOWNS ? count : 1;
     double sums[few][few] = {};
-    for (int64_t i = 0; i < rows; i++) {
+    ROW_LOOP for (int64_t i = 0; i < rows; i++) {
       double row[few];
       UNROLLED for (int j = 0; j < few; j++) row[j] = table[(j * stride + i) * SPACING];
       UNROLLED for (int j = 0; j < few; j++) UNROLLED for (int k = 0; k <= j; k++) sums[j][k] +=
