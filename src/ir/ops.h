@@ -144,6 +144,8 @@ enum {
   /* Cheaper forms for the terms of sums: see schedule/analysis/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
+  /* On a GPU, a quotient within 2 units in the last place, which takes no branch. */ \
+  X(ROUGH_DIV,  "rough_div", "rough_div",   INTERNAL, 2, REAL,   4, ATOM) \
   X(EXP2,       "exp2",      "exp2",        INTERNAL, 1, REAL,   9, ATOM) \
   /* In a quick term, sin(x) is quick_sin(rest_of_angle(x, q), q) with q = quarter_turns(x). */ \
   X(QUARTER_TURNS, "quarter_turns", "quarter_turns", INTERNAL, 1, REAL, 1, ATOM) \

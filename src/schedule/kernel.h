@@ -1,6 +1,7 @@
 // A kernel: its loops, its stores, and what its schedule has chosen.
 #pragma once
 
+#include <stdlib.h>
 #include "ir/layout.h"
 #include "schedule/analysis/fold.h"
 #include "schedule/analysis/quick_term.h"
@@ -54,6 +55,9 @@ typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFER
 // A shorter sum does not repay the preparation of a bilinear form.
 enum { LEAST_BILINEAR_DEPTH = 24 };
 
+// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64.
+typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS } OperandFormat;
+
 typedef struct {
   Node *row, *column, *depth; // the two tiled indices, and that of the reducer
   Node *box;                  // covers the depth of all elements
@@ -63,6 +67,7 @@ typedef struct {
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
   Bilinear bilinear;
+  OperandFormat format;
   bool is_centred;               // a CPU first tries a cheaper form of the difference, about a centre
   bool reads_in_place;           // a CPU does not pack the left operand
   bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
@@ -73,9 +78,14 @@ typedef struct {
 
 // A product on tensor cores takes so many rows in a block.
 enum { PRODUCT_ROWS = 128 };
+static inline int product_stage_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 64 : 32; }
+// Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
+static inline int product_run_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 4096 : 64; }
+static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
+  if (pair->bilinear == BILINEAR_DIFFERENCES && getenv("XONE")) return 1;
+  return pair->block_columns <= 64 || (pair->longest <= 64 && pair->format != WIDE_OPERANDS) ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum

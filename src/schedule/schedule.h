@@ -53,19 +53,6 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
 
 static inline bool adds_atomically(const Target *target) { return target->is_gpu && !target->deterministic; }
 
-// A product on tensor cores takes so many terms at a time.
-static inline int product_stage_terms(const Schedule *schedule) {
-  return is_16_bit(schedule->operands) ? 64 : 32;
-}
-// Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
-static inline int product_run_terms(const Schedule *schedule) {
-  return is_16_bit(schedule->operands) ? 4096 : 64;
-}
-// Of one operand in a panel: it is rounded to 16 bits, or split into two TF32 numbers.
-static inline int panel_operand_bytes(const Schedule *schedule) {
-  return is_16_bit(schedule->operands) ? 2 : 8;
-}
-
 static inline int target_lanes(const Target *target, Dtype real) {
   return target->is_gpu ? 32 : target->vector_bytes / dtype_size(real);
 }

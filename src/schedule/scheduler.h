@@ -106,6 +106,9 @@ void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile 
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
+static inline OperandFormat narrow_format(const Scheduler *scheduler) {
+  return is_16_bit(scheduler->schedule->operands) ? ROUNDED_OPERANDS : SPLIT_OPERANDS;
+}
 static inline bool has_tensor_cores(const Scheduler *scheduler) {
   return scheduler->target->tensor_cores == GROUP_TENSOR_CORES;
 }

@@ -1,6 +1,7 @@
 #include "backend/cuda/generate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "backend/cuda/nested.h"
 #include "backend/cuda/pair.h"
@@ -119,11 +120,12 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
 Module generate_cuda_module(const Schedule *schedule) {
   Context *context = schedule->program->graph->context;
   Text prelude = {.context = context};
+  text_add(&prelude, "#define XK %s\n", getenv("XK") ? getenv("XK") : "16");
   text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
            instantiate(context, "cuda_16_bits.h", &(Holes){0}));
   if (schedule->real == DTYPE_F32) text_add(&prelude, "%s", instantiate(context, "cuda_angles.h", &(Holes){0}));
   text_add(&prelude, "%s", instantiate(context, "scalar.h", &(Holes){0}));
-  if (schedule->target.tensor_cores == GROUP_TENSOR_CORES && schedule->real == DTYPE_F32)
+  if (schedule->target.tensor_cores == GROUP_TENSOR_CORES)
     text_add(&prelude, "%s", instantiate(context, "tensor_cores.h", &(Holes){0}));
   return write_module(schedule, text_string(&prelude), write_kernel);
 }

@@ -76,7 +76,7 @@ static int fill_terms(Emitter *emitter, Holes *holes) {
 // Returns the bytes of shared memory.
 static int fill_kept(Emitter *emitter, Holes *holes, int column_values) {
   int column_bytes = column_values * WARPS * NESTED_TILE * (int)sizeof(float),
-      part_bytes = PRODUCT_ROWS * PART_TERMS * (is_16_bit(emitter->schedule->operands) ? 2 : 4);
+      part_bytes = PRODUCT_ROWS * PART_TERMS * (emitter->kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4);
   int parts = (int)smaller(inner_parts(emitter->kernel, 0) + inner_parts(emitter->kernel, 1),
                            larger(0, room_beside_pipeline(emitter) - column_bytes) / part_bytes);
   fill(emitter, holes, "kept_parts", "%d", parts);

@@ -1,14 +1,11 @@
 #include "backend/cuda/pair.h"
 
-#include <stdlib.h>
 #include "backend/cuda/fours.h"
 #include "backend/emit/holes.h"
-#include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 
 enum {
   STATIC_SHARED_BYTES = 48 << 10,
-  BILINEAR_FURTHER_BYTES = 8 << 10, // for padding, totals and a list of doubts
   MAX_UNROLLED_WORK = 2048,
   MAX_EARLY_READS = 3
 };
@@ -22,13 +19,23 @@ static const char *operand_code(Emitter *emitter, int side, int number, int step
                        step * count + number);
 }
 
+// An exact division branches, which keeps the weights of a thread from being worked out side by side. Whatever is
+// compared, rounded or pinned keeps it.
+static Node *with_rough_divisions(Rewriter *rewriter, Node *node) {
+  Op op = node->op;
+  if (node->type != TYPE_REAL || !node->free.count || (op != OP_ADD && op != OP_MUL && op != OP_CHAIN && op != OP_DIV && op != OP_NEG && op != OP_EXP && op != OP_IFELSE))
+    return node;
+  node = rewrite_arguments(rewriter, node);
+  return node->op == OP_DIV ? make_binary(rewriter->graph, OP_ROUGH_DIV, node->args[0], node->args[1]) : node;
+}
+
 static void fill_side(Emitter *emitter, Holes *holes, int side) {
   static const char *const names[][3] = {{"left_reads", "left_read", "left_make"},
                                          {"right_reads", "right_read", "right_make"}};
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   const Operands *operands = &pair->operands[side];
-  bool is_product = emitter->kernel->kind == KERNEL_PRODUCT;
+  bool is_product = emitter->kernel->panels != NULL;
   Node *line = side == LEFT ? pair->row : pair->column,
        *along = operands->contiguous_in_depth || is_product ? pair->depth : line;
   Nodes nodes = outer_nodes(context, operands->values), reads = {0};
@@ -57,9 +64,11 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
                              : format_string(context, "raw[%d].values[%d]", i, n);
       map_put(context, &rewriter.done, reads.items[i], bind_variable(emitter, code, TYPE_REAL, false));
     }
-    for (int i = 0; i < operands->values.count; i++)
-      emit_line(emitter, "made[%d].values[%d] = %s;", i, n,
-                emit_value(emitter, rewrite(&rewriter, operands->values.items[i])));
+    for (int i = 0; i < operands->values.count; i++) {
+      Node *value = operands->values.items[i];
+      if (side == LEFT && pair->bilinear == BILINEAR_DIFFERENCES) value = rewrite_with(emitter->graph, value, with_rough_divisions, NULL);
+      emit_line(emitter, "made[%d].values[%d] = %s;", i, n, emit_value(emitter, rewrite(&rewriter, value)));
+    }
   }
   fill(emitter, holes, names[side][2], "%s", close_scope(emitter));
 }
@@ -99,18 +108,11 @@ static int stage_depth(const PairTile *pair, Dtype real) {
   return depth;
 }
 
-static void fill_bilinear(Emitter *emitter, Holes *holes, Launch *launch) {
-  const PairTile *pair = &emitter->kernel->pair;
-  launch->shared_bytes = 2 * PAIR_STAGE_TERMS * (pair->block_rows + pair->block_columns) * (int)sizeof(double) + BILINEAR_FURTHER_BYTES;
-  fill(emitter, holes, "shared_bytes", "%d", launch->shared_bytes);
-  fill(emitter, holes, "xstag", "%d", getenv("XFLAT") != NULL);
-  fill(emitter, holes, "xres", "%d", getenv("XBIG") ? 1 : 2);
-  fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
-  fill(emitter, holes, "difference_sign", "%d", difference_sign(pair, pair->term));
-}
-
 void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
+  // Tensor cores take four terms at a time, wherever those lie.
+  if (emitter->kernel->panels) fill(emitter, holes, "left_along_depth", "1");
+  if (emitter->kernel->panels) fill(emitter, holes, "right_along_depth", "1");
   fill_pair(emitter, holes, operand_code);
   fill(emitter, holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
@@ -123,24 +125,23 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   fill_epilogue(emitter, holes);
 }
 
-const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
-  const char *const files[] = {"pair_block.cu", "pair_hooks.cu", "pair.cu",
-                               "bilinear.cu"};
+const char *write_plain_tile(Emitter *emitter, Holes *holes) {
+  Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
-  Holes holes = {0};
-  fill_pair_hooks(emitter, &holes);
+  fill_pair_hooks(emitter, holes);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 &&
          unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
              MAX_UNROLLED_WORK)
     unrolled /= 2;
-  fill(emitter, &holes, "stage_depth", "%d", depth);
-  fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
-  if (pair->bilinear) fill_bilinear(emitter, &holes, launch);
+  fill(emitter, holes, "stage_depth", "%d", depth);
+  fill(emitter, holes, "unrolled_terms", "%d", unrolled);
+  return format_string(context, "%s\n%s\n%s\n", instantiate(context, "pair_block.cu", holes),
+                       instantiate(context, "pair_hooks.cu", holes), instantiate(context, "pair.cu", holes));
+}
+
+const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   launch->block_size = 256;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
-  Text code = {.context = emitter->context};
-  for (int i = 0; i < COUNT_OF(files) - !pair->bilinear; i++)
-    text_add(&code, "%s\n", instantiate(emitter->context, files[i], &holes));
-  return text_string(&code);
+  return write_plain_tile(emitter, &(Holes){0});
 }

@@ -5,6 +5,7 @@
 #include "backend/cuda/fours.h"
 #include "backend/cuda/pair.h"
 #include "backend/emit/holes.h"
+#include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 
 enum {
@@ -26,17 +27,20 @@ static void fill_panels(Emitter *emitter, Holes *holes) {
 
 // Panels and operands, and the holes that name their instructions.
 static const char *write_format(Emitter *emitter, Holes *holes) {
-  Dtype dtype = emitter->schedule->operands;
-  bool is_rounded = is_16_bit(dtype);
-  fill(emitter, holes, "panel_columns", "%d", emitter->kernel->pair.block_columns);
-  fill(emitter, holes, "stage_terms", "%d", product_stage_terms(emitter->schedule));
-  fill(emitter, holes, "two_in_a_word", "%s", dtype == DTYPE_F16 ? "as_halves" : "as_bfloats");
-  fill(emitter, holes, "type", "%s", !is_rounded ? "tf32" : dtype == DTYPE_F16 ? "f16" : "bf16");
+  static const char *const files[] = {[SPLIT_OPERANDS] = "product_split.h", [ROUNDED_OPERANDS] = "product_rounded.h", [WIDE_OPERANDS] = "product_wide.h"};
+  const PairTile *pair = &emitter->kernel->pair;
+  bool is_half = emitter->schedule->operands == DTYPE_F16, is_rounded = pair->format == ROUNDED_OPERANDS;
+  fill(emitter, holes, "panel_columns", "%d", pair->block_columns);
+  fill(emitter, holes, "stage_terms", "%d", product_stage_terms(pair));
+  fill(emitter, holes, "two_in_a_word", "%s", is_half ? "as_halves" : "as_bfloats");
+  fill(emitter, holes, "type", "%s", !is_rounded ? "tf32" : is_half ? "f16" : "bf16");
   fill(emitter, holes, "depth", "%s", is_rounded ? "k16" : "k8");
   fill(emitter, holes, "modifiers", "%s", is_rounded ? "1, 1, 0" : "1, 1");
-  return format_string(
-      emitter->context, "%s\n%s", instantiate(emitter->context, "product_panel.h", holes),
-      instantiate(emitter->context, is_rounded ? "product_rounded.h" : "product_split.h", holes));
+  fill(emitter, holes, "is_wide", "%d", pair->format == WIDE_OPERANDS);
+  fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
+  fill(emitter, holes, "difference_sign", "%d", pair->bilinear == BILINEAR_DIFFERENCES ? difference_sign(pair, pair->term) : 0);
+  return format_string(emitter->context, "%s\n%s", instantiate(emitter->context, "product_panel.h", holes),
+                       instantiate(emitter->context, files[pair->format], holes));
 }
 
 const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
@@ -49,7 +53,7 @@ const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "right_four", "%s", close_scope(emitter));
   launch->block_size = THREADS;
   launch->tasks = divide_up(llround(tensor_bytes(emitter->kernel->panels->tensor)) /
-                                panel_operand_bytes(emitter->schedule) / TERMS_OF_A_THREAD,
+                                panel_operand_bytes(&emitter->kernel->pair) / TERMS_OF_A_THREAD,
                             THREADS);
   const char *format = write_format(emitter, &holes);
   return format_string(emitter->context, "%s\n%s", format,
@@ -78,7 +82,7 @@ static const char *write_instruction(Emitter *emitter, const Holes *format, int 
 
 static int slot_bytes_of(const Emitter *emitter) {
   int inner = emitter->kernel->kind == KERNEL_NESTED ? NESTED_TILE : 0;
-  return panel_operand_bytes(emitter->schedule) * product_stage_terms(emitter->schedule) *
+  return panel_operand_bytes(&emitter->kernel->pair) * product_stage_terms(&emitter->kernel->pair) *
          (int)larger(emitter->kernel->pair.block_columns, inner);
 }
 
@@ -97,7 +101,7 @@ const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int r
   int64_t room = smaller(target->shared_bytes / resident - RESERVED_SHARED_BYTES - further_bytes,
                          PIPELINE_BYTES / resident);
   int slots = (int)smaller(MOST_SLOTS, room / slot_bytes);
-  fill(emitter, holes, "run_terms", "%d", product_run_terms(emitter->schedule));
+  fill(emitter, holes, "run_terms", "%d", product_run_terms(&emitter->kernel->pair));
   fill(emitter, holes, "resident_blocks", "%d", resident);
   fill(emitter, holes, "slots", "%d", slots);
   fill(emitter, holes, "slot_bytes", "%d", slot_bytes);
@@ -109,17 +113,30 @@ const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int r
   text_add(&code, "%s\n", write_format(emitter, holes));
   text_add(&code, "%s\n", instantiate(context, "product_rows.h", holes));
   bool has_groups = target->tensor_cores == GROUP_TENSOR_CORES;
+  if (has_groups) text_add(&code, "%s\n", instantiate(context, "product_copies.cu", holes));
+  if (emitter->kernel->pair.format == WIDE_OPERANDS) return text_string(&code);
   if (has_groups) text_add(&code, "%s\n", write_instruction(emitter, holes, columns));
   if (has_groups && inner != columns) text_add(&code, "%s\n", write_instruction(emitter, holes, inner));
   text_add(&code, "%s", instantiate(context, has_groups ? "product_groups.cu" : "product_warps.cu", holes));
   return text_string(&code);
 }
 
+static const char *write_wide_product(Emitter *emitter, Launch *launch) {
+  Context *context = emitter->context;
+  Holes holes = {0};
+  const char *tile = write_plain_tile(emitter, &holes);
+  fill_panels(emitter, &holes);
+  const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(&emitter->kernel->pair), 0);
+  return format_string(context, "%s\n%s\n%s\n%s", tile, pipeline, instantiate(context, "product_operands.cu", &holes),
+                       instantiate(context, "bilinear.cu", &holes));
+}
+
 const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
+  if (pair->format == WIDE_OPERANDS) return write_wide_product(emitter, launch);
   Holes holes = {0};
-  int64_t run_terms = product_run_terms(emitter->schedule);
+  int64_t run_terms = product_run_terms(pair);
   fill_pair_hooks(emitter, &holes);
   fill_panels(emitter, &holes);
   fill(emitter, &holes, "narrow_runs", "%d", NARROW_RUNS);
@@ -127,7 +144,7 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "has_wide_totals", "%d", pair->longest > NARROW_RUNS * run_terms);
   fill(emitter, &holes, "is_turned", "%d", is_turned(pair));
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair), 0);
-  return format_string(context, "%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
-                       instantiate(context, "pair_hooks.cu", &holes), pipeline,
+  return format_string(context, "%s\n%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
+                       instantiate(context, "pair_hooks.cu", &holes), pipeline, instantiate(context, "product_operands.cu", &holes),
                        instantiate(context, "product.cu", &holes));
 }

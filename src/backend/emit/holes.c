@@ -143,7 +143,7 @@ void fill_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "tile_rows", "%d", kernel->pair.tile_rows);
   fill(emitter, holes, "tile_columns", "%d", kernel->pair.tile_columns);
   fill(emitter, holes, "term_multiple", "%d",
-       kernel->kind == KERNEL_NESTED ? NESTED_TILE : product_stage_terms(emitter->schedule));
+       kernel->kind == KERNEL_NESTED ? NESTED_TILE : product_stage_terms(&kernel->pair));
   fill_batch(emitter, holes);
   fill_bounds(emitter, holes);
 }

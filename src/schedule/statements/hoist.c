@@ -9,6 +9,7 @@
 #include "transform/lower.h"
 
 enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
+enum { FEW_ELEMENTS = 1 << 10, LONG_WORK = 1 << 14 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
 typedef struct Stored {
@@ -183,6 +184,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   }
   if (is_nested && site->keeps_inner && site->is_in_kept) return false;
   if (repeats > 1) return true;
+  if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   if (is_nested)
     return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
            reducer->args[ARG_BODY]->nesting;
@@ -260,6 +262,16 @@ Node *nested_reducer(const Hoister *hoister, const Statement *statement) {
   return NULL;
 }
 
+// A kernel with few elements has to split its reducers into parts, which it can do only if they have one range.
+static bool has_mixed_ranges(Graph *graph, const Statement *statement, Nodes reducers) {
+  if (statement->tensor->scan.number || indices_size(graph, statement->indices) > FEW_ELEMENTS) return false;
+  FOR_EACH (reducer, reducers) {
+    const Node *first = reducers.items[0];
+    if ((*reducer)->args[ARG_LOW] != first->args[ARG_LOW] || (*reducer)->args[ARG_HIGH] != first->args[ARG_HIGH]) return true;
+  }
+  return false;
+}
+
 Statement hoist_from(Site *site, const Statement *statement) {
   Graph *graph = site->hoister->graph;
   Rewriter rewriter = {graph, hoisted, site, {0}};
@@ -267,6 +279,7 @@ Statement hoist_from(Site *site, const Statement *statement) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
   site->is_added = statement->accumulates;
+  site->has_mixed_ranges = has_mixed_ranges(graph, statement, reducers);
   FOR_EACH (reducer, reducers) {
     if (!statement->accumulates &&
         (has_pair_shape(graph, site->loops, *reducer) || is_running(graph, site->loops, *reducer)))

@@ -36,6 +36,7 @@ typedef struct {
   bool only_survey; // nothing is stored; `shares` is filled in
   Map surveyed;
   LoopShare *shares; // for each loop
+  bool has_mixed_ranges; // so that its long reducers are better off apart
 } Site;
 
 static inline bool varies_by_slab(const Hoister *hoister, const Node *node) {

@@ -126,7 +126,8 @@ static bool is_peak(const Node *value) {
          test->args[0]->op == OP_ABS && test->args[0]->args[0] == value->args[1];
 }
 
-static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) {
+static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, Node *column) {
+  Graph *graph = scheduler->graph;
   Context *context = graph->context;
   Analysis analysis = {graph, kernel, {.graph = graph}, NULL, {0}};
   PairTile *pair = &kernel->pair;
@@ -148,6 +149,7 @@ static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) 
     if (store == kernel->stores.items && is_peak(store->value)) analysis.peak_read = place;
   }
   if (!pair->box) return false;
+  pair->format = narrow_format(scheduler);
   pair->longest = known_size(pair->box);
   pair->block_columns = panel_width(known_size(column));
   pair->tile_columns = pair->block_columns / 16;
@@ -158,10 +160,10 @@ static double panel_bytes_of(const Scheduler *scheduler, const Kernel *kernel) {
   double bytes = kernel->nested.wide_total ? panel_bytes(scheduler, kernel, &kernel->pair) : 0;
   for (int i = 0; i < kernel->nested.inner_count; i++) {
     const PairTile *inner = &kernel->nested.inner[i];
-    bytes += panel_operand_bytes(scheduler->schedule) *
+    bytes += panel_operand_bytes(&kernel->pair) *
              indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, inner)) *
              (double)kernel->pair.longest *
-             (double)round_up(inner->longest, product_stage_terms(scheduler->schedule));
+             (double)round_up(inner->longest, product_stage_terms(&kernel->pair));
   }
   return bytes;
 }
@@ -192,7 +194,7 @@ static bool analyse(const Scheduler *scheduler, Kernel *kernel) {
     FOR_EACH (column, columns) {
       bool is_wide = known_size(*column) >= LEAST_WIDTH || known_size(*column) == 1;
       if (*column != row && is_wide && known_size(row) >= LEAST_SIDE &&
-          analyse_with(graph, kernel, row, *column) && pays(scheduler, kernel))
+          analyse_with(scheduler, kernel, row, *column) && pays(scheduler, kernel))
         return true;
     }
   }
@@ -252,13 +254,14 @@ bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (parts > 1) {
     Kernel whole = kernel;
     joining = split_reducers(scheduler, &kernel, parts, NESTED_TILE);
-    if (!analyse_with(graph, &kernel, whole.pair.row, whole.pair.column)) kernel = whole, parts = 1;
+    if (!analyse_with(scheduler, &kernel, whole.pair.row, whole.pair.column)) kernel = whole, parts = 1;
   }
   PairTile *pair = &kernel.pair;
   kernel.kind = KERNEL_NESTED;
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   for (int i = 0; i < kernel.nested.inner_count; i++) {
     PairTile packed = kernel.nested.inner[i];
+    packed.format = pair->format;
     packed.column = pair->box;
     packed.block_columns = NESTED_TILE;
     packed.operands[RIGHT].values = just(

@@ -33,26 +33,6 @@ bool is_large_tile(const Scheduler *scheduler, const PairTile *pair) {
          fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
 }
 
-// Turns the tile if that makes the weights its left operand.
-static bool sums_weighted_differences(Graph *graph, PairTile *pair) {
-  PairTile weighted = *pair;
-  if (!difference_sign(pair, pair->term) && !match_pair(graph, pair->reducer, pair->column, pair->row, &weighted)) return false;
-  if (!difference_sign(&weighted, weighted.term) || pair->reducer->op != OP_SUM || pair->is_bounded || weighted.is_bounded || pair->needed ||
-      pair->longest < LEAST_BILINEAR_DEPTH || known_size(weighted.row) < LEAST_BILINEAR_SIDE || known_size(weighted.column) <= MAX_UNROLLED)
-    return false;
-  *pair = weighted;
-  return true;
-}
-
-// The epilogue also runs on results that are then repaired, so it must not be able to fault.
-static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair) {
-  if (!has_tensor_cores(scheduler) || can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel))) return NOT_BILINEAR;
-  bool is_single = scheduler->schedule->real == DTYPE_F32;
-  if (is_single && sums_weighted_differences(scheduler->graph, pair)) return BILINEAR_DIFFERENCES;
-  // Float32 products have a strategy of their own.
-  return is_large_tile(scheduler, pair) && !(is_single && sums_products(pair)) ? bilinear_form(pair) : NOT_BILINEAR;
-}
-
 // Returns how many parts the reduction should be split into.
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
@@ -61,20 +41,17 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
                   has_operation(scheduler->context, just(scheduler->context, pair->term), OP_DIV);
   bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
   int elements = is_heavy ? 16 : is_light ? 64 : 32;
-  Bilinear form = form_for_tensor_cores(scheduler, kernel, pair);
-  pair->bilinear = form;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
-  for (elements = pair->bilinear ? (getenv("XBIG") ? 64 : 32) : elements;; elements /= 2) {
+  for (;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
     // blocks.
     pair->tile_columns = elements > 16 && known_size(pair->column) > 64 ? 8 : 4;
-    pair->tile_rows =
-        elements >= 8 * pair->tile_columns && (pair->bilinear || known_size(pair->row) > 64) ? 8 : 4;
+    pair->tile_rows = elements >= 8 * pair->tile_columns && known_size(pair->row) > 64 ? 8 : 4;
     pair->block_rows = 16 * pair->tile_rows;
     pair->block_columns = 16 * pair->tile_columns;
     int64_t tiles = tile_count(kernel, pair, scheduler->graph);
     int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
-    if (2 * tiles * parts > wanted || elements == 16 || pair->bilinear) return parts;
+    if (2 * tiles * parts > wanted || elements == 16) return parts;
   }
 }
 

@@ -1,4 +1,4 @@
-// A float32 product on tensor cores, for any operands, bounds and epilogue.
+// A product on tensor cores, for any operands, bounds and epilogue.
 //
 //   y[r,c] = f(sum[low(r) <= k < high(r)](left(r,k) * right(k,c)))
 //
@@ -12,8 +12,10 @@
 //     store f(sums)
 //
 // Left is never stored, so the larger or dearer operand goes there. For results of 16 bits, both operands are
-// rounded to those in place of being split, and a panel has 64 terms.
+// rounded to those in place of being split, and a panel has 64 terms. Squared distances, their gradients and
+// float64 take the same loops with operands in float64; backend/cuda/kernels/bilinear.cu has their terms.
 #include <math.h>
+#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
@@ -37,16 +39,21 @@ Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pa
   return batch;
 }
 
-static int64_t panel_floats(const Schedule *schedule, const PairTile *pair) {
-  int64_t columns = known_size(pair->column),
-          width = pair->block_columns ? pair->block_columns : larger(1, panel_width(columns));
-  return round_up(columns, width) * round_up(pair->longest, product_stage_terms(schedule)) *
-         panel_operand_bytes(schedule) / 4;
+// The plain tile, on which wide operands fall back, has two widths.
+static int width_of(const PairTile *pair) {
+  int64_t columns = known_size(pair->column);
+  if (pair->format != WIDE_OPERANDS) return (int)larger(1, panel_width(columns));
+  return columns > WIDEST_PANEL / 2 && !getenv("XSMALL") ? WIDEST_PANEL : WIDEST_PANEL / 2;
+}
+
+// For one value of the batch.
+static int64_t own_panel_bytes(const PairTile *pair) {
+  return round_up(known_size(pair->column), pair->block_columns ? pair->block_columns : width_of(pair)) *
+         round_up(pair->longest, product_stage_terms(pair)) * panel_operand_bytes(pair);
 }
 
 double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
-  return 4 * indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, pair)) *
-         (double)panel_floats(scheduler->schedule, pair);
+  return indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, pair)) * (double)own_panel_bytes(pair);
 }
 
 // Parts fill the last wave of blocks, at the price of storing and adding their sums.
@@ -77,7 +84,7 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
                     .group = 1,
                     .rows_at_once = 1};
   Node *within =
-      make_index(graph, "panels", zero, make_parameter(graph, panel_floats(scheduler->schedule, pair)));
+      make_index(graph, "panels", zero, make_parameter(graph, own_panel_bytes(pair) / dtype_size(scheduler->schedule->real)));
   Tensor *panels =
       add_intermediate(scheduler, "panels", TYPE_REAL, nodes_with(graph->context, packing.indices, within));
   Nodes start = nodes_with(graph->context, packing.indices, zero);
@@ -88,24 +95,64 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
   return packing.panels;
 }
 
+// Turns the tile if that makes the weights its left operand.
+static bool sums_weighted_differences(Graph *graph, PairTile *pair) {
+  PairTile weighted = *pair;
+  if (!difference_sign(pair, pair->term) && !match_pair(graph, pair->reducer, pair->column, pair->row, &weighted)) return false;
+  if (!difference_sign(&weighted, weighted.term) || pair->reducer->op != OP_SUM || pair->is_bounded || weighted.is_bounded || pair->needed ||
+      pair->longest < LEAST_BILINEAR_DEPTH || known_size(weighted.column) <= MAX_UNROLLED)
+    return false;
+  *pair = weighted;
+  return true;
+}
+
+// Sets the form of the term and of the operands. Returns NULL, or the reason why there is none.
+static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair) {
+  bool is_single = scheduler->schedule->real == DTYPE_F32;
+  if (is_single && sums_products(pair)) {
+    pair->bilinear = BILINEAR_PRODUCT;
+    pair->format = narrow_format(scheduler);
+    return NULL;
+  }
+  if (!has_tensor_cores(scheduler)) return "this GPU has them only for products in float32";
+  Bilinear form = is_single && sums_weighted_differences(scheduler->graph, pair) ? BILINEAR_DIFFERENCES
+                  : is_large_tile(scheduler, pair)                               ? bilinear_form(pair)
+                                                                                 : NOT_BILINEAR;
+  if (!form) return "the reducer is no large sum of products, squared differences or weighted differences";
+  // The epilogue also runs on results that are then repaired.
+  if (can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel))) return "a subscript has to be checked";
+  pair->bilinear = form;
+  pair->format = WIDE_OPERANDS;
+  return NULL;
+}
+
+// The right operand is copied, so a much smaller one is better off there.
+static void choose_right(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair) {
+  PairTile turned;
+  if (pair->bilinear == BILINEAR_DIFFERENCES || !match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &turned) ||
+      (pair->format == WIDE_OPERANDS && turned.is_bounded))
+    return;
+  turned.needed = pair->needed;
+  turned.bilinear = pair->bilinear;
+  turned.format = pair->format;
+  double bytes = panel_bytes(scheduler, kernel, pair);
+  int64_t rows = known_size(pair->row);
+  if (1.5 * panel_bytes(scheduler, kernel, &turned) < bytes && (rows < 2 * (int64_t)PRODUCT_ROWS || 4 * rows < known_size(pair->column)) &&
+      (!pair->needed || bytes > scheduler->room / 2))
+    *pair = turned;
+}
+
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
-  PairTile *pair = &kernel.pair, turned;
+  PairTile *pair = &kernel.pair;
   const char *name = "tensor cores";
   if (!scheduler->target->is_gpu || !find_kernel_pair(graph, &kernel, pair)) return false;
-  if (!scheduler->target->tensor_cores) return decline(scheduler, name, "this GPU has none for float32");
-  if (scheduler->schedule->real != DTYPE_F32) return decline(scheduler, name, "the call computes in float64");
-  if (!sums_products(pair)) return decline(scheduler, name, "the reducer is not a sum of products");
+  const char *reason = scheduler->target->tensor_cores ? choose_form(scheduler, &kernel, pair) : "this GPU has none for float32";
+  if (reason) return decline(scheduler, name, reason);
   if (pair->longest < LEAST_DEPTH) return decline(scheduler, name, "the sums are short");
   if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
     return decline(scheduler, name, "there are too many terms or axes");
-  if (match_pair(graph, pair->reducer, pair->column, pair->row, &turned) &&
-      1.5 * panel_bytes(scheduler, &kernel, &turned) < panel_bytes(scheduler, &kernel, pair) &&
-      (known_size(pair->row) < 2 * (int64_t)PRODUCT_ROWS ||
-       4 * known_size(pair->row) < known_size(pair->column))) {
-    turned.needed = pair->needed;
-    if (!pair->needed || panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2) *pair = turned;
-  }
+  choose_right(scheduler, &kernel, pair);
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   if (kernel.work < LEAST_TERMS || known_size(pair->row) < LEAST_ROWS)
     return decline(scheduler, name, "the product is small");
@@ -113,13 +160,11 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
-  pair->bilinear = BILINEAR_PRODUCT;
   pair->block_rows = PRODUCT_ROWS;
-  pair->block_columns = panel_width(known_size(pair->column));
+  pair->block_columns = width_of(pair);
   pair->tile_rows = pair->block_rows / 16;
   pair->tile_columns = pair->block_columns / 16;
   kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
-  add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel),
-                   product_stage_terms(scheduler->schedule), scheduled);
+  add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel), product_stage_terms(pair), scheduled);
   return true;
 }

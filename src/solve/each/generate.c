@@ -5,7 +5,6 @@
 //
 // Lanes along the points of one fit never wait for a slower fit, and take rows of any length.
 #include "solve/each/generate.h"
-#include <stdlib.h>
 
 #include <inttypes.h>
 #include <string.h>
@@ -241,7 +240,6 @@ static const char *with_solver(Context *context, const FitProgram *fit, const ch
                                       "each_search.h",    "each_results.h",   "each_kernel.cu"};
   Text text = {.context = context};
   text_add(&text, "%s\n#define UNKNOWNS %" PRId64 "\n", evaluation, unknown_count(fit));
-  text_add(&text, "#define XEACH %s\n", getenv("XEACH") ? getenv("XEACH") : "8");
   for (int i = 0; i < COUNT_OF(files); i++) text_add(&text, "%s", embedded_text(embedded_kernels, files[i]));
   return text_string(&text);
 }

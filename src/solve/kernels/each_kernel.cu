@@ -1,5 +1,5 @@
 // A thread for each fit of a batch.
-extern "C" __global__ void __launch_bounds__(FIT_BLOCK_THREADS, XEACH) make_fits(const FitBatch batch) {
+extern "C" __global__ void __launch_bounds__(FIT_BLOCK_THREADS) make_fits(const FitBatch batch) {
   const int64_t thread = (int64_t)blockIdx.x * FIT_BLOCK_THREADS + threadIdx.x, lane = thread % SPACING;
   if (thread >= batch.count) return;
 #if UNKNOWNS <= FEW_UNKNOWNS

@@ -8,27 +8,15 @@
 // nearly all cancellation, so clusters cost nothing. A result that may still have lost digits is computed again as
 // written: alone, or with the whole block.
 namespace K(pair) {
-constexpr bool SQUARES = $is_squares;
-constexpr int SIGN = $difference_sign;
-constexpr int STAGE_TERMS = 16, MAX_REPAIRS = 256;
-constexpr int WARPS_ACROSS = BLOCK_COLUMNS / 32, WARP_ROWS = BLOCK_ROWS * WARPS_ACROSS / (THREADS / 32);
+constexpr int MAX_REPAIRS = 256;
 // Of the parts that cancel, a result must keep this share.
-constexpr double LEAST_SHARE = REAL_BITS == 64 ? 0x1p-6 : SQUARES ? 0x1p-24 : 0x1p-28, LEAST_RESULT = REAL_BITS == 32 ? 0 : 0x1p-900;
+constexpr double LEAST_SHARE = REAL_BITS == 64 ? 0x1p-6 : SQUARES ? 0x1p-24 : 0x1p-28, LEAST_RESULT = REAL_BITS == 64 ? 0x1p-900 : 0;
 
-// The terms of a stage lie in the order of `turned`, and are padded. Both spread accesses over the banks.
-template <typename Hooks> using Terms = double[STAGE_TERMS][Hooks::WIDTH + 4];
-FUNCTION int turned(int term) { return term % 4 * 4 + term / 4; }
-
-struct WideShared {
-  Terms<LeftHooks> left[2];
-  Terms<RightHooks> right[2];
-  double centre[THREADS]; // of so many terms for squares, and of each column for differences
-  double totals[2][128];  // of each line: its norm, or the sum of its weights
-  float sizes[128];       // of the weights
-  unsigned short repairs[MAX_REPAIRS];
-  int repair_count;
+struct Doubts {
+  unsigned short places[MAX_REPAIRS];
+  int count;
 };
-static_assert(sizeof(WideShared) <= $shared_bytes && sizeof(Shared) <= $shared_bytes, "shared memory is too small");
+static_assert(sizeof(Shared) <= SLOTS * SLOT_BYTES, "shared memory is too small");
 
 template <typename Hooks> FUNCTION real operand_at(const Arguments &a, const Block &block, int line, whole depth) {
   Four raw[Hooks::READS + 1], made;
@@ -37,159 +25,127 @@ template <typename Hooks> FUNCTION real operand_at(const Arguments &a, const Blo
   return made.values[0];
 }
 
-FUNCTION void find_centre(const Arguments &a, const Block &block, whole first, WideShared &shared) {
-  const real own = SQUARES ? operand_at<RightHooks>(a, block, 0, s_min_int(first + threadIdx.x, block.high - 1))
-                           : operand_at<RightHooks>(a, block, min((int)threadIdx.x, block.columns - 1), first);
-  shared.centre[threadIdx.x] = s_is_finite(own) ? own : 0;
-  __syncthreads();
-}
+struct Sums {
+  static constexpr int OWN_EIGHTS = COLUMNS / 64; // of columns, whose norms this warp takes
+  double products[SUMS] = {}, column_norms[OWN_EIGHTS] = {};
+  double rows[2] = {}; // the norm of each, or the sum of its weights
+  float sizes[2] = {}; // of the weights
 
-// Brings one side's operands into shared memory, and adds up their totals on the way.
-template <typename Hooks, bool IS_RIGHT> struct Widener {
-  static constexpr bool ALONG_DEPTH = Hooks::ALONG_DEPTH, HAS_WEIGHTS = SIGN && !IS_RIGHT;
-  static constexpr int SHARE = Hooks::WIDTH / 64, SHARERS = ALONG_DEPTH ? 4 : STAGE_TERMS / SHARE, LINES = ALONG_DEPTH ? SHARE : 4;
-  Transit<Hooks> transits[SHARE];
-  double totals[LINES] = {};
-  float sizes[LINES] = {};
+  FUNCTION int line_of(int eight) { return 8 * eight + threadIdx.x % 32 / 4; }
 
-  FUNCTION int line_of(int n) { return ALONG_DEPTH ? threadIdx.x / 4 + 64 * n : threadIdx.x / SHARERS * 4; }
-  FUNCTION int term_of(int n) { return ALONG_DEPTH ? threadIdx.x % 4 * 4 : turned(threadIdx.x % SHARERS + SHARERS * n); }
-
-  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, whole first) {
-    UNROLLED for (int n = 0; n < SHARE; n++) transits[n].start(a, block, line_of(n), first, term_of(n));
-  }
-
-  __device__ __forceinline__ void put(const Arguments &a, const Block &block, whole first, const double *centre, Terms<Hooks> &terms) {
-    const int count = $has_whole_stages ? STAGE_TERMS : (int)s_min_int(STAGE_TERMS, block.high - first);
-    UNROLLED for (int n = 0; n < SHARE; n++) {
-      Four made;
-      transits[n].end(a, block, line_of(n), first, term_of(n), &made);
-      UNROLLED for (int i = 0; i < 4; i++) {
-        const int line = line_of(n) + !ALONG_DEPTH * i, term = term_of(n) + ALONG_DEPTH * i, own = ALONG_DEPTH ? n : i;
-        double x = made.values[i];
-        if (SQUARES || (SIGN && IS_RIGHT)) x = s_sub(x, centre[SQUARES ? term : line]);
-        if (term >= count) x = 0;
-        if (SQUARES || HAS_WEIGHTS) totals[own] += SQUARES ? x * x : x;
-        if (HAS_WEIGHTS && term < count) sizes[own] += s_abs(made.values[i]);
-        terms[turned(term)][line] = x;
-      }
+  __device__ __forceinline__ void take_left(const Operands &operands, const Four &centre, double (&left)[2][4]) {
+    UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int n = 0; n < 4; n++) {
+      const real x = operands.fours[half].values[n];
+      left[half][n] = SQUARES ? about_centre(x, centre.values[n]) : x;
+      if (SQUARES) rows[half] += left[half][n] * left[half][n];
+      if (SIGN) rows[half] += left[half][n], sizes[half] += s_abs(x);
     }
   }
 
-  __device__ __forceinline__ void share_totals(WideShared &shared) {
-    UNROLLED for (int n = 0; (SQUARES || HAS_WEIGHTS) && n < LINES; n++) {
-      UNROLLED for (int apart = 1; apart < SHARERS; apart *= 2) {
-        totals[n] += exchange(totals[n], apart);
-        if (HAS_WEIGHTS) sizes[n] += exchange(sizes[n], apart);
-      }
-      const int line = ALONG_DEPTH ? line_of(n) : line_of(0) + n;
-      if (threadIdx.x % SHARERS == 0) shared.totals[IS_RIGHT][line] = totals[n];
-      if (threadIdx.x % SHARERS == 0 && HAS_WEIGHTS) shared.sizes[line] = sizes[n];
+  __device__ __forceinline__ void add(const double (&left)[2][4], const Panel<COLUMNS> &panel, int part, int columns) {
+    const auto &low = panel.pairs[2 * part], &high = panel.pairs[2 * part + 1];
+    const int own = threadIdx.x % 4;
+    UNROLLED for (int eight = 0; eight < COLUMNS / 8; eight++) {
+      if (eight >= COLUMNS / 16 && eight % 2 == 0 && 8 * eight >= columns) break;
+      add_wide_product(products + 4 * eight, left, low[line_of(eight)][own], high[line_of(eight)][own]);
     }
+    UNROLLED for (int n = 0; SQUARES && n < OWN_EIGHTS; n++) {
+      const double2 x = low[line_of(8 * n + threadIdx.x / 32)][own], y = high[line_of(8 * n + threadIdx.x / 32)][own];
+      column_norms[n] += (x.x * x.x + x.y * x.y) + (y.x * y.x + y.y * y.y);
+    }
+  }
+
+  // Leaves what each column's results need at its place: its norm, or its centre.
+  __device__ __forceinline__ void share(const Arguments &a, const Block &block, double *by_column) {
+    UNROLLED for (int half = 0; half < 2; half++) rows[half] = sum_of_line(rows[half]), sizes[half] = (float)sum_of_line(sizes[half]);
+    UNROLLED for (int n = 0; SQUARES && n < OWN_EIGHTS; n++) {
+      const double norm = sum_of_line(column_norms[n]);
+      if (threadIdx.x % 4 == 0) by_column[line_of(8 * n + threadIdx.x / 32)] = norm;
+    }
+    if (SIGN && threadIdx.x < COLUMNS)
+      by_column[place_of(threadIdx.x)] = -about_centre(0, operand_at<RightHooks>(a, block, min((int)threadIdx.x, block.columns - 1), $box_low));
+    __syncthreads();
+  }
+
+  // Turns a product into its result, and returns whether that has kept its digits.
+  __device__ __forceinline__ bool conclude(const Arguments &a, const Block &block, int half, int column, double of_column, double &sum) const {
+    double cancelled = 0;
+    if (SQUARES) {
+      cancelled = rows[half] + of_column;
+      sum = fma(-2.0, sum, cancelled);
+    }
+    if (SIGN) {
+      real fixed[$fixed_count + 1];
+      fixed_at(a, block.batch, block.top + row_in_block(half), block.side + min(column, block.columns - 1), fixed);
+      const double apart = s_sub((double)fixed[0], of_column);
+      cancelled = sizes[half] * fabs(apart);
+      sum = SIGN * (apart * rows[half] - sum);
+    }
+    return s_is_finite((real)sum) && (!(SQUARES || SIGN) || (SQUARES ? sum : fabs(sum)) >= fma(LEAST_SHARE, cancelled, LEAST_RESULT));
   }
 };
 
-// The four threads of a quad each take one term of its lines: two neighbours in every 16 of the warp's.
-FUNCTION int quad() { return threadIdx.x % 32 / 4; }
-FUNCTION int first_row() { return threadIdx.x / 32 / WARPS_ACROSS * WARP_ROWS; }
-FUNCTION int first_column() { return threadIdx.x / 32 % WARPS_ACROSS * 32; }
-// By left line and right line, for two of the warp's quads.
-typedef double Products[WARP_ROWS / 8][4][2];
+// The first column's terms, on their way from global memory.
+struct Centre {
+  Four raw[PARTS][RightHooks::READS + 1];
 
-template <int COUNT> FUNCTION void take_lines(const double *term, double (&lines)[COUNT]) {
-  UNROLLED for (int n = 0; n < COUNT; n += 2) {
-    const double2 two = ((const double2 *)term)[4 * n + quad()];
-    lines[n] = two.x;
-    lines[n + 1] = two.y;
+  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, const LeftShare &left, int stage, int part) {
+    const int term = left.within(term_of(stage, part));
+    if (SQUARES) RightHooks::read(a, block.batch, block.side, block.low + term, left.count_at(term), raw[part]);
   }
-}
-
-FUNCTION void multiply_stage(const WideShared &shared, int stage, Products &products) {
-  UNROLLED for (int first = 0; first < STAGE_TERMS; first += 4) {
-    double left[WARP_ROWS / 8], right[4];
-    take_lines(&shared.left[stage][first + threadIdx.x % 4][first_row()], left);
-    take_lines(&shared.right[stage][first + threadIdx.x % 4][first_column()], right);
-    UNROLLED for (int r = 0; r < WARP_ROWS / 8; r += 2) UNROLLED for (int c = 0; c < 4; c++) {
-      double(&upper)[2] = products[r][c], (&lower)[2] = products[r + 1][c];
-      asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+d"(upper[0]), "+d"(upper[1]), "+d"(lower[0]), "+d"(lower[1])
-          : "d"(left[r]), "d"(left[r + 1]), "d"(right[c]));
-    }
+  __device__ __forceinline__ Four make(const Arguments &a, const Block &block, const LeftShare &left, int stage, int part) const {
+    const int first = term_of(stage, part), term = left.within(first);
+    Four made = {};
+    if (SQUARES) RightHooks::make(a, block.batch, block.side, block.low + term, left.count_at(term), raw[part], &made);
+    UNROLLED for (int n = 0; n < 4; n++) if (!left.takes(0, first + n)) made.values[n] = 0;
+    return made;
   }
-}
+};
 
-FUNCTION void multiply(const Arguments &a, const Block &block, WideShared &shared, Products &products) {
-  Widener<LeftHooks, false> left;
-  Widener<RightHooks, true> right;
-  left.fetch(a, block, block.low);
-  right.fetch(a, block, block.low);
-  if (SIGN) find_centre(a, block, block.low, shared);
+FUNCTION void multiply(const Arguments &a, const Block &block, char *memory, Sums &sums) {
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
-  // Half of the warps fill the next stage before they multiply and half after, so that the cores always have work.
-  const bool fills_first = $xstag || threadIdx.x < THREADS / 2, has_results = first_column() < block.columns && first_row() < block.rows;
-  COLD_LOOP for (int next = 0; next <= stages; next++) {
-    const whole first = block.low + (whole)next * STAGE_TERMS;
-    const int within = SQUARES ? next % (THREADS / STAGE_TERMS) * STAGE_TERMS : 0;
-    if (SQUARES && within == 0 && next < stages) find_centre(a, block, first, shared);
-    if (!fills_first && next > 0 && has_results) multiply_stage(shared, ~next & 1, products);
-    if (next < stages) {
-      left.put(a, block, first, shared.centre + within, shared.left[next & 1]);
-      right.put(a, block, first, shared.centre + within, shared.right[next & 1]);
+  LeftShare left(a, block);
+  Centre centre;
+  UNROLLED for (int part = 0; part < PARTS; part++) left.fetch(a, block, 0, part), centre.fetch(a, block, left, 0, part);
+  Copies<Stream> copies(memory, Stream(a, block), stages);
+  COLD_LOOP for (int stage = 0; stage < stages; stage++) {
+    UNROLLED for (int part = 0; part < PARTS; part++) {
+      if (part && !$has_whole_stages && stage * STAGE_TERMS + 16 * part >= left.end) break;
+      double operands[2][4];
+      sums.take_left(left.make(a, block, stage, part), centre.make(a, block, left, stage, part), operands);
+      if (stage + 1 < stages) left.fetch(a, block, stage + 1, part), centre.fetch(a, block, left, stage + 1, part);
+      if (part == 0) copies.await();
+      sums.add(operands, *(const Panel<COLUMNS> *)copies.shared.slots[copies.slot], part, block.columns);
     }
-    if (next + 1 < stages) {
-      left.fetch(a, block, first + STAGE_TERMS);
-      right.fetch(a, block, first + STAGE_TERMS);
-    }
-    if (fills_first && next > 0 && has_results) multiply_stage(shared, ~next & 1, products);
-    __syncthreads();
+    __syncwarp();
+    copies.release();
   }
-  left.share_totals(shared);
-  right.share_totals(shared);
-  __syncthreads();
-}
-
-// Turns a product into its result, and returns whether that has kept its digits.
-FUNCTION bool conclude(const Arguments &a, const Block &block, const WideShared &shared, int row, int column, double &sum) {
-  double cancelled = 0;
-  if (SQUARES) {
-    cancelled = shared.totals[0][row] + shared.totals[1][column];
-    sum = fma(-2.0, sum, cancelled);
-  }
-  if (SIGN) {
-    real fixed[$fixed_count + 1];
-    fixed_at(a, block.batch, block.top + row, block.side + column, fixed);
-    const double apart = s_sub((double)fixed[0], shared.centre[column]);
-    cancelled = shared.sizes[row] * fabs(apart);
-    sum = SIGN * (apart * shared.totals[0][row] - sum);
-  }
-  return s_is_finite((real)sum) && (!(SQUARES || SIGN) || (SQUARES ? sum : fabs(sum)) >= fma(LEAST_SHARE, cancelled, LEAST_RESULT));
 }
 
 // Stores all results, and lists those in doubt.
-FUNCTION void finish_block(const Arguments &a, const Block &block, WideShared &shared, const Products &products) {
-  UNROLLED for (int r = 0; r < WARP_ROWS / 8; r++) UNROLLED for (int c = 0; c < 4; c += 2) {
-    const int row = first_row() + r / 2 * 16 + 2 * quad() + r % 2, column = first_column() + 8 * c + threadIdx.x % 4 * 4;
-    const int count = min(4, block.columns - column);
+FUNCTION void finish_block(const Arguments &a, const Block &block, const Sums &sums, const double *by_column, Doubts &doubts) {
+  UNROLLED for (int group = 0; group < COLUMNS / 16; group++) UNROLLED for (int half = 0; half < 2; half++) {
+    const int row = row_in_block(half), column = 16 * group + threadIdx.x % 4 * 4, count = min(4, block.columns - column);
     if (row >= block.rows || count <= 0) continue;
     Four results;
     bool is_sure = true;
     UNROLLED for (int n = 0; n < 4; n++) {
-      double sum = products[r][c + n % 2][n / 2];
-      is_sure &= conclude(a, block, shared, row, column + min(n, count - 1), sum);
+      double sum = sums.products[sum_at(half, group, n)];
+      is_sure &= sums.conclude(a, block, half, column + n, by_column[16 * group + place_of(threadIdx.x % 4 * 4 + n)], sum);
       results.values[n] = (real)sum;
     }
     finish(a, block.batch, block.top + row, block.side + column, count, results);
     if (!RARELY(!is_sure)) continue;
-    const int entry = atomicAdd(&shared.repair_count, 1);
-    if (entry < MAX_REPAIRS) shared.repairs[entry] = (unsigned short)(row * 128 + column);
+    const int entry = atomicAdd(&doubts.count, 1);
+    if (entry < MAX_REPAIRS) doubts.places[entry] = (unsigned short)(row * 128 + column);
   }
 }
 
 // A warp for each listed four: eight threads share the terms of one result.
-COLD_FUNCTION void repair(const Arguments a, const WideShared &shared) {
+COLD_FUNCTION void repair(const Arguments a, const Doubts &doubts) {
   const Block block = find_block(a);
-  for (int entry = threadIdx.x / 32; entry < shared.repair_count; entry += THREADS / 32) {
-    const int row = shared.repairs[entry] / 128, wanted = shared.repairs[entry] % 128 + threadIdx.x % 32 / 8;
+  for (int entry = threadIdx.x / 32; entry < doubts.count; entry += THREADS / 32) {
+    const int row = doubts.places[entry] / 128, wanted = doubts.places[entry] % 128 + threadIdx.x % 32 / 8;
     const int column = min(wanted, block.columns - 1);
     real fixed[$fixed_count + 1];
     fixed_at(a, block.batch, block.top + row, block.side + column, fixed);
@@ -206,22 +162,22 @@ COLD_FUNCTION void repair(const Arguments a, const WideShared &shared) {
 }
 }
 
-extern "C" __global__ void __launch_bounds__(256, $xres) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   extern __shared__ __align__(128) char memory[];
-  WideShared &shared = *(WideShared *)memory;
+  __shared__ Doubts doubts;
+  __shared__ double by_column[COLUMNS];
   if (is_spare(a)) return;
   const Block block = find_block(a);
   if (!is_needed(a, block)) return;
-  if (threadIdx.x == 0) shared.repair_count = 0;
-  Products products = {};
-  multiply(a, block, shared, products);
-  finish_block(a, block, shared, products);
+  if (threadIdx.x == 0) doubts.count = 0;
+  Sums sums;
+  multiply(a, block, memory, sums);
+  sums.share(a, block, by_column);
+  finish_block(a, block, sums, by_column, doubts);
   __syncthreads();
-  const int doubts = shared.repair_count;
-  __syncthreads();
-  if (doubts > MAX_REPAIRS)
+  if (doubts.count > MAX_REPAIRS)
     make_block_as_written(a, *(Shared *)memory);
-  else if (doubts)
-    repair(a, shared);
+  else if (doubts.count)
+    repair(a, doubts);
 }

@@ -1,33 +1,5 @@
 // A block of 128 rows of a product on tensor cores; schedule/strategies/product.c has its loops.
 namespace K(pair) {
-// A thread's left operands on their way from global memory.
-struct LeftShare : Rows {
-  Four raw[PARTS][2][LeftHooks::READS + 1]; // for each part of the stage and each of the rows
-  using Rows::Rows;
-
-  __device__ __forceinline__ int within(int term) const {
-    return $has_whole_stages ? term : min(term, end - 1);
-  }
-  __device__ __forceinline__ int count_at(int term) const { return $has_whole_stages ? 4 : min(4, end - term); }
-
-  __device__ __forceinline__ void fetch(const Arguments &a, const Block &block, int stage, int part) {
-    const int term = within(term_of(stage, part));
-    UNROLLED for (int half = 0; half < 2; half++)
-        LeftHooks::read(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half]);
-  }
-
-  __device__ __forceinline__ Operands make(const Arguments &a, const Block &block, int stage, int part) const {
-    const int first = term_of(stage, part), term = within(first);
-    Four made[2];
-    UNROLLED for (int half = 0; half < 2; half++) {
-      LeftHooks::make(a, block.batch, rows[half], block.low + term, count_at(term), raw[part][half],
-                      &made[half]);
-      UNROLLED for (int n = 0; n < 4; n++) if (!takes(half, first + n)) made[half].values[n] = 0;
-    }
-    return as_operands(made);
-  }
-};
-
 // One result as written, for a sum that is not finite.
 COLD_FUNCTION float sum_as_written(const Arguments &a, const Block block, whole row, whole column) {
   whole low = block.low, high = block.high;
@@ -73,19 +45,6 @@ FUNCTION void finish_block(const Arguments &a, const Block &block, const float (
   }
   if (RARELY(doubts)) finish_as_written(a, block, doubts);
 }
-
-struct Stream {
-  const Panel<COLUMNS> *first;
-
-  __device__ __forceinline__ Stream(const Arguments &a, const Block &block) {
-    const whole *batch = block.batch;
-    $find_panels;
-    const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
-    first = (const Panel<COLUMNS> *)($panels) + block.side / COLUMNS * stages +
-            (block.low - $box_low) / STAGE_TERMS;
-  }
-  __device__ __forceinline__ Source at(int stage) const { return {first + stage, sizeof *first}; }
-};
 }
 
 extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {

@@ -3,6 +3,13 @@ namespace K(pair) {
 FUNCTION Four right_at(const K(Arguments) & a, const whole *batch, whole column, whole depth, int count) {
   $right_four;
 }
+// Zero past the last term.
+FUNCTION Four padded_four(const K(Arguments) & a, const whole *batch, whole column, whole first) {
+  const whole depth = s_min_int(first, $box_high - 1);
+  Four four = right_at(a, batch, column, depth, (int)s_min_int(4, $box_high - depth));
+  UNROLLED for (int n = 0; n < 4; n++) if (first + n >= $box_high) four.values[n] = 0;
+  return four;
+}
 }
 
 extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a) {
@@ -18,12 +25,16 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   whole batch[$batch_rank];
   $find_batch;
   $find_panels;
+  Panel<COLUMNS> &packed = ((Panel<COLUMNS> *)($panels))[within];
   Four terms[4];
-  UNROLLED for (int four = 0; four < 4; four++) {
-    const whole depth = s_min_int(first + 4 * four, $box_high - 1);
-    const Four made = right_at(a, batch, column, depth, (int)s_min_int(4, $box_high - depth));
-    UNROLLED for (int n = 0; n < 4; n++) terms[four].values[n] =
-        first + 4 * four + n < $box_high ? made.values[n] : 0;
-  }
-  ((Panel<COLUMNS> *)($panels))[within].put(part, place_of(line), terms);
+  UNROLLED for (int four = 0; four < 4; four++) terms[four] = padded_four(a, batch, column, first + 4 * four);
+#if $is_wide
+  const real own = SIGN ? right_at(a, batch, column, $box_low, 1).values[0] : 0;
+  Four centres[4];
+  UNROLLED for (int four = 0; four < 4; four++) centres[four] =
+      SQUARES ? padded_four(a, batch, column / COLUMNS * COLUMNS, first + 4 * four) : Four{{own, own, own, own}};
+  packed.put(part, place_of(line), terms, centres);
+#else
+  packed.put(part, place_of(line), terms);
+#endif
 }

@@ -1,6 +1,5 @@
 // A block whose points lie in clusters: the same products on the float64 tensor cores, which have the digits for
-// that. The terms around them are as written. Of every 16 terms or columns, product n takes element n of each
-// thread's four.
+// that. The terms around them are as written.
 namespace K(sweep) {
 // Of the parts that cancel, a distance and a wide sum must keep these shares.
 constexpr double LEAST_DISTANCE = 0x1p-24, LEAST_WIDE_SUM = 0x1p-30;
@@ -19,15 +18,9 @@ struct Widened {
 static_assert(sizeof(Widened) <= $shared_bytes, "shared memory is too small");
 
 FUNCTION void add_wide_products(double (&sums)[32], const double (&left)[2][4], const Pairs *right) {
-  UNROLLED for (int n = 0; n < 4; n += 2) {
-    double2 pairs[8];
-    UNROLLED for (int eight = 0; eight < 8; eight++) pairs[eight] = right[n / 2][8 * eight + threadIdx.x % 32 / 4][threadIdx.x % 4];
-    UNROLLED for (int odd = 0; odd < 2; odd++) UNROLLED for (int eight = 0; eight < 8; eight++) {
-      double *own = sums + 4 * eight;
-      asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+d"(own[0]), "+d"(own[1]), "+d"(own[2]), "+d"(own[3])
-          : "d"(left[0][n + odd]), "d"(left[1][n + odd]), "d"(odd ? pairs[eight].y : pairs[eight].x));
-    }
+  UNROLLED for (int eight = 0; eight < 8; eight++) {
+    const int line = 8 * eight + threadIdx.x % 32 / 4;
+    add_wide_product(sums + 4 * eight, left, right[0][line][threadIdx.x % 4], right[1][line][threadIdx.x % 4]);
   }
 }
 
@@ -37,10 +30,6 @@ FUNCTION void centre_four(const Widened &widened, int step, const Four &four, do
     centred[n] = SQUARES ? s_sub((double)four.values[n], widened.centres[four_at(step) + n]) : four.values[n];
     norm += centred[n] * centred[n];
   }
-}
-FUNCTION double sum_of_line(double share) {
-  share += exchange(share, 1);
-  return share + exchange(share, 2);
 }
 
 FUNCTION void widen_rows(const Arguments &a, const Block &block, Widened &widened, double (&norms)[2]) {
