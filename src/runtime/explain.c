@@ -61,6 +61,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     }
   } else if (kernel->kind == KERNEL_PANELS) {
     text_add(text, "copy of an operand for tensor cores");
+  } else if (kernel->kind == KERNEL_LIBRARY) {
+    text_add(text, "matrix product by cuBLASLt");
   } else if (kernel->kind == KERNEL_NESTED) {
     text_add(text, "nested products on tensor cores");
   } else if (kernel->strips.row) {

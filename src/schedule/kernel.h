@@ -24,6 +24,7 @@ typedef enum {
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
+  KERNEL_LIBRARY, // such a product of two matrices, by a library
   KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
@@ -227,6 +228,7 @@ typedef struct {
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
+  Tensor *library_scratch;
   Nested nested;
   Selection selection;
   Tree tree;

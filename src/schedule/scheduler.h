@@ -47,6 +47,7 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_sorted_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "backend/cuda/cublas.h"
 #include "backend/cuda/driver.h"
 #include "backend/cuda/generate.h"
 #include "backend/cuda/nvrtc.h"
@@ -30,7 +31,8 @@ static Target find_target(Context *context, int device, const ricci_plan_options
                   .architecture = gpu.architecture,
                   .tensor_cores = generations[row].tensor_cores,
                   .shared_bytes = generations[row].shared_kib << 10,
-                  .deterministic = options->deterministic};
+                  .has_library = generations[row].tensor_cores ? has_cublas : NULL,
+.deterministic = options->deterministic};
 }
 
 static void *load(Context *context, int device, Bytes binary) {
@@ -40,6 +42,7 @@ static void *load(Context *context, int device, Bytes binary) {
 }
 
 static void *find_kernel(Context *context, int device, void *loaded, const Launch *launch) {
+  if (launch->kernel && launch->kernel->kind == KERNEL_LIBRARY) return open_cublas_on(context, device);
   void *function = NULL;
   require_ok(context,
              cuda_find_function(device, loaded, launch->name, launch->shared_bytes, &function, context->error));
@@ -48,6 +51,7 @@ static void *find_kernel(Context *context, int device, void *loaded, const Launc
 
 static ricci_status launch_kernel(const Launch *launch, void *arguments, const LaunchSite *site,
                                   ricci_error *error) {
+  if (launch->kernel->kind == KERNEL_LIBRARY) return launch_library_call(launch, arguments, site, error);
   return cuda_launch(site->device, launch->entry, (unsigned)launch->tasks, (unsigned)launch->block_size,
                      (unsigned)launch->shared_bytes, arguments, site->stream, error);
 }

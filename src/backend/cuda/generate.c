@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backend/cuda/cublas.h"
 #include "backend/cuda/nested.h"
 #include "backend/cuda/pair.h"
 #include "backend/cuda/product.h"
@@ -104,7 +105,8 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,
-                                         [KERNEL_NESTED] = write_cuda_nested,
+                                         [KERNEL_LIBRARY] = write_library_call,
+[KERNEL_NESTED] = write_cuda_nested,
                                          [KERNEL_SELECT] = write_selection,
                                          [KERNEL_TWO_SIDED] = write_cuda_two_sided,
                                          [KERNEL_SCAN] = write_cuda_scan,

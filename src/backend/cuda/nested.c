@@ -74,11 +74,11 @@ static int fill_terms(Emitter *emitter, Holes *holes) {
 }
 
 // Returns the bytes of shared memory.
-static int fill_kept(Emitter *emitter, Holes *holes, int column_values) {
+static int fill_kept(Emitter *emitter, Holes *holes, int column_values, int resident) {
   int column_bytes = column_values * WARPS * NESTED_TILE * (int)sizeof(float),
       part_bytes = PRODUCT_ROWS * PART_TERMS * (emitter->kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4);
   int parts = (int)smaller(inner_parts(emitter->kernel, 0) + inner_parts(emitter->kernel, 1),
-                           larger(0, room_beside_pipeline(emitter) - column_bytes) / part_bytes);
+                           larger(0, room_beside_pipeline(emitter, resident) - column_bytes) / part_bytes);
   fill(emitter, holes, "kept_parts", "%d", parts);
   return parts * part_bytes + column_bytes;
 }
@@ -134,11 +134,12 @@ const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "panels", "%s", kernel->panels ? address_code(emitter, kernel->panels) : "0");
   fill(emitter, &holes, "find_panels", "%s", close_scope(emitter));
   for (int number = 0; number < MAX_INNER_PRODUCTS; number++) fill_inner(emitter, &holes, number);
-  int kept_bytes = fill_kept(emitter, &holes, fill_terms(emitter, &holes));
+  int resident = getenv("XRES") && kernel->pair.block_columns <= 64 && nested->inner_count <= atoi(getenv("XRES")) ? 2 : 1;
+  int kept_bytes = fill_kept(emitter, &holes, fill_terms(emitter, &holes), resident);
   for (int wide = 0; wide < 2; wide++) fill_results(emitter, &holes, wide);
   fill_as_written(emitter, &holes);
   const char *block = instantiate(emitter->context, "pair_block.cu", &holes),
-             *pipeline = write_pipeline(emitter, &holes, launch, 1, kept_bytes);
+             *pipeline = write_pipeline(emitter, &holes, launch, resident, kept_bytes);
   return format_string(emitter->context, "%s\n%s\n%s", block, pipeline,
                        instantiate(emitter->context, "nested.cu", &holes));
 }

@@ -86,8 +86,8 @@ static int slot_bytes_of(const Emitter *emitter) {
          (int)larger(emitter->kernel->pair.block_columns, inner);
 }
 
-int64_t room_beside_pipeline(const Emitter *emitter) {
-  return emitter->schedule->target.shared_bytes - RESERVED_SHARED_BYTES -
+int64_t room_beside_pipeline(const Emitter *emitter, int resident) {
+  return emitter->schedule->target.shared_bytes / resident - RESERVED_SHARED_BYTES -
          (int64_t)LEAST_SLOTS * slot_bytes_of(emitter);
 }
 

@@ -9,8 +9,8 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch);
 // The code that brings panels to the tensor cores, for so many blocks on a multiprocessor. It sizes the launch,
 // with `further_bytes` of shared memory after its own.
 const char *write_pipeline(Emitter *emitter, Holes *holes, Launch *launch, int resident, int further_bytes);
-// How many of those would not slow a single block down.
-int64_t room_beside_pipeline(const Emitter *emitter);
+// How many of those would not slow it down.
+int64_t room_beside_pipeline(const Emitter *emitter, int resident);
 // Whether the right operand is the first factor as written.
 static inline bool is_turned(const PairTile *pair) {
   return pair->term->args[0] != pair->operands[LEFT].variables.items[0];

@@ -246,6 +246,7 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   }
   add_tensor(context, &own, kernel->selection.labels);
   add_tensor(context, &own, kernel->scatter.counts);
+  add_tensor(context, &own, kernel->library_scratch);
   add_tensor(context, &own, kernel->sweep.centres);
   add_tensor(context, &own, kernel->sweep.tiles);
   FOR_EACH (tensor, own) {

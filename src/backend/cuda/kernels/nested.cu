@@ -8,6 +8,8 @@ constexpr int FIRST_STAGES = (FIRST_PARTS + PARTS - 1) / PARTS,
               SECOND_STAGES = (SECOND_PARTS + PARTS - 1) / PARTS,
               WIDE_STAGES = $has_wide ? TILE / STAGE_TERMS : 0;
 constexpr int TILE_STAGES = FIRST_STAGES + SECOND_STAGES + WIDE_STAGES;
+// Whether the cores may go on adding to the totals of the wide sum until those are widened.
+constexpr bool ADDS_IN_PLACE = RUN_STAGES * STAGE_TERMS >= NARROW_TILES * TILE;
 constexpr float LOWEST = -0x1.fffffep127f;
 
 template <int INNER>
@@ -217,12 +219,11 @@ struct Row {
     if (row_in_block(half) < block.rows && RARELY(poison != 0)) finish_as_written(a, block, row);
     if (row_in_block(half) < block.rows && poison == 0) {
       if (threadIdx.x % 4 == 0) finish_row(a, block.batch, row, peak, results);
-      UNROLLED for (int group = 0; $has_wide && group < COLUMNS / 16; group++)
-          UNROLLED for (int n = 0; n < 4; n++) {
-        const int column = 16 * group + threadIdx.x % 4 * 4 + n;
-        if (column < block.columns)
-          finish(a, block.batch, row, block.side + column, peak, results,
-                 wide[sum_at(half, group, n)] * UNSCALE);
+      // Each result is reached only through those before it, so that they share what they have in common.
+      UNROLLED for (int own = 0; $has_wide && own < COLUMNS / 4; own++) {
+        const int column = own / 4 * 16 + threadIdx.x % 4 * 4 + own % 4;
+        if (column >= block.columns) break;
+        finish(a, block.batch, row, block.side + column, peak, results, wide[sum_at(half, own / 4, own % 4)] * UNSCALE);
       }
     }
     __syncwarp();
@@ -240,7 +241,7 @@ FUNCTION void multiply_wide(Pipeline<Stream> &pipeline, const float (&left)[TILE
           left[sum_at(half, PARTS * own + part, n)];
       fragments[part].put(as_operands(made));
       if (part == 0) pipeline.await();
-      pipeline.multiply<COLUMNS, false>(sums, fragments[part], part, part || own);
+      pipeline.multiply<COLUMNS, false>(sums, fragments[part], part, ADDS_IN_PLACE || part || own);
     }
     await_sums(sums);
     pipeline.release();
@@ -248,7 +249,7 @@ FUNCTION void multiply_wide(Pipeline<Stream> &pipeline, const float (&left)[TILE
 }
 }
 
-extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   extern __shared__ __align__(128) char memory[];
   if (is_spare(a)) return;
@@ -279,8 +280,13 @@ extern "C" __global__ void __launch_bounds__(256, 1) K(kernel)(const K(Arguments
       UNROLLED for (int half = 0; half < 2; half++) decay[half] =
           own[half].take<false>(a, block, rows, kept, half, tile, products);
     if (BY_COLUMN) __syncwarp();
-    multiply_wide(pipeline, products[0], sums);
-    UNROLLED for (int n = 0; $has_wide && n < SUMS; n++) totals[n] = totals[n] * decay[n / 2 % 2] + sums[n];
+    if (ADDS_IN_PLACE) {
+      UNROLLED for (int n = 0; n < SUMS; n++) totals[n] *= decay[n / 2 % 2];
+      multiply_wide(pipeline, products[0], totals);
+    } else {
+      multiply_wide(pipeline, products[0], sums);
+      UNROLLED for (int n = 0; $has_wide && n < SUMS; n++) totals[n] = totals[n] * decay[n / 2 % 2] + sums[n];
+    }
 #if $has_wide_totals
     UNROLLED for (int half = 0; half < 2; half++) wide_decay[half] *= decay[half];
     if ((tile + 1) % NARROW_TILES == 0 || tile + 1 == tiles) {
