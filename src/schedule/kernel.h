@@ -1,7 +1,6 @@
 // A kernel: its loops, its stores, and what its schedule has chosen.
 #pragma once
 
-#include <stdlib.h>
 #include "ir/layout.h"
 #include "schedule/analysis/fold.h"
 #include "schedule/analysis/quick_term.h"
@@ -85,8 +84,8 @@ static inline int product_run_terms(const PairTile *pair) { return pair->format 
 static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  if (pair->bilinear == BILINEAR_DIFFERENCES && getenv("XONE")) return 1;
-  return pair->block_columns <= 64 || (pair->longest <= 64 && pair->format != WIDE_OPERANDS) ? 2 : 1;
+  if (pair->format == WIDE_OPERANDS) return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum
@@ -217,6 +216,7 @@ typedef struct {
   Statements stores; // only those of rows have indices; a sweep's or a scan's only tell what it touches
   bool has_lanes;    // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
+  bool prepares; // an operand, which may be the same for all slabs
   bool collides;        // several elements may add into one place
   int group;            // GPU threads that share a reducer
   int rows_at_once;     // how many values of the last index each element covers
@@ -228,6 +228,7 @@ typedef struct {
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
+  Node *only_where; // of the two products that share squared distances: what a block must meet to run
   Tensor *library_scratch;
   Nested nested;
   Selection selection;

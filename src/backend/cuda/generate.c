@@ -1,7 +1,6 @@
 #include "backend/cuda/generate.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "backend/cuda/cublas.h"
 #include "backend/cuda/nested.h"
@@ -122,7 +121,6 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
 Module generate_cuda_module(const Schedule *schedule) {
   Context *context = schedule->program->graph->context;
   Text prelude = {.context = context};
-  text_add(&prelude, "#define XK %s\n", getenv("XK") ? getenv("XK") : "16");
   text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
            instantiate(context, "cuda_16_bits.h", &(Holes){0}));
   if (schedule->real == DTYPE_F32) text_add(&prelude, "%s", instantiate(context, "cuda_angles.h", &(Holes){0}));

@@ -6,6 +6,8 @@
 #include "schedule/analysis/work.h"
 
 enum { PART_TERMS = 16, WARPS = 8 };
+// For sums and operands, of the 128 that a thread has beside a second block.
+enum { MOST_SHARED_REGISTERS = 112 };
 
 static int inner_parts(const Kernel *kernel, int number) {
   return number < kernel->nested.inner_count ? (int)divide_up(kernel->nested.inner[number].longest, PART_TERMS)
@@ -73,14 +75,28 @@ static int fill_terms(Emitter *emitter, Holes *holes) {
   return by_column.count;
 }
 
+static int column_bytes(int values) { return values * WARPS * NESTED_TILE * (int)sizeof(float); }
+static int part_bytes(const Kernel *kernel) { return PRODUCT_ROWS * PART_TERMS * (kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4); }
+static int all_parts(const Kernel *kernel) { return inner_parts(kernel, 0) + inner_parts(kernel, 1); }
+
+// A second block has the cores while the first works out its terms. It takes half of the registers and of the
+// shared memory.
+static int resident_blocks(const Emitter *emitter, int column_values) {
+  const Kernel *kernel = emitter->kernel;
+  int tiles = kernel->nested.inner_count, columns = kernel->nested.wide_total ? kernel->pair.block_columns : 0;
+  for (int i = 0; i < kernel->nested.inner_count; i++) tiles += kernel->nested.inner[i].longest > product_run_terms(&kernel->pair);
+  int registers = (tiles * NESTED_TILE + columns) / 2 + (kernel->pair.format == ROUNDED_OPERANDS ? 16 : 32);
+  bool fits = columns <= NESTED_TILE && registers <= MOST_SHARED_REGISTERS && kernel->nested.terms.count <= 1 &&
+              all_parts(kernel) * part_bytes(kernel) + column_bytes(column_values) <= room_beside_pipeline(emitter, 2);
+  return fits ? 2 : 1;
+}
+
 // Returns the bytes of shared memory.
 static int fill_kept(Emitter *emitter, Holes *holes, int column_values, int resident) {
-  int column_bytes = column_values * WARPS * NESTED_TILE * (int)sizeof(float),
-      part_bytes = PRODUCT_ROWS * PART_TERMS * (emitter->kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4);
-  int parts = (int)smaller(inner_parts(emitter->kernel, 0) + inner_parts(emitter->kernel, 1),
-                           larger(0, room_beside_pipeline(emitter, resident) - column_bytes) / part_bytes);
+  int64_t room = larger(0, room_beside_pipeline(emitter, resident) - column_bytes(column_values));
+  int parts = (int)smaller(all_parts(emitter->kernel), room / part_bytes(emitter->kernel));
   fill(emitter, holes, "kept_parts", "%d", parts);
-  return parts * part_bytes + column_bytes;
+  return parts * part_bytes(emitter->kernel) + column_bytes(column_values);
 }
 
 static bool is_wide_store(const Emitter *emitter, const Statement *store) {
@@ -134,8 +150,8 @@ const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "panels", "%s", kernel->panels ? address_code(emitter, kernel->panels) : "0");
   fill(emitter, &holes, "find_panels", "%s", close_scope(emitter));
   for (int number = 0; number < MAX_INNER_PRODUCTS; number++) fill_inner(emitter, &holes, number);
-  int resident = getenv("XRES") && kernel->pair.block_columns <= 64 && nested->inner_count <= atoi(getenv("XRES")) ? 2 : 1;
-  int kept_bytes = fill_kept(emitter, &holes, fill_terms(emitter, &holes), resident);
+  int column_values = fill_terms(emitter, &holes), resident = resident_blocks(emitter, column_values);
+  int kept_bytes = fill_kept(emitter, &holes, column_values, resident);
   for (int wide = 0; wide < 2; wide++) fill_results(emitter, &holes, wide);
   fill_as_written(emitter, &holes);
   const char *block = instantiate(emitter->context, "pair_block.cu", &holes),

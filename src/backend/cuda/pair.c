@@ -117,12 +117,15 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
   fill(emitter, holes, "has_rough_roots", "%d",
-       pair->bilinear == BILINEAR_SQUARES && emitter->schedule->real == DTYPE_F32);
+       (pair->bilinear == BILINEAR_SQUARES || emitter->kernel->only_where) && emitter->schedule->real == DTYPE_F32);
   fill_side(emitter, holes, LEFT);
   fill_side(emitter, holes, RIGHT);
   open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, holes, "fixed_operands", FIXED);
   fill_epilogue(emitter, holes);
+  open_pair_function_at(emitter, pair->row, "block.top", pair->column, "block.side");
+  emit_line(emitter, "return %s;", emitter->kernel->only_where ? emit_value(emitter, emitter->kernel->only_where) : "true");
+  fill(emitter, holes, "only_where", "%s", close_scope(emitter));
 }
 
 const char *write_plain_tile(Emitter *emitter, Holes *holes) {

@@ -65,8 +65,8 @@ static void fill_tiles(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "difference_sign", "%d", sweep->difference_sign);
   fill(emitter, holes, "has_lanes", "%d", sweep->wide.count);
   fill(emitter, holes, "lanes", "%s", sweep->wide.count ? emit_value(emitter, lanes->column->high) : "1LL");
-  fill(emitter, holes, "low", "%s", inner->reducer ? emit_value(emitter, inner->depth->low) : "0LL");
-  fill(emitter, holes, "high", "%s", inner->reducer ? emit_value(emitter, inner->depth->high) : "0LL");
+  fill(emitter, holes, "low", "%s", emit_value(emitter, inner->depth->low));
+  fill(emitter, holes, "high", "%s", emit_value(emitter, inner->depth->high));
   fill(emitter, holes, "centres", "%s", tensor_field(emitter, sweep->centres));
   fill(emitter, holes, "tiles", "%s", tensor_field(emitter, sweep->tiles));
   fill_four(emitter, holes, "inner_left", inner->operands[LEFT].values, sweep->row, inner->depth);
@@ -121,9 +121,9 @@ static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
   add_file(code, "tensor_state.cu", holes);
   add_file(code, "tensor_direct.cu", holes);
   add_file(code, "tensor_pipeline.cu", holes);
-  if (emitter->kernel->pair.reducer) add_file(code, "tensor_inner.cu", holes);
+  add_file(code, "tensor_inner.cu", holes);
   if (emitter->kernel->sweep.wide.count) add_file(code, "tensor_lanes.cu", holes);
-  if (emitter->kernel->pair.reducer) add_file(code, "tensor_wide.cu", holes);
+  add_file(code, "tensor_wide.cu", holes);
   add_file(code, "tensor_reduce.cu", holes);
 }
 

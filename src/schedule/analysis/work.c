@@ -191,6 +191,7 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
     PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
   }
   if (selection->index) PUSH(context, roots, selection->label);
+  if (kernel->only_where) PUSH(context, roots, kernel->only_where);
   if (kernel->tree.bound) PUSH(context, roots, kernel->tree.bound);
   for (int i = 0; i < 2 && kernel->prefix.term.parts[i]; i++) {
     PUSH(context, roots, kernel->prefix.term.parts[i]);

@@ -15,7 +15,6 @@
 // rounded to those in place of being split, and a panel has 64 terms. Squared distances, their gradients and
 // float64 take the same loops with operands in float64; backend/cuda/kernels/bilinear.cu has their terms.
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
@@ -43,7 +42,7 @@ Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pa
 static int width_of(const PairTile *pair) {
   int64_t columns = known_size(pair->column);
   if (pair->format != WIDE_OPERANDS) return (int)larger(1, panel_width(columns));
-  return columns > WIDEST_PANEL / 2 && !getenv("XSMALL") ? WIDEST_PANEL : WIDEST_PANEL / 2;
+  return columns > WIDEST_PANEL / 2 ? WIDEST_PANEL : WIDEST_PANEL / 2;
 }
 
 // For one value of the batch.
@@ -72,7 +71,7 @@ static int64_t choose_parts(const Scheduler *scheduler, const Kernel *kernel) {
     least = time;
     best = parts;
   }
-  return 2 * depth < (double)pair->longest ? 1 : best;
+  return kernel->only_where || 2 * depth < (double)pair->longest ? 1 : best;
 }
 
 Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
@@ -111,7 +110,8 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
   bool is_single = scheduler->schedule->real == DTYPE_F32;
   if (is_single && sums_products(pair)) {
     pair->bilinear = BILINEAR_PRODUCT;
-    pair->format = narrow_format(scheduler);
+    // Distances keep their digits whatever the type of the result.
+    pair->format = kernel->only_where ? SPLIT_OPERANDS : narrow_format(scheduler);
     return NULL;
   }
   if (!has_tensor_cores(scheduler)) return "this GPU has them only for products in float32";
@@ -158,6 +158,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
+  if (pair->bilinear == BILINEAR_SQUARES) kernel.only_where = try_squares_as_product(scheduler, &kernel, scheduled);
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
   pair->block_rows = PRODUCT_ROWS;

@@ -8,9 +8,9 @@
 //   for each block of i:   for each tile of j:   products of x and y give the distances, and those of w and y
 //   give g
 //
-// Differences that are taken this way can cancel. A block that cannot rule that out starts again, as written.
+// Differences that are taken this way can cancel. A block that cannot rule that out starts again: in float64, and
+// at last as written.
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
@@ -28,7 +28,7 @@ static bool match_wide_term(Graph *graph, Sweep *sweep, Node *term) {
 }
 
 // Later candidates must have the inner tile of the first.
-static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate, bool is_first,
+static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
                        int *plain_count) {
   Kernel trial = *kernel;
   Sweep *sweep = &trial.sweep;
@@ -36,16 +36,11 @@ static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
   if (wide && (sweep->lanes.column || candidate->reducer->op != OP_SUM)) return false;
   Nodes terms = terms_in_sweep(graph, sweep, candidate, false);
   int added = wide ? 0 : terms.count << op_gives_position(candidate->reducer->op);
-  bool is_nested = outer_reducers(graph->context, terms).count > 0;
-  if (!terms.count || *plain_count + added > MAX_PLAIN_MEMBERS || !take_inner_tile(graph, &trial, terms) ||
+  if (!terms.count || !outer_reducers(graph->context, terms).count || *plain_count + added > MAX_PLAIN_MEMBERS || !take_inner_tile(graph, &trial, terms) ||
       (wide && !match_wide_term(graph, sweep, terms.items[0])))
     return false;
-  if (is_nested) trial.pair.bilinear = bilinear_form(&trial.pair);
-  bool pays =
-      is_nested
-          ? trial.pair.bilinear && trial.pair.longest <= MAX_INNER_TERMS && (is_first || kernel->pair.reducer)
-          : getenv("XLANES") && is_first && sweep->difference_sign && known_size(candidate->lane) >= LEAST_BILINEAR_DEPTH;
-  if (!pays) return false;
+  trial.pair.bilinear = bilinear_form(&trial.pair);
+  if (!trial.pair.bilinear || trial.pair.longest > MAX_INNER_TERMS) return false;
   *kernel = trial;
   *plain_count += added;
   return true;
@@ -59,7 +54,7 @@ static int64_t lane_chunks(const Sweep *sweep) {
 // lanes.
 static int64_t column_size(const Kernel *kernel, int operands) {
   const Sweep *sweep = &kernel->sweep;
-  return (kernel->pair.reducer ? round_up(kernel->pair.longest, 16) + 1 : 0) + operands +
+  return round_up(kernel->pair.longest, 16) + 1 + operands +
          (sweep->lanes.column ? 2 * TENSOR_TILE : 0) + (sweep->difference_sign ? TENSOR_TILE / 2 : 0);
 }
 
@@ -170,12 +165,12 @@ Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statem
     int plain_count = 0;
     if (first->statement != statement ||
         index_size(graph, kernel.sweep.row) * index_size(graph, kernel.sweep.column) < LEAST_PAIRS ||
-        !try_to_add(graph, &kernel, first, true, &plain_count))
+        !try_to_add(graph, &kernel, first, &plain_count))
       continue;
     Candidates taken = {0};
     PUSH(graph->context, taken, *first);
     FOR_EACH (candidate, candidates) {
-      if (!is_taken(&taken, candidate) && try_to_add(graph, &kernel, candidate, false, &plain_count))
+      if (!is_taken(&taken, candidate) && try_to_add(graph, &kernel, candidate, &plain_count))
         PUSH(graph->context, taken, *candidate);
     }
     if (size_sweep(scheduler, &kernel, plain_count)) return take_all(scheduler, kernel, taken);

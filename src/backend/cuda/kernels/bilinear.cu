@@ -169,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   __shared__ double by_column[COLUMNS];
   if (is_spare(a)) return;
   const Block block = find_block(a);
-  if (!is_needed(a, block)) return;
+  if (!is_wanted(a, block) || !is_needed(a, block)) return;
   if (threadIdx.x == 0) doubts.count = 0;
   Sums sums;
   multiply(a, block, memory, sums);

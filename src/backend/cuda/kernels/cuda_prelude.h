@@ -164,18 +164,11 @@ FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x
 // On the float64 tensor cores of sm_90, a warp adds the product of 16 x 16 and 16 x 8 numbers. A thread gives four
 // terms of two rows, eight apart, and the same terms of one column. It gets two neighbouring sums of each row.
 FUNCTION void add_wide_product(double *sums, const double (&left)[2][4], double2 low, double2 high) {
-#if XK == 16
   asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, "
       "{%12, %13, %14, %15}, {%0, %1, %2, %3};"
       : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
       : "d"(left[0][0]), "d"(left[1][0]), "d"(left[0][1]), "d"(left[1][1]), "d"(left[0][2]), "d"(left[1][2]),
         "d"(left[0][3]), "d"(left[1][3]), "d"(low.x), "d"(low.y), "d"(high.x), "d"(high.y));
-#else
-  UNROLLED for (int n = 0; n < 4; n += 2)
-  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-      : "d"(left[0][n]), "d"(left[1][n]), "d"(left[0][n + 1]), "d"(left[1][n + 1]), "d"(n ? high.x : low.x), "d"(n ? high.y : low.y));
-#endif
 }
 // Among the four threads of a row.
 FUNCTION double sum_of_line(double share) {

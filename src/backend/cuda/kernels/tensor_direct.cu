@@ -1,15 +1,12 @@
 // A block that tensor cores could not be trusted with: the same tiles, unpacked and with all terms as written.
 namespace K(sweep) {
 struct Unpacked {
-#if $has_inner
   Four left[4 * STEPS][$task_rows], right[4 * STEPS][TILE + 1];
-#endif
 #if $has_lanes
   Four lanes[TILE][TILE / 4 + 1];
 #endif
 };
 
-#if $has_inner
 // Zero past the last term.
 template <bool IS_RIGHT> FUNCTION Four padded_four(const Arguments &a, whole line, int term) {
   Four four = inner_four<IS_RIGHT>(a, line, term);
@@ -31,7 +28,6 @@ FUNCTION void find_inner_sums(const Arguments &a, const Unpacked &unpacked, Frag
     }
   }
 }
-#endif
 
 #if $has_lanes
 // Returns whether the sums of the warp are finite. The quick form is a plain product.
@@ -65,13 +61,11 @@ FUNCTION bool find_wide_sums(const Arguments &a, const Unpacked &unpacked, const
 
 FUNCTION void unpack_tile(const Arguments &a, const Block &block, whole first, Unpacked &unpacked) {
   __syncthreads();
-#if $has_inner
   UNROLLED for (int n = threadIdx.x; n < TILE * 4 * STEPS; n += THREADS) {
     const int column = n / (4 * STEPS), run = n % (4 * STEPS);
     unpacked.right[run][place_of_column(column)] =
         padded_four<true>(a, s_min_int(first + column, block.high - 1), 4 * run);
   }
-#endif
 #if $has_lanes
   UNROLLED for (int n = threadIdx.x; n < TILE * TILE / 4; n += THREADS) unpacked.lanes[n / 16][n % 16] =
       lane_four<true>(a, s_min_int(first + n / 16, block.high - 1), block.first_lane + n % 16 * 4);
@@ -100,11 +94,9 @@ FUNCTION void weigh_as_written(const Arguments &a, const Block &block, whole fir
 COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
   const Block block(a);
   State<double> states[2];
-#if $has_inner
   COLD_LOOP for (int run = threadIdx.x % 4; run < 4 * STEPS; run += 4)
       UNROLLED for (int half = 0; half < 2; half++)
           unpacked.left[run][own_row(half)] = padded_four<false>(a, block.row(a, half), 4 * run);
-#endif
 #if $has_lanes
   double room[32 + 1];
   Totals totals(room);
@@ -114,9 +106,7 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
   COLD_LOOP for (whole first = block.low; first < block.high; first += TILE) {
     unpack_tile(a, block, first, unpacked);
     Fragment fragment = {};
-#if $has_inner
     find_inner_sums(a, unpacked, fragment);
-#endif
     float spare[32 + 1], *indexed = outside_registers(spare);
     UNROLLED for (int n = 0; n < 32; n++) indexed[n] = fragment[n];
     weigh_as_written(a, block, first, indexed, states);

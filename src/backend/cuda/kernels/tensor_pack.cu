@@ -5,14 +5,12 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   Tile &tile = *(Tile *)memory;
   const int own = threadIdx.x / 4, member = threadIdx.x % 4, place = place_of(own);
   const whole column = s_min_int(blockIdx.x % tile_count(a) * TILE + own, $columns - 1);
-#if $has_inner
   const SplitLine split = split_line<true>(a, column);
   UNROLLED for (int run = 0; run < 2 * STEPS; run++) {
     tile.leading[run][place][member] = split.leading[run];
     tile.rest[run][place][member] = split.rest[run];
   }
   if (member == 0) tile.lengths[own / 4].values[own % 4] = split.length;
-#endif
 #if $column_operand_count
   float operands[$column_operand_count];
   find_column_operands(a, column, operands);

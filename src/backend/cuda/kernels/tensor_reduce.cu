@@ -34,7 +34,7 @@ struct Rows {
         UNROLLED for (int i = 0; i < $given_count; i++) given[i] = reads[group][half][i].values[n];
         if (IS_WHOLE || column < block.high) {
           quick_values(a, block.row(a, half), column, operands[half], column_operands,
-                       $has_inner ? fragment[at] : 0, given, values);
+                       fragment[at], given, values);
           take_values(a, of_tile[half], values, column);
         }
         fragment[at] = values[PLAIN];
@@ -45,9 +45,7 @@ struct Rows {
 };
 
 struct Shared {
-#if $has_inner
   SplitRows rows;
-#endif
   Pipeline pipeline;
 };
 
@@ -59,9 +57,7 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
   bool trusted = true;
   Rows rows;
   UNROLLED for (int half = 0; half < 2; half++) find_row_operands(a, block.row(a, half), rows.operands[half]);
-#if $has_inner
   Inner inner(a, block, shared.rows);
-#endif
 #if $has_lanes
   double room[32 + 1];
   Lanes lanes(room);
@@ -71,13 +67,11 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
     rows.read(a, block, first);
     const Tile &tile = pipeline.enter(number);
     Fragment fragment;
-#if $has_inner
     inner.multiply(shared.rows, tile, fragment);
     if (RARELY(!inner.conclude(a, block, tile, number, fragment))) {
       trusted = false;
       pipeline.abandon(number);
     }
-#endif
     if (first + TILE <= block.high)
       rows.take<true>(a, block, tile, first, fragment);
     else
@@ -105,8 +99,6 @@ extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const 
   Shared &shared = *(Shared *)memory;
   if (!__syncthreads_or(!sweep_quickly(a, shared))) return;
   shared.pipeline.close();
-#if $has_inner
   if (!__syncthreads_or(!sweep_widely(a, *(Widened *)memory))) return;
-#endif
   sweep_directly(a, *(Unpacked *)memory);
 }

@@ -8,10 +8,8 @@ constexpr float LINE_LENGTH = 0x1p15f;
 
 // It lies in global memory as tensor cores read it from shared memory, in runs of 16 bytes for each line.
 struct Tile {
-#if $has_inner
   unsigned leading[2 * STEPS][TILE][4], rest[2 * STEPS][TILE][4];
   Four lengths[TILE / 4];
-#endif
 #if $column_operand_count
   Four operands[$column_operand_count][TILE / 4];
 #endif
@@ -50,7 +48,6 @@ FUNCTION int place_of(int n) { return (n & ~14) | (n & 2) << 2 | (n & 12) >> 1; 
 // The first of the thread's four in a group of 16.
 FUNCTION int four_at(int group) { return 16 * group + threadIdx.x % 4 * 4; }
 
-#if $has_inner
 struct SplitLine {
   unsigned leading[2 * STEPS], rest[2 * STEPS];
   float length; // negative if an element is too small beside it to keep its digits
@@ -88,5 +85,4 @@ template <bool IS_RIGHT> FUNCTION SplitLine split_line(const Arguments &a, whole
   if (!SQUARES && has_tiny) split.length = -split.length;
   return split;
 }
-#endif
 }
