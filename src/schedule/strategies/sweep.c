@@ -19,13 +19,13 @@ static void add_candidates(Context *context, Statement *statement, const Map *un
     Node *reducer = *item, *high = reducer->args[ARG_HIGH];
     Nodes free = {0};
     FOR_EACH (index, reducer->free) {
-      if (!has_one_value(*index)) PUSH(context, free, *index);
+      if ((*index)->op == OP_INDEX && !has_one_value(*index)) PUSH(context, free, *index);
     }
     bool fits = !op_is_ranked(reducer->op) && !is_pinned_sum(reducer) &&
                 reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
                 is_whole_range(reducer->args[ARG_LOW], high) && high->value.integer >= LEAST_SWEPT_SIDE;
     FOR_EACH (index, free) {
-      fits = fits && (*index)->op == OP_INDEX && is_whole_range((*index)->low, (*index)->high);
+      fits = fits && is_whole_range((*index)->low, (*index)->high);
     }
     if (!fits || reads_from(nodes_under(context, reducer), unwritten) ||
         can_fault(context, just(context, reducer)))
@@ -89,7 +89,11 @@ bool take_inner_tile(Graph *graph, Kernel *kernel, Nodes terms) {
   if (reducers.count != 1) return !reducers.count;
   Node *inner = reducers.items[0];
   if (kernel->pair.reducer) return inner == kernel->pair.reducer;
-  return inner->free.count == 2 && is_tiled_reducer(inner) && depends_on(inner, sweep->row) &&
+  int indices = 0;
+  FOR_EACH (leaf, inner->free) {
+    indices += (*leaf)->op == OP_INDEX;
+  }
+  return indices == 2 && is_tiled_reducer(inner) && depends_on(inner, sweep->row) &&
          depends_on(inner, sweep->column) &&
          match_pair(graph, inner, sweep->row, sweep->column, &kernel->pair) && kernel->pair.longest > 0;
 }

@@ -73,24 +73,6 @@ FUNCTION void unpack_tile(const Arguments &a, const Block &block, whole first, U
   __syncthreads();
 }
 
-// Turns the inner sums of a tile into weights. They are in local memory, so that the code of a term stands only a few
-// times. Those wait for their reads together.
-FUNCTION void weigh_as_written(const Arguments &a, const Block &block, whole first, float *indexed, State<double> (&states)[2]) {
-    State<float> of_tile[2];
-    COLD_LOOP for (int group = 0; group < 4; group++) {
-      float values[2][4][VALUES + 1] = {};
-      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR written_values(
-          a, block.row(a, half), s_min_int(first + four_at(group) + n, block.high - 1), indexed[at],
-          values[half][n]);
-      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
-        const whole column = first + four_at(group) + n;
-        if (column < block.high) take_values(a, of_tile[half], values[half][n], column);
-        indexed[at] = column < block.high ? values[half][n][PLAIN] : 0;
-      }
-    }
-    UNROLLED for (int half = 0; half < 2; half++) merge(a, states[half], of_tile[half]);
-}
-
 COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
   const Block block(a);
   State<double> states[2];
@@ -107,9 +89,22 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
     unpack_tile(a, block, first, unpacked);
     Fragment fragment = {};
     find_inner_sums(a, unpacked, fragment);
+    // In local memory, so that the code of a term stands only a few times. Those wait for their reads together.
     float spare[32 + 1], *indexed = outside_registers(spare);
     UNROLLED for (int n = 0; n < 32; n++) indexed[n] = fragment[n];
-    weigh_as_written(a, block, first, indexed, states);
+    State<float> of_tile[2];
+    COLD_LOOP for (int group = 0; group < 4; group++) {
+      float values[2][4][VALUES + 1] = {};
+      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR written_values(
+          a, block.row(a, half), s_min_int(first + four_at(group) + n, block.high - 1), indexed[at],
+          values[half][n]);
+      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
+        const whole column = first + four_at(group) + n;
+        if (column < block.high) take_values(a, of_tile[half], values[half][n], column);
+        indexed[at] = column < block.high ? values[half][n][PLAIN] : 0;
+      }
+    }
+    UNROLLED for (int half = 0; half < 2; half++) merge(a, states[half], of_tile[half]);
 #if $has_lanes
     const int count = (int)s_min_int(TILE, block.high - first);
     UNROLLED for (int n = 0; n < 32; n++) fragment[n] = indexed[n];

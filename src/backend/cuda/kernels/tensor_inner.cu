@@ -85,6 +85,14 @@ struct Inner {
     UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR sums[at] = totals[half][n];
   }
 
+  FUNCTION void repair_all(const Arguments &a, const Block &block, whole first, unsigned doubts, Fragment &sums) {
+    float room[32 + 1], *repaired = outside_registers(room);
+    UNROLLED for (int n = 0; n < 32; n++) repaired[n] = sums[n];
+    for (; doubts; doubts &= doubts - 1) repair(a, block, first, __ffs(doubts) - 1, repaired);
+    UNROLLED for (int n = 0; n < 32; n++) sums[n] = repaired[n];
+    __syncwarp();
+  }
+
   // Turns the products into sums. Returns false if so many need repair that the direct sweep would be faster.
   __device__ __forceinline__ bool conclude(const Arguments &a, const Block &block, const Tile &tile, int number,
                                            Fragment &sums) {
@@ -100,12 +108,7 @@ struct Inner {
     }
     if (!RARELY(__any_sync(ALL, doubts))) return true;
     if (++repairs > 2 + number / 8) return false;
-    float room[32 + 1], *repaired = outside_registers(room);
-    UNROLLED for (int n = 0; n < 32; n++) repaired[n] = sums[n];
-    for (; doubts; doubts &= doubts - 1)
-      repair(a, block, block.low + (whole)number * TILE, __ffs(doubts) - 1, repaired);
-    UNROLLED for (int n = 0; n < 32; n++) sums[n] = repaired[n];
-    __syncwarp();
+    repair_all(a, block, block.low + (whole)number * TILE, doubts, sums);
     return true;
   }
 };

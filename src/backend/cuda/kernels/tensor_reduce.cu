@@ -1,49 +1,6 @@
 // A block takes its rows past the tiles of one part of the columns. If any result of that cannot be trusted, it
 // sweeps them again in float64, and if need be directly.
 namespace K(sweep) {
-FUNCTION void read_pairs(const Arguments &a, whole line, whole position, int count, Four *fours) {
-  $read_pairs;
-}
-
-struct Rows {
-  float operands[2][$row_operand_count + 1];
-  State<double> states[2];
-  Four reads[4][2][$given_count + 1];
-
-  __device__ __forceinline__ void read(const Arguments &a, const Block &block, whole first) {
-    EACH_FOUR {
-      const whole column = s_min_int(first + four_at(group), block.high - 1);
-      read_pairs(a, block.row(a, half), column, (int)s_min_int(4, block.high - column), reads[group][half]);
-    }
-  }
-
-  // Turns the inner sums of a tile into weights.
-  template <bool IS_WHOLE>
-  __device__ __forceinline__ void take(const Arguments &a, const Block &block, const Tile &tile, whole first,
-                                       Fragment &fragment) {
-    State<float> of_tile[2];
-    UNROLLED for (int group = 0; group < 4; group++) {
-      Four fours[$column_operand_count + 1];
-#if $column_operand_count
-      UNROLLED for (int i = 0; i < $column_operand_count; i++) fours[i] = tile.operands[i][four_at(group) / 4];
-#endif
-      UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
-        const whole column = first + four_at(group) + n;
-        float values[VALUES + 1] = {}, column_operands[$column_operand_count + 1], given[$given_count + 1];
-        UNROLLED for (int i = 0; i < $column_operand_count; i++) column_operands[i] = fours[i].values[n];
-        UNROLLED for (int i = 0; i < $given_count; i++) given[i] = reads[group][half][i].values[n];
-        if (IS_WHOLE || column < block.high) {
-          quick_values(a, block.row(a, half), column, operands[half], column_operands,
-                       fragment[at], given, values);
-          take_values(a, of_tile[half], values, column);
-        }
-        fragment[at] = values[PLAIN];
-      }
-    }
-    UNROLLED for (int half = 0; half < 2; half++) merge(a, states[half], of_tile[half]);
-  }
-};
-
 struct Shared {
   SplitRows rows;
   Pipeline pipeline;
@@ -52,11 +9,10 @@ struct Shared {
 FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
   Pipeline &pipeline = shared.pipeline;
   const Block block(a);
-  pipeline.open((const Tile *)$tiles + block.first_lane / TILE * tile_count(a) + block.low / TILE,
+  pipeline.open(first_tile(a, block),
                 (int)((block.high - block.low + TILE - 1) / TILE));
   bool trusted = true;
-  Rows rows;
-  UNROLLED for (int half = 0; half < 2; half++) find_row_operands(a, block.row(a, half), rows.operands[half]);
+  Rows rows(a, block);
   Inner inner(a, block, shared.rows);
 #if $has_lanes
   double room[32 + 1];
@@ -72,10 +28,11 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
       trusted = false;
       pipeline.abandon(number);
     }
-    if (first + TILE <= block.high)
-      rows.take<true>(a, block, tile, first, fragment);
-    else
-      rows.take<false>(a, block, tile, first, fragment);
+#if $column_operand_count
+    rows.take(a, block, tile.operands, first, fragment);
+#else
+    rows.take(a, block, nullptr, first, fragment);
+#endif
 #if $has_lanes
     __syncwarp();
     lanes.add_products(tile, number, lanes.split(fragment));

@@ -1,5 +1,5 @@
 // A block whose points lie in clusters: the same products on the float64 tensor cores, which have the digits for
-// that. The terms around them are as written.
+// that. 
 namespace K(sweep) {
 // Of the parts that cancel, a distance and a wide sum must keep these shares.
 constexpr double LEAST_DISTANCE = 0x1p-24, LEAST_WIDE_SUM = 0x1p-30;
@@ -10,6 +10,7 @@ struct Widened {
   Four left[4 * STEPS][$task_rows + 2];
   Pairs right[2 * STEPS];
   double centres[16 * STEPS], norms[TILE];
+  Four operands[$column_operand_count + 1][TILE / 4];
 #if $has_lanes
   Pairs lanes[TILE / 8];
 #endif
@@ -47,7 +48,7 @@ FUNCTION void widen_rows(const Arguments &a, const Block &block, Widened &widene
   }
 }
 
-// The first threads take the terms of the columns, and the last ones their lanes.
+// Four threads take each column.
 FUNCTION void widen_tile(const Arguments &a, const Block &block, whole first, Widened &widened) {
   const int column = threadIdx.x % (4 * TILE) / 4, own = threadIdx.x % 4;
   const whole line = s_min_int(first + column, block.high - 1);
@@ -60,6 +61,10 @@ FUNCTION void widen_tile(const Arguments &a, const Block &block, whole first, Wi
     norm = sum_of_line(norm);
     if (own == 0) widened.norms[column] = norm;
   }
+#if $column_operand_count
+  if (threadIdx.x < $column_operand_count * TILE / 4)
+    widened.operands[threadIdx.x / 16][threadIdx.x % 16] = first_tile(a, block)[(first - block.low) / TILE].operands[threadIdx.x / 16][threadIdx.x % 16];
+#endif
 #if $has_lanes
   UNROLLED for (int group = 0; group < 4; group++) {
     const whole lane = block.first_lane + four_at(group);
@@ -74,7 +79,7 @@ FUNCTION void widen_tile(const Arguments &a, const Block &block, whole first, Wi
 }
 
 // Returns a bit for each group of the thread's columns that is in doubt.
-FUNCTION unsigned find_wide_inner_sums(const Widened &widened, const double (&norms)[2], float *sums) {
+FUNCTION unsigned find_wide_inner_sums(const Widened &widened, const double (&norms)[2], Fragment &sums) {
   double products[32] = {};
   COLD_LOOP for (int step = 0; step < STEPS; step++) {
     double left[2][4], unused = 0;
@@ -96,8 +101,8 @@ struct WideLanes {
   double sums[32] = {}, weight[2] = {};
   float weight_size[2] = {};
 
-  __device__ __forceinline__ void add(const Widened &widened, const float *weights) {
-    COLD_LOOP for (int group = 0; group < 4; group++) {
+  __device__ __forceinline__ void add(const Widened &widened, const Fragment &weights) {
+    UNROLLED for (int group = 0; group < 4; group++) {
       double left[2][4];
       UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
         weight[half] += left[half][n] = weights[at];
@@ -112,6 +117,7 @@ struct WideLanes {
     bool trusted = true;
     double sizes[2];
     UNROLLED for (int half = 0; half < 2; half++) weight[half] = sum_of_line(weight[half]), sizes[half] = sum_of_line(weight_size[half]);
+    UNROLLED for (int half = 0; half < 2; half++) trusted &= sizes[half] == 0 || sizes[half] > LEAST_PLAIN_OPERAND;
     EACH_FOUR {
       const whole lane = block.first_lane + four_at(group), row = block.row(a, half);
       if (lane >= $lanes || !block.has_row(a, half)) continue;
@@ -120,7 +126,7 @@ struct WideLanes {
       EACH_IN_FOUR {
         const double apart = SIGN ? (double)results.values[n] - lane_centres(a)[lane + min(n, count - 1)] : 0;
         const double total = SIGN ? SIGN * (apart * weight[half] - sums[at]) : sums[at];
-        trusted &= s_is_finite(results.values[n] = (float)total) && fabs(total) >= LEAST_WIDE_SUM * sizes[half] * fabs(apart);
+        trusted &= s_is_finite(results.values[n] = (float)(total * weight_factor(a, row))) && fabs(total) >= LEAST_WIDE_SUM * sizes[half] * fabs(apart);
       }
       store_lanes(a, block.part, row, lane, count, results);
     }
@@ -132,7 +138,7 @@ struct WideLanes {
 // Returns whether the results can be trusted.
 COLD_FUNCTION bool sweep_widely(const Arguments a, Widened &widened) {
   const Block block(a);
-  State<double> states[2];
+  Rows rows(a, block);
   double norms[2];
   widen_rows(a, block, widened, norms);
 #if $has_lanes
@@ -143,21 +149,23 @@ COLD_FUNCTION bool sweep_widely(const Arguments a, Widened &widened) {
     if (__syncthreads_or(repairs > 2 + (first - block.low) / TILE / 4)) return false;
     widen_tile(a, block, first, widened);
     __syncthreads();
-    float spare[32 + 1], *indexed = outside_registers(spare);
-    unsigned doubts = find_wide_inner_sums(widened, norms, indexed);
-    repairs += __any_sync(ALL, doubts);
-    for (; doubts; doubts &= doubts - 1) Inner::repair(a, block, first, __ffs(doubts) - 1, indexed);
-    weigh_as_written(a, block, first, indexed, states);
-    __syncwarp();
+    rows.read(a, block, first);
+    Fragment fragment;
+    const unsigned doubts = find_wide_inner_sums(widened, norms, fragment);
+    if (RARELY(__any_sync(ALL, doubts))) {
+      repairs++;
+      Inner::repair_all(a, block, first, doubts, fragment);
+    }
+    rows.take(a, block, widened.operands, first, fragment);
 #if $has_lanes
-    lanes.add(widened, indexed);
+    __syncwarp();
+    lanes.add(widened, fragment);
 #endif
   }
-  finish_states<false>(a, block, states);
+  bool trusted = finish_states<true>(a, block, rows.states);
 #if $has_lanes
-  return lanes.finish(a, block);
-#else
-  return true;
+  trusted &= lanes.finish(a, block);
 #endif
+  return trusted;
 }
 }
