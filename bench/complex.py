@@ -1,6 +1,6 @@
 """Times a sum of plane waves in three dimensions, with complex weights.
 
-python bench/complex.py [--device cuda] [--compile]
+python bench/complex.py [--device cuda] [--compile] [--keops]
 """
 
 import argparse
@@ -30,10 +30,18 @@ def in_parts(re: Any, im: Any, q: Any, x: Any) -> Any:
     return (re * cos - im * sin).sum(1), (re * sin + im * cos).sum(1)
 
 
+def by_keops(w: Any, q: Any, x: Any) -> Any:
+    from pykeops.torch import LazyTensor
+
+    phase, weights = LazyTensor(q[:, None]) | LazyTensor(x[None]), LazyTensor(w[None, :, None])
+    return (weights * (1j * phase).exp()).sum(1)[:, 0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--keops", action="store_true", help="also time KeOps")
     arguments = parser.parse_args()
     device, count = arguments.device, 10_000 if arguments.device == "cpu" else 100_000
     torch.manual_seed(0)
@@ -42,6 +50,8 @@ def main() -> None:
         torch.randn(2, count, 3, device=device),
     )
     forms: dict[str, Any] = {"Ricci": ricci.formula(WAVES), "PyTorch in blocks": by_products}
+    if arguments.keops:
+        forms["KeOps"] = by_keops
     if arguments.compile:
         compiled = torch.compile(in_parts)
         forms["torch.compile"] = lambda w, q, x: torch.complex(

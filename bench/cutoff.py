@@ -91,14 +91,13 @@ def main() -> None:
         forms = {"PyTorch, given the pairs": lambda: gradient(lambda x: listed_energy(x, pairs, side), x)}
     forms["Ricci"] = lambda: gradient(lambda x: energy(x=x, L=side, cut=CUT), x)
     compare("cutoff", device, forms)
-    compare(
-        "lists",
-        device,
-        {
+    # Lists are always made on the CPU.
+    if device == "cpu":
+        lists: dict[str, Callable[[], Any]] = {
             "cKDTree": lambda: cKDTree(points, boxsize=side).query_ball_point(points, CUT, workers=-1).size,
             "Ricci": lambda: len(ricci.neighbors(x, x, CUT, box=side)),
-        },
-    )
+        }
+        compare("lists", device, lists)
     for title, rows in (("N1", 10_000 if device == "cuda" else 2_000), ("all nearest", len(points))):
         compare_nearest(title, device, rows, len(points))
 

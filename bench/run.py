@@ -71,6 +71,8 @@ def run_row(case: Case, options: argparse.Namespace) -> dict[str, Any]:
     inputs, cotangent = make_inputs(case)
     record: dict[str, Any] = {"row": case.row.name, "device": case.device, "peers": {}, "variations": {}}
     for name, peer in peers_of(case).items() if options.only != "ricci" else ():
+        if options.peers and name not in options.peers:
+            continue
         try:
             result = measure(peer, case, inputs, cotangent, options.seconds)
         except (ImportError, MemoryError, RuntimeError, ValueError) as error:
@@ -111,6 +113,7 @@ def main() -> int:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--rows", nargs="*", default=[""], help="how the names of the rows start")
     parser.add_argument("--only", choices=("ricci", "peers"))
+    parser.add_argument("--peers", nargs="+", help="only those of these names")
     parser.add_argument("--variations", action="store_true")
     parser.add_argument("--seconds", type=float, default=1.5, help="to spend on timing each call")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")

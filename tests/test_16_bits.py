@@ -252,7 +252,11 @@ LARGE_PRODUCTS = {
 def large_product(text, dtype):
     twin, *shapes = LARGE_PRODUCTS[text]
     torch.manual_seed(0)
-    return ricci.formula(text).options(dtype=dtype), twin, [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes]
+    return (
+        ricci.formula(text).options(dtype=dtype),
+        twin,
+        [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes],
+    )
 
 
 @pytest.mark.parametrize("text", LARGE_PRODUCTS)
@@ -290,3 +294,21 @@ def test_a_zero_cotangent_passes_an_infinity_in_a_large_product(gpu):
     want = seed.double() @ b.double().T / 4
     b[5, 7] = torch.inf
     assert (formula.vjp("a")(a, b, seed) - want).abs().max() < 0.01 * want.abs().max()
+
+
+@pytest.mark.parametrize(("dtype", "features"), [("bfloat16", ""), ("float16", ""), ("bfloat16", "80")])
+@pytest.mark.parametrize(("length", "width"), [(333, 40), (4200, 64), (520, 144)])
+def test_attention_and_its_gradients(gpu, monkeypatch, dtype, features, length, width):
+    monkeypatch.setenv("RICCI_GPU_FEATURES", features)
+    torch.manual_seed(0)
+    *inputs, seed = (torch.randn(3, length, width, device=gpu).to(getattr(torch, dtype)) for _ in range(4))
+    text = "o[h,i,d] = sum[j <= i](softmax[j](sum[e](q[h,i,e] * k[h,j,e]) / 8) * v[h,j,d])"
+    formula = ricci.formula(f"inputs q, k, v; {text}").options(dtype=dtype)
+    got = formula(*[x.requires_grad_() for x in inputs])
+    wide = [x.detach().double().requires_grad_() for x in inputs]
+    want = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True, scale=1 / 8)
+    gradients = zip(
+        torch.autograd.grad(got, inputs, seed), torch.autograd.grad(want, wide, seed.double()), strict=True
+    )
+    for ours, theirs in (got, want), *gradients:
+        assert (ours - theirs).norm() < 2 * half_a_step(dtype) * theirs.norm()

@@ -130,7 +130,9 @@ static Kernel *find_host(Scheduler *scheduler, const Kernels *earlier, const Ker
     Tensors host_read = {0}, host_written = {0};
     kernel_tensors(scheduler->graph, &earlier->items[i], &host_read, &host_written);
     if (overlap(&read, &host_written)) return NULL;
-    if (overlap(&read, &host_read) && can_join(scheduler, &earlier->items[i], kernel))
+    // Single numbers that read nothing are not worth a launch each.
+    bool are_numbers = !kernel->indices.count && !read.count && !host_read.count;
+    if ((are_numbers || overlap(&read, &host_read)) && can_join(scheduler, &earlier->items[i], kernel))
       return &earlier->items[i];
   }
   return NULL;

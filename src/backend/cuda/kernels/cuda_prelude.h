@@ -87,8 +87,20 @@ FUNCTION float s_rough_div(float x, float y) {
   return x;
 }
 
-// The same in float64, without the branches of CUDA's own, which keep terms from overlapping.
-// Element n is 2^(n / 32).
+#if REAL_BITS == 32
+// For 0 to 1, within 2 units in the last place. It needs no reduction and no branch.
+#define LOG1P_UP_TO_ONE(x) log1p_up_to_one(x)
+FUNCTION float log1p_up_to_one(float x) {
+  const float factors[] = {-0.499999225f, 0.333302051f,  -0.24955374f, 0.196788818f,   -0.153079763f,
+                           0.106007226f,  -0.056881316f, 0.01979018f,  -0.00322705461f};
+  float sum = factors[8];
+  UNROLLED for (int n = 7; n >= 0; n--) sum = fmaf(sum, x, factors[n]);
+  return fmaf(sum * x, x, x);
+}
+#endif
+
+// The power and the reciprocal in float64, without the branches of CUDA's own, which keep terms from
+// overlapping. Element n is 2^(n / 32).
 alignas(256) static __device__ const double STEPS_OF_AN_OCTAVE[32] = {
     1.0000000000000000, 1.0218971486541166, 1.0442737824274138, 1.0671404006768237, 1.0905077326652577,
     1.1143867425958924, 1.1387886347566916, 1.1637248587775775, 1.189207115002721,  1.215247359980469,
@@ -161,8 +173,9 @@ FUNCTION void store_four(real *address, int count, Four four) {
 // Rounds to the 11 leading bits that TF32 has. Tensor cores would cut the others off.
 FUNCTION float leading_part(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000); }
 
-// On the float64 tensor cores of sm_90, a warp adds the product of 16 x 16 and 16 x 8 numbers. A thread gives four
-// terms of two rows, eight apart, and the same terms of one column. It gets two neighbouring sums of each row.
+// On the float64 tensor cores of sm_90, a warp adds the product of 16 x 16 and 16 x 8 numbers. A thread gives
+// four terms of two rows, eight apart, and the same terms of one column. It gets two neighbouring sums of each
+// row.
 FUNCTION void add_wide_product(double *sums, const double (&left)[2][4], double2 low, double2 high) {
   asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, "
       "{%12, %13, %14, %15}, {%0, %1, %2, %3};"

@@ -29,6 +29,10 @@ FROM_MATH(erfc)
 FROM_MATH(floor)
 FROM_MATH(ceil)
 
+#ifndef LOG1P_UP_TO_ONE
+#define LOG1P_UP_TO_ONE(x) s_log1p(x)
+#endif
+
 FUNCTION real s_abs(real x) { return MATH(fabs)(x); }
 FUNCTION real s_round(real x) { return MATH(rint)(x); }
 FUNCTION real s_pow(real x, real y) { return y == (real)0.5 ? s_sqrt(x) : MATH(pow)(x, y); }
@@ -47,7 +51,7 @@ FUNCTION real s_max(real x, real y) { return y > x || y != y ? y : x; }
 FUNCTION real s_greater(real x, real y) { return GREATER(x, y); }
 FUNCTION real s_chain(real x, real y) { return x == 0 || y == 0 ? 0 : x * y; }
 FUNCTION real s_floor_div(real x, real y) { return s_floor(x / y); }
-FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + s_log1p(s_exp(-s_abs(x))); }
+FUNCTION real s_softplus(real x) { return (x > 0 ? x : 0) + LOG1P_UP_TO_ONE(s_exp(-s_abs(x))); }
 FUNCTION real s_select(int condition, real x, real y) { return condition ? x : y; }
 FUNCTION int s_is_finite(real x) { return s_abs(x) < INFINITE; }
 FUNCTION int s_is_normal(real x) {
@@ -67,7 +71,9 @@ FUNCTION real s_sigmoid(real x) {
   return OVER_ONE_TO_TWO(x < 0 ? small : 1, 1 + small);
 }
 
-FUNCTION real s_logaddexp(real x, real y) { return s_max(x, y) + s_log1p(s_exp(x == y ? 0 : -s_abs(x - y))); }
+FUNCTION real s_logaddexp(real x, real y) {
+  return s_max(x, y) + LOG1P_UP_TO_ONE(s_exp(x == y ? 0 : -s_abs(x - y)));
+}
 
 // What special.h needs, as in vector_math.h.
 #define s_if(condition, x, y) ((condition) ? (real)(x) : (real)(y))

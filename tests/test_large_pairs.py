@@ -1,0 +1,76 @@
+"""Pairs of points at the sizes from which a GPU takes other paths, against differences in float64."""
+
+import numpy as np
+import pytest
+import ricci
+import torch
+from support import DISTANCES, HARD, assert_close, explain_for_a_gpu, hard_points
+
+BATCHED_SUM = "v[b,i] = sum[j](w[b,j] / (1 + sum[k]((x[b,i,k] - y[b,j,k])^2) / 100))"
+
+
+def exact_distances(a, b):
+    return torch.cdist(a.double(), b.double(), compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def test_the_sizes_below_reach_their_paths():
+    def plan(formula, **shapes):
+        inputs = {name: np.empty(shape, "float32") for name, shape in shapes.items()}
+        return explain_for_a_gpu(ricci.formula(formula), **inputs).split("source:")[0]
+
+    assert plan(DISTANCES, a=(3300, 100), b=(3333, 100)).count("pair tile on tensor cores") == 2
+    batched = plan(BATCHED_SUM, x=(2, 3000, 50), y=(2, 3030, 50), w=(2, 3030))
+    assert "2 slabs of 1" in batched and "sweep on tensor cores" in batched
+
+
+@pytest.mark.parametrize("kind", HARD)
+def test_distances_whose_blocks_differ(gpu, rng, kind):
+    a, b = (torch.tensor(hard_points(rng, kind, rows, 100), device=gpu) for rows in (3300, 3333))
+    # Only some blocks have these.
+    b[500:520], b[3000:3200], a[77, 5] = (
+        a[1000:1020],
+        a[2000] * (1 + 1e-2 * torch.randn_like(b[:200])),
+        torch.nan,
+    )
+    got, want = ricci.formula(DISTANCES)(a, b), exact_distances(a, b)
+    assert_close(got.cpu().numpy(), want.cpu().numpy(), 1e-5)
+
+
+@pytest.mark.parametrize("width", [50, 150])
+@pytest.mark.parametrize("spread", [0, 3, 3000])
+def test_batches_of_kernel_sums_and_their_gradients(gpu, spread, width):
+    torch.manual_seed(0)
+    centres = spread * torch.randn(8, width, device=gpu)
+    x, y = (centres[torch.randint(8, (2, n))] + torch.randn(2, n, width, device=gpu) for n in (3000, 3030))
+    x[..., 3] = y[..., 3] = 7
+    y[:, :100] = x[:, :100]
+    w, seed = torch.rand(2, 3030, device=gpu), torch.rand(2, 3000, device=gpu)
+    v = ricci.formula(BATCHED_SUM)(x=x.requires_grad_(), y=y.requires_grad_(), w=w)
+    grad_x, grad_y = torch.autograd.grad(v, (x, y), seed)
+    x, y = x.detach().double(), y.detach().double()
+    shares = 1 / (1 + exact_distances(x, y) ** 2 / 100)
+    assert ((v - (shares * w[:, None]).sum(2)).abs() <= 1e-5 * v).all()
+    slopes = -seed[..., None] * w[:, None] * shares**2 / 50
+    for k in 0, 3, width - 1:
+        terms = slopes * (x[:, :, None, k] - y[:, None, :, k])
+        assert ((grad_x[..., k] - terms.sum(2)).abs() <= 1e-5 * terms.abs().sum(2)).all()
+        assert ((grad_y[..., k] + terms.sum(1)).abs() <= 1e-5 * terms.abs().sum(1)).all()
+
+
+@pytest.mark.parametrize("largest", [1e-20, 3, 6e4, 1e9])
+def test_sines_and_cosines_in_sums_keep_their_digits(compiled, rng, largest):
+    x = rng.uniform(-largest, largest, (3000, 1)).astype("float32")
+    x[:100] = np.pi / 2 * rng.integers(-40, 40, (100, 1))
+    ones = np.ones(100, "float32")
+    sines, cosines = compiled(
+        "s[i] = sum[j](sin(x[i] * u[j])); c[i] = sum[j](cos(x[i] * u[j]))", x=x[:, 0], u=ones
+    )
+    assert_close(sines, 100 * np.sin(x[:, 0].astype(float)), 1e-5)
+    assert_close(cosines, 100 * np.cos(x[:, 0].astype(float)), 1e-5)
+
+
+def test_long_reducers_of_different_ranges_are_each_split(compiled, rng):
+    a, b = rng.random(300_000, "float32"), rng.random((1000, 200), "float32")
+    formula = compiled.formula("y = max[i](a[i]) * sum[j,k](b[j,k])")
+    assert formula.explain(a, b).split("source:")[0].count("for part <") >= 2
+    assert formula(a, b) == pytest.approx(a.max() * b.sum(dtype=float), rel=1e-5)
