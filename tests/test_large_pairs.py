@@ -18,7 +18,7 @@ def test_the_sizes_below_reach_their_paths():
         inputs = {name: np.empty(shape, "float32") for name, shape in shapes.items()}
         return explain_for_a_gpu(ricci.formula(formula), **inputs).split("source:")[0]
 
-    assert plan(DISTANCES, a=(3300, 100), b=(3333, 100)).count("pair tile on tensor cores") == 2
+    assert "for blocks without clusters" in plan(DISTANCES, a=(3300, 100), b=(3333, 100))
     batched = plan(BATCHED_SUM, x=(2, 3000, 50), y=(2, 3030, 50), w=(2, 3030))
     assert "2 slabs of 1" in batched and "sweep on tensor cores" in batched
 

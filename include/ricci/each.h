@@ -55,7 +55,8 @@ typedef enum {
 /* A sentence for either kind; NULL for any other number. */
 RICCI_API const char *ricci_each_reason(int stop);
 
-/* Where the results go. Each array may be NULL, and is by default in CPU memory. The first have an element for each fit. */
+/* Where the results go. Each array may be NULL, and is by default in CPU memory. The first have an element for
+ * each fit. */
 typedef struct {
   size_t size;
   double *cost, *first_cost; /* NaN for a fit that was not made */

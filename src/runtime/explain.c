@@ -61,6 +61,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     }
   } else if (kernel->kind == KERNEL_PANELS) {
     text_add(text, "copy of an operand for tensor cores");
+  } else if (kernel->kind == KERNEL_SQUARES) {
+    text_add(text, "distances in float32 on tensor cores, for blocks without clusters");
   } else if (kernel->kind == KERNEL_LIBRARY) {
     text_add(text, "matrix product by cuBLASLt");
   } else if (kernel->kind == KERNEL_NESTED) {

@@ -23,7 +23,8 @@ typedef enum {
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
-  KERNEL_LIBRARY, // such a product of two matrices, by a library
+  KERNEL_SQUARES,   // an attempt at squared distances, ahead of such a product
+  KERNEL_LIBRARY,   // such a product of two matrices, by a library
   KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
@@ -78,13 +79,18 @@ typedef struct {
 
 // A product on tensor cores takes so many rows in a block.
 enum { PRODUCT_ROWS = 128 };
-static inline int product_stage_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 64 : 32; }
+static inline int product_stage_terms(const PairTile *pair) {
+  return pair->format == ROUNDED_OPERANDS ? 64 : 32;
+}
 // Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
-static inline int product_run_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 4096 : 64; }
+static inline int product_run_terms(const PairTile *pair) {
+  return pair->format == ROUNDED_OPERANDS ? 4096 : 64;
+}
 static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  if (pair->format == WIDE_OPERANDS) return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
+  if (pair->format == WIDE_OPERANDS)
+    return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
   return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
 }
 
@@ -216,7 +222,6 @@ typedef struct {
   Statements stores; // only those of rows have indices; a sweep's or a scan's only tell what it touches
   bool has_lanes;    // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
-  bool prepares; // an operand, which may be the same for all slabs
   bool collides;        // several elements may add into one place
   int group;            // GPU threads that share a reducer
   int rows_at_once;     // how many values of the last index each element covers
@@ -228,7 +233,7 @@ typedef struct {
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
-  Node *only_where; // of the two products that share squared distances: what a block must meet to run
+  Node *undone; // a read that is not 0 for the blocks that a kernel of squares has left to a product
   Tensor *library_scratch;
   Nested nested;
   Selection selection;

@@ -13,7 +13,7 @@ typedef struct {
   int threads;                        // CPU threads, or GPU multiprocessors
   int architecture;                   // of a GPU, such as 90
   TensorCores tensor_cores;
-  int shared_bytes; // that a block of GPU threads can have
+  int shared_bytes;          // that a block of GPU threads can have
   bool (*has_library)(void); // of matrix products. To ask opens it. May be NULL.
   bool deterministic;
 } Target;

@@ -65,9 +65,9 @@ Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pa
 double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair);
 Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled);
 
-// Appends a quicker attempt at the kernel's squared distances, if that pays. Returns where the kernel is then
-// still needed, or NULL.
-Node *try_squares_as_product(Scheduler *scheduler, const Kernel *kernel, Kernels *scheduled);
+// Appends a quicker attempt at the kernel's squared distances, if that pays. Returns a read of its marks, or
+// NULL.
+Node *try_squares_in_float32(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
 // Whether the reducer gains one term with each value of one of the indices.
 bool is_running(Graph *graph, Nodes indices, Node *reducer);

@@ -55,16 +55,17 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *described) {
   return layout;
 }
 
-// (fits, whether the results are on the device, standard errors, cost, first_cost, converged, stop, iterations, evaluations, dof)
+// (fits, whether the results are on the device, standard errors, cost, first_cost, converged, stop, iterations,
+// evaluations, dof)
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *described;
   Fits fits;
   ricci_each_results results = {.size = sizeof results};
   int is_on_device;
-  if (!PyArg_ParseTuple(arguments, "OpO&O&O&O&O&O&O&O&", &described, &is_on_device, as_address, &results.standard_errors,
-                        as_address, &results.cost, as_address, &results.first_cost, as_address,
-                        &results.converged, as_address, &results.stop, as_address, &results.iterations,
-                        as_address, &results.evaluations, as_address, &results.dof) ||
+  if (!PyArg_ParseTuple(arguments, "OpO&O&O&O&O&O&O&O&", &described, &is_on_device, as_address,
+                        &results.standard_errors, as_address, &results.cost, as_address, &results.first_cost,
+                        as_address, &results.converged, as_address, &results.stop, as_address,
+                        &results.iterations, as_address, &results.evaluations, as_address, &results.dof) ||
       !begin_fits(described, &fits))
     return NULL;
   const ricci_each_call *call = &fits.call;

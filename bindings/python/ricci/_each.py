@@ -154,7 +154,10 @@ def fit_each(
         is_on_device = is_tensor(point.flat) and point.flat.is_cuda
         like, on_cpu = point.flat if is_on_device else np.empty(0), np.empty(0)
         errors = empty_beside(like, len(point.flat), "float64")
-        found = [empty_beside(on_cpu if n == STOP else like, math.prod(shape), kind) for n, kind in enumerate(RESULT_TYPES)]
+        found = [
+            empty_beside(on_cpu if n == STOP else like, math.prod(shape), kind)
+            for n, kind in enumerate(RESULT_TYPES)
+        ]
         _native.fit_each(fits, is_on_device, *map(place_of, [errors, *found]))
     kept = Covariance("there was no memory for a copy of its data", point.copy(), absolute_sigma)
     # Fits that are done are worth more than their covariances. PyTorch's lack of memory is a RuntimeError.

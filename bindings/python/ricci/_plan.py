@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from ricci import _native
-from ricci._arrays import CUDA, TYPES, DeviceArray, Layout, _tensor_types, gather, is_of_ready_tensors, is_tensor
+from ricci._arrays import (
+    CUDA,
+    TYPES,
+    DeviceArray,
+    Layout,
+    _tensor_types,
+    gather,
+    is_of_ready_tensors,
+    is_tensor,
+)
 from ricci._errors import ArgumentError
 from ricci._kinds import as_own_error, kind_of, leading_kind, name_of_type, parse_device
 from ricci._recording import quick_recording_test
@@ -165,7 +174,11 @@ class Plan:
 
     def _run_if_signed(self, signature: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...] | None:
         gathered = gather(values)
-        if not gathered or gathered[0] != signature or (self.has_scalars and not _native.accepts(self.handle, gathered[1])):
+        if (
+            not gathered
+            or gathered[0] != signature
+            or (self.has_scalars and not _native.accepts(self.handle, gathered[1]))
+        ):
             return None
         return tuple(self.run(gathered[1], None))
 

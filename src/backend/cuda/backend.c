@@ -32,7 +32,7 @@ static Target find_target(Context *context, int device, const ricci_plan_options
                   .tensor_cores = generations[row].tensor_cores,
                   .shared_bytes = generations[row].shared_kib << 10,
                   .has_library = generations[row].tensor_cores ? has_cublas : NULL,
-.deterministic = options->deterministic};
+                  .deterministic = options->deterministic};
 }
 
 static void *load(Context *context, int device, Bytes binary) {

@@ -11,7 +11,15 @@
 #include "schedule/analysis/work.h"
 
 // The numbers and the struct are those of cublasLt.h and its includes.
-enum { FLOAT32 = 0, FLOAT16 = 2, BFLOAT16 = 14, IN_FLOAT32 = 68, TRANSPOSES_FIRST = 3, BATCH_COUNT = 5, BATCH_STEP = 6 };
+enum {
+  FLOAT32 = 0,
+  FLOAT16 = 2,
+  BFLOAT16 = 14,
+  IN_FLOAT32 = 68,
+  TRANSPOSES_FIRST = 3,
+  BATCH_COUNT = 5,
+  BATCH_STEP = 6
+};
 enum { MOST_SCRATCH = 1, REDUCTIONS = 3, REDUCES_IN_FLOAT32 = 2, FIRST_ALIGNMENT = 5, FULL_ALIGNMENT = 256 };
 enum { OLDEST_GENERATION = 12, NEWEST_GENERATION = 13 };
 typedef struct {
@@ -22,20 +30,21 @@ typedef struct {
   int reserved[4];
 } Choice;
 
-#define CUBLAS_FUNCTIONS(X) \
-  X(Create, void **) \
-  X(Destroy, void *) \
-  X(MatmulDescCreate, void **, int, int) \
-  X(MatmulDescSetAttribute, void *, int, const void *, size_t) \
-  X(MatmulDescDestroy, void *) \
-  X(MatrixLayoutCreate, void **, int, uint64_t, uint64_t, int64_t) \
-  X(MatrixLayoutSetAttribute, void *, int, const void *, size_t) \
-  X(MatrixLayoutDestroy, void *) \
-  X(MatmulPreferenceCreate, void **) \
-  X(MatmulPreferenceSetAttribute, void *, int, const void *, size_t) \
-  X(MatmulPreferenceDestroy, void *) \
-  X(MatmulAlgoGetHeuristic, void *, void *, void *, void *, void *, void *, void *, int, Choice *, int *) \
-  X(Matmul, void *, void *, const float *, const void *, void *, const void *, void *, const float *, const void *, void *, void *, void *, const void *, void *, size_t, void *)
+#define CUBLAS_FUNCTIONS(X)                                                                                    \
+  X(Create, void **)                                                                                           \
+  X(Destroy, void *)                                                                                           \
+  X(MatmulDescCreate, void **, int, int)                                                                       \
+  X(MatmulDescSetAttribute, void *, int, const void *, size_t)                                                 \
+  X(MatmulDescDestroy, void *)                                                                                 \
+  X(MatrixLayoutCreate, void **, int, uint64_t, uint64_t, int64_t)                                             \
+  X(MatrixLayoutSetAttribute, void *, int, const void *, size_t)                                               \
+  X(MatrixLayoutDestroy, void *)                                                                               \
+  X(MatmulPreferenceCreate, void **)                                                                           \
+  X(MatmulPreferenceSetAttribute, void *, int, const void *, size_t)                                           \
+  X(MatmulPreferenceDestroy, void *)                                                                           \
+  X(MatmulAlgoGetHeuristic, void *, void *, void *, void *, void *, void *, void *, int, Choice *, int *)      \
+  X(Matmul, void *, void *, const float *, const void *, void *, const void *, void *, const float *,          \
+    const void *, void *, void *, void *, const void *, void *, size_t, void *)
 
 #define AS_FIELD(name, ...) int (*name)(__VA_ARGS__);
 static struct {
@@ -62,7 +71,8 @@ static void open_library(void) {
   for (int generation = newest; generation >= OLDEST_GENERATION && !library; generation--)
     library = open_cuda_library("cublasLt", generation, generation);
   cublas.is_open = true;
-#define LOOK_UP(name, ...) cublas.is_open &= library && (cublas.name = (int (*)(__VA_ARGS__))dlsym(library, "cublasLt" #name));
+#define LOOK_UP(name, ...)                                                                                     \
+  cublas.is_open &= library && (cublas.name = (int (*)(__VA_ARGS__))dlsym(library, "cublasLt" #name));
   CUBLAS_FUNCTIONS(LOOK_UP)
 }
 
@@ -78,7 +88,8 @@ static void add_address(Emitter *emitter, const Tensor *tensor) {
   PUSH(emitter->context, emitter->arguments, (Argument){.kind = ARGUMENT_TENSOR, .tensor = tensor});
 }
 static void add_number(Emitter *emitter, int64_t number) {
-  PUSH(emitter->context, emitter->arguments, (Argument){.kind = ARGUMENT_KNOWN, .node = make_int(emitter->graph, number)});
+  PUSH(emitter->context, emitter->arguments,
+       (Argument){.kind = ARGUMENT_KNOWN, .node = make_int(emitter->graph, number)});
 }
 
 static void add_matrix(Emitter *emitter, const Node *read, const Node *row, const Node *column) {
@@ -116,7 +127,9 @@ void *open_cublas_on(Context *context, int device) {
   int status = cublas.Create(&handle);
   if (!status && !atomic_compare_exchange_strong(&handles[device], &none, handle)) cublas.Destroy(handle);
   cuda_leave();
-  if (status) fail(context, RICCI_ERROR_DEVICE, "cuBLASLt could not start, perhaps for want of memory: its status is %d", status);
+  if (status)
+    fail(context, RICCI_ERROR_DEVICE, "cuBLASLt could not start, perhaps for want of memory: its status is %d",
+         status);
   return handles[device];
 }
 
@@ -125,7 +138,8 @@ typedef struct {
 } Descriptions;
 
 #define THEN(function, ...) status = status ? status : cublas.function(__VA_ARGS__)
-#define SET(function, owner, attribute, type, value) THEN(function, owner, attribute, &(type){(type)(value)}, sizeof(type))
+#define SET(function, owner, attribute, type, value)                                                           \
+  THEN(function, owner, attribute, &(type){(type)(value)}, sizeof(type))
 
 static int describe(const Product *product, Descriptions *own) {
   int status = cublas.MatmulDescCreate(&own->operation, IN_FLOAT32, FLOAT32);
@@ -133,11 +147,14 @@ static int describe(const Product *product, Descriptions *own) {
   SET(MatmulPreferenceSetAttribute, own->preference, MOST_SCRATCH, uint64_t, product->scratch_bytes);
   SET(MatmulPreferenceSetAttribute, own->preference, REDUCTIONS, uint32_t, REDUCES_IN_FLOAT32);
   for (int n = 0; n < MATRICES; n++) {
-    THEN(MatrixLayoutCreate, &own->layouts[n], (int)product->matrices[n].type, (uint64_t)product->matrices[n].rows,
-         (uint64_t)product->matrices[n].columns, product->matrices[n].column_step);
+    THEN(MatrixLayoutCreate, &own->layouts[n], (int)product->matrices[n].type,
+         (uint64_t)product->matrices[n].rows, (uint64_t)product->matrices[n].columns,
+         product->matrices[n].column_step);
     SET(MatrixLayoutSetAttribute, own->layouts[n], BATCH_COUNT, int32_t, product->batch_count);
     SET(MatrixLayoutSetAttribute, own->layouts[n], BATCH_STEP, int64_t, product->matrices[n].batch_step);
-    if (n != RESULT) SET(MatmulDescSetAttribute, own->operation, TRANSPOSES_FIRST + n, int32_t, product->matrices[n].is_turned);
+    if (n != RESULT)
+      SET(MatmulDescSetAttribute, own->operation, TRANSPOSES_FIRST + n, int32_t,
+          product->matrices[n].is_turned);
   }
   // The result is given twice: as what is added to, and as what is written.
   for (int n = 0; n <= MATRICES; n++) {
@@ -147,7 +164,8 @@ static int describe(const Product *product, Descriptions *own) {
   return status;
 }
 
-ricci_status launch_library_call(const Launch *launch, const void *arguments, const LaunchSite *site, ricci_error *error) {
+ricci_status launch_library_call(const Launch *launch, const void *arguments, const LaunchSite *site,
+                                 ricci_error *error) {
   Product product;
   memcpy(&product, arguments, sizeof product);
   // A caller's workspace may be aligned to less than the library asks.
@@ -159,13 +177,19 @@ ricci_status launch_library_call(const Launch *launch, const void *arguments, co
   Choice choice;
   void **layouts = own.layouts, *result = product.matrices[RESULT].start;
   int status = describe(&product, &own), found = 0;
-  THEN(MatmulAlgoGetHeuristic, launch->entry, own.operation, layouts[FIRST], layouts[SECOND], layouts[RESULT], layouts[RESULT], own.preference, 1, &choice, &found);
-  THEN(Matmul, launch->entry, own.operation, &(float){1}, product.matrices[FIRST].start, layouts[FIRST], product.matrices[SECOND].start, layouts[SECOND],
-       &(float){0}, result, layouts[RESULT], result, layouts[RESULT], found ? choice.algorithm : NULL, (char *)product.scratch + skipped, (size_t)product.scratch_bytes, site->stream);
+  THEN(MatmulAlgoGetHeuristic, launch->entry, own.operation, layouts[FIRST], layouts[SECOND], layouts[RESULT],
+       layouts[RESULT], own.preference, 1, &choice, &found);
+  THEN(Matmul, launch->entry, own.operation, &(float){1}, product.matrices[FIRST].start, layouts[FIRST],
+       product.matrices[SECOND].start, layouts[SECOND], &(float){0}, result, layouts[RESULT], result,
+       layouts[RESULT], found ? choice.algorithm : NULL, (char *)product.scratch + skipped,
+       (size_t)product.scratch_bytes, site->stream);
   for (int n = 0; n < MATRICES; n++)
     if (layouts[n]) cublas.MatrixLayoutDestroy(layouts[n]);
   if (own.preference) cublas.MatmulPreferenceDestroy(own.preference);
   if (own.operation) cublas.MatmulDescDestroy(own.operation);
   cuda_leave();
-  return status ? report(error, RICCI_ERROR_DEVICE, "cuBLASLt could not multiply: its status is %d. RICCI_CUBLAS=none does without it", status) : RICCI_OK;
+  return status ? report(error, RICCI_ERROR_DEVICE,
+                         "cuBLASLt could not multiply: its status is %d. RICCI_CUBLAS=none does without it",
+                         status)
+                : RICCI_OK;
 }

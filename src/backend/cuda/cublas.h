@@ -8,4 +8,5 @@ bool has_cublas(void);
 const char *write_library_call(Emitter *emitter, Launch *launch);
 // What `launch_library_call` needs as the launch's entry.
 void *open_cublas_on(Context *context, int device);
-ricci_status launch_library_call(const Launch *launch, const void *arguments, const LaunchSite *site, ricci_error *error);
+ricci_status launch_library_call(const Launch *launch, const void *arguments, const LaunchSite *site,
+                                 ricci_error *error);

@@ -26,7 +26,9 @@ static bool open_in_packages(const char *folder, void *state) {
   Search *search = state;
   char shared[32], own[64];
   snprintf(shared, sizeof shared, "/nvidia/cu%d/lib/", search->generation);
-  const char *package = strcmp(search->name, "nvrtc") == 0 ? "cuda_nvrtc" : strcmp(search->name, "cublasLt") == 0 ? "cublas" : search->name;
+  const char *package = strcmp(search->name, "nvrtc") == 0      ? "cuda_nvrtc"
+                        : strcmp(search->name, "cublasLt") == 0 ? "cublas"
+                                                                : search->name;
   snprintf(own, sizeof own, "/nvidia/%s/lib/", package);
   return open_in(folder, shared, search) || open_in(folder, own, search) || open_in(folder, "/lib/", search);
 }

@@ -76,7 +76,9 @@ static int fill_terms(Emitter *emitter, Holes *holes) {
 }
 
 static int column_bytes(int values) { return values * WARPS * NESTED_TILE * (int)sizeof(float); }
-static int part_bytes(const Kernel *kernel) { return PRODUCT_ROWS * PART_TERMS * (kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4); }
+static int part_bytes(const Kernel *kernel) {
+  return PRODUCT_ROWS * PART_TERMS * (kernel->pair.format == ROUNDED_OPERANDS ? 2 : 4);
+}
 static int all_parts(const Kernel *kernel) { return inner_parts(kernel, 0) + inner_parts(kernel, 1); }
 
 // A second block has the cores while the first works out its terms. It takes half of the registers and of the
@@ -84,10 +86,12 @@ static int all_parts(const Kernel *kernel) { return inner_parts(kernel, 0) + inn
 static int resident_blocks(const Emitter *emitter, int column_values) {
   const Kernel *kernel = emitter->kernel;
   int tiles = kernel->nested.inner_count, columns = kernel->nested.wide_total ? kernel->pair.block_columns : 0;
-  for (int i = 0; i < kernel->nested.inner_count; i++) tiles += kernel->nested.inner[i].longest > product_run_terms(&kernel->pair);
+  for (int i = 0; i < kernel->nested.inner_count; i++)
+    tiles += kernel->nested.inner[i].longest > product_run_terms(&kernel->pair);
   int registers = (tiles * NESTED_TILE + columns) / 2 + (kernel->pair.format == ROUNDED_OPERANDS ? 16 : 32);
-  bool fits = columns <= NESTED_TILE && registers <= MOST_SHARED_REGISTERS && kernel->nested.terms.count <= 1 &&
-              all_parts(kernel) * part_bytes(kernel) + column_bytes(column_values) <= room_beside_pipeline(emitter, 2);
+  bool fits =
+      columns <= NESTED_TILE && registers <= MOST_SHARED_REGISTERS && kernel->nested.terms.count <= 1 &&
+      all_parts(kernel) * part_bytes(kernel) + column_bytes(column_values) <= room_beside_pipeline(emitter, 2);
   return fits ? 2 : 1;
 }
 

@@ -6,6 +6,7 @@
 
 enum {
   STATIC_SHARED_BYTES = 48 << 10,
+  SQUARES_SHARED_BYTES = 100 << 10,
   MAX_UNROLLED_WORK = 2048,
   MAX_EARLY_READS = 3
 };
@@ -19,11 +20,13 @@ static const char *operand_code(Emitter *emitter, int side, int number, int step
                        step * count + number);
 }
 
-// An exact division branches, which keeps the weights of a thread from being worked out side by side. Whatever is
-// compared, rounded or pinned keeps it.
+// An exact division branches, which keeps the weights of a thread from being worked out side by side. Whatever
+// is compared, rounded or pinned keeps it.
 static Node *with_rough_divisions(Rewriter *rewriter, Node *node) {
   Op op = node->op;
-  if (node->type != TYPE_REAL || !node->free.count || (op != OP_ADD && op != OP_MUL && op != OP_CHAIN && op != OP_DIV && op != OP_NEG && op != OP_EXP && op != OP_IFELSE))
+  if (node->type != TYPE_REAL || !node->free.count ||
+      (op != OP_ADD && op != OP_MUL && op != OP_CHAIN && op != OP_DIV && op != OP_NEG && op != OP_EXP &&
+       op != OP_IFELSE))
     return node;
   node = rewrite_arguments(rewriter, node);
   return node->op == OP_DIV ? make_binary(rewriter->graph, OP_ROUGH_DIV, node->args[0], node->args[1]) : node;
@@ -66,7 +69,8 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
     }
     for (int i = 0; i < operands->values.count; i++) {
       Node *value = operands->values.items[i];
-      if (side == LEFT && pair->bilinear == BILINEAR_DIFFERENCES) value = rewrite_with(emitter->graph, value, with_rough_divisions, NULL);
+      if (side == LEFT && pair->bilinear == BILINEAR_DIFFERENCES)
+        value = rewrite_with(emitter->graph, value, with_rough_divisions, NULL);
       emit_line(emitter, "made[%d].values[%d] = %s;", i, n, emit_value(emitter, rewrite(&rewriter, value)));
     }
   }
@@ -117,15 +121,16 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
   fill(emitter, holes, "has_rough_roots", "%d",
-       (pair->bilinear == BILINEAR_SQUARES || emitter->kernel->only_where) && emitter->schedule->real == DTYPE_F32);
+       pair->bilinear == BILINEAR_SQUARES && emitter->schedule->real == DTYPE_F32);
   fill_side(emitter, holes, LEFT);
   fill_side(emitter, holes, RIGHT);
   open_pair_function_at(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, holes, "fixed_operands", FIXED);
   fill_epilogue(emitter, holes);
   open_pair_function_at(emitter, pair->row, "block.top", pair->column, "block.side");
-  emit_line(emitter, "return %s;", emitter->kernel->only_where ? emit_value(emitter, emitter->kernel->only_where) : "true");
-  fill(emitter, holes, "only_where", "%s", close_scope(emitter));
+  emit_line(emitter, "return %s;",
+            emitter->kernel->undone ? address_code(emitter, emitter->kernel->undone) : "nullptr");
+  fill(emitter, holes, "mark", "%s", close_scope(emitter));
 }
 
 const char *write_plain_tile(Emitter *emitter, Holes *holes) {
@@ -141,6 +146,24 @@ const char *write_plain_tile(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "unrolled_terms", "%d", unrolled);
   return format_string(context, "%s\n%s\n%s\n", instantiate(context, "pair_block.cu", holes),
                        instantiate(context, "pair_hooks.cu", holes), instantiate(context, "pair.cu", holes));
+}
+
+const char *write_cuda_squares(Emitter *emitter, Launch *launch) {
+  Context *context = emitter->context;
+  const PairTile *pair = &emitter->kernel->pair;
+  Holes holes = {0};
+  fill_pair_hooks(emitter, &holes);
+  fill(emitter, &holes, "shared_bytes", "%d", SQUARES_SHARED_BYTES);
+  fill(emitter, &holes, "has_runs", "%d", pair->longest > BLOCK_TERMS);
+  fill(emitter, &holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
+  fill(emitter, &holes, "norm_type", "%s", pair->longest > BLOCK_TERMS ? "double" : "float");
+  launch->shared_bytes = SQUARES_SHARED_BYTES;
+  launch->block_size = 256;
+  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
+  return format_string(context, "%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
+                       instantiate(context, "pair_hooks.cu", &holes),
+                       instantiate(context, "pair_repairs.cu", &holes),
+                       instantiate(context, "squares.cu", &holes));
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {

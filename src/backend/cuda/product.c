@@ -27,7 +27,9 @@ static void fill_panels(Emitter *emitter, Holes *holes) {
 
 // Panels and operands, and the holes that name their instructions.
 static const char *write_format(Emitter *emitter, Holes *holes) {
-  static const char *const files[] = {[SPLIT_OPERANDS] = "product_split.h", [ROUNDED_OPERANDS] = "product_rounded.h", [WIDE_OPERANDS] = "product_wide.h"};
+  static const char *const files[] = {[SPLIT_OPERANDS] = "product_split.h",
+                                      [ROUNDED_OPERANDS] = "product_rounded.h",
+                                      [WIDE_OPERANDS] = "product_wide.h"};
   const PairTile *pair = &emitter->kernel->pair;
   bool is_half = emitter->schedule->operands == DTYPE_F16, is_rounded = pair->format == ROUNDED_OPERANDS;
   fill(emitter, holes, "panel_columns", "%d", pair->block_columns);
@@ -38,7 +40,8 @@ static const char *write_format(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "modifiers", "%s", is_rounded ? "1, 1, 0" : "1, 1");
   fill(emitter, holes, "is_wide", "%d", pair->format == WIDE_OPERANDS);
   fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
-  fill(emitter, holes, "difference_sign", "%d", pair->bilinear == BILINEAR_DIFFERENCES ? difference_sign(pair, pair->term) : 0);
+  fill(emitter, holes, "difference_sign", "%d",
+       pair->bilinear == BILINEAR_DIFFERENCES ? difference_sign(pair, pair->term) : 0);
   return format_string(emitter->context, "%s\n%s", instantiate(emitter->context, "product_panel.h", holes),
                        instantiate(emitter->context, files[pair->format], holes));
 }
@@ -127,7 +130,8 @@ static const char *write_wide_product(Emitter *emitter, Launch *launch) {
   const char *tile = write_plain_tile(emitter, &holes);
   fill_panels(emitter, &holes);
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(&emitter->kernel->pair), 0);
-  return format_string(context, "%s\n%s\n%s\n%s", tile, pipeline, instantiate(context, "product_operands.cu", &holes),
+  return format_string(context, "%s\n%s\n%s\n%s\n%s", tile, instantiate(context, "pair_repairs.cu", &holes),
+                       pipeline, instantiate(context, "product_operands.cu", &holes),
                        instantiate(context, "bilinear.cu", &holes));
 }
 
@@ -145,6 +149,7 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "is_turned", "%d", is_turned(pair));
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair), 0);
   return format_string(context, "%s\n%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
-                       instantiate(context, "pair_hooks.cu", &holes), pipeline, instantiate(context, "product_operands.cu", &holes),
+                       instantiate(context, "pair_hooks.cu", &holes), pipeline,
+                       instantiate(context, "product_operands.cu", &holes),
                        instantiate(context, "product.cu", &holes));
 }

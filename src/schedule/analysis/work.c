@@ -191,7 +191,7 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
     PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
   }
   if (selection->index) PUSH(context, roots, selection->label);
-  if (kernel->only_where) PUSH(context, roots, kernel->only_where);
+  if (kernel->undone) PUSH(context, roots, kernel->undone);
   if (kernel->tree.bound) PUSH(context, roots, kernel->tree.bound);
   for (int i = 0; i < 2 && kernel->prefix.term.parts[i]; i++) {
     PUSH(context, roots, kernel->prefix.term.parts[i]);
@@ -248,6 +248,7 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   add_tensor(context, &own, kernel->selection.labels);
   add_tensor(context, &own, kernel->scatter.counts);
   add_tensor(context, &own, kernel->library_scratch);
+  if (kernel->kind == KERNEL_SQUARES) add_tensor(context, &own, kernel->undone->tensor);
   add_tensor(context, &own, kernel->sweep.centres);
   add_tensor(context, &own, kernel->sweep.tiles);
   FOR_EACH (tensor, own) {

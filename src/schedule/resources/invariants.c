@@ -13,7 +13,7 @@ static bool is_invariant(Graph *graph, const Stage *stage, const Kernel *kernel,
   FOR_EACH (tensor, read) {
     if (tensors_contain(varying, *tensor) || (*tensor)->scan.number) return false;
   }
-  return kernel->kind == KERNEL_PANELS || kernel->prepares || written.items[0]->run;
+  return kernel->kind == KERNEL_PANELS || written.items[0]->run;
 }
 
 void run_invariants_once(Scheduler *scheduler) {

@@ -267,7 +267,9 @@ static bool has_mixed_ranges(Graph *graph, const Statement *statement, Nodes red
   if (statement->tensor->scan.number || indices_size(graph, statement->indices) > FEW_ELEMENTS) return false;
   FOR_EACH (reducer, reducers) {
     const Node *first = reducers.items[0];
-    if ((*reducer)->args[ARG_LOW] != first->args[ARG_LOW] || (*reducer)->args[ARG_HIGH] != first->args[ARG_HIGH]) return true;
+    if ((*reducer)->args[ARG_LOW] != first->args[ARG_LOW] ||
+        (*reducer)->args[ARG_HIGH] != first->args[ARG_HIGH])
+      return true;
   }
   return false;
 }

@@ -35,7 +35,7 @@ typedef struct {
   bool is_added;    // the statement is a `+=`, whose kernel has no tiles
   bool only_survey; // nothing is stored; `shares` is filled in
   Map surveyed;
-  LoopShare *shares; // for each loop
+  LoopShare *shares;     // for each loop
   bool has_mixed_ranges; // so that its long reducers are better off apart
 } Site;
 

@@ -166,11 +166,15 @@ static void place_sweeps(Hoister *hoister, Statement *statement, Statements foll
 // A sweep has no batch, so large ones take a slab each. Returns whether it has placed the statement.
 static bool place_batch_of_sweeps(Hoister *hoister, const Statement *statement) {
   Graph *graph = hoister->graph;
-  if (!has_tensor_cores(hoister->scheduler) || statement->accumulates || statement->tensor->is_accumulated || statement->value->nesting < 2) return false;
+  if (!has_tensor_cores(hoister->scheduler) || statement->accumulates || statement->tensor->is_accumulated ||
+      statement->value->nesting < 2)
+    return false;
   double work = indices_size(graph, statement->indices) * expression_work(graph, statement->value);
   for (int i = 0; i < statement->indices.count; i++) {
     const Node *loop = statement->indices.items[i];
-    if (!has_known_range(loop) || loop->high->is_capacity || known_size(loop) < 2 || work < (double)known_size(loop) * LEAST_SWEPT_WORK) continue;
+    if (!has_known_range(loop) || loop->high->is_capacity || known_size(loop) < 2 ||
+        work < (double)known_size(loop) * LEAST_SWEPT_WORK)
+      continue;
     Hoister trial = {.scheduler = hoister->scheduler, .graph = graph};
     open_slabs(&trial, known_size(loop), 1);
     Statement cut = cut_into_slabs(&trial, *statement, i);

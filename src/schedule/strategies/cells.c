@@ -250,10 +250,9 @@ Kernels schedule_cells(Scheduler *scheduler, const Statement *statement) {
                    .cell_starts = grid.starts};
   kernel.work =
       TYPICAL_CANDIDATES * indices_size(graph, kernel.indices) * expression_work(graph, grid.cutoff.term);
-  PUSH(graph->context, kernel.stores,
-       (Statement){.tensor = statement->tensor,
-                   .subscripts = statement->subscripts,
-                   .value = grid.cutoff.term});
+  PUSH(
+      graph->context, kernel.stores,
+      (Statement){.tensor = statement->tensor, .subscripts = statement->subscripts, .value = grid.cutoff.term});
   FOR_EACH (index, statement->indices) {
     if (!picks_cells(&grid, *index)) take_several(graph, &kernel, *index);
   }

@@ -11,7 +11,7 @@ bool decline(Scheduler *scheduler, const char *strategy, const char *reason) {
 }
 
 void schedule_kernel(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
-  static const Strategy strategies[] = {schedule_nested, schedule_sort,    schedule_select, schedule_scatter,
+  static const Strategy strategies[] = {schedule_nested, schedule_sort,    schedule_select,  schedule_scatter,
                                         schedule_prefix, schedule_library, schedule_product, schedule_pair};
   tabulate_digits(scheduler, &kernel, scheduled);
   int first = scheduled->count;

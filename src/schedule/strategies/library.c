@@ -22,18 +22,23 @@ enum { TERMS_FOR_EACH_BYTE = 100 };
 static bool is_matrix(Graph *graph, const Node *read, Node *first, Node *second, const Node *batch) {
   if (read->op != OP_LOAD || read->tensor->rows || read->tensor->is_local) return false;
   for (int axis = 0; axis < read->count; axis++)
-    if (read->args[axis] != first && read->args[axis] != second && read->args[axis] != batch && !is_constant(read->args[axis], 0)) return false;
+    if (read->args[axis] != first && read->args[axis] != second && read->args[axis] != batch &&
+        !is_constant(read->args[axis], 0))
+      return false;
   bool is_turned = step_along(graph, read, second) != 1;
-  int64_t apart = step_along(graph, read, is_turned ? second : first), between = batch ? step_along(graph, read, batch) : 0;
-  return step_along(graph, read, is_turned ? first : second) == 1 && apart >= known_size(is_turned ? first : second) &&
-         apart % ROW_MULTIPLE == 0 && between >= 0 && between % ROW_MULTIPLE == 0;
+  int64_t apart = step_along(graph, read, is_turned ? second : first),
+          between = batch ? step_along(graph, read, batch) : 0;
+  return step_along(graph, read, is_turned ? first : second) == 1 &&
+         apart >= known_size(is_turned ? first : second) && apart % ROW_MULTIPLE == 0 && between >= 0 &&
+         between % ROW_MULTIPLE == 0;
 }
 
 // A read of a new matrix, or of one for each value of the batch.
 static Node *add_matrix(Scheduler *scheduler, Dtype dtype, Node *batch, Node *slow, Node *fast) {
   Graph *graph = scheduler->graph;
   Nodes outer = nodes_with(graph->context, batch ? just(graph->context, batch) : (Nodes){0}, slow);
-  Node *padded = make_index(graph, fast->name, fast->low, make_parameter(graph, round_up(known_size(fast), ROW_MULTIPLE)));
+  Node *padded =
+      make_index(graph, fast->name, fast->low, make_parameter(graph, round_up(known_size(fast), ROW_MULTIPLE)));
   Tensor *tensor = add_intermediate(scheduler, "matrix", TYPE_REAL, nodes_with(graph->context, outer, padded));
   tensor->dtype = dtype;
   return load_at(graph, tensor, nodes_with(graph->context, outer, fast));
@@ -49,13 +54,17 @@ static Kernel map_over(Context *context, Nodes indices, Statement store) {
   return kernel;
 }
 
-static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, Node *batch, Kernels *scheduled) {
+static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, Node *batch,
+                          Kernels *scheduled) {
   const Operands *operands = &pair->operands[side];
   Node *value = operands->values.items[0], *line = side == LEFT ? pair->row : pair->column;
-  Node *copy = add_matrix(scheduler, scheduler->schedule->operands, batch && depends_on(value, batch) ? batch : NULL,
-                          operands->contiguous_in_depth ? line : pair->depth, operands->contiguous_in_depth ? pair->depth : line);
+  Node *copy = add_matrix(
+      scheduler, scheduler->schedule->operands, batch && depends_on(value, batch) ? batch : NULL,
+      operands->contiguous_in_depth ? line : pair->depth, operands->contiguous_in_depth ? pair->depth : line);
   Statement store = store_at(copy, value);
-  schedule_map(scheduler, map_over(scheduler->context, nodes_without(scheduler->context, store.subscripts, NULL), store), scheduled);
+  schedule_map(scheduler,
+               map_over(scheduler->context, nodes_without(scheduler->context, store.subscripts, NULL), store),
+               scheduled);
   return copy;
 }
 
@@ -63,14 +72,18 @@ static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, 
 // by a loop that has no steps for any other.
 static Node *guarded(Graph *graph, const PairTile *pair, Node *product) {
   Node *is_finite = make_binary(graph, OP_LT, make_unary(graph, OP_ABS, product), make_real(graph, INFINITY));
-  Node *index = make_index(graph, pair->depth->name, pair->depth->low, make_ifelse(graph, is_finite, pair->depth->low, pair->depth->high));
-  return make_ifelse(graph, is_finite, product, make_reducer(graph, OP_SUM, index, reducer_body_at(graph, pair->reducer, index), NULL));
+  Node *index = make_index(graph, pair->depth->name, pair->depth->low,
+                           make_ifelse(graph, is_finite, pair->depth->low, pair->depth->high));
+  return make_ifelse(graph, is_finite, product,
+                     make_reducer(graph, OP_SUM, index, reducer_body_at(graph, pair->reducer, index), NULL));
 }
 
 static bool has_plain_ranges(Context *context, const Kernel *kernel) {
   Nodes indices = nodes_with(context, kernel->indices, kernel->pair.depth);
   FOR_EACH (index, indices) {
-    if (!has_known_range(*index) || !is_constant((*index)->low, 0) || (*index)->high->is_capacity || known_size(*index) > INT32_MAX) return false;
+    if (!has_known_range(*index) || !is_constant((*index)->low, 0) || (*index)->high->is_capacity ||
+        known_size(*index) > INT32_MAX)
+      return false;
   }
   return indices.count <= 4 && !kernel->pair.needed;
 }
@@ -84,13 +97,16 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (!scheduler->target->has_library || !is_16_bit(dtype) || scheduler->schedule->real != DTYPE_F32 ||
       !find_kernel_pair(graph, &kernel, pair) || !sums_products(pair))
     return false;
-  if (scheduler->target->deterministic) return decline(scheduler, name, "its order of additions depends on where tensors lie");
-  if (!has_plain_ranges(context, &kernel)) return decline(scheduler, name, "the product has ranges or batches of its own");
+  if (scheduler->target->deterministic)
+    return decline(scheduler, name, "its order of additions depends on where tensors lie");
+  if (!has_plain_ranges(context, &kernel))
+    return decline(scheduler, name, "the product has ranges or batches of its own");
   Nodes batches = nodes_without(context, nodes_without(context, kernel.indices, pair->row), pair->column);
   Node *batch = batches.count ? batches.items[0] : NULL, *lines[] = {pair->row, pair->column};
   double results = indices_size(graph, kernel.indices), copied = 0;
   kernel.work = results * index_size(graph, pair->depth);
-  if (kernel.work < LEAST_TERMS || smaller(known_size(pair->row), known_size(pair->column)) < LEAST_SIDE) return false;
+  if (kernel.work < LEAST_TERMS || smaller(known_size(pair->row), known_size(pair->column)) < LEAST_SIDE)
+    return false;
   bool is_plain[2];
   for (int side = LEFT; side <= RIGHT; side++) {
     Node *value = pair->operands[side].values.items[0];
@@ -100,24 +116,31 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   const Statement *store = kernel.stores.items;
   Node *target = load_at(graph, store->tensor, store->subscripts);
   bool needs_guard = pair->term->op == OP_CHAIN || (copied > 0 && dtype == DTYPE_F16);
-  bool is_direct = !needs_guard && kernel.stores.count == 1 && store->value == pair->reducer && step_along(graph, target, pair->column) == 1 &&
-                   is_matrix(graph, target, pair->row, pair->column, batch) && (store->tensor->dtype == dtype || store->tensor->dtype == DTYPE_F32);
+  bool is_direct = !needs_guard && kernel.stores.count == 1 && store->value == pair->reducer &&
+                   step_along(graph, target, pair->column) == 1 &&
+                   is_matrix(graph, target, pair->row, pair->column, batch) &&
+                   (store->tensor->dtype == dtype || store->tensor->dtype == DTYPE_F32);
   double stored = 2 * copied + (is_direct ? 0 : 4 * results);
-  if ((2 * stored + 2 * copied) * TERMS_FOR_EACH_BYTE > kernel.work) return decline(scheduler, name, "its copies would cost more than it saves");
-  if (stored + 4.0 * SCRATCH_FLOATS > scheduler->room / 2) return decline(scheduler, name, "workspace_limit leaves no room for its copies");
+  if ((2 * stored + 2 * copied) * TERMS_FOR_EACH_BYTE > kernel.work)
+    return decline(scheduler, name, "its copies would cost more than it saves");
+  if (stored + 4.0 * SCRATCH_FLOATS > scheduler->room / 2)
+    return decline(scheduler, name, "workspace_limit leaves no room for its copies");
   if (!scheduler->target->has_library()) return decline(scheduler, name, "it is not installed");
 
   Node *matrices[2];
   for (int side = LEFT; side <= RIGHT; side++)
-    matrices[side] = is_plain[side] ? pair->operands[side].values.items[0] : copy_operand(scheduler, pair, side, batch, scheduled);
+    matrices[side] = is_plain[side] ? pair->operands[side].values.items[0]
+                                    : copy_operand(scheduler, pair, side, batch, scheduled);
   Node *product = is_direct ? target : add_matrix(scheduler, DTYPE_F32, batch, pair->row, pair->column);
-  Node *reducer = make_reducer(graph, OP_SUM, pair->depth, make_binary(graph, OP_MUL, matrices[LEFT], matrices[RIGHT]), NULL);
+  Node *reducer = make_reducer(graph, OP_SUM, pair->depth,
+                               make_binary(graph, OP_MUL, matrices[LEFT], matrices[RIGHT]), NULL);
   Kernel call = map_over(context, batches, store_at(product, reducer));
   call.kind = KERNEL_LIBRARY;
   call.work = kernel.work;
   call.pair = *pair;
   for (int side = LEFT; side <= RIGHT; side++) call.pair.operands[side].values = just(context, matrices[side]);
-  Node *zero = make_int(graph, 0), *within = make_index(graph, "scratch", zero, make_parameter(graph, SCRATCH_FLOATS));
+  Node *zero = make_int(graph, 0),
+       *within = make_index(graph, "scratch", zero, make_parameter(graph, SCRATCH_FLOATS));
   call.library_scratch = add_intermediate(scheduler, "scratch", TYPE_REAL, just(context, within));
   PUSH(context, *scheduled, call);
   if (is_direct) return true;

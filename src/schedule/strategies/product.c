@@ -52,7 +52,8 @@ static int64_t own_panel_bytes(const PairTile *pair) {
 }
 
 double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
-  return indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, pair)) * (double)own_panel_bytes(pair);
+  return indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, pair)) *
+         (double)own_panel_bytes(pair);
 }
 
 // Parts fill the last wave of blocks, at the price of storing and adding their sums.
@@ -71,7 +72,7 @@ static int64_t choose_parts(const Scheduler *scheduler, const Kernel *kernel) {
     least = time;
     best = parts;
   }
-  return kernel->only_where || 2 * depth < (double)pair->longest ? 1 : best;
+  return kernel->undone || 2 * depth < (double)pair->longest ? 1 : best;
 }
 
 Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled) {
@@ -83,7 +84,8 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
                     .group = 1,
                     .rows_at_once = 1};
   Node *within =
-      make_index(graph, "panels", zero, make_parameter(graph, own_panel_bytes(pair) / dtype_size(scheduler->schedule->real)));
+      make_index(graph, "panels", zero,
+                 make_parameter(graph, own_panel_bytes(pair) / dtype_size(scheduler->schedule->real)));
   Tensor *panels =
       add_intermediate(scheduler, "panels", TYPE_REAL, nodes_with(graph->context, packing.indices, within));
   Nodes start = nodes_with(graph->context, packing.indices, zero);
@@ -97,9 +99,12 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
 // Turns the tile if that makes the weights its left operand.
 static bool sums_weighted_differences(Graph *graph, PairTile *pair) {
   PairTile weighted = *pair;
-  if (!difference_sign(pair, pair->term) && !match_pair(graph, pair->reducer, pair->column, pair->row, &weighted)) return false;
-  if (!difference_sign(&weighted, weighted.term) || pair->reducer->op != OP_SUM || pair->is_bounded || weighted.is_bounded || pair->needed ||
-      pair->longest < LEAST_BILINEAR_DEPTH || known_size(weighted.column) <= MAX_UNROLLED)
+  if (!difference_sign(pair, pair->term) &&
+      !match_pair(graph, pair->reducer, pair->column, pair->row, &weighted))
+    return false;
+  if (!difference_sign(&weighted, weighted.term) || pair->reducer->op != OP_SUM || pair->is_bounded ||
+      weighted.is_bounded || pair->needed || pair->longest < LEAST_BILINEAR_DEPTH ||
+      known_size(weighted.column) <= MAX_UNROLLED)
     return false;
   *pair = weighted;
   return true;
@@ -110,8 +115,7 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
   bool is_single = scheduler->schedule->real == DTYPE_F32;
   if (is_single && sums_products(pair)) {
     pair->bilinear = BILINEAR_PRODUCT;
-    // Distances keep their digits whatever the type of the result.
-    pair->format = kernel->only_where ? SPLIT_OPERANDS : narrow_format(scheduler);
+    pair->format = narrow_format(scheduler);
     return NULL;
   }
   if (!has_tensor_cores(scheduler)) return "this GPU has them only for products in float32";
@@ -120,7 +124,8 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
                                                                                  : NOT_BILINEAR;
   if (!form) return "the reducer is no large sum of products, squared differences or weighted differences";
   // The epilogue also runs on results that are then repaired.
-  if (can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel))) return "a subscript has to be checked";
+  if (can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel)))
+    return "a subscript has to be checked";
   pair->bilinear = form;
   pair->format = WIDE_OPERANDS;
   return NULL;
@@ -129,7 +134,8 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
 // The right operand is copied, so a much smaller one is better off there.
 static void choose_right(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair) {
   PairTile turned;
-  if (pair->bilinear == BILINEAR_DIFFERENCES || !match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &turned) ||
+  if (pair->bilinear == BILINEAR_DIFFERENCES ||
+      !match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &turned) ||
       (pair->format == WIDE_OPERANDS && turned.is_bounded))
     return;
   turned.needed = pair->needed;
@@ -137,7 +143,8 @@ static void choose_right(const Scheduler *scheduler, const Kernel *kernel, PairT
   turned.format = pair->format;
   double bytes = panel_bytes(scheduler, kernel, pair);
   int64_t rows = known_size(pair->row);
-  if (1.5 * panel_bytes(scheduler, kernel, &turned) < bytes && (rows < 2 * (int64_t)PRODUCT_ROWS || 4 * rows < known_size(pair->column)) &&
+  if (1.5 * panel_bytes(scheduler, kernel, &turned) < bytes &&
+      (rows < 2 * (int64_t)PRODUCT_ROWS || 4 * rows < known_size(pair->column)) &&
       (!pair->needed || bytes > scheduler->room / 2))
     *pair = turned;
 }
@@ -147,18 +154,24 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   PairTile *pair = &kernel.pair;
   const char *name = "tensor cores";
   if (!scheduler->target->is_gpu || !find_kernel_pair(graph, &kernel, pair)) return false;
-  const char *reason = scheduler->target->tensor_cores ? choose_form(scheduler, &kernel, pair) : "this GPU has none for float32";
+  const char *reason =
+      scheduler->target->tensor_cores ? choose_form(scheduler, &kernel, pair) : "this GPU has none for float32";
   if (reason) return decline(scheduler, name, reason);
   if (pair->longest < LEAST_DEPTH) return decline(scheduler, name, "the sums are short");
   if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
     return decline(scheduler, name, "there are too many terms or axes");
-  choose_right(scheduler, &kernel, pair);
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
+  Kernel unturned = kernel;
+  choose_right(scheduler, &kernel, pair);
   if (kernel.work < LEAST_TERMS || known_size(pair->row) < LEAST_ROWS)
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
-  if (pair->bilinear == BILINEAR_SQUARES) kernel.only_where = try_squares_as_product(scheduler, &kernel, scheduled);
+  unturned.stores = (Statements){0};
+  FOR_EACH (store, kernel.stores) {
+    PUSH(graph->context, unturned.stores, *store);
+  }
+  kernel.undone = try_squares_in_float32(scheduler, unturned, scheduled);
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
   pair->block_rows = PRODUCT_ROWS;

@@ -10,7 +10,7 @@ typedef struct {
   Tensor *order;       // the point at each place
   Kernels kernels;     // so far
   double room;         // for sorted copies
-  Map moved; // nodes in sorted order, so that each is copied once
+  Map moved;           // nodes in sorted order, so that each is copied once
 } SortedPoints;
 
 SortedPoints begin_sorting(Scheduler *scheduler, Node *index, Nodes batch);

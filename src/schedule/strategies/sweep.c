@@ -9,7 +9,8 @@ static bool is_whole_range(const Node *low, const Node *high) { return is_consta
 
 // An index with one value, such as that of a batch of one, is no axis of a sweep.
 static bool has_one_value(const Node *index) {
-  return index->op == OP_INDEX && is_whole_range(index->low, index->high) && known_size(index) == 1 && !index->high->is_capacity;
+  return index->op == OP_INDEX && is_whole_range(index->low, index->high) && known_size(index) == 1 &&
+         !index->high->is_capacity;
 }
 
 static void add_candidates(Context *context, Statement *statement, const Map *unwritten, Candidates *found) {

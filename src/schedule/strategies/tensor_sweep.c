@@ -8,8 +8,8 @@
 //   for each block of i:   for each tile of j:   products of x and y give the distances, and those of w and y
 //   give g
 //
-// Differences that are taken this way can cancel. A block that cannot rule that out starts again: in float64, and
-// at last as written.
+// Differences that are taken this way can cancel. A block that cannot rule that out starts again: in float64,
+// and at last as written.
 #include <math.h>
 
 #include "schedule/analysis/pair_match.h"
@@ -28,15 +28,15 @@ static bool match_wide_term(Graph *graph, Sweep *sweep, Node *term) {
 }
 
 // Later candidates must have the inner tile of the first.
-static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
-                       int *plain_count) {
+static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate, int *plain_count) {
   Kernel trial = *kernel;
   Sweep *sweep = &trial.sweep;
   bool wide = is_wide(candidate);
   if (wide && (sweep->lanes.column || candidate->reducer->op != OP_SUM)) return false;
   Nodes terms = terms_in_sweep(graph, sweep, candidate, false);
   int added = wide ? 0 : terms.count << op_gives_position(candidate->reducer->op);
-  if (!terms.count || !outer_reducers(graph->context, terms).count || *plain_count + added > MAX_PLAIN_MEMBERS || !take_inner_tile(graph, &trial, terms) ||
+  if (!terms.count || !outer_reducers(graph->context, terms).count ||
+      *plain_count + added > MAX_PLAIN_MEMBERS || !take_inner_tile(graph, &trial, terms) ||
       (wide && !match_wide_term(graph, sweep, terms.items[0])))
     return false;
   trial.pair.bilinear = bilinear_form(&trial.pair);
@@ -54,8 +54,8 @@ static int64_t lane_chunks(const Sweep *sweep) {
 // lanes.
 static int64_t column_size(const Kernel *kernel, int operands) {
   const Sweep *sweep = &kernel->sweep;
-  return round_up(kernel->pair.longest, 16) + 1 + operands +
-         (sweep->lanes.column ? 2 * TENSOR_TILE : 0) + (sweep->difference_sign ? TENSOR_TILE / 2 : 0);
+  return round_up(kernel->pair.longest, 16) + 1 + operands + (sweep->lanes.column ? 2 * TENSOR_TILE : 0) +
+         (sweep->difference_sign ? TENSOR_TILE / 2 : 0);
 }
 
 // One block fills a multiprocessor, so the columns are divided until the last wave of blocks is nearly full.

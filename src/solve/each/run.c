@@ -81,7 +81,8 @@ static void set_bounds(ricci_model *model, Fits *fits, const ricci_fit_options *
 // Where the device writes a result. NULL stays NULL.
 static void *room_for(Request *request, void *on_host, double bytes) {
   ricci_model *model = request->model;
-  if (!on_host || !model->machine.is_gpu || (request->results.is_on_device && on_host != request->results.stop)) return on_host;
+  if (!on_host || !model->machine.is_gpu || (request->results.is_on_device && on_host != request->results.stop))
+    return on_host;
   void *on_device = ON_DEVICE(&model->machine, &model->scratch, char, bytes);
   request->copies[request->copy_count++] = (Copy){on_host, on_device, (size_t)bytes};
   return on_device;
@@ -121,9 +122,11 @@ static void make_fits(Request *request, Fits *fits) {
 static void fill_with(const Request *request, double *values, double count, double value) {
   if (!values) return;
   Machine *machine = &request->model->machine;
-  double *filled = request->results.is_on_device ? ON_HOST(machine, &request->model->scratch, double, count) : values;
+  double *filled =
+      request->results.is_on_device ? ON_HOST(machine, &request->model->scratch, double, count) : values;
   for (int64_t i = 0; (double)i < count; i++) filled[i] = value;
-  if (filled != values) copy_memory(machine, machine->device, values, HOST, filled, sizeof(double) * (size_t)count);
+  if (filled != values)
+    copy_memory(machine, machine->device, values, HOST, filled, sizeof(double) * (size_t)count);
 }
 
 static void fill_errors_of_other_blocks(const Request *request, double *errors) {
@@ -165,7 +168,8 @@ static void find_errors_of_counts(const Request *request, Fits *made) {
   if (!status) return;
   made->is_abandoned = true;
   fill_with(request, request->results.standard_errors, (double)request->model->layout->size, NAN);
-  fill_with(request, request->results.covariance, (double)request->each->count * made->unknowns * made->unknowns, NAN);
+  fill_with(request, request->results.covariance,
+            (double)request->each->count * made->unknowns * made->unknowns, NAN);
 }
 
 // A negative count or sigma is a mistake in the call, and not the misfortune of one fit.

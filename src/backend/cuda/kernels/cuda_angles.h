@@ -27,7 +27,8 @@ FUNCTION float s_rest_of_angle(float x, float quarters) {
 }
 // The GPU's own cosine has a small absolute error, which is enough where it is far from 0.
 FUNCTION float wave(float rest, unsigned quarters) {
-  const float square = rest * rest, series = fmaf(fmaf(-0.000195037355f, square, 0.00833207648f), square, -0.166666538f);
+  const float square = rest * rest,
+              series = fmaf(fmaf(-0.000195037355f, square, 0.00833207648f), square, -0.166666538f);
   const float size = quarters & 1 ? __cosf(rest) : fmaf(series * square, rest, rest);
   return __uint_as_float(__float_as_uint(size) ^ (quarters << 30 & 0x80000000));
 }

@@ -223,7 +223,8 @@ struct Row {
       UNROLLED for (int own = 0; $has_wide && own < COLUMNS / 4; own++) {
         const int column = own / 4 * 16 + threadIdx.x % 4 * 4 + own % 4;
         if (column >= block.columns) break;
-        finish(a, block.batch, row, block.side + column, peak, results, wide[sum_at(half, own / 4, own % 4)] * UNSCALE);
+        finish(a, block.batch, row, block.side + column, peak, results,
+               wide[sum_at(half, own / 4, own % 4)] * UNSCALE);
       }
     }
     __syncwarp();

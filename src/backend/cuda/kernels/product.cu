@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   extern __shared__ __align__(128) char memory[];
   if (is_spare(a)) return;
   const Block block = find_block(a);
-  if (!is_wanted(a, block) || !is_needed(a, block)) return;
+  if (!is_needed(a, block)) return;
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
   UNROLLED for (int part = 0; part < PARTS; part++) if (stages > 0) left.fetch(a, block, 0, part);

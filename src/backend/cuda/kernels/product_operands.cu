@@ -1,10 +1,5 @@
 // Where the two operands of a single product come from.
 namespace K(pair) {
-FUNCTION bool is_wanted(const Arguments &a, const Block &block) {
-  const whole *batch = block.batch;
-  $only_where;
-}
-
 // A thread's left operands on their way from global memory.
 struct LeftShare : Rows {
   Four raw[PARTS][2][LeftHooks::READS + 1]; // for each part of the stage and each of the rows

@@ -32,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   const real own = SIGN ? right_at(a, batch, column, $box_low, 1).values[0] : 0;
   Four centres[4];
   UNROLLED for (int four = 0; four < 4; four++) centres[four] =
-      SQUARES ? padded_four(a, batch, column / COLUMNS * COLUMNS, first + 4 * four) : Four{{own, own, own, own}};
+      SQUARES ? padded_four(a, batch, column / COLUMNS * COLUMNS, first + 4 * four)
+              : Four{{own, own, own, own}};
   packed.put(part, place_of(line), terms, centres);
 #else
   packed.put(part, place_of(line), terms);

@@ -12,8 +12,10 @@ template <int WIDTH> struct Panel {
   double2 pairs[2 * PARTS][WIDTH][4]; // for each thread of a quad, one half of its four terms
 
   __device__ __forceinline__ void put(int part, int place, const Four (&terms)[4], const Four (&centres)[4]) {
-    UNROLLED for (int n = 0; n < 4; n += 2) UNROLLED for (int four = 0; four < 4; four++) pairs[2 * part + n / 2][place][four] = {
-        about_centre(terms[four].values[n], centres[four].values[n]), about_centre(terms[four].values[n + 1], centres[four].values[n + 1])};
+    UNROLLED for (int n = 0; n < 4; n += 2) UNROLLED for (int four = 0; four < 4; four++)
+        pairs[2 * part + n / 2][place][four] = {
+            about_centre(terms[four].values[n], centres[four].values[n]),
+            about_centre(terms[four].values[n + 1], centres[four].values[n + 1])};
   }
 };
 

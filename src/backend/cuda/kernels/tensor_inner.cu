@@ -85,7 +85,8 @@ struct Inner {
     UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR sums[at] = totals[half][n];
   }
 
-  FUNCTION void repair_all(const Arguments &a, const Block &block, whole first, unsigned doubts, Fragment &sums) {
+  FUNCTION void repair_all(const Arguments &a, const Block &block, whole first, unsigned doubts,
+                           Fragment &sums) {
     float room[32 + 1], *repaired = outside_registers(room);
     UNROLLED for (int n = 0; n < 32; n++) repaired[n] = sums[n];
     for (; doubts; doubts &= doubts - 1) repair(a, block, first, __ffs(doubts) - 1, repaired);

@@ -9,8 +9,7 @@ struct Shared {
 FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
   Pipeline &pipeline = shared.pipeline;
   const Block block(a);
-  pipeline.open(first_tile(a, block),
-                (int)((block.high - block.low + TILE - 1) / TILE));
+  pipeline.open(first_tile(a, block), (int)((block.high - block.low + TILE - 1) / TILE));
   bool trusted = true;
   Rows rows(a, block);
   Inner inner(a, block, shared.rows);

@@ -24,15 +24,17 @@ struct Rows {
   }
 
   // Turns the inner sums of a tile into weights.
-  __device__ __forceinline__ void take(const Arguments &a, const Block &block, const Four (*by_column)[TILE / 4], whole first, Fragment &fragment) {
+  __device__ __forceinline__ void take(const Arguments &a, const Block &block,
+                                       const Four (*by_column)[TILE / 4], whole first, Fragment &fragment) {
     if (first + TILE <= block.high)
       take_columns<true>(a, block, by_column, first, fragment);
     else
       take_columns<false>(a, block, by_column, first, fragment);
   }
   template <bool IS_WHOLE>
-  __device__ __forceinline__ void take_columns(const Arguments &a, const Block &block, const Four (*by_column)[TILE / 4], whole first,
-                                       Fragment &fragment) {
+  __device__ __forceinline__ void take_columns(const Arguments &a, const Block &block,
+                                               const Four (*by_column)[TILE / 4], whole first,
+                                               Fragment &fragment) {
     State<float> of_tile[2];
     UNROLLED for (int group = 0; group < 4; group++) {
       Four fours[$column_operand_count + 1];
@@ -43,8 +45,8 @@ struct Rows {
         UNROLLED for (int i = 0; i < $column_operand_count; i++) column_operands[i] = fours[i].values[n];
         UNROLLED for (int i = 0; i < $given_count; i++) given[i] = reads[group][half][i].values[n];
         if (IS_WHOLE || column < block.high) {
-          quick_values(a, block.row(a, half), column, operands[half], column_operands,
-                       fragment[at], given, values);
+          quick_values(a, block.row(a, half), column, operands[half], column_operands, fragment[at], given,
+                       values);
           take_values(a, of_tile[half], values, column);
         }
         fragment[at] = values[PLAIN];

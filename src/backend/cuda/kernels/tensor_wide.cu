@@ -1,5 +1,5 @@
-// A block whose points lie in clusters: the same products on the float64 tensor cores, which have the digits for
-// that. 
+// A block whose points lie in clusters: the same products on the float64 tensor cores, which have the digits
+// for that.
 namespace K(sweep) {
 // Of the parts that cancel, a distance and a wide sum must keep these shares.
 constexpr double LEAST_DISTANCE = 0x1p-24, LEAST_WIDE_SUM = 0x1p-30;
@@ -26,7 +26,8 @@ FUNCTION void add_wide_products(double (&sums)[32], const double (&left)[2][4], 
 }
 
 // Adds their squares to the norm.
-FUNCTION void centre_four(const Widened &widened, int step, const Four &four, double (&centred)[4], double &norm) {
+FUNCTION void centre_four(const Widened &widened, int step, const Four &four, double (&centred)[4],
+                          double &norm) {
   UNROLLED for (int n = 0; n < 4; n++) {
     centred[n] = SQUARES ? s_sub((double)four.values[n], widened.centres[four_at(step) + n]) : four.values[n];
     norm += centred[n] * centred[n];
@@ -56,14 +57,16 @@ FUNCTION void widen_tile(const Arguments &a, const Block &block, whole first, Wi
     double centred[4], norm = 0;
     UNROLLED for (int step = 0; step < STEPS; step++) {
       centre_four(widened, step, padded_four<true>(a, line, four_at(step)), centred, norm);
-      UNROLLED for (int n = 0; n < 2; n++) widened.right[2 * step + n][place_of(column)][own] = {centred[2 * n], centred[2 * n + 1]};
+      UNROLLED for (int n = 0; n < 2; n++)
+          widened.right[2 * step + n][place_of(column)][own] = {centred[2 * n], centred[2 * n + 1]};
     }
     norm = sum_of_line(norm);
     if (own == 0) widened.norms[column] = norm;
   }
 #if $column_operand_count
   if (threadIdx.x < $column_operand_count * TILE / 4)
-    widened.operands[threadIdx.x / 16][threadIdx.x % 16] = first_tile(a, block)[(first - block.low) / TILE].operands[threadIdx.x / 16][threadIdx.x % 16];
+    widened.operands[threadIdx.x / 16][threadIdx.x % 16] =
+        first_tile(a, block)[(first - block.low) / TILE].operands[threadIdx.x / 16][threadIdx.x % 16];
 #endif
 #if $has_lanes
   UNROLLED for (int group = 0; group < 4; group++) {
@@ -71,7 +74,8 @@ FUNCTION void widen_tile(const Arguments &a, const Block &block, whole first, Wi
     const Four four = lane_four<true>(a, line, lane);
     UNROLLED for (int n = 0; n < 4; n++) {
       const double centre = SIGN ? lane_centres(a)[s_min_int(lane + n, $lanes - 1)] : 0;
-      double2 &pair = widened.lanes[column / 16 * 2 + column % 4 / 2][place_of(four_at(group) + n)][column % 16 / 4];
+      double2 &pair =
+          widened.lanes[column / 16 * 2 + column % 4 / 2][place_of(four_at(group) + n)][column % 16 / 4];
       ((double *)&pair)[column % 2] = s_sub((double)four.values[n], centre);
     }
   }
@@ -89,7 +93,8 @@ FUNCTION unsigned find_wide_inner_sums(const Widened &widened, const double (&no
   }
   unsigned doubts = 0;
   EACH_FOUR EACH_IN_FOUR {
-    const double both = norms[half] + widened.norms[four_at(group) + n], sum = SQUARES ? fma(-2.0, products[at], both) : products[at];
+    const double both = norms[half] + widened.norms[four_at(group) + n],
+                 sum = SQUARES ? fma(-2.0, products[at], both) : products[at];
     const float rounded = sums[at] = (float)sum;
     if (!s_is_finite(rounded) || (SQUARES && sum < LEAST_DISTANCE * both)) doubts |= 1 << group;
   }
@@ -116,8 +121,10 @@ struct WideLanes {
   __device__ __forceinline__ bool finish(const Arguments &a, const Block &block) {
     bool trusted = true;
     double sizes[2];
-    UNROLLED for (int half = 0; half < 2; half++) weight[half] = sum_of_line(weight[half]), sizes[half] = sum_of_line(weight_size[half]);
-    UNROLLED for (int half = 0; half < 2; half++) trusted &= sizes[half] == 0 || sizes[half] > LEAST_PLAIN_OPERAND;
+    UNROLLED for (int half = 0; half < 2; half++) weight[half] = sum_of_line(weight[half]),
+                                                  sizes[half] = sum_of_line(weight_size[half]);
+    UNROLLED for (int half = 0; half < 2; half++) trusted &=
+        sizes[half] == 0 || sizes[half] > LEAST_PLAIN_OPERAND;
     EACH_FOUR {
       const whole lane = block.first_lane + four_at(group), row = block.row(a, half);
       if (lane >= $lanes || !block.has_row(a, half)) continue;
@@ -126,7 +133,8 @@ struct WideLanes {
       EACH_IN_FOUR {
         const double apart = SIGN ? (double)results.values[n] - lane_centres(a)[lane + min(n, count - 1)] : 0;
         const double total = SIGN ? SIGN * (apart * weight[half] - sums[at]) : sums[at];
-        trusted &= s_is_finite(results.values[n] = (float)(total * weight_factor(a, row))) && fabs(total) >= LEAST_WIDE_SUM * sizes[half] * fabs(apart);
+        trusted &= s_is_finite(results.values[n] = (float)(total * weight_factor(a, row))) &&
+                   fabs(total) >= LEAST_WIDE_SUM * sizes[half] * fabs(apart);
       }
       store_lanes(a, block.part, row, lane, count, results);
     }
