@@ -4,14 +4,14 @@ python bench/complex.py [--device cuda] [--compile] [--keops]
 """
 
 import argparse
-import statistics
-import time
+from functools import partial
 from typing import Any
 
 import ricci
 import torch
+from measure import median_time
 
-REPEATS, BLOCK_TERMS = 3, 1 << 20
+BLOCK_TERMS = 1 << 20
 WAVES = "f[i] = sum[j](w[j] * cis(sum[k](q[i,k] * x[j,k])))"
 
 
@@ -59,13 +59,10 @@ def main() -> None:
         )
     want = by_products(w.to(torch.complex128), q[:200].double(), x.double())
     for name, form in forms.items():
-        times = []
-        for _ in range(REPEATS + 1):
-            start = time.perf_counter()
-            got = form(w, q, x)[:200].cpu()
-            times.append(time.perf_counter() - start)
+        got = form(w, q, x)[:200].cpu()
+        seconds = median_time(partial(form, w, q, x), device, budget=0.5)
         error = (got - want.cpu()).norm() / want.cpu().norm()
-        print(f"{name:20} {1e3 * statistics.median(times[1:]):8.1f} ms  error {error:.0e}")
+        print(f"{name:20} {1e3 * seconds:8.1f} ms  error {error:.0e}")
 
 
 if __name__ == "__main__":

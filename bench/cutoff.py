@@ -4,17 +4,16 @@ python bench/cutoff.py [--device cuda]
 """
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import ricci
 import torch
+from measure import median_time
 from scipy.spatial import cKDTree
 
-CUT, NEIGHBOURS, REPEATS = 2.5, 50, 3
+CUT, NEIGHBOURS = 2.5, 50
 ENERGY = """
 s[i,j] = sum[k]((x[i,k] - x[j,k] - L * round((x[i,k] - x[j,k]) / L))^2)
 u = sum[i, j < i if s[i,j] < cut^2](4 * (s[i,j]^-6 - s[i,j]^-3))
@@ -53,17 +52,11 @@ def listed_energy(x: Any, pairs: Any, side: float) -> Any:
 def compare(title: str, device: str, forms: dict[str, Callable[[], Any]]) -> None:
     want = None
     for name, form in forms.items():
-        times = []
-        for _ in range(REPEATS + 1):
-            start = time.perf_counter()
-            result = form()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
-        got = torch.as_tensor(result).cpu().double()
+        got = torch.as_tensor(form()).cpu().double()
+        seconds = median_time(form, device, budget=0.5)
         want = got if want is None else want
         difference = (got - want).norm() / want.norm()
-        print(f"{title:12}{name:24} {1e3 * statistics.median(times[1:]):8.1f} ms  differs {difference:.0e}")
+        print(f"{title:12}{name:24} {1e3 * seconds:8.1f} ms  differs {difference:.0e}")
 
 
 def compare_nearest(title: str, device: str, rows: int, count: int) -> None:

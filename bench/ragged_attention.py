@@ -4,18 +4,18 @@ python bench/ragged_attention.py [--device cuda]
 """
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import ricci
 import torch
+from measure import median_time
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-HEADS, WIDTH, REPEATS = 8, 64, 5
+HEADS, WIDTH = 8, 64
 SCORE = "sum[d](q[s,i,h,d] * k[s,j,h,d]) / 8"
 ATTENTION = f"""
 z[s,i,h] = logsumexp[j <= i]({SCORE})
@@ -54,18 +54,17 @@ def main() -> None:
         "PyTorch, padded": padded,
         "Ricci": lambda values, _: formula(*(ricci.Ragged(x, offsets) for x in values)).values,
     }
+
+    def gradients(form: Form) -> list[Tensor]:
+        return list(torch.autograd.grad(form(packed, lengths), packed, cotangent))
+
     want = None
     for name, form in forms.items():
-        times = []
-        for _ in range(REPEATS + 1):
-            start = time.perf_counter()
-            got = torch.stack(torch.autograd.grad(form(packed, lengths), packed, cotangent))
-            if device == "cuda":
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
+        got = torch.stack(gradients(form))
+        seconds = median_time(partial(gradients, form), device, budget=0.5)
         want = got if want is None else want
         difference = (got - want).norm() / want.norm()
-        print(f"{name:20} {1e3 * statistics.median(times[1:]):8.1f} ms  differs {difference:.0e}")
+        print(f"{name:20} {1e3 * seconds:8.1f} ms  differs {difference:.0e}")
 
 
 if __name__ == "__main__":
