@@ -92,8 +92,8 @@ def test_computed_subscripts_are_still_checked(compiled, read):
         compiled(f"y[i] = {read} where i < 81", x=np.ones(40))
 
 
-def test_rows_that_look_up_a_matrix(compiled, rng):
-    formula = compiled.formula("y[n,o] = sum[k](gate[n,k] * sum[f](x[n,f] * W[e[n,k],o,f]))")
+def test_rows_that_look_up_a_matrix(rng):
+    formula = ricci.formula("y[n,o] = sum[k](gate[n,k] * sum[f](x[n,f] * W[e[n,k],o,f]))")
     x, gate, W, seed = (rng.normal(size=shape) for shape in ((700, 45), (700, 2), (6, 50, 45), (700, 50)))
     # One matrix has most rows, one a single row, and the first and the last have none.
     e = rng.choice([1, 2, 4], (700, 2), p=[0.8, 0.1, 0.1])
@@ -105,9 +105,36 @@ def test_rows_that_look_up_a_matrix(compiled, rng):
     assert_close(grad_x, np.einsum("nk,no,nkof->nf", gate, seed, W[e]), 1e-12, 10)
     shares = np.einsum("nk,nkg->ng", gate, np.eye(6)[e])
     assert_close(grad_W, np.einsum("ng,no,nf->gof", shares, seed, x), 1e-12, 100)
-    if compiled.name == "cpu":
-        assert formula.explain(**inputs).count("pair tile of") == 1
-        assert derivative.explain(**inputs, grad_y=seed).count("pair tile of") == 2
+    assert formula.explain(**inputs).count("pair tile of") == 1
+    assert derivative.explain(**inputs, grad_y=seed).count("pair tile of") == 2
     e[9, 0] = 6
     with pytest.raises(IndexError):
         formula(**inputs)
+
+
+def test_rows_that_are_added_into_a_large_table(rng):
+    formula = ricci.formula(
+        "y[t,f] = 0.5 where t < 65600, f < size(x,1); y[at[b,n],f] += w[b,n] * x[b,f] if w[b,n] > -1"
+    )
+    x, w = (rng.normal(size=shape).astype("float32") for shape in ((300, 65), (300, 40)))
+    # The first target has thousands of terms, and most have none.
+    at = (rng.random(w.shape) ** 9 * 65600).astype(int)
+    at[w <= -1], at[7, 7], w[7, 7] = -5, 65599, 1
+    want, (b, n) = np.full((65600, 65), 0.5), np.nonzero(w > -1)
+    np.add.at(want, at[b, n], w[b, n, None].astype(float) * x[b])
+    assert_close(formula(x=x, at=at, w=w), want, 1e-5, 1 + abs(want).max(1, keepdims=True))
+    assert "counting sort" in formula.explain(x=x, at=at, w=w)
+    at[7, 7] += 1
+    with pytest.raises(IndexError):
+        formula(x=x, at=at, w=w)
+
+
+def test_long_windows(rng):
+    formula = ricci.formula("total[i,c] = sum[k < 150](x[i+k,c]^2); most[i,c] = max[k < 144](x[i+143-k,c])")
+    x = rng.normal(size=(3000, 3))
+    # A difference of running sums would lose what follows these.
+    x[100, 0], x[200, 1] = 1e100, np.nan
+    windows, (total, most) = np.lib.stride_tricks.sliding_window_view, formula(x)
+    assert_close(total, windows(x**2, 150, 0).sum(2), 1e-13)
+    np.testing.assert_array_equal(most, windows(x, 144, 0).max(2))
+    assert formula.explain(x).count("-> pieces") == 2

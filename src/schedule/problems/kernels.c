@@ -45,6 +45,18 @@ static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
   }
 }
 
+// One thread reads each counter and raises it, so the tickets are in the order of the indices.
+static Kernel drawing_in_turn(Graph *graph, Kernel kernel) {
+  Node *counter = kernel.stores.items[0].value = kernel.stores.items[0].value->args[0];
+  PUSH(graph->context, kernel.stores,
+       (Statement){counter->tensor, {0}, {counter->args, counter->count, 0}, make_int(graph, 1), ADDS, NULL});
+  kernel.kind = KERNEL_CELLS;
+  kernel.work = 16 * indices_size(graph, kernel.indices);
+  kernel.serial = kernel.indices;
+  kernel.indices = (Nodes){0};
+  return kernel;
+}
+
 Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels) {
   Graph *graph = scheduler->graph;
   Kernel kernel = {.kind = labels ? KERNEL_SELECT : KERNEL_MAP, .group = 1, .rows_at_once = 1};
@@ -72,6 +84,8 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
     kernel.selection.labels = labels;
   }
   PUSH(graph->context, kernel.stores, store);
+  if (store.value->op == OP_TICKET && !adds_atomically(scheduler->target))
+    return drawing_in_turn(graph, kernel);
   if (labels || !is_plain_kernel(&kernel)) return kernel;
   // A pair tile takes a short index into its rows or columns, or else as a batch.
   Nodes reducers = outer_reducers(graph->context, just(graph->context, store.value));

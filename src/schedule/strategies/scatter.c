@@ -23,6 +23,7 @@ enum {
   ENOUGH_OWNERS = 16,
   MAX_SHARES = 16,
   SHARE_RUN = 8,
+  LEAST_LANE_WORK = 12,
   LEAST_SHARED_WIDTH = 2
 };
 // Copies stay in the cache, and take less time to clear and sum than the additions do.
@@ -124,6 +125,20 @@ static void share_targets(const Scheduler *scheduler, Kernel *kernel, const Node
   }
 }
 
+// Vectors gain nothing on integers.
+static double work_on_reals(Graph *graph, Nodes roots) {
+  Nodes nodes = outer_nodes(graph->context, roots);
+  double work = 0;
+  FOR_EACH (node, nodes) {
+    if (op_is_reducer((*node)->op))
+      work += expression_work(graph, *node);
+    else if (!(*node)->known && (*node)->count &&
+             ((*node)->type == TYPE_REAL || (*node)->args[0]->type == TYPE_REAL))
+      work += operations[(*node)->op].cost;
+  }
+  return work;
+}
+
 // The owner that is contiguous in the target, or else the last index, whose lanes then add one after the other.
 static Node *choose_lane(Graph *graph, const Kernel *kernel) {
   const Statement *store = kernel->stores.items;
@@ -136,8 +151,7 @@ static Node *choose_lane(Graph *graph, const Kernel *kernel) {
     }
     if (!allowed) continue;
     if (step_along(graph, target, *index) == 1) return *index;
-    if (index_size(graph, *index) >= MAX_UNROLLED &&
-        expression_work(graph, store->value) + expression_work(graph, target) > 16)
+    if (index_size(graph, *index) >= MAX_UNROLLED && work_on_reals(graph, roots) > LEAST_LANE_WORK)
       lane = *index;
   }
   return lane;

@@ -49,6 +49,10 @@ Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value
   return load_at(algebra->graph, tensor, indices);
 }
 
+Node *counting(Graph *graph, const char *name, int64_t count) {
+  return make_index(graph, name, make_int(graph, 0), make_parameter(graph, count));
+}
+
 bool are_dense(Nodes indices) {
   FOR_EACH (index, indices) {
     if (!has_known_range(*index) || !is_constant((*index)->low, 0) || (*index)->high->is_capacity) return false;

@@ -24,8 +24,11 @@ Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_g
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 // Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
 Statements group_by_matrix(Algebra *algebra, Statements statements);
-// The position of a running maximum or minimum becomes a running result.
-Statements find_running_positions(Algebra *algebra, Statements statements);
+// A `+=` of rows into a large tensor becomes a sort of the rows, and a sum for each target.
+Statements gather_by_target(Algebra *algebra, Statements statements);
+// The position of a running maximum or minimum becomes a running result, which is real if that is
+// preferred and exact.
+Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
 // An index that is read as a quotient and a remainder becomes two.
 Statement split_into_digits(Graph *graph, Statement statement);
 // The loops of a `+=` that do not move its target become sums.
@@ -43,6 +46,8 @@ Node *with_common_factors(Graph *graph, Nodes summed, Node *term);
 Node *join_sums(Graph *graph, Node *node);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
 Node *fix_windows(Algebra *algebra, Node *node);
+// A long sliding window is put together from short ones.
+Node *split_long_windows(Algebra *algebra, Node *node);
 // What a window reads under a guard, or has to compute, is stored once with its padding.
 Node *store_padded_operands(Algebra *algebra, Node *node);
 
@@ -55,6 +60,8 @@ Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *
                                  void *state);
 // Stores the value for all of some dense indices, and gives a read of that.
 Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value);
+// A new index from 0.
+Node *counting(Graph *graph, const char *name, int64_t count);
 // Whether each runs from 0 over a fixed range.
 bool are_dense(Nodes indices);
 // Whether the node is a constant of just that value.
