@@ -190,15 +190,17 @@ RICHER = [
     "erfcx(sin({}))", "erfinv(sin({}) / 2)", "lgamma(2 + sin({}))", "digamma(2 + sin({}))", "besselj0({})",
     "besselj1({})", "logaddexp({}, 0.5, -1)", "min({}, 2, 3)", "imag(cis({}) / (2 + 1im))",
     "abs(sqrt(complex(2, {})))", "real(log(2 + cis({}))^2)", "angle(3 - conj(cis({})))",
+    "polygamma(1, 2 + sin({}))", "max(-2, {}, -3)", "detach(sign(2 + sin({})))", "halved({})",
+    "real(exp(cis({})) * sin(2im) - cos(cis(0.5)))",
 ]  # fmt: skip
 
 
 class RicherFormula(RandomFormula):
-    """Also with functions, conditions, softmax, random numbers, `max=` and complex numbers."""
+    """Also with functions, conditions, softmax, random numbers, `max=`, `~` and complex numbers."""
 
     def __init__(self, seed, dtype="float64"):
         super().__init__(seed, dtype)
-        self.text = "bump(u, c) = 1 / (1 + (u - c)^2)\n" + self.text
+        self.text = "bump(u, c) = 1 / (1 + (u - c)^2)\ndef halved(u) -> h { h = u / 2 }\n" + self.text
 
     def expression(self, scope, depth):
         kind = self.random.random()
@@ -222,6 +224,7 @@ class RicherFormula(RandomFormula):
         return self.random.choice(
             [
                 f"tanh({self.random.choice(['sum', 'min', 'max', 'logsumexp'])}{over}({term}))",
+                f"mean{over[:-1]} || {index[0]} == first({index[0]})]({term})" if self.sizes[index[1]] else "0",
                 f"sum{over}(softmax[{index[0]}]({term}) * {read})",
                 f"tanh(real(sum{over}(cis({term}) * complex({read}, 1))) / 9)",
                 f"imag(prod{over}(1 + cis({term}) / 30))",
@@ -229,4 +232,7 @@ class RicherFormula(RandomFormula):
         )
 
     def statement(self, name):
-        return super().statement(name).replace("+=", self.random.choice(["+=", "max=", "min="]))
+        text = super().statement(name)
+        if "+=" in text:
+            return text.replace("+=", self.random.choice(["+=", "max=", "min="]))
+        return text.replace(" = ", self.random.choice([" = ", " = ", " ~ "]), 1)

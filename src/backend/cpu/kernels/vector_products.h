@@ -12,7 +12,7 @@ typedef struct {
 } SmallProduct;
 
 // Returns the sum of all its results.
-FUNCTION vreal multiply_tile(const SmallProduct p, int line, int first, const int height, const int width) {
+FUNCTION vreal small_tile(const SmallProduct p, int line, int first, const int height, const int width) {
   const real *numbers[8];
   vreal sums[8][3], all = {0};
   UNROLLED for (int r = 0; r < height; r++) {
@@ -43,8 +43,8 @@ COLD_FUNCTION int multiply_small(const SmallProduct *product) {
   const int in_threes = p.width - (3 - p.width % 3) % 3 * 2;
   vreal all = {0};
   for (int line = 0; line < p.lines; line += low)
-    for (int first = 0; first < in_threes; first += 3) all += multiply_tile(p, line, first, low, 3);
+    for (int first = 0; first < in_threes; first += 3) all += small_tile(p, line, first, low, 3);
   for (int line = 0; line < p.lines; line += tall)
-    for (int first = in_threes; first < p.width; first += 2) all += multiply_tile(p, line, first, tall, 2);
+    for (int first = in_threes; first < p.width; first += 2) all += small_tile(p, line, first, tall, 2);
   return v_is_finite(all);
 }
