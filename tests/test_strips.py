@@ -58,13 +58,15 @@ def test_values_and_gradients(rng, bounds, mask, shape, dtype):
         np.testing.assert_array_equal(got, again)
 
 
-def test_ragged_rows_of_any_length(rng):
+# With few heads, the sums for each column get strips of their own.
+@pytest.mark.parametrize(("heads", "kernels"), [(2, 2), (6, 1)])
+def test_ragged_rows_of_any_length(rng, heads, kernels):
     offsets = np.cumsum([0, 150, 0, 1, 333, 47, 240])
     formula = ricci.formula("use attention\no = causal_attention(q, k, v)")
-    inputs, cotangent = draw(rng, 771, 771, 2), rng.normal(size=(771, 2, 21)).astype("float32")
+    inputs, cotangent = draw(rng, 771, 771, heads), rng.normal(size=(771, heads, 21)).astype("float32")
     ragged = {name: ricci.Ragged(value, offsets) for name, value in inputs.items()}
     found, count = by_passes(formula, ragged, ricci.Ragged(cotangent, offsets))
-    assert count == 2
+    assert count == kernels
     rows, scale = np.searchsorted(offsets, np.arange(771), "right"), 4 / 19**0.5
     wanted = by_torch(inputs | {"q": inputs["q"] * scale}, cotangent, np.tril(rows[:, None] == rows))
     wanted[1] *= scale

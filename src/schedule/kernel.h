@@ -183,8 +183,9 @@ typedef struct {
 enum { STRIP_ROWS = 48, STRIP_COLUMNS = 96, MAX_STRIP_LANES = 256 };
 typedef struct {
   Node *row, *column;
-  Node *range; // the columns that a row takes
-  Node *copy;  // counts the tasks of a batch, if they have sums for each column
+  Node *range;     // the columns that a row takes
+  Node *copy;      // counts the tasks of a batch, if they have sums for each column
+  Node *run_start; // of ragged data with such sums: the first position from `row` on that starts a ragged row
   LIST(PairTile) products;
   LIST(Pass) passes;
   Nodes held;          // exponentials that one pass leaves for others

@@ -108,7 +108,6 @@ static const char *write_pass(Emitter *emitter, int number, Map *made) {
     emit_line(emitter, "return %s;", emit_as(emitter, pass->factor, true));
     fill(emitter, &holes, "factor", "%s", close_scope(emitter));
     fill(emitter, &holes, "total_type", "%s", pass->place->tensor->dtype == DTYPE_F64 ? "double" : "float");
-    fill(emitter, &holes, "columns", "%s", emit_value(emitter, strips->column->high));
   } else {
     fill_results(emitter, &holes, pass);
   }
@@ -141,12 +140,14 @@ const char *write_cpu_strips(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "product_count", "%d", strips->products.count);
   fill(emitter, &holes, "held_count", "%d", strips->held.count);
   fill(emitter, &holes, "kept_blocks", "%s", emit_parameter(emitter, strips->kept_blocks));
-  int64_t tasks = strips->copy ? known_size(strips->copy) : divide_up(known_size(strips->row), STRIP_ROWS);
+  int64_t tasks = strips->copy && !strips->run_start ? known_size(strips->copy)
+                                                     : divide_up(known_size(strips->row), STRIP_ROWS);
   launch->tasks = tasks * llround(indices_size(emitter->graph, batch));
   fill(emitter, &holes, "tasks_of_batch", "%s", emit_parameter(emitter, tasks));
   fill(emitter, &holes, "batch_rank", "%d", batch.count + 1);
   open_scope(emitter);
   fill(emitter, &holes, "rows", "%s", emit_value(emitter, strips->row->high));
+  fill(emitter, &holes, "columns", "%s", emit_value(emitter, strips->column->high));
   fill(emitter, &holes, "batch_count", "%s", emit_count(emitter, batch));
   fill(emitter, &holes, "sizes", "%s", close_scope(emitter));
   open_scope(emitter);
@@ -159,5 +160,10 @@ const char *write_cpu_strips(Emitter *emitter, Launch *launch) {
   emit_line(emitter, "*low = %s;", emit_value(emitter, strips->range->low));
   emit_line(emitter, "*high = %s;", emit_value(emitter, strips->range->high));
   fill(emitter, &holes, "row_range", "%s", close_scope(emitter));
+  open_pair_function(emitter);
+  bind_leaf(emitter, strips->row, "row", false);
+  emit_line(emitter, "return %s;", strips->run_start ? emit_value(emitter, strips->run_start) : "row");
+  fill(emitter, &holes, "run_start", "%s", close_scope(emitter));
+  fill(emitter, &holes, "takes_runs", "%d", strips->run_start != NULL);
   return instantiate(context, "strips.c", &holes);
 }

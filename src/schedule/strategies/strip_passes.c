@@ -6,6 +6,7 @@
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/strategies/strips.h"
+#include "transform/rows.h"
 
 #define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
 
@@ -73,16 +74,46 @@ static Nodes find_names(Graph *graph, const Strips *strips, Nodes products, Node
   return (Nodes){0};
 }
 
-static Node *restricted(Graph *graph, const Node *range, Node *from, Node *to) {
-  return make_index(graph, range->name, substitute_one(graph, range->low, from, to),
-                    substitute_one(graph, range->high, from, to));
+// The ends of the ragged row that holds a position, as the bounds of a range read them.
+typedef struct {
+  const Rows *rows;
+  Node *start, *end;
+} Run;
+
+static Run run_in_bounds(Graph *graph, const Node *range, const Node *line) {
+  Nodes nodes = nodes_under(graph->context, BINARY(range->low, LT, range->high));
+  FOR_EACH (read, nodes) {
+    const Rows *rows = (*read)->op == OP_LOAD ? (*read)->tensor->rows : NULL;
+    if (!rows || rows->table != (*read)->tensor) continue;
+    // A subscript that the user wrote would be checked.
+    Node *row = (*read)->args[0], *next = int_offset(graph, row, 1);
+    if ((row->op == OP_LOAD || row->op == OP_ROW_OF) && row->args[0] == line && line->high == rows->total)
+      return (Run){rows, *read, make_load(graph, rows->table, &next, 1)};
+  }
+  return (Run){0};
 }
 
-// Whether each pair of a line and an index in its `range` is also one of an `other_line` and its `other_range`.
-static bool implies(Graph *graph, Node *line, const Node *range, Node *other_line, const Node *other_range) {
-  Node *outer = index_like(graph, line), *inner = restricted(graph, range, line, outer);
-  const Node *back = restricted(graph, other_range, other_line, inner);
-  return proves_in_range(graph, inner, other_line->high, (Nodes){0}) &&
+// The range for another value of the line, which lies `within` the same run if there is one.
+static Node *range_at(Graph *graph, const Node *range, Node *line, Node *value, Run run, const Node *within) {
+  Rewriter rewriter = {.graph = graph};
+  map_put(graph->context, &rewriter.done, line, value);
+  if (run.rows) map_put(graph->context, &rewriter.done, run.start, within->low);
+  if (run.rows) map_put(graph->context, &rewriter.done, run.end, within->high);
+  return make_index(graph, range->name, rewrite(&rewriter, range->low), rewrite(&rewriter, range->high));
+}
+
+// Whether each pair of a line and an index in its range is also one of the other line and the other range.
+static bool implies(Graph *graph, Node *const *lines, const Node *const *ranges, const Run *runs, int own) {
+  Node *outer = index_like(graph, lines[own]), *others = lines[!own];
+  if (runs[own].rows) {
+    Node *start = index_like(graph, outer);
+    Node *end = make_index(graph, "end", int_offset(graph, start, 1), int_offset(graph, outer->high, 1));
+    others = outer = make_index(graph, outer->name, start, end);
+  }
+  Node *inner = range_at(graph, ranges[own], lines[own], outer, runs[own], outer);
+  const Node *back = range_at(graph, ranges[!own], lines[!own], inner, runs[!own], outer);
+  return proves_condition(graph, BINARY(others->low, LE, inner), true) &&
+         proves_condition(graph, BINARY(inner, LT, others->high), true) &&
          proves_condition(graph, BINARY(back->low, LE, outer), true) &&
          proves_condition(graph, BINARY(outer, LT, back->high), true);
 }
@@ -95,20 +126,29 @@ static int64_t copies_wanted(Graph *graph, const Kernel *kernel) {
   return (int64_t)fmax(1, fmin(rows / ROWS_FOR_EACH_COPY, ENOUGH_TASKS / indices_size(graph, kernel->indices)));
 }
 
-// Whether a sum for each column, over a `range` of rows, meets the same pairs, and leaves enough tasks.
+// Whether a sum for each column, over a `range` of rows, meets the same pairs, and leaves enough tasks. Tasks
+// that take whole ragged rows share no column, and need no copies.
 static bool take_column_sums(Scheduler *scheduler, Kernel *kernel, const Node *range, const Node *lane) {
   Graph *graph = scheduler->graph;
   Strips *strips = &kernel->strips;
-  int64_t copies = copies_wanted(graph, kernel);
-  double tasks = indices_size(graph, kernel->indices) * (double)copies;
-  if (strips->row->high->is_capacity || strips->column->high->is_capacity || tasks < LEAST_TASKS ||
-      tasks * index_size(graph, strips->column) * index_size(graph, lane) * sizeof(double) >
-          scheduler->room / 3)
+  Node *lines[] = {strips->row, strips->column};
+  const Node *ranges[] = {strips->range, range};
+  Run runs[] = {run_in_bounds(graph, ranges[0], lines[0]), run_in_bounds(graph, ranges[1], lines[1])};
+  const Rows *rows = runs[0].rows;
+  int64_t copies = rows ? 1 : copies_wanted(graph, kernel);
+  double sums = indices_size(graph, kernel->indices) * (double)copies;
+  if (rows ? !runs[1].rows || substitute_one(graph, runs[1].start, lines[1], lines[0]) != runs[0].start ||
+                 has_long_row(rows) || sums * (double)rows->count < ENOUGH_TASKS
+           : runs[1].rows || lines[0]->high->is_capacity || lines[1]->high->is_capacity || sums < LEAST_TASKS)
+    return false;
+  if (sums * index_size(graph, strips->column) * index_size(graph, lane) *
+          dtype_size(scheduler->schedule->real) >
+      scheduler->room / 5)
     return false;
   if (!strips->copy)
     strips->copy = make_index(graph, "copy", make_int(graph, 0), make_parameter(graph, copies));
-  return implies(graph, strips->row, strips->range, strips->column, range) &&
-         implies(graph, strips->column, range, strips->row, strips->range);
+  if (rows) strips->run_start = make_ifelse(graph, BINARY(runs[0].start, EQ, lines[0]), lines[0], runs[0].end);
+  return implies(graph, lines, ranges, runs, 0) && implies(graph, lines, ranges, runs, 1);
 }
 
 static bool take_products(Graph *graph, Strips *strips, Node *term) {

@@ -11,7 +11,8 @@
 //       fold the terms; or multiply them, as weights, by v
 //
 // A sum for each column, such as the gradient of k, is a pass too. A task then takes every so many strips, and
-// adds into sums of its own. The rows' operands are packed once for each strip, and no others at all.
+// adds into sums of its own; or it takes whole rows of ragged data. The rows' operands are packed once for each
+// strip, and no others at all.
 #include "schedule/strategies/strips.h"
 
 #include "schedule/analysis/work.h"
@@ -82,18 +83,21 @@ static Node *place_results(Gathering *gathering, Pass *pass, const Node *reducer
   Nodes axes = axes_of_pass(context, &gathering->kernel, pass);
   Node *result = load_at(graph, statement->tensor, statement->subscripts);
   if (pass->place) return substitute(graph, pass->place, axes.items, own.items, own.count);
-  if (pass->by_column) {
+  bool is_direct = statement->value == reducer && is_plain_definition(statement) &&
+                   statement->tensor->dtype == scheduler->schedule->real &&
+                   without_single_values(graph, result)->free.count == own.count;
+  bool is_long = pass->by_column && !strips->run_start &&
+                 known_size(strips->row) > MAX_NARROW_TERMS * known_size(strips->copy);
+  if (pass->by_column &&
+      (!is_direct || is_long || known_size(strips->copy) > 1 || step_along(graph, result, pass->lane) != 1)) {
     axes = nodes_joined(context, just(context, strips->copy), axes);
     Tensor *sums = add_intermediate(scheduler, "sums", TYPE_REAL, axes);
-    if (known_size(strips->row) > MAX_NARROW_TERMS * known_size(strips->copy)) sums->dtype = DTYPE_F64;
+    if (is_long) sums->dtype = DTYPE_F64;
     pass->place = load_at(graph, sums, axes);
     Node *part = load_at(graph, sums, nodes_joined(context, just(context, strips->copy), own));
     return unroll_reducers(graph, make_reducer(graph, OP_SUM, strips->copy, part, NULL));
   }
-  if (statement->value != reducer || !is_plain_definition(statement) ||
-      statement->tensor->dtype != scheduler->schedule->real ||
-      without_single_values(graph, result)->free.count != own.count)
-    result = load_at(graph, add_intermediate(scheduler, "folded", TYPE_REAL, axes), own);
+  if (!is_direct) result = load_at(graph, add_intermediate(scheduler, "folded", TYPE_REAL, axes), own);
   pass->place = substitute(graph, without_single_values(graph, result), own.items, axes.items, own.count);
   return result;
 }

@@ -14,8 +14,9 @@ COLD_FUNCTION void K(pass_$pass)(STRIP_PARAMETERS) {
   K(Line) terms;
   vreal *sums = *scratch->sums, *factors = *scratch->factors;
   $total_type *totals = K(totals_$pass)(a, strip->batch, strip->copy, 0);
-  for (whole n = 0; strip->top == strip->copy * K(ROWS) && n < $columns * lanes; n += LANES)
-    v_store(totals + n, 1, (int)s_min_int(LANES, $columns * lanes - n), v_splat(0));
+  for (whole column = strip->uncleared_low; column < strip->uncleared_high; column++)
+    for (int lane = 0; lane < lanes; lane += LANES)
+      v_store(totals + column * $pitch + lane, 1, (int)s_min_int(LANES, lanes - lane), v_splat(0));
   for (int r = 0; r < strip->rows; r++)
     for (int v = 0; v < width; v++) {
       const int lane = (int)s_min_int(v * LANES, lanes - 1);
@@ -38,7 +39,7 @@ COLD_FUNCTION void K(pass_$pass)(STRIP_PARAMETERS) {
         }
       }
     for (int c = 0; c < block.columns; c++) {
-      $total_type *line = totals + (block.first + c) * lanes;
+      $total_type *line = totals + (block.first + c) * $pitch;
       const vreal *own = sums + c * width;
       int lane = 0;
       for (; lane + LANES <= lanes; lane += LANES) v_add_to(line + lane, sizeof *line, *own++, 0);

@@ -18,6 +18,7 @@ typedef struct {
   int rows;
   whole lows[K(ROWS)], highs[K(ROWS)];
   whole low, high, common_low, common_high; // the columns that any row takes, and those that all take
+  whole uncleared_low, uncleared_high;      // those whose sums the task has yet to clear
 } K(Strip);
 
 typedef struct {
@@ -57,17 +58,17 @@ COLD_FUNCTION int K(find_block)(const K(Arguments) * arguments, const K(Strip) *
 #define ROW_COUNT ((int)s_min_int(LANES, strip->top + strip->rows - FIRST_ROW))
 #define STRIP_PARAMETERS const K(Arguments) * arguments, const K(Strip) * strip, K(Scratch) * scratch
 
-$functions
+FUNCTION void K(range_of_row)(const K(Arguments) a, const whole *batch, whole row, whole *low, whole *high) {
+  $row_range;
+}
+FUNCTION whole K(run_start)(const K(Arguments) a, const whole *batch, whole row) { $run_start; }
+
+$functions;
 #undef EACH_BLOCK
 #undef EACH_VECTOR
 #undef FIRST_ROW
 #undef ROW_COUNT
 #undef STRIP_PARAMETERS
-
-    FUNCTION void
-    K(range_of_row)(const K(Arguments) a, const whole *batch, whole row, whole *low, whole *high) {
-  $row_range;
-}
 
 void K(kernel)(const K(Arguments) * arguments, whole task, char *memory) {
   const K(Arguments) a = *arguments;
@@ -78,10 +79,16 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *memory) {
   if (batch_number >= $batch_count) return;
   $find_batch;
   // Under a triangle the last strips take longest, so they start first.
-  strip.copy = $tasks_of_batch - 1 - task % $tasks_of_batch;
-  for (strip.top = strip.copy * K(ROWS); strip.top < $rows && !is_cancelled();
-       strip.top += $tasks_of_batch * K(ROWS)) {
-    strip.rows = (int)s_min_int(K(ROWS), $rows - strip.top);
+  const whole number = $tasks_of_batch - 1 - task % $tasks_of_batch;
+  whole first = number * K(ROWS), end = $rows, step = $tasks_of_batch * K(ROWS);
+  strip.copy = number, strip.uncleared_low = 0, strip.uncleared_high = $columns;
+  if ($takes_runs && first < end) {
+    if (first + K(ROWS) < end) end = K(run_start)(a, strip.batch, first + K(ROWS));
+    first = K(run_start)(a, strip.batch, first), step = K(ROWS);
+    strip.copy = 0, strip.uncleared_low = first, strip.uncleared_high = end;
+  }
+  for (strip.top = first; strip.top < end && !is_cancelled(); strip.top += step) {
+    strip.rows = (int)s_min_int(K(ROWS), end - strip.top);
     strip.low = strip.common_high = LARGEST_WHOLE / 2, strip.high = strip.common_low = 0;
     for (int r = 0; r < K(ROWS); r++) {
       whole low, high;
@@ -92,5 +99,6 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *memory) {
       strip.highs[r] = high, strip.common_high = s_min_int(strip.common_high, high);
     }
     $calls;
+    strip.uncleared_high = 0;
   }
 }
