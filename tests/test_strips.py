@@ -42,7 +42,7 @@ def by_passes(formula, inputs, cotangent):
         ("j <= i", lambda i, j: j <= i, (530, 530, 4), "float32"),
         ("max(i - 70, 0) <= j <= i", lambda i, j: (j <= i) & (j >= i - 70), (289, 289, 8), "float64"),
         # More columns than are kept, and than float32 may add up.
-        ("j", lambda i, j: i + j >= 0, (49, 8300, 16), "float32"),
+        ("j", lambda i, j: i + j >= 0, (41, 8300, 19), "float32"),
     ],
     ids=["causal", "band", "long"],
 )
@@ -75,10 +75,10 @@ def test_ragged_rows_of_any_length(rng, heads, kernels):
 
 
 def test_what_is_not_finite_reaches_only_the_rows_that_read_it(rng):
-    inputs = draw(rng, 100, 100, 8) | {"bias": np.zeros((100, 100), "float32")}
+    inputs = draw(rng, 96, 96, 8) | {"bias": np.zeros((96, 96), "float32")}
     inputs["k"][90, 0, 3] = inputs["q"][20, 1, 0] = np.nan
     inputs["v"][70, 2, 5], inputs["bias"][30], inputs["bias"][:, 8] = np.inf, -np.inf, -np.inf
-    inputs["grad_o"] = rng.normal(size=(100, 8, 21)).astype("float32")
+    inputs["grad_o"] = rng.normal(size=(96, 8, 21)).astype("float32")
     inputs["grad_o"][65:, 2] = 0
     formula = ricci.formula(
         f"s[h,i,j] = {SCORE} + bias[i,j]; z[h,i] = logsumexp[j <= i](s[h,i,j])\n"

@@ -124,3 +124,15 @@ def test_a_result_does_not_depend_on_its_neighbours(rng):
     x, y = rng.uniform(1, 9, (2, 256)).astype("float32")
     strange = np.where(np.arange(256) % 2, x, -1e30).astype("float32")
     np.testing.assert_array_equal(np.array(formula(x, y))[:, 1::2], np.array(formula(strange, y))[:, 1::2])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sums_of_waves_with_huge_angles(rng, dtype):
+    # Powers of two keep the angles exact.
+    q, x = 2.0 ** rng.integers(-3, 4, 70).astype(dtype), rng.normal(0, 30, 333).astype(dtype)
+    x[200], q[9] = 1e15, np.inf
+    formula = ricci.formula("y[i] = sum[j](sin(q[i] * x[j]) - 2 * cos(q[i] * x[j])); z = sum[j](cos(x[j]))")
+    angles, (y, z) = np.outer(q, x).astype(float), formula(q, x)
+    with np.errstate(invalid="ignore"):
+        want = (np.sin(angles) - 2 * np.cos(angles)).sum(1)
+    np.testing.assert_allclose([*y, z], [*want, np.cos(x.astype(float)).sum()], atol=500 * np.finfo(dtype).eps)

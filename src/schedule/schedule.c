@@ -99,6 +99,18 @@ static double bytes_of_states(const Program *program) {
   return fmin(bytes, 0x1p46);
 }
 
+static void form_stages(Scheduler *scheduler, Statements statements) {
+  bool has_scans = scheduler->schedule->program->scan_count, has_segments = scheduler->schedule->segments.count;
+  Statements stored = normalise_statements(scheduler, inline_statements(scheduler, statements));
+  if (has_scans && !has_segments && join_siblings(scheduler, &stored))
+    stored = normalise_statements(scheduler, inline_statements(scheduler, stored));
+  if (has_scans) stored = lift_from_scans(scheduler, stored);
+  if (has_segments)
+    hoist_by_pass(scheduler, stored);
+  else
+    hoist_into_stages(scheduler, has_scans ? gather_scans(scheduler, stored) : stored);
+}
+
 Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real,
                            bool rounds_operands, Target target, int64_t workspace_limit) {
   Context *context = lowered->graph->context;
@@ -127,14 +139,13 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
-    Statements stored = normalise_statements(&scheduler, inline_statements(&scheduler, statements));
-    if (lowered->scan_count && !segments.count && join_siblings(&scheduler, &stored))
-      stored = normalise_statements(&scheduler, inline_statements(&scheduler, stored));
-    if (lowered->scan_count) stored = lift_from_scans(&scheduler, stored);
-    if (segments.count)
-      hoist_by_pass(&scheduler, stored);
-    else
-      hoist_into_stages(&scheduler, lowered->scan_count ? gather_scans(&scheduler, stored) : stored);
+    bool stored_scores = scheduler.stores_scores;
+    form_stages(&scheduler, statements);
+    // What was left unstored for the sake of strips is now better stored.
+    if (scheduler.stores_scores != stored_scores) {
+      *schedule = blank;
+      form_stages(&scheduler, statements);
+    }
     FOR_EACH (stage, schedule->stages) {
       schedule_stage(&scheduler, stage);
     }

@@ -8,9 +8,10 @@ typedef struct {
   Graph *graph;
   Schedule *schedule;
   const Target *target;
-  double room;      // the bytes that one intermediate may take
-  double slab_room; // the bytes that one slab of an intermediate should take
-  Names declined;   // the strategies that passed over the kernel at hand, with their reasons
+  double room;        // the bytes that one intermediate may take
+  double slab_room;   // the bytes that one slab of an intermediate should take
+  Names declined;     // the strategies that passed over the kernel at hand, with their reasons
+  bool stores_scores; // the products under a softmax did not all go to strips, so none are tried
 } Scheduler;
 
 // Puts each definition that is not worth storing where it is read.

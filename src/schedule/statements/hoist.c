@@ -206,6 +206,7 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Scheduler *scheduler = site->hoister->scheduler;
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
+  scheduler->stores_scores |= node->op == OP_PINNED && suits_strips(scheduler, node);
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
   if (node == site->kept && site->keeps_inner) {
     site->is_in_kept = true;

@@ -11,7 +11,7 @@
 #define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
 
 // A strip's operands and results are transposed, which shorter ranges do not repay.
-enum { LEAST_STRIPS = 16, LEAST_COLUMNS = 64, MAX_PASSES = 12, MAX_PRODUCTS = 3, MAX_HELD = 2 };
+enum { LEAST_STRIPS = 16, LEAST_COLUMNS = 96, MAX_PASSES = 12, MAX_PRODUCTS = 3, MAX_HELD = 2 };
 // Each task clears sums of its own for all columns, which are added up later. That takes about as long as the
 // products of a few rows.
 enum { ROWS_FOR_EACH_COPY = 256, LEAST_TASKS = 8, ENOUGH_TASKS = 32 };
@@ -57,7 +57,7 @@ static bool begin_strips(Graph *graph, Kernel *kernel, Node *reducer, Node *prod
   kernel->indices = nodes_without(context, fresh, strips->row);
   product = substitute_one(graph, product, range, strips->column);
   PUSH(context, strips->products, (PairTile){0});
-  return known_size(row) >= STRIP_ROWS / 2 && known_size(box) >= LEAST_COLUMNS &&
+  return 4 * known_size(row) > 3 * round_up(known_size(row), STRIP_ROWS) && known_size(box) >= LEAST_COLUMNS &&
          indices_size(graph, fresh) >= LEAST_STRIPS * STRIP_ROWS &&
          match_product(graph, substitute(graph, product, own.items, fresh.items, own.count), strips->row,
                        strips->column, strips->products.items);

@@ -167,7 +167,7 @@ static bool has_many_short_sums(Graph *graph, Node *value) {
 }
 
 bool suits_strips(const Scheduler *scheduler, Node *value) {
-  return !scheduler->target->is_gpu && scheduler->room >= LEAST_ROOM &&
+  return !scheduler->target->is_gpu && !scheduler->stores_scores && scheduler->room >= LEAST_ROOM &&
          has_many_short_sums(scheduler->graph, value);
 }
 
