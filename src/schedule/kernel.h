@@ -1,6 +1,7 @@
 // A kernel: its loops, its stores, and what its schedule has chosen.
 #pragma once
 
+#include <stdlib.h>
 #include "ir/layout.h"
 #include "schedule/analysis/fold.h"
 #include "schedule/analysis/quick_term.h"
@@ -23,6 +24,7 @@ typedef enum {
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
+  KERNEL_LIBRARY, // such a product of two matrices, by a library
   KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
   KERNEL_TWO_SIDED, // a sweep with sums for each row and for each column
@@ -49,10 +51,13 @@ enum { CPU_BLOCK_ROW_BYTES = 1024 };
 // The most terms that a GPU brings into shared memory at a time.
 enum { PAIR_STAGE_TERMS = 16 };
 
-// A term that is left * right, or (left - right)^2.
-typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES } Bilinear;
+// A term that is left * right, (left - right)^2, or left * (fixed - right).
+typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFERENCES } Bilinear;
 // A shorter sum does not repay the preparation of a bilinear form.
 enum { LEAST_BILINEAR_DEPTH = 24 };
+
+// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64.
+typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS } OperandFormat;
 
 typedef struct {
   Node *row, *column, *depth; // the two tiled indices, and that of the reducer
@@ -63,6 +68,7 @@ typedef struct {
   Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
   Node *term;               // in terms of the operands' variables
   Bilinear bilinear;
+  OperandFormat format;
   bool is_centred;               // a CPU first tries a cheaper form of the difference, about a centre
   bool reads_in_place;           // a CPU does not pack the left operand
   bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
@@ -71,13 +77,16 @@ typedef struct {
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
-// A product on tensor cores takes so many rows in a block, and so many terms at a time.
-enum { PRODUCT_ROWS = 128, PRODUCT_STAGE_TERMS = 32 };
+// A product on tensor cores takes so many rows in a block.
+enum { PRODUCT_ROWS = 128 };
+static inline int product_stage_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 64 : 32; }
 // Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
-enum { PRODUCT_RUN_TERMS = 2 * PRODUCT_STAGE_TERMS };
-// The blocks whose sums fit the registers of one multiprocessor.
+static inline int product_run_terms(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 4096 : 64; }
+static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
+// The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  return pair->block_columns <= 64 || pair->longest <= PRODUCT_RUN_TERMS ? 2 : 1;
+  if (pair->bilinear == BILINEAR_DIFFERENCES && getenv("XONE")) return 1;
+  return pair->block_columns <= 64 || (pair->longest <= 64 && pair->format != WIDE_OPERANDS) ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. The wide sum
@@ -220,6 +229,7 @@ typedef struct {
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
+  Tensor *library_scratch;
   Nested nested;
   Selection selection;
   Tree tree;

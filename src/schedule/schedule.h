@@ -14,6 +14,7 @@ typedef struct {
   int architecture;                   // of a GPU, such as 90
   TensorCores tensor_cores;
   int shared_bytes; // that a block of GPU threads can have
+  bool (*has_library)(void); // of matrix products. To ask opens it. May be NULL.
   bool deterministic;
 } Target;
 
@@ -36,7 +37,7 @@ typedef struct {
   Program *program;
   Target target;
   Dtype real;
-  bool rounds_operands; // the caller asked for 16 bits, so operands of products may be rounded to those
+  Dtype operands; // if it has 16 bits, those of products may be rounded to it
   LIST(Stage) stages;
   Segments segments;
   bool can_fault, has_queues;
@@ -48,8 +49,8 @@ typedef struct {
 } Schedule;
 
 // Fails if no schedule fits the limit.
-Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real,
-                           bool rounds_operands, Target target, int64_t workspace_limit);
+Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
+                           Target target, int64_t workspace_limit);
 
 static inline bool adds_atomically(const Target *target) { return target->is_gpu && !target->deterministic; }
 

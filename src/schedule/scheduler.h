@@ -48,6 +48,7 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_sorted_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
@@ -62,7 +63,7 @@ bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest);
 // size, and the kernel that stores it. The last gives a read of its start.
 int panel_width(int64_t columns);
 Nodes batch_of_panels(Context *context, const Kernel *kernel, const PairTile *pair);
-double panel_bytes(Graph *graph, const Kernel *kernel, const PairTile *pair);
+double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair);
 Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pair, Kernels *scheduled);
 
 // Whether the reducer gains one term with each value of one of the indices.
@@ -107,6 +108,9 @@ void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile 
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
+static inline OperandFormat narrow_format(const Scheduler *scheduler) {
+  return is_16_bit(scheduler->schedule->operands) ? ROUNDED_OPERANDS : SPLIT_OPERANDS;
+}
 static inline bool has_tensor_cores(const Scheduler *scheduler) {
   return scheduler->target->tensor_cores == GROUP_TENSOR_CORES;
 }

@@ -6,7 +6,6 @@
 
 enum {
   STATIC_SHARED_BYTES = 48 << 10,
-  TENSOR_SHARED_BYTES = 100 << 10,
   MAX_UNROLLED_WORK = 2048,
   MAX_EARLY_READS = 3
 };
@@ -20,13 +19,23 @@ static const char *operand_code(Emitter *emitter, int side, int number, int step
                        step * count + number);
 }
 
+// An exact division branches, which keeps the weights of a thread from being worked out side by side. Whatever is
+// compared, rounded or pinned keeps it.
+static Node *with_rough_divisions(Rewriter *rewriter, Node *node) {
+  Op op = node->op;
+  if (node->type != TYPE_REAL || !node->free.count || (op != OP_ADD && op != OP_MUL && op != OP_CHAIN && op != OP_DIV && op != OP_NEG && op != OP_EXP && op != OP_IFELSE))
+    return node;
+  node = rewrite_arguments(rewriter, node);
+  return node->op == OP_DIV ? make_binary(rewriter->graph, OP_ROUGH_DIV, node->args[0], node->args[1]) : node;
+}
+
 static void fill_side(Emitter *emitter, Holes *holes, int side) {
   static const char *const names[][3] = {{"left_reads", "left_read", "left_make"},
                                          {"right_reads", "right_read", "right_make"}};
   Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
   const Operands *operands = &pair->operands[side];
-  bool is_product = emitter->kernel->kind == KERNEL_PRODUCT;
+  bool is_product = emitter->kernel->panels != NULL;
   Node *line = side == LEFT ? pair->row : pair->column,
        *along = operands->contiguous_in_depth || is_product ? pair->depth : line;
   Nodes nodes = outer_nodes(context, operands->values), reads = {0};
@@ -37,7 +46,9 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
                     depends_on(*node, line);
     if (reads.count == MAX_EARLY_READS || !(in_fours || is_early)) continue;
     emit_line(emitter, "raw[%d] = %s;", reads.count,
-              in_fours ? format_string(context, "load_four(%s, count)", address_code(emitter, *node))
+              in_fours ? format_string(context, "%s(%s, count)",
+                                       is_16_bit((*node)->tensor->dtype) ? "load_narrow_bits" : "load_four",
+                                       address_code(emitter, *node))
                        : four_code(emitter, *node, along));
     PUSH(context, reads, *node);
   }
@@ -46,12 +57,18 @@ static void fill_side(Emitter *emitter, Holes *holes, int side) {
   open_pair_function_at(emitter, line, "line", pair->depth, "depth");
   for (int n = 0; n < 4; n++) {
     Rewriter rewriter = at_element(emitter, along, n);
-    for (int i = 0; i < reads.count; i++)
-      map_put(context, &rewriter.done, reads.items[i],
-              bind_variable(emitter, format_string(context, "raw[%d].values[%d]", i, n), TYPE_REAL, false));
-    for (int i = 0; i < operands->values.count; i++)
-      emit_line(emitter, "made[%d].values[%d] = %s;", i, n,
-                emit_value(emitter, rewrite(&rewriter, operands->values.items[i])));
+    for (int i = 0; i < reads.count; i++) {
+      Dtype dtype = reads.items[i]->tensor->dtype;
+      const char *code = is_16_bit(dtype) && moves_in_fours(emitter, reads.items[i], along)
+                             ? format_string(context, "widened_at<%s>(raw[%d], %d)", dtype_name(dtype), i, n)
+                             : format_string(context, "raw[%d].values[%d]", i, n);
+      map_put(context, &rewriter.done, reads.items[i], bind_variable(emitter, code, TYPE_REAL, false));
+    }
+    for (int i = 0; i < operands->values.count; i++) {
+      Node *value = operands->values.items[i];
+      if (side == LEFT && pair->bilinear == BILINEAR_DIFFERENCES) value = rewrite_with(emitter->graph, value, with_rough_divisions, NULL);
+      emit_line(emitter, "made[%d].values[%d] = %s;", i, n, emit_value(emitter, rewrite(&rewriter, value)));
+    }
   }
   fill(emitter, holes, names[side][2], "%s", close_scope(emitter));
 }
@@ -91,17 +108,11 @@ static int stage_depth(const PairTile *pair, Dtype real) {
   return depth;
 }
 
-static void fill_split_squares(Emitter *emitter, Holes *holes, Launch *launch) {
-  const PairTile *pair = &emitter->kernel->pair;
-  launch->shared_bytes = TENSOR_SHARED_BYTES;
-  fill(emitter, holes, "shared_bytes", "%d", TENSOR_SHARED_BYTES);
-  fill(emitter, holes, "has_runs", "%d", pair->longest > BLOCK_TERMS);
-  fill(emitter, holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
-  fill(emitter, holes, "norm_type", "%s", pair->longest > BLOCK_TERMS ? "double" : "float");
-}
-
 void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
+  // Tensor cores take four terms at a time, wherever those lie.
+  if (emitter->kernel->panels) fill(emitter, holes, "left_along_depth", "1");
+  if (emitter->kernel->panels) fill(emitter, holes, "right_along_depth", "1");
   fill_pair(emitter, holes, operand_code);
   fill(emitter, holes, "has_whole_stages", "%d", pair->has_whole_stages);
   fill(emitter, holes, "has_tensor_cores", "%d", pair->bilinear != NOT_BILINEAR);
@@ -114,26 +125,23 @@ void fill_pair_hooks(Emitter *emitter, Holes *holes) {
   fill_epilogue(emitter, holes);
 }
 
-const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
-  bool is_single = emitter->schedule->real == DTYPE_F32;
-  const char *const files[] = {"pair_block.cu", "pair_hooks.cu", "pair.cu",
-                               is_single ? "squares.cu" : "bilinear_float64.cu"};
+const char *write_plain_tile(Emitter *emitter, Holes *holes) {
+  Context *context = emitter->context;
   const PairTile *pair = &emitter->kernel->pair;
-  Holes holes = {0};
-  fill_pair_hooks(emitter, &holes);
+  fill_pair_hooks(emitter, holes);
   int depth = stage_depth(pair, emitter->schedule->real), unrolled = depth;
   while (unrolled > 1 &&
          unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
              MAX_UNROLLED_WORK)
     unrolled /= 2;
-  fill(emitter, &holes, "stage_depth", "%d", depth);
-  fill(emitter, &holes, "unrolled_terms", "%d", unrolled);
-  fill(emitter, &holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
-  if (pair->bilinear && is_single) fill_split_squares(emitter, &holes, launch);
+  fill(emitter, holes, "stage_depth", "%d", depth);
+  fill(emitter, holes, "unrolled_terms", "%d", unrolled);
+  return format_string(context, "%s\n%s\n%s\n", instantiate(context, "pair_block.cu", holes),
+                       instantiate(context, "pair_hooks.cu", holes), instantiate(context, "pair.cu", holes));
+}
+
+const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
   launch->block_size = 256;
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
-  Text code = {.context = emitter->context};
-  for (int i = 0; i < COUNT_OF(files) - !pair->bilinear; i++)
-    text_add(&code, "%s\n", instantiate(emitter->context, files[i], &holes));
-  return text_string(&code);
+  return write_plain_tile(emitter, &(Holes){0});
 }

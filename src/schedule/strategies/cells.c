@@ -46,10 +46,14 @@ static Node *times(const Grid *grid, double factor, Node *node) {
   return binary(grid, OP_MUL, make_real(grid->graph, factor), node);
 }
 
-static Node *largest_finite(Graph *graph, Node *node) {
+// A reducer is split into parts only if no other range shares its kernel.
+static Node *largest_finite(Grid *grid, Node *node) {
+  Graph *graph = grid->graph;
   Node *size = make_unary(graph, OP_ABS, node);
-  return largest_of_all(graph, make_ifelse(graph, make_binary(graph, OP_LT, size, make_real(graph, INFINITY)),
-                                           size, make_real(graph, 0)));
+  Node *largest =
+      largest_of_all(graph, make_ifelse(graph, make_binary(graph, OP_LT, size, make_real(graph, INFINITY)),
+                                        size, make_real(graph, 0)));
+  return largest->nesting ? store_beside(&grid->points, "largest", (Nodes){0}, largest) : largest;
 }
 
 // Where the numbers leave doubt, the scale is 0 and all points share one cell.
@@ -64,7 +68,7 @@ static GridAxis lay_out_axis(Grid *grid, int number, Node *is_finite) {
   Node *period = gap->period ? make_unary(graph, OP_ABS, gap->period) : NULL;
   Node *wrapped[] = {gap->row, gap->point, period};
   for (int i = 0; period && i < COUNT_OF(wrapped); i++)
-    reach = binary(grid, OP_ADD, reach, times(grid, rounding / 8, largest_finite(graph, wrapped[i])));
+    reach = binary(grid, OP_ADD, reach, times(grid, rounding / 8, largest_finite(grid, wrapped[i])));
   GridAxis axis = {.reach = store_beside(&grid->points, "reach", (Nodes){0}, reach),
                    .most = number ? 1 << LINE_BITS / (grid->cutoff.gaps.count - 1) : grid->spread};
   Node *scale = binary(grid, OP_DIV, make_real(graph, number ? 1 : CELLS_FOR_EACH_REACH), axis.reach);
@@ -155,8 +159,8 @@ static Node *sort_points(Grid *grid) {
   return line;
 }
 
-// The reducer over the points in the cells around its row.
-static Node *over_near_cells(Grid *grid, Node *reducer, Node *line_of_point) {
+// The reducer of the term over the points in the cells around its row.
+static Node *over_near_cells(Grid *grid, const Node *reducer, Node *own_term, Node *line_of_point) {
   Graph *graph = grid->graph;
   Node *zero = make_int(graph, 0), *loops[MAX_CELL_AXES] = {0}, *cells[MAX_CELL_AXES] = {0}, *first = NULL,
        *end = NULL, *start;
@@ -180,7 +184,7 @@ static Node *over_near_cells(Grid *grid, Node *reducer, Node *line_of_point) {
       make_ifelse(graph, is_first, binary(grid, OP_MIN, end, count), binary(grid, OP_SUB, end, count))};
   for (int i = 0; i < 2; i++)
     bounds[i] = load_at(graph, grid->starts, in_batch(&grid->points, binary(grid, OP_ADD, start, bounds[i])));
-  Node *term = make_ifelse(graph, binary(grid, OP_EQ, line_of_point, line), grid->cutoff.term,
+  Node *term = make_ifelse(graph, binary(grid, OP_EQ, line_of_point, line), own_term,
                            empty_reduction(graph, reducer->op, reducer->type));
   Node *near = make_index(graph, grid->points.place->name, bounds[0], bounds[1]);
   term = substitute_one(graph, in_sorted_order(&grid->points, term), grid->points.place, near);
@@ -249,11 +253,16 @@ Kernels schedule_cells(Scheduler *scheduler, const Statement *statement) {
   PUSH(graph->context, kernel.stores,
        (Statement){.tensor = statement->tensor,
                    .subscripts = statement->subscripts,
-                   .value = over_near_cells(&grid, statement->value, line)});
+                   .value = grid.cutoff.term});
   FOR_EACH (index, statement->indices) {
     if (!picks_cells(&grid, *index)) take_several(graph, &kernel, *index);
+  }
+  FOR_EACH (store, kernel.stores) {
+    store->value = over_near_cells(&grid, statement->value, store->value, line);
+  }
+  FOR_EACH (index, statement->indices) {
     // In the order of the points, one row meets much the same points as the last.
-    else if (runs_over_points(&grid, *index))
+    if (picks_cells(&grid, *index) && runs_over_points(&grid, *index))
       substitute_in_kernel(graph, &kernel, *index, point_at(&grid.points, *index));
   }
   PUSH(graph->context, grid.points.kernels, kernel);

@@ -126,7 +126,8 @@ static bool is_peak(const Node *value) {
          test->args[0]->op == OP_ABS && test->args[0]->args[0] == value->args[1];
 }
 
-static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) {
+static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, Node *column) {
+  Graph *graph = scheduler->graph;
   Context *context = graph->context;
   Analysis analysis = {graph, kernel, {.graph = graph}, NULL, {0}};
   PairTile *pair = &kernel->pair;
@@ -148,18 +149,21 @@ static bool analyse_with(Graph *graph, Kernel *kernel, Node *row, Node *column) 
     if (store == kernel->stores.items && is_peak(store->value)) analysis.peak_read = place;
   }
   if (!pair->box) return false;
+  pair->format = narrow_format(scheduler);
   pair->longest = known_size(pair->box);
   pair->block_columns = panel_width(known_size(column));
   pair->tile_columns = pair->block_columns / 16;
   return (known_size(column) > 1) == (kernel->nested.wide_total != NULL);
 }
 
-static double panel_bytes_of(Graph *graph, const Kernel *kernel) {
-  double bytes = kernel->nested.wide_total ? panel_bytes(graph, kernel, &kernel->pair) : 0;
+static double panel_bytes_of(const Scheduler *scheduler, const Kernel *kernel) {
+  double bytes = kernel->nested.wide_total ? panel_bytes(scheduler, kernel, &kernel->pair) : 0;
   for (int i = 0; i < kernel->nested.inner_count; i++) {
     const PairTile *inner = &kernel->nested.inner[i];
-    bytes += 8 * indices_size(graph, batch_of_panels(graph->context, kernel, inner)) *
-             (double)kernel->pair.longest * (double)round_up(inner->longest, PRODUCT_STAGE_TERMS);
+    bytes += panel_operand_bytes(&kernel->pair) *
+             indices_size(scheduler->graph, batch_of_panels(scheduler->context, kernel, inner)) *
+             (double)kernel->pair.longest *
+             (double)round_up(inner->longest, product_stage_terms(&kernel->pair));
   }
   return bytes;
 }
@@ -177,7 +181,7 @@ static bool pays(const Scheduler *scheduler, const Kernel *kernel) {
   double pairs = indices_size(graph, kernel->indices) / index_size(graph, pair->column) * (double)pair->longest;
   return pairs >= LEAST_PAIRS && pair->longest >= LEAST_SIDE && pair->longest < INT32_MAX / 2 &&
          (divide_up(known_size(pair->column), pair->block_columns) - 1) * inner_terms <= STORAGE_TERMS &&
-         panel_bytes_of(graph, kernel) <= 0.75 * scheduler->room;
+         panel_bytes_of(scheduler, kernel) <= 0.75 * scheduler->room;
 }
 
 // Finds the row, the wide sum's column if there is one, and what the kernel sums.
@@ -190,7 +194,7 @@ static bool analyse(const Scheduler *scheduler, Kernel *kernel) {
     FOR_EACH (column, columns) {
       bool is_wide = known_size(*column) >= LEAST_WIDTH || known_size(*column) == 1;
       if (*column != row && is_wide && known_size(row) >= LEAST_SIDE &&
-          analyse_with(graph, kernel, row, *column) && pays(scheduler, kernel))
+          analyse_with(scheduler, kernel, row, *column) && pays(scheduler, kernel))
         return true;
     }
   }
@@ -250,13 +254,14 @@ bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (parts > 1) {
     Kernel whole = kernel;
     joining = split_reducers(scheduler, &kernel, parts, NESTED_TILE);
-    if (!analyse_with(graph, &kernel, whole.pair.row, whole.pair.column)) kernel = whole, parts = 1;
+    if (!analyse_with(scheduler, &kernel, whole.pair.row, whole.pair.column)) kernel = whole, parts = 1;
   }
   PairTile *pair = &kernel.pair;
   kernel.kind = KERNEL_NESTED;
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   for (int i = 0; i < kernel.nested.inner_count; i++) {
     PairTile packed = kernel.nested.inner[i];
+    packed.format = pair->format;
     packed.column = pair->box;
     packed.block_columns = NESTED_TILE;
     packed.operands[RIGHT].values = just(

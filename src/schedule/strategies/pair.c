@@ -33,15 +33,6 @@ bool is_large_tile(const Scheduler *scheduler, const PairTile *pair) {
          fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
 }
 
-// The epilogue also runs on results that are then repaired, so it must not be able to fault.
-static Bilinear form_for_tensor_cores(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
-  bool fits = has_tensor_cores(scheduler) && is_large_tile(scheduler, pair) &&
-              !can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel));
-  // Float32 products have a strategy of their own.
-  bool is_split = scheduler->schedule->real == DTYPE_F32 && sums_products(pair);
-  return fits && !is_split ? bilinear_form(pair) : NOT_BILINEAR;
-}
-
 // Returns how many parts the reduction should be split into.
 static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
   int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
@@ -50,21 +41,17 @@ static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, Pa
                   has_operation(scheduler->context, just(scheduler->context, pair->term), OP_DIV);
   bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
   int elements = is_heavy ? 16 : is_light ? 64 : 32;
-  pair->bilinear = form_for_tensor_cores(scheduler, kernel, pair);
-  // Tensor cores have a tile of one size. In float32 it is square.
-  bool is_square = pair->bilinear && words == 1;
   int64_t wanted = 2 * (int64_t)scheduler->target->threads;
-  for (elements = pair->bilinear ? 64 / words : elements;; elements /= 2) {
+  for (;; elements /= 2) {
     // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
     // blocks.
-    pair->tile_columns = is_square || (elements > 16 && known_size(pair->column) > 64) ? 8 : 4;
-    pair->tile_rows =
-        elements >= 8 * pair->tile_columns && (pair->bilinear || known_size(pair->row) > 64) ? 8 : 4;
+    pair->tile_columns = elements > 16 && known_size(pair->column) > 64 ? 8 : 4;
+    pair->tile_rows = elements >= 8 * pair->tile_columns && known_size(pair->row) > 64 ? 8 : 4;
     pair->block_rows = 16 * pair->tile_rows;
     pair->block_columns = 16 * pair->tile_columns;
     int64_t tiles = tile_count(kernel, pair, scheduler->graph);
     int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
-    if (2 * tiles * parts > wanted || elements == 16 || pair->bilinear) return parts;
+    if (2 * tiles * parts > wanted || elements == 16) return parts;
   }
 }
 
