@@ -252,7 +252,11 @@ LARGE_PRODUCTS = {
 def large_product(text, dtype):
     twin, *shapes = LARGE_PRODUCTS[text]
     torch.manual_seed(0)
-    return ricci.formula(text).options(dtype=dtype), twin, [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes]
+    return (
+        ricci.formula(text).options(dtype=dtype),
+        twin,
+        [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes],
+    )
 
 
 @pytest.mark.parametrize("text", LARGE_PRODUCTS)

@@ -1,11 +1,15 @@
 // One block of terms: first in their quick form and, if that fails, again as written.
 #include "backend/emit/loop.h"
 
+#include "ir/linear.h"
 #include "schedule/analysis/work.h"
 
 // A batch of terms is taken in two passes. Its held values stay in a GPU's registers, or in a CPU's first
 // cache.
 enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8 };
+
+// A lighter term takes less time than its sum waits for the last one. So a few are joined among themselves.
+enum { MOST_LIGHT_WORK = 6, JOINED_VECTORS = 4 };
 
 // What the first pass over a batch leaves for the second.
 typedef struct {
@@ -93,11 +97,35 @@ static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step
   assign_state(loop, fold, fold->block, fold_step(emitter->graph, op, state, term, mark), false);
 }
 
-static const char *steps_code(Loop *loop, bool quick, const char *step, const char *lane_count) {
+static bool waits_for_its_folds(const Loop *loop) {
+  Emitter *emitter = loop->emitter;
+  double work = 0;
+  FOR_EACH (fold, loop->folds) {
+    if (part_count(fold) > 1 || fold->term->type != TYPE_REAL || fold->term->nesting) return false;
+    work += expression_work(emitter->graph, fold->quick.term);
+  }
+  return work <= MOST_LIGHT_WORK && index_size(emitter->graph, loop->index) >= BLOCK_TERMS;
+}
+
+// The fold's quick terms in so many vectors, a power of two, from the `first` on.
+static Node *joined_terms(const Loop *loop, const Fold *fold, int first, int vectors) {
+  Graph *graph = loop->emitter->graph;
+  const Schedule *schedule = loop->emitter->schedule;
+  int64_t offset = first * (int64_t)target_lanes(&schedule->target, schedule->real);
+  if (vectors == 1)
+    return first ? substitute_one(graph, fold->quick.term, loop->index, int_offset(graph, loop->index, offset))
+                 : fold->quick.term;
+  FoldState halves[2] = {0};
+  for (int half = 0; half < 2; half++)
+    halves[half].parts[0] = joined_terms(loop, fold, first + half * vectors / 2, vectors / 2);
+  return fold_merge(graph, fold->reducer->op, halves[0], halves[1]).parts[0];
+}
+
+static const char *steps_code(Loop *loop, bool quick, const char *step, const char *lane_count, int vectors) {
   open_step(loop, step, lane_count);
   Nodes terms = {0};
   FOR_EACH (fold, loop->folds) {
-    PUSH(loop->emitter->context, terms, quick ? fold->quick.term : fold->term);
+    PUSH(loop->emitter->context, terms, quick ? joined_terms(loop, fold, 0, vectors) : fold->term);
   }
   if (quick) look_ahead_of_terms(loop->emitter, terms, loop->index, loop->has_lanes);
   await_reducers(loop->emitter, terms);
@@ -219,7 +247,7 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   Emitter *emitter = loop->emitter;
   Context *context = emitter->context;
   const char *step = fresh_name(emitter, "t"), *lanes = fresh_name(emitter, "lanes"),
-             *body = steps_code(loop, quick, step, lanes);
+             *body = steps_code(loop, quick, step, lanes, 1);
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
@@ -232,6 +260,11 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
                body);
     return;
   }
+  if (quick && waits_for_its_folds(loop))
+    emit_block(emitter,
+               format_string(context, "for (; %s + %d * LANES <= %s; %s += %d * LANES)", step, JOINED_VECTORS,
+                             loop->count, step, JOINED_VECTORS),
+               steps_code(loop, true, step, "LANES", JOINED_VECTORS));
   if (quick)
     emit_block(emitter,
                format_string(context, "for (const int %s = LANES; %s + LANES <= %s; %s += LANES)", lanes, step,

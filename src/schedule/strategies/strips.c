@@ -171,10 +171,10 @@ bool suits_strips(const Scheduler *scheduler, Node *value) {
          has_many_short_sums(scheduler->graph, value);
 }
 
-static bool gather(Gathering *gathering) {
+// Returns whether the strips take something of the `first` value, and leave no product to be stored.
+static bool gather(Gathering *gathering, const Node *first) {
   Graph *graph = gathering->scheduler->graph;
   Statements statements = gathering->statements;
-  Node *first = statements.items[0].value;
   for (int i = 0; i < statements.count; i++) {
     gathering->current = i;
     if (!statements.items[i].accumulates)
@@ -191,9 +191,11 @@ Kernels schedule_strips(Scheduler *scheduler, Statement *statement, Statements f
   if (statement->accumulates || !suits_strips(scheduler, statement->value)) return kernels;
   Gathering gathering = {scheduler, {.kind = KERNEL_STRIPS, .group = 1, .rows_at_once = 1}, {0}, 0};
   following.count = (int)smaller(following.count, STATEMENT_REACH);
-  for (int i = 0; i <= following.count; i++)
-    PUSH(scheduler->context, gathering.statements, i ? following.items[i - 1] : *statement);
-  if (!gather(&gathering)) return kernels;
+  PUSH(scheduler->context, gathering.statements, *statement);
+  FOR_EACH (later, following) {
+    PUSH(scheduler->context, gathering.statements, *later);
+  }
+  if (!gather(&gathering, statement->value)) return kernels;
   prepare_passes(scheduler, &gathering.kernel, &kernels);
   double bytes = 0;
   FOR_EACH (copy, gathering.kernel.strips.copies) {

@@ -70,6 +70,22 @@ typedef union {
   vreal_share shares[64 / REAL_BITS];
 } vreal_shares;
 
+#if VECTOR_BYTES == 32 && REAL_BITS == 32
+// GCC would split and join the halves in memory, and wait for that.
+FUNCTION vwide v_add_wide(vwide total, vreal x) {
+  vdouble low, high;
+  __asm__("vcvtps2pd %x1, %0" : "=x"(low) : "x"(x));
+  __asm__("vextractf128 %2, %1, %x0; vcvtps2pd %x0, %0" : "=x"(high) : "x"(x), "i"(1));
+  return (vwide){{total.shares[0] + low, total.shares[1] + high}};
+}
+FUNCTION vreal v_narrow(vwide x) {
+  vreal low, high;
+  __asm__("vcvtpd2ps %1, %x0" : "=x"(low) : "x"(x.shares[0]));
+  __asm__("vcvtpd2ps %1, %x0" : "=x"(high) : "x"(x.shares[1]));
+  __asm__("vinsertf128 %3, %x2, %1, %0" : "=x"(low) : "x"(low), "x"(high), "i"(1));
+  return low;
+}
+#else
 FUNCTION vwide v_add_wide(vwide total, vreal x) {
   const vreal_shares added = {x};
   UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) total.shares[i] +=
@@ -82,6 +98,7 @@ FUNCTION vreal v_narrow(vwide x) {
       __builtin_convertvector(x.shares[i], vreal_share);
   return narrow.all;
 }
+#endif
 
 // Adds to LANES sums in memory, which are reals or float64, or starts them. Returns them as reals.
 FUNCTION vreal v_add_to(void *sums, int size, vreal x, int starts) {
@@ -174,7 +191,11 @@ FUNCTION vint v_row_of(vint positions, const whole *offsets, whole rows) {
 FUNCTION vreal v_real_int(vint x) { return __builtin_convertvector(x, vreal); }
 FUNCTION vreal v_real_bool(vbool x) { return (vreal)(x & (vbool)v_splat(1)); }
 FUNCTION vint v_int_bool(vbool x) { return -__builtin_convertvector(x, vint); }
-FUNCTION vint v_int(vreal x) { return LANEWISE(vint, s_int(x[l])); }
+FUNCTION vint v_int(vreal x) {
+  if (RARELY(v_any(~(v_lt(x, v_splat(0x1p30)) & v_gt(x, v_splat(-0x1p30))))))
+    return LANEWISE(vint, s_int(x[l]));
+  return __builtin_convertvector(__builtin_convertvector(x, VECTOR_OF(int)), vint);
+}
 FUNCTION vint v_min_int(vint x, vint y) { return v_select_int(v_lt_int(y, x), y, x); }
 FUNCTION vint v_max_int(vint x, vint y) { return v_select_int(v_gt_int(y, x), y, x); }
 FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }
