@@ -191,11 +191,7 @@ FUNCTION vint v_row_of(vint positions, const whole *offsets, whole rows) {
 FUNCTION vreal v_real_int(vint x) { return __builtin_convertvector(x, vreal); }
 FUNCTION vreal v_real_bool(vbool x) { return (vreal)(x & (vbool)v_splat(1)); }
 FUNCTION vint v_int_bool(vbool x) { return -__builtin_convertvector(x, vint); }
-FUNCTION vint v_int(vreal x) {
-  if (RARELY(v_any(~(v_lt(x, v_splat(0x1p30)) & v_gt(x, v_splat(-0x1p30))))))
-    return LANEWISE(vint, s_int(x[l]));
-  return __builtin_convertvector(__builtin_convertvector(x, VECTOR_OF(int)), vint);
-}
+FUNCTION vint v_int(vreal x) { return LANEWISE(vint, s_int(x[l])); }
 FUNCTION vint v_min_int(vint x, vint y) { return v_select_int(v_lt_int(y, x), y, x); }
 FUNCTION vint v_max_int(vint x, vint y) { return v_select_int(v_gt_int(y, x), y, x); }
 FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }
