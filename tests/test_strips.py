@@ -42,7 +42,7 @@ def by_passes(formula, inputs, cotangent):
         ("j <= i", lambda i, j: j <= i, (530, 530, 4), "float32"),
         ("max(i - 70, 0) <= j <= i", lambda i, j: (j <= i) & (j >= i - 70), (289, 289, 8), "float64"),
         # More columns than are kept, and than float32 may add up.
-        ("j", lambda i, j: i + j >= 0, (49, 8300, 16), "float32"),
+        ("j", lambda i, j: i + j >= 0, (41, 8300, 19), "float32"),
     ],
     ids=["causal", "band", "long"],
 )
@@ -58,13 +58,15 @@ def test_values_and_gradients(rng, bounds, mask, shape, dtype):
         np.testing.assert_array_equal(got, again)
 
 
-def test_ragged_rows_of_any_length(rng):
+# With few heads, the sums for each column get strips of their own.
+@pytest.mark.parametrize(("heads", "kernels"), [(2, 2), (6, 1)])
+def test_ragged_rows_of_any_length(rng, heads, kernels):
     offsets = np.cumsum([0, 150, 0, 1, 333, 47, 240])
     formula = ricci.formula("use attention\no = causal_attention(q, k, v)")
-    inputs, cotangent = draw(rng, 771, 771, 2), rng.normal(size=(771, 2, 21)).astype("float32")
+    inputs, cotangent = draw(rng, 771, 771, heads), rng.normal(size=(771, heads, 21)).astype("float32")
     ragged = {name: ricci.Ragged(value, offsets) for name, value in inputs.items()}
     found, count = by_passes(formula, ragged, ricci.Ragged(cotangent, offsets))
-    assert count == 2
+    assert count == kernels
     rows, scale = np.searchsorted(offsets, np.arange(771), "right"), 4 / 19**0.5
     wanted = by_torch(inputs | {"q": inputs["q"] * scale}, cotangent, np.tril(rows[:, None] == rows))
     wanted[1] *= scale
@@ -73,10 +75,10 @@ def test_ragged_rows_of_any_length(rng):
 
 
 def test_what_is_not_finite_reaches_only_the_rows_that_read_it(rng):
-    inputs = draw(rng, 100, 100, 8) | {"bias": np.zeros((100, 100), "float32")}
+    inputs = draw(rng, 96, 96, 8) | {"bias": np.zeros((96, 96), "float32")}
     inputs["k"][90, 0, 3] = inputs["q"][20, 1, 0] = np.nan
     inputs["v"][70, 2, 5], inputs["bias"][30], inputs["bias"][:, 8] = np.inf, -np.inf, -np.inf
-    inputs["grad_o"] = rng.normal(size=(100, 8, 21)).astype("float32")
+    inputs["grad_o"] = rng.normal(size=(96, 8, 21)).astype("float32")
     inputs["grad_o"][65:, 2] = 0
     formula = ricci.formula(
         f"s[h,i,j] = {SCORE} + bias[i,j]; z[h,i] = logsumexp[j <= i](s[h,i,j])\n"
