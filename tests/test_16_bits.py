@@ -238,7 +238,8 @@ def test_gpu_code_moves_four_at_a_time(architecture, dtype):
         if "need NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
-    assert f"const {dtype} *p" in kernels and "load_four(a.p" in kernels and "store_four(a.p" in kernels
+    assert f"const {dtype} *p" in kernels and "store_four(a.p" in kernels
+    assert "load_narrow_bits(a.p" in kernels
 
 
 LARGE_PRODUCTS = {

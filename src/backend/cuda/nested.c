@@ -56,8 +56,8 @@ static int fill_terms(Emitter *emitter, Holes *holes) {
     *term = quick_form(emitter, *term);
   }
   Node *key = nested->key ? quick_form(emitter, nested->key) : make_real(emitter->graph, 0);
-  Nodes shared =
-      shared_operands(context, nodes_with(context, terms, key), kernel->pair.depth, kernel->pair.row);
+  Nodes shared = shared_operands(context, nodes_with(context, terms, key), kernel->pair.depth, kernel->pair.row,
+                                 MAX_SHARED_OPERANDS);
   FOR_EACH (value, shared) {
     if (!nested->peak || !depends_on(*value, nested->peak)) PUSH(context, by_column, *value);
   }

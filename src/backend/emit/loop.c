@@ -62,7 +62,7 @@ static void open_step(Loop *loop, const char *step, const char *lane_count) {
 static void stage_terms(Loop *loop) {
   Emitter *emitter = loop->emitter;
   const Node *row = emitter->kernel->indices.items[emitter->kernel->indices.count - 1];
-  Nodes staged = shared_operands(emitter->context, quick_terms(loop), loop->index, row);
+  Nodes staged = shared_operands(emitter->context, quick_terms(loop), loop->index, row, MAX_SHARED_OPERANDS);
   if (!staged.count || depends_on(loop->index->low, row) || depends_on(loop->index->high, row)) return;
   open_step(loop, "threadIdx.x", NULL);
   for (int i = 0; i < staged.count; i++)

@@ -37,10 +37,10 @@ bool has_operation(Context *context, Nodes roots, Op op) {
   return false;
 }
 
-Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other) {
+Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other, int most) {
   Nodes operands = {0}, pending = nodes_without(context, roots, NULL);
   Map seen = {0};
-  for (int next = 0; next < pending.count && operands.count < MAX_SHARED_OPERANDS; next++) {
+  for (int next = 0; next < pending.count && operands.count < most; next++) {
     Node *node = pending.items[next];
     if (!depends_on(node, index) || !node->has_load || op_is_reducer(node->op) ||
         !map_visit(context, &seen, node))

@@ -14,10 +14,9 @@ Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
 bool has_operation(Context *context, Nodes roots, Op op);
-// The largest real parts that read memory and depend on `index` but not on `other`; at most
-// MAX_SHARED_OPERANDS.
+// The largest real parts that read memory and depend on `index` but not on `other`.
 enum { MAX_SHARED_OPERANDS = 8 };
-Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other);
+Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other, int most);
 // The arguments of exponentials that depend on `index`.
 Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 

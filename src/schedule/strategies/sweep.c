@@ -131,8 +131,11 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   FOR_EACH (member, sweep->wide) {
     member->quick = quick_pair_term(graph, member->term, variables);
   }
-  sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column);
-  sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row);
+  // Each thread of a GPU's two-sided sweep is at another column, so what is not an operand costs a scattered
+  // read.
+  int most = MAX_SHARED_OPERANDS + (scheduler->target->is_gpu && !has_one_side ? MAX_UNROLLED : 0);
+  sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column, most);
+  sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row, most);
   FOR_EACH (store, kernel->stores) {
     kernel->work +=
         index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);

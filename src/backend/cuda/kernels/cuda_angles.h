@@ -20,17 +20,23 @@ FUNCTION float s_sin(float x) { return from_nearest_zero<false>(x); }
 FUNCTION float s_cos(float x) { return from_nearest_zero<true>(x); }
 
 // For quick terms, within 1e-6 and with no branch. The quarter turns are the low bits of a number.
-FUNCTION float s_quarter_turns(float x) { return fmaf(x, 0x1.45f306p-1f, 0x1.8p23f); }
+// An angle from 2^16 on overflows on the way, which makes its rest NaN.
+FUNCTION float s_quarter_turns(float x) { return fmaf(__fmul_rn(x, 0x1p112f), 0x1.45f306p-113f, 0x1.8p23f); }
 FUNCTION float s_rest_of_angle(float x, float quarters) {
-  const float turns = fabsf(x) < 0x1p16f ? quarters - 0x1.8p23f : NOT_A_NUMBER;
+  const float turns = quarters - 0x1.8p23f;
   return fmaf(turns, 1.71512451e-15f, fmaf(turns, 4.37113883e-08f, fmaf(turns, -1.57079637f, x)));
 }
 // The GPU's own cosine has a small absolute error, which is enough where it is far from 0.
-FUNCTION float wave(float rest, unsigned quarters) {
+template <bool IS_COSINE> FUNCTION float wave(float rest, unsigned quarters) {
   const float square = rest * rest,
               series = fmaf(fmaf(-0.000195037355f, square, 0.00833207648f), square, -0.166666538f);
-  const float size = quarters & 1 ? __cosf(rest) : fmaf(series * square, rest, rest);
-  return __uint_as_float(__float_as_uint(size) ^ (quarters << 30 & 0x80000000));
+  const float sine = fmaf(series * square, rest, rest), cosine = __cosf(rest);
+  // Given a choice in C, the compiler computes each side under its condition, and shares nothing.
+  float size;
+  asm("{ .reg .pred odd; setp.ne.u32 odd, %3, 0; selp.f32 %0, %1, %2, odd; }"
+      : "=f"(size)
+      : "f"(IS_COSINE ? sine : cosine), "f"(IS_COSINE ? cosine : sine), "r"(quarters & 1));
+  return __uint_as_float(__float_as_uint(size) ^ ((quarters + IS_COSINE) << 30 & 0x80000000));
 }
-FUNCTION float s_quick_sin(float rest, float quarters) { return wave(rest, __float_as_uint(quarters)); }
-FUNCTION float s_quick_cos(float rest, float quarters) { return wave(rest, __float_as_uint(quarters) + 1); }
+FUNCTION float s_quick_sin(float rest, float quarters) { return wave<false>(rest, __float_as_uint(quarters)); }
+FUNCTION float s_quick_cos(float rest, float quarters) { return wave<true>(rest, __float_as_uint(quarters)); }
