@@ -36,7 +36,7 @@ def test_distances_whose_blocks_differ(gpu, rng, kind):
     assert_close(got.cpu().numpy(), want.cpu().numpy(), 1e-5)
 
 
-@pytest.mark.parametrize("width", [50, 150])
+@pytest.mark.parametrize("width", [11, 16, 50, 150])
 @pytest.mark.parametrize("spread", [0, 3, 3000])
 def test_batches_of_kernel_sums_and_their_gradients(gpu, spread, width):
     torch.manual_seed(0)

@@ -230,7 +230,8 @@ typedef struct {
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
-  int64_t task_rows;    // in a relay, the values of its first index that each task takes
+  int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes
+  Node *part;           // of rows: the first subscript of the stores that add up columns; may be NULL
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
@@ -254,6 +255,10 @@ typedef LIST(Kernel) Kernels;
 
 static inline bool shares_terms(const Kernel *kernel) {
   return kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_ROWS;
+}
+
+static inline bool adds_up_column(const Kernel *kernel, const Statement *store) {
+  return store->subscripts.count && store->subscripts.items[0] == kernel->part;
 }
 
 // Whether it stores once for each value of its indices, so that they can be tiled, split and fused.

@@ -119,5 +119,6 @@ void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_la
 // Stores, after which reads of the same elements take the stored values.
 void emit_and_keep(Emitter *emitter, Statements stores, const char *guard);
 void emit_row(Emitter *emitter, const char *guard);
+void store_column_sums(Emitter *emitter);
 // ranked.c
 const char *emit_order_statistic(Emitter *emitter, Node *reducer);

@@ -35,6 +35,36 @@ static void emit_along_row(Emitter *emitter, Statements stores, Nodes loops) {
   }
 }
 
+// A GPU's thread has a register for each of its columns. It adds the row's terms to them, or stores them.
+static void emit_column_sums(Emitter *emitter, bool stores_them) {
+  Context *context = emitter->context;
+  const Kernel *kernel = emitter->kernel;
+  const char *name = fresh_name(emitter, "i"), *end = NULL;
+  int count = 0;
+  open_scope(emitter);
+  FOR_EACH (store, kernel->stores) {
+    if (!adds_up_column(kernel, store)) continue;
+    if (!count) bind_leaf(emitter, store->indices.items[0], name, false);
+    end = emit_value(emitter, store->indices.items[0]->high);
+    const char *sum = format_string(context, "column_sums[%d][n]", count++);
+    Statement stored = *store;
+    if (stores_them) {
+      stored.value = bind_variable(emitter, sum, TYPE_REAL, false);
+      emit_stores(emitter, (Statements){&stored, 1, 1}, "");
+    } else {
+      emit_line(emitter, "%s += %s;", sum, emit_value(emitter, store->value));
+    }
+  }
+  const char *body = close_scope(emitter);
+  emit_block(emitter,
+             format_string(context,
+                           "UNROLLED for (int n = 0, %s = member; n < COLUMNS; n++, %s += %d) if (%s%s < %s)",
+                           name, name, kernel->group, stores_them ? "" : "is_row && ", name, end),
+             body);
+}
+
+void store_column_sums(Emitter *emitter) { emit_column_sums(emitter, true); }
+
 // The stores from `first` on that have its loops and do not read each other.
 static Statements phase_from(Context *context, Statement *first, const Statement *end) {
   Statements phase = {first, 0, 0};
@@ -59,11 +89,12 @@ void emit_row(Emitter *emitter, const char *guard) {
   Statements stores = emitter->kernel->stores;
   for (Statement *first = stores.items; first < stores.items + stores.count;) {
     Statements phase = phase_from(emitter->context, first, stores.items + stores.count);
-    if (first->indices.count) {
-      emit_along_row(emitter, phase, first->indices);
-    } else {
+    if (!first->indices.count) {
       emit_and_keep(emitter, phase, guard);
+    } else if (!adds_up_column(emitter->kernel, first)) {
+      emit_along_row(emitter, phase, first->indices);
     }
     first += phase.count;
   }
+  if (emitter->kernel->part) emit_column_sums(emitter, false);
 }

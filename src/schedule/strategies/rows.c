@@ -9,10 +9,11 @@
 //     for each k: y[i,k] = ...
 //
 // A store's own indices are the loops inside the row.
+#include "schedule/strategies/rows.h"
+
 #include <math.h>
 
 #include "schedule/analysis/work.h"
-#include "schedule/scheduler.h"
 
 // A longer row would leave the cache between two passes.
 enum { SHORTEST_ROW = 32, LONGEST_ROW = 1 << 16, LEAST_CPU_ROWS = 16, ROW_REACH = 8, MAX_ROW_STORES = 24 };
@@ -67,7 +68,7 @@ static Node *only_index(const Node *node) {
   return found;
 }
 
-static const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
+const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
   FOR_EACH (store, kernel->stores) {
     if (store->tensor == tensor) return store;
   }
@@ -165,17 +166,20 @@ static bool join_alike(Scheduler *scheduler, Kernel *host, Kernel guest) {
   return join_rows(scheduler, host, guest);
 }
 
+int row_group(Graph *graph, const Kernel *kernel) {
+  double length = length_of_rows(graph, kernel, kernel->indices);
+  int group = 8;
+  while (group < LARGEST_GROUP && group * TERMS_FOR_EACH_THREAD < length) group *= 2;
+  return group == 16 ? 32 : group;
+}
+
 static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
-  double length = length_of_rows(graph, kernel, kernel->indices);
   FOR_EACH (store, kernel->stores) {
     kernel->work += indices_size(graph, kernel->indices) * indices_size(graph, store->indices) *
                     expression_work(graph, store->value);
   }
-  if (!scheduler->target->is_gpu) return;
-  for (kernel->group = 8; kernel->group < LARGEST_GROUP && kernel->group * TERMS_FOR_EACH_THREAD < length;)
-    kernel->group *= 2;
-  if (kernel->group == 16) kernel->group = 32;
+  if (scheduler->target->is_gpu) kernel->group = row_group(graph, kernel);
 }
 
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
@@ -187,8 +191,12 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
     if (host && follow_peak(scheduler, host, *kernel)) continue;
     Kernel *last = fused.count ? &fused.items[fused.count - 1] : NULL;
     if (last && last != host && join_alike(scheduler, last, *kernel)) continue;
-    if (!host || !is_whole_map(kernel) || !can_host(scheduler, host) || !join_rows(scheduler, host, *kernel))
-      PUSH(scheduler->context, fused, *kernel);
+    if (host && is_whole_map(kernel) && can_host(scheduler, host) && join_rows(scheduler, host, *kernel))
+      continue;
+    if (!host) host = last;
+    if (scheduler->target->is_gpu && host && is_whole_map(kernel) && can_host(scheduler, host))
+      join_columns(scheduler, host, kernel);
+    PUSH(scheduler->context, fused, *kernel);
   }
   FOR_EACH (kernel, fused) {
     if (kernel->kind == KERNEL_ROWS) size_rows(scheduler, kernel);

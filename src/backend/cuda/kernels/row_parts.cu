@@ -1,0 +1,16 @@
+// A group of threads takes the rows of a part in turn, and keeps the sums of their columns in registers. Past
+// the end it repeats the last row, since all threads must meet in its reducers.
+extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
+  constexpr int COLUMNS = $columns_of_thread;
+  const whole part = ((whole)blockIdx.x * $block_size + threadIdx.x) / $group;
+  const int member = threadIdx.x % $group;
+  real column_sums[$sum_count][COLUMNS] = {};
+  COLD_LOOP for (int turn = 0; turn < $turns; turn++) {
+    const whole row = part + turn * $parts;
+    const bool is_row = part < $parts && row < $rows, stores = is_row && member == 0;
+    const whole unit = is_row ? row : $rows - 1;
+    $element;
+  }
+  if (part >= $parts) return;
+  $store_sums;
+}
