@@ -175,6 +175,6 @@ def test_a_new_size_compiles_nothing(compiled):
     formula = compiled.formula(DISTANCES)
     texts = [
         formula.explain(np.ones((n, k), "float32"), np.ones((m, k), "float32"))
-        for n, m, k in ((2000, 3000, 100), (2501, 2102, 77))
+        for n, m, k in ((2000, 3000, 100), (2501, 2702, 87))
     ]
     assert texts[0].split("source:")[1] == texts[1].split("source:")[1]

@@ -231,7 +231,7 @@ typedef struct {
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
   int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes
-  Node *part;           // of rows: the first subscript of the stores that add up columns; may be NULL
+  Node *part, *column;  // of rows: the subscripts of the stores that add up columns; may be NULL
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start

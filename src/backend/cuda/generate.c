@@ -6,6 +6,7 @@
 #include "backend/cuda/nested.h"
 #include "backend/cuda/pair.h"
 #include "backend/cuda/product.h"
+#include "backend/cuda/row_parts.h"
 #include "backend/cuda/scan.h"
 #include "backend/cuda/sweep.h"
 #include "backend/emit/holes.h"
@@ -40,32 +41,7 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
 }
 
 static const char *write_rows(Emitter *emitter, Launch *launch) {
-  const Kernel *kernel = emitter->kernel;
-  if (!kernel->part) return write_map(emitter, launch);
-  Holes holes = {0};
-  int sum_count = 0;
-  FOR_EACH (store, kernel->stores) {
-    if (adds_up_column(kernel, store) && !sum_count++)
-      fill(emitter, &holes, "columns_of_thread", "%d",
-           (int)divide_up(known_size(store->indices.items[0]), kernel->group));
-  }
-  launch->block_size = kernel->group > 32 ? kernel->group : 256;
-  launch->tasks = divide_up(known_size(kernel->part) * kernel->group, launch->block_size);
-  fill(emitter, &holes, "block_size", "%d", launch->block_size);
-  fill(emitter, &holes, "group", "%d", kernel->group);
-  fill(emitter, &holes, "sum_count", "%d", sum_count);
-  fill(emitter, &holes, "turns", "%d", (int)kernel->task_rows);
-  fill(emitter, &holes, "parts", "%s", emit_value(emitter, kernel->part->high));
-  fill(emitter, &holes, "rows", "%s", emit_count(emitter, kernel->indices));
-  open_scope(emitter);
-  emit_unravel(emitter, kernel->indices, "unit", "whole");
-  emit_row(emitter, "if (stores) ");
-  fill(emitter, &holes, "element", "%s", close_scope(emitter));
-  open_scope(emitter);
-  bind_leaf(emitter, kernel->part, "part", false);
-  store_column_sums(emitter);
-  fill(emitter, &holes, "store_sums", "%s", close_scope(emitter));
-  return instantiate(emitter->context, "row_parts.cu", &holes);
+  return (emitter->kernel->part ? write_row_parts : write_map)(emitter, launch);
 }
 
 static const char *write_prefix(Emitter *emitter, Launch *launch) {

@@ -39,13 +39,12 @@ static void emit_along_row(Emitter *emitter, Statements stores, Nodes loops) {
 static void emit_column_sums(Emitter *emitter, bool stores_them) {
   Context *context = emitter->context;
   const Kernel *kernel = emitter->kernel;
-  const char *name = fresh_name(emitter, "i"), *end = NULL;
+  const char *name = fresh_name(emitter, "i"), *end = emit_value(emitter, kernel->column->high);
   int count = 0;
   open_scope(emitter);
+  bind_leaf(emitter, kernel->column, name, false);
   FOR_EACH (store, kernel->stores) {
     if (!adds_up_column(kernel, store)) continue;
-    if (!count) bind_leaf(emitter, store->indices.items[0], name, false);
-    end = emit_value(emitter, store->indices.items[0]->high);
     const char *sum = format_string(context, "column_sums[%d][n]", count++);
     Statement stored = *store;
     if (stores_them) {

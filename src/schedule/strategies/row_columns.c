@@ -71,6 +71,7 @@ void join_columns(Scheduler *scheduler, Kernel *host, Kernel *guest) {
 
   host->kind = KERNEL_ROWS;
   host->part = make_index(graph, "part", make_int(graph, 0), make_parameter(graph, count));
+  host->column = column;
   host->task_rows = each;
   Nodes axes = nodes_with(graph->context, just(graph->context, host->part), column);
   Rewriter joiner = {.graph = graph};

@@ -39,6 +39,7 @@ template <typename Value> FUNCTION Value exchange_in_block(Value value, int apar
 // No kernel reads what it writes, so all reads may take the read-only path.
 template <typename Element> FUNCTION Element s_load(const Element *address) { return __ldg(address); }
 FUNCTION int s_load(const unsigned char *address) { return __ldg(address) != 0; }
+FUNCTION void announce_read(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 FUNCTION int claim(whole *place, whole value) {
   return atomicCAS((unsigned long long *)place, 0ULL, (unsigned long long)value) == 0;

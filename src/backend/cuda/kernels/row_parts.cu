@@ -9,6 +9,10 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
     const whole row = part + turn * $parts;
     const bool is_row = part < $parts && row < $rows, stores = is_row && member == 0;
     const whole unit = is_row ? row : $rows - 1;
+    // The next row is then on its way while this one is at work.
+    const whole next_row = row + $parts;
+    if (turn + 1 < $turns && next_row < $rows)
+      COLD_LOOP for (int column = 8 * member; column < $columns; column += 8 * $group) { $announce_reads; }
     $element;
   }
   if (part >= $parts) return;

@@ -21,7 +21,6 @@ FUNCTION char *at_address(unsigned address) { return (char *)__cvta_shared_to_ge
 // Memory answers more slowly than a step takes, so it is asked ahead: once in so many steps, with neighbouring
 // threads, which share a cache line, each taking one of them.
 constexpr int ANNOUNCED_STEPS = 8;
-FUNCTION void announce_read(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // One element of a map, through all steps. Every block of a cluster has it, and one of them stores it.
 template <typename Phase, typename Team> struct Element {
