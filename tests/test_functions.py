@@ -278,3 +278,21 @@ def test_dropout_has_the_same_mask_in_its_gradient(compiled, rng):
     y = formula(h, 3, 0.25)
     assert abs((y == 0).mean() - 0.25) < 0.02
     assert_close(formula.vjp("h")(h, 3, 0.25, h), y, 1e-6)
+
+
+def test_the_vjp_of_a_causal_softmax_shares_its_total(backend, rng):
+    score = "ifelse((i + j) % 3 != 1 || i == j, sum[e](q[i,e] * k[j,e]), -inf)"
+    vjp = backend.formula(f"o[i] = sum[j <= i](softmax[j]({score}) * v[j])").vjp("q")
+    assert str(vjp).count("logsumexp") == 1
+    q, k, (v, seed) = rng.normal(size=(9, 5)), rng.normal(size=(9, 5)), rng.normal(size=(2, 9))
+    i, j = np.indices((9, 9))
+    weights = np.exp(q @ k.T) * (j <= i) * (((i + j) % 3 != 1) | (i == j))
+    weights /= weights.sum(1, keepdims=True)
+    want = (seed[:, None] * weights * (v - (weights @ v)[:, None])) @ k
+    assert_close(vjp(q=q, k=k, v=v, grad_o=seed), want, 1e-12, 1)
+
+
+def test_a_total_that_a_range_guards_stays_inside_it(backend):
+    # Row 0 has no terms, and x[-1] is never read.
+    formula = backend.formula("y[i] = sum[j < i](sum[k](x[i - 1,k]) * w[j]) where i < 3")
+    assert_close(formula.vjp("w")(x=np.ones((3, 20)), w=np.ones(3), grad_y=np.ones(3)), [40, 20, 0], 1e-15)

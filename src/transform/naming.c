@@ -106,7 +106,8 @@ typedef struct {
   Statements *statements;
   Map *named;
   Nodes loops;
-  bool is_guarded;
+  bool is_guarded;   // by a condition, or by a range other than the one below
+  const Node *range; // the index of a range around it that may be empty; may be NULL
 } Place;
 
 static bool is_repeated(const Place *place, const Node *reducer) {
@@ -119,6 +120,13 @@ static bool is_repeated(const Place *place, const Node *reducer) {
   return needed.count < place->loops.count;
 }
 
+// A reducer over the very range around it has no terms where that is empty, so it reads nothing there.
+static bool is_evaluated_anyway(const Place *place, const Node *reducer) {
+  const Node *range = place->range;
+  return !place->is_guarded &&
+         (!range || (reducer->args[ARG_LOW] == range->low && reducer->args[ARG_HIGH] == range->high));
+}
+
 static Node *named_once(Rewriter *rewriter, Node *original) {
   const Place *place = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -126,6 +134,8 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   Place inner = *place;
   Rewriter inside = {graph, named_once, &inner, {0}};
   if (original->op == OP_IFELSE || original->op == OP_AND || original->op == OP_OR) {
+    // The first operand is never left out, and what it names serves the others.
+    rewrite(rewriter, original->args[0]);
     inner.is_guarded = true;
     return rewrite_arguments(place->is_guarded ? rewriter : &inside, original);
   }
@@ -133,10 +143,14 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   Node *read = map_get(place->named, original);
   if (read) return read;
   bool is_named = original->type >= TYPE_OPEN && is_repeated(place, original) &&
-                  (!place->is_guarded || has_plain_reads(graph, &(Map){0}, original));
+                  (is_evaluated_anyway(place, original) || has_plain_reads(graph, &(Map){0}, original));
   Node *index, *term = open_reducer(graph, original, &index);
   inner.loops = nodes_with(graph->context, is_named ? original->free : place->loops, index);
-  inner.is_guarded = (!is_named && place->is_guarded) || index->low->free.count || index->high->free.count;
+  if (is_named) inner.is_guarded = false, inner.range = NULL;
+  if (index->low->free.count || index->high->free.count) {
+    inner.is_guarded |= inner.range != NULL;
+    inner.range = index;
+  }
   Node *reducer = make_reducer(graph, original->op, index, rewrite(&inside, term), reducer_rank(original));
   if (!is_named) return reducer;
   Statement definition = define_apart(place->program, "total", original->free, reducer);
@@ -149,7 +163,7 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
 void name_repeated_reducers(Program *program) {
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
-    Place place = {program, &statements, &(Map){0}, statement->indices, statement->condition != NULL};
+    Place place = {program, &statements, &(Map){0}, statement->indices, statement->condition != NULL, NULL};
     if (!statement->tensor->scan.number)
       statement->value = rewrite_with(program->graph, statement->value, named_once, &place);
     PUSH(program->graph->context, statements, *statement);
