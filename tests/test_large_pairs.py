@@ -61,6 +61,7 @@ def test_batches_of_kernel_sums_and_their_gradients(gpu, spread, width):
 def test_sines_and_cosines_in_sums_keep_their_digits(compiled, rng, largest):
     x = rng.uniform(-largest, largest, (3000, 1)).astype("float32")
     x[:100] = np.pi / 2 * rng.integers(-40, 40, (100, 1))
+    x[100:104, 0] = 2**16, 2**18, -(2**18), 2**18 - 1 / 32
     ones = np.ones(100, "float32")
     sines, cosines = compiled(
         "s[i] = sum[j](sin(x[i] * u[j])); c[i] = sum[j](cos(x[i] * u[j]))", x=x[:, 0], u=ones

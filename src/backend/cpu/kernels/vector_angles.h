@@ -1,19 +1,18 @@
 // Trigonometric functions on vectors, and their inverses.
 
-// Beyond this, three parts of pi are too few, and the C library takes over.
+// From this on, three parts of pi are too few, and the C library takes over.
 #define LARGEST_ANGLE ((real)(REAL_BITS == 32 ? 0x1p18 : 0x1p40))
+#define ANGLE_SCALE ((real)(REAL_BITS == 32 ? 0x1p110 : 0x1p984))
 
-// The whole quarter turns of x, as the low bits of a number.
-FUNCTION vreal v_quarter_turns(vreal x) { return x * (real)0.6366197723675814 + ROUNDER; }
+// The whole quarter turns of x, as the low bits of a number. A large angle overflows on the way, which makes
+// its rest NaN.
+FUNCTION vreal v_quarter_turns(vreal x) {
+  return x * ANGLE_SCALE * ((real)0.6366197723675814 / ANGLE_SCALE) + ROUNDER;
+}
 
-FUNCTION vreal v_less_turns(vreal x, vreal quarters) {
+FUNCTION vreal v_rest_of_angle(vreal x, vreal quarters) {
   const vreal turns = quarters - ROUNDER, near = v_less_product(x, turns, v_splat(HALF_PI[0]));
   return v_less_product(near, turns, v_splat(HALF_PI[1])) - turns * HALF_PI[2];
-}
-FUNCTION vbool v_is_large_angle(vreal x) { return v_gt(v_abs(x), v_splat(LARGEST_ANGLE)); }
-// For quick terms: NaN for a large angle.
-FUNCTION vreal v_rest_of_angle(vreal x, vreal quarters) {
-  return (vreal)((vbool)v_less_turns(x, quarters) | v_is_large_angle(x));
 }
 
 // A sine or a cosine, but for its sign: after an odd number of quarter turns, they change places.
@@ -38,25 +37,25 @@ FUNCTION vreal v_quick_cos(vreal rest, vreal quarters) {
 }
 
 COLD_FUNCTION vreal v_large_angles(real (*function)(real), vreal x, vreal others) {
-  return LANEWISE(vreal, s_abs(x[l]) > LARGEST_ANGLE ? function(x[l]) : others[l]);
+  return LANEWISE(vreal, s_abs(x[l]) >= LARGEST_ANGLE ? function(x[l]) : others[l]);
 }
 FUNCTION vreal v_any_angle(real (*function)(real), vreal x, vreal result) {
-  return RARELY(v_any(v_is_large_angle(x))) ? v_large_angles(function, x, result) : result;
+  return RARELY(v_any(v_ge(v_abs(x), v_splat(LARGEST_ANGLE)))) ? v_large_angles(function, x, result) : result;
 }
 
 // These take the size of x, so that a zero keeps its sign.
 FUNCTION vreal v_sin(vreal x) {
-  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_rest_of_angle(v_abs(x), quarters);
   return v_any_angle(s_sin, x, v_times_sign(v_quick_sin(rest, quarters), x));
 }
 
 FUNCTION vreal v_cos(vreal x) {
-  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_rest_of_angle(v_abs(x), quarters);
   return v_any_angle(s_cos, x, v_quick_cos(rest, quarters));
 }
 
 FUNCTION vreal v_tan(vreal x) {
-  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_less_turns(v_abs(x), quarters);
+  const vreal quarters = v_quarter_turns(v_abs(x)), rest = v_rest_of_angle(v_abs(x), quarters);
   const vreal ratio = v_quick_sin(rest, quarters) / v_quick_cos(rest, quarters);
   return v_any_angle(s_tan, x, v_times_sign(ratio, x));
 }
