@@ -84,7 +84,7 @@ static const char *write_instruction(Emitter *emitter, const Holes *format, int 
 }
 
 static int slot_bytes_of(const Emitter *emitter) {
-  int inner = emitter->kernel->kind == KERNEL_NESTED ? NESTED_TILE : 0;
+  int inner = emitter->kernel->kind == KERNEL_NESTED ? NESTED_TILE : 1;
   return panel_operand_bytes(&emitter->kernel->pair) * product_stage_terms(&emitter->kernel->pair) *
          (int)larger(emitter->kernel->pair.block_columns, inner);
 }

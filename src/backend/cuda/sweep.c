@@ -112,7 +112,7 @@ static void fill_reduction(Emitter *emitter, Holes *holes, Nodes reads) {
 
 // What the sweep in float64 keeps in shared memory. The direct one keeps less.
 static int widened_bytes(const Kernel *kernel) {
-  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + 2 * TENSOR_TILE + 4);
+  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + 2L * TENSOR_TILE + 4);
   return (int)sizeof(float) * ((int)inner + 2 * TENSOR_TILE * (1 + kernel->sweep.wide.count * TENSOR_TILE) +
                                (MAX_SHARED_OPERANDS + 1) * TENSOR_TILE);
 }
