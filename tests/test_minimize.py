@@ -376,3 +376,13 @@ def test_ranks_add_their_losses(rng, method):
 def test_bad_input(text, options, words):
     with pytest.raises(ricci.ArgumentError, match=words):
         minimize(text, {"x": np.ones(2)}, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_result_owns_large_data(rng, dtype):
+    x = rng.normal(size=(400_000, 3)).astype(dtype)
+    want = np.sqrt(np.diag(np.linalg.inv(x.T.astype(float) @ x)))
+    loss = "loss = sum[i]((sum[k](x[i,k] * w[k]) - 1)^2) / 2"
+    found = ricci.minimize(loss, {"w": np.zeros(3, dtype)}, {"x": x})
+    x[:] = 0
+    np.testing.assert_allclose(found.stderr["w"], want, rtol=1e-4)

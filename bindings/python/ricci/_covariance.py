@@ -12,11 +12,16 @@ import numpy as np
 from ricci import _native
 from ricci._arrays import DeviceArray, is_tensor, prepare
 from ricci._errors import ArgumentError
+from ricci._kinds import NUMPY
 from ricci._model import Call, Residuals, using_functions, using_model
+from ricci._packing import copy_to
 from ricci._params import Params, assign, empty_beside
 from ricci._plan import Options
 from ricci._ragged import Ragged, on_host
 from ricci._ranks import Ranks, together
+
+# In bytes. A smaller copy is quicker on one thread.
+LEAST_SHARED_COPY = 1 << 22
 
 if TYPE_CHECKING:
     from ricci._formula import Formula
@@ -66,6 +71,12 @@ def _copy(array: Any) -> Any:
             return view(
                 view(array, (span // array.itemsize,), (array.itemsize,)).copy(), array.shape, array.strides
             )
+    if (
+        array.nbytes >= LEAST_SHARED_COPY
+        and array.flags.c_contiguous
+        and array.dtype in (np.float32, np.float64)
+    ):
+        return copy_to(array, NUMPY, NUMPY, None, True)
     return np.array(array)
 
 

@@ -171,6 +171,11 @@ def move(array: Any, device: Any, type_name: str | None, keeps_integers: bool) -
     held = str(array.dtype).removeprefix("torch.")
     if kind is source and (type_name in (None, held) or (keeps_integers and not _is_real(array))):
         return array
+    return copy_to(array, source, kind, type_name, keeps_integers)
+
+
+def copy_to(array: Any, source: Kind, kind: Kind, type_name: str | None, keeps_integers: bool) -> Any:
+    """On all threads, and into memory that the library may have kept."""
     ready = source.adopt("the array", np.asanyarray(array) if source is NUMPY else array)
     target = target_for(source, kind, type_name, keeps_integers)
     return kind.finish(run_natively(_native.take, layout_of(ready), place_of(ready), None, target, None, -1)[0])
