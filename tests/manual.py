@@ -1,8 +1,11 @@
 """The code blocks of the manual.
 
-Every fence names its language. The line above it may be `<!-- needs a GPU -->`, `<!-- not run: why -->` or,
-in Julia, `<!-- needs the package Name -->`. A block that readers need not see stands inside a comment. The
-blocks of one page and language are one program.
+Every fence names its language. The blocks of one page and language are one program, and a block that readers
+need not see stands inside a comment. The line above a fence may set its block apart:
+
+- `<!-- run by FILE -->`: that file fills in the placeholders and runs it, in a script by scripts/from-manual.
+- `<!-- needs a GPU -->` or `<!-- needs RICCI_DATA -->`: this block of shell runs alone, or is skipped.
+- `<!-- needs the package Name -->`: this block of Julia is part of the program where that is installed.
 """
 
 import re
@@ -12,8 +15,6 @@ import subprocess
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-
-import ricci
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
@@ -31,10 +32,6 @@ class Block:
     def package(self):
         return self.note.partition("needs the package ")[2]
 
-    @property
-    def runs(self):
-        return not self.note or (self.note == "needs a GPU" and len(ricci.devices()) > 1)
-
 
 def blocks(page, language=None):
     found = FENCE.findall((ROOT / page).read_text())
@@ -48,11 +45,16 @@ def pages_with(*languages):
 
 
 def program(page, language, packages=()):
-    return "\n".join(block.code for block in blocks(page, language) if block.runs or block.package in packages)
+    chosen = (block for block in blocks(page, language) if not block.note or block.package in packages)
+    return "\n".join(block.code for block in chosen)
+
+
+def marked(note):
+    return [block.code for page in PAGES for block in blocks(page) if block.note == note]
 
 
 def furnish(folder):
-    for name in ("examples", "formulas"):
+    for name in ("bench", "docs", "examples", "formulas"):
         shutil.copytree(ROOT / name, folder / name)
 
 

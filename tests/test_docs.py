@@ -9,9 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ricci
-from manual import LANGUAGES, PAGES, ROOT, blocks, furnish, pages_with, program, succeed
+from manual import LANGUAGES, PAGES, ROOT, blocks, furnish, marked, pages_with, program, succeed
 from scipy import spatial, special
 from support import PROGRAM
+
+NOTES = {
+    "sh": r"|needs a GPU|needs RICCI_DATA|run by (\.ci/run|scripts/check-packages|tests/c/check_install)",
+    "julia": r"|needs the package \w+|run by tests/test_julia\.py",
+}
+# A benchmark goes on after a failure, and prints one of these.
+FAILURES = r"did not run|NOT REACHED| 0\.01x"
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -19,27 +26,48 @@ def test_blocks_are_marked_and_parse(page):
     assert 2 * len(blocks(page)) == len(re.findall(r"^ *```", (ROOT / page).read_text(), re.MULTILINE))
     for block in blocks(page):
         assert block.language in LANGUAGES, block.code
-        assert re.fullmatch(r"|needs a GPU|needs the package \w+|not run: .+", block.note)
+        assert re.fullmatch(NOTES.get(block.language, ""), block.note)
         if block.language == "python":
             compile(block.code, page, "exec")
         if block.language == "sh":
             succeed("bash", "-n", input=block.code)
-        if block.language == "ricci" and block.runs:
+        if block.language == "ricci":
             assert ricci.formula(block.code).outputs
+
+
+def run_in(folder, shell, python="", **variables):
+    furnish(folder)
+    path = f"{Path(PROGRAM).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    # A page may clear the cache, which other tests are using.
+    own_cache = {"RICCI_CACHE": str(folder / "cache")} if "cache clear" in shell else {}
+    place = {"cwd": folder, "env": os.environ | {"PATH": path} | own_cache | variables}
+    (folder / "page.py").write_text(python)
+    succeed(sys.executable, "page.py", **place)
+    # Under `set -e`, a command that fails before `&&` would go unnoticed.
+    output = succeed("bash", "-e", "-o", "pipefail", "-c", shell.replace(" && ", "; "), **place)
+    assert not re.search(FAILURES, output), output
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if program(p, "python") or program(p, "sh")])
 def test_python_and_shell_run(page, tmp_path):
-    furnish(tmp_path)
-    path = f"{Path(PROGRAM).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    # A page may clear the cache, which other tests are using.
-    own_cache = {"RICCI_CACHE": str(tmp_path / "cache")} if "cache clear" in program(page, "sh") else {}
-    place = {"cwd": tmp_path, "env": os.environ | {"PATH": path} | own_cache}
-    (tmp_path / "page.py").write_text(program(page, "python"))
-    succeed(sys.executable, "page.py", **place)
-    # Under `set -e`, a command that fails before `&&` would go unnoticed.
-    lines = re.sub(r" && ", "; ", program(page, "sh"))
-    succeed("bash", "-e", "-o", "pipefail", "-c", lines, **place)
+    run_in(tmp_path, program(page, "sh"), program(page, "python"))
+
+
+@pytest.mark.parametrize("shell", marked("needs RICCI_DATA"), ids=lambda code: code.split()[1])
+def test_shell_on_public_data(shell, data_folder, tmp_path):
+    run_in(tmp_path, shell, RICCI_DATA=str(data_folder.resolve()))
+
+
+@pytest.mark.parametrize("shell", marked("needs a GPU"), ids=lambda code: code.split()[1])
+def test_shell_on_a_gpu(shell, gpu, tmp_path):
+    run_in(tmp_path, shell)
+
+
+@pytest.mark.skipif(not (ROOT / ".ci").exists(), reason="the sdist has no .ci")
+def test_ci_calls_the_commands_of_the_readme():
+    called = re.findall(r"^(?:\w+=\S+ )*(scripts/.*)", (ROOT / ".ci/run").read_text(), re.MULTILINE)
+    shown = [line.partition("#")[0].strip() for line in "".join(marked("run by .ci/run")).splitlines()]
+    assert called == ["scripts/lint", *shown]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +85,7 @@ def library(tmp_path_factory):
 @pytest.mark.parametrize("page", pages_with("c"))
 def test_c_compiles_and_runs(page, tmp_path, request):
     compiler = ["cc", "-std=c11", "-Wall", "-Werror", "-Wno-unused", f"-I{ROOT}/include", "-xc", "-"]
-    for block in (block for block in blocks(page, "c") if block.runs):
+    for block in blocks(page, "c"):
         if "int main(" in block.code:
             succeed(*compiler, *request.getfixturevalue("library"), input=block.code, cwd=tmp_path)
             succeed("./a.out", cwd=tmp_path)

@@ -1,7 +1,7 @@
 """The Julia package, added from a git URL outside the checkout: its own tests, its examples and the manual.
 
 There is no registry and no network. RICCI_JULIA_PROJECT may name an environment with ChainRulesCore, Zygote,
-Flux, RecipesBase, Plots or CUDA, for the tests of the extensions.
+Flux, RecipesBase or CUDA, for the tests of the extensions.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ricci
-from manual import ROOT, blocks, furnish, pages_with, program, succeed
+from manual import ROOT, blocks, furnish, marked, pages_with, program, succeed
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("julia"), reason="there is no julia on PATH"),
@@ -27,6 +27,13 @@ pytestmark = [
 class Julia:
     program: str
     folder: Path
+
+    def __post_init__(self):
+        # With no registry at all, Pkg would download one.
+        registry = self.folder / "depot/registries/Empty"
+        registry.mkdir(parents=True)
+        uuid = "00000000-0000-0000-0000-000000000001"
+        (registry / "Registry.toml").write_text(f'name = "Empty"\nuuid = "{uuid}"\n[packages]\n')
 
     def environment(self, **changes):
         stack = ["@", *filter(None, [os.environ.get("RICCI_JULIA_PROJECT")]), "@stdlib"]
@@ -59,16 +66,16 @@ class Julia:
 
 
 def publish(repository):
-    """A repository of the working tree, whose tag `good` builds. Its newest commit does not."""
+    """A repository whose newest commit is the working tree. The one before, tagged `old`, does not build."""
     for name in ("bindings/julia", "cli", "cmake", "formulas", "include", "src"):
         shutil.copytree(ROOT / name, repository / name)
-    for name in ("CMakeLists.txt", ".gitignore"):
-        shutil.copy(ROOT / name, repository)
+    shutil.copy(ROOT / ".gitignore", repository)
+    (repository / "CMakeLists.txt").write_text('message(FATAL_ERROR "the old revision")')
     git = ["git", "-C", repository, "-c", "user.name=a", "-c", "user.email=a@example.org"]
-    for words in ("init -q", "add -A", "commit -q --no-gpg-sign -m good", "tag --no-sign good"):
+    for words in ("init -q", "add -A", "commit -q --no-gpg-sign -m old", "tag --no-sign old"):
         succeed(*git, *words.split())
-    (repository / "CMakeLists.txt").write_text("message(FATAL_ERROR broken)")
-    succeed(*git, "commit", "-qam", "broken", "--no-gpg-sign")
+    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    succeed(*git, "commit", "-qam", "new", "--no-gpg-sign")
 
 
 @pytest.fixture(scope="module")
@@ -79,14 +86,16 @@ def julia(tmp_path_factory):
         pytest.skip("the julia on PATH is older than 1.10")
     julia = Julia(path, tmp_path_factory.mktemp("julia"))
     publish(julia.folder / "repository")
-    # With no registry at all, Pkg would download one.
-    registry = julia.folder / "depot/registries/Empty"
-    registry.mkdir(parents=True)
-    uuid = "00000000-0000-0000-0000-000000000001"
-    (registry / "Registry.toml").write_text(f'name = "Empty"\nuuid = "{uuid}"\n[packages]\n')
-    add = 'import Pkg; Pkg.add(url=ARGS[1], rev="good", subdir="bindings/julia")'
-    julia("-e", add, (julia.folder / "repository").as_uri(), RICCI_FROM_SOURCE="1", CMAKE_BUILD_TYPE="None")
+    (add,) = marked("run by tests/test_julia.py")
+    add = add.replace("URL OR PATH OF THIS REPOSITORY", (julia.folder / "repository").as_uri())
+    julia("-e", add, RICCI_FROM_SOURCE="1", CMAKE_BUILD_TYPE="None")
     return julia
+
+
+def test_the_build_takes_the_revision_that_was_added(julia, tmp_path):
+    add = 'import Pkg; Pkg.add(url=ARGS[1], rev="old", subdir="bindings/julia")'
+    with pytest.raises(AssertionError, match="the old revision"):
+        Julia(julia.program, tmp_path)("-e", add, (julia.folder / "repository").as_uri(), RICCI_FROM_SOURCE="1")
 
 
 def test_the_package_s_own_tests(julia):
