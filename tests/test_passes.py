@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def test_what_autograd_keeps_is_linear():
     attention = ricci.formula(ATTENTION).options(backend="reference")
     inputs = (torch.rand(3, 1, n, 2, requires_grad=True) for n in (20, 40))
     short, long = (saved_elements(attention, *parts) for parts in inputs)
-    assert 0 < short <= 4 * 20 and long == 2 * short
+    assert 0 < short <= 5 * 20 and long == 2 * short
 
 
 def test_states_past_the_workspace_limit_are_not_kept():
@@ -124,3 +125,24 @@ def test_what_is_saved_is_not_rounded():
     forward, _ = ricci.formula(ENTROPY).options(backend="reference", dtype="float16").passes("z")
     loss, *saved = forward(np.ones((2, 3), "float16"), [0, 1])
     assert loss.dtype == "float16" and {array.dtype.name for array in saved} == {"float32"}
+
+
+@pytest.mark.parametrize("text", [ATTENTION, CAUSAL, CAUSAL.replace("* v", "* (i - j) * v")])
+def test_attention_reads_its_result_in_place_of_a_pass_over_the_pairs(backend, rng, text):
+    formula = backend.formula(text)
+    forward, backward = formula.passes(*"qkv")
+    assert re.search(r"grad_total\[b,i\] = -sum\[d\]\(chain\(grad_o\[b,i,d\], saved", str(backward))
+    inputs = dict(zip(["q", "k", "v", "grad_o"], rng.normal(size=(4, 2, 9, 3)), strict=True))
+    found = results_by_name(backward, inputs | results_by_name(forward, inputs))
+    for name, want in results_by_name(formula.vjp(*"qkv"), inputs).items():
+        assert_close(found[name], want, 1e-12, 10)
+
+
+def test_the_result_of_attention_may_be_changed_in_place():
+    attention, inputs = (
+        ricci.formula(ATTENTION),
+        torch.rand(3, 1, 5, 2, dtype=torch.float64, requires_grad=True),
+    )
+    (got,) = torch.autograd.grad(attention(*inputs).mul_(2).sum(), inputs)
+    plain = torch.nn.functional.scaled_dot_product_attention(*inputs, scale=1)
+    torch.testing.assert_close(got, *torch.autograd.grad(2 * plain.sum(), inputs))

@@ -3,6 +3,7 @@
 #include "ir/verify.h"
 #include "transform/derivation.h"
 #include "transform/extremes.h"
+#include "transform/known_sums.h"
 #include "transform/naming.h"
 
 // One derivative is a few times as large as its formula, so only a high order comes near these.
@@ -129,8 +130,8 @@ static Program *finish(Program *program) {
   return program;
 }
 
-Program *derive_from_saved(Context *context, const Program *source, ricci_derivative kind, Names names,
-                           Names saved) {
+static Program *derive_unpruned(Context *context, const Program *source, ricci_derivative kind, Names names,
+                                Names saved) {
   Program *program = copy_to_derive(context, source, names);
   if (kind != RICCI_JVP) name_gates(program);
   name_repeated_reducers(program);
@@ -143,6 +144,17 @@ Program *derive_from_saved(Context *context, const Program *source, ricci_deriva
   program_set_outputs(program, kind == RICCI_JVP ? derive_forward(&derivation)
                                                  : derive_reverse(&derivation, kind == RICCI_GRAD));
   if (given.count) take_as_inputs(&derivation, given);
+  return program;
+}
+
+Program *derive_from_saved(Context *context, const Program *source, ricci_derivative kind, Names names,
+                           Names saved) {
+  return finish(derive_unpruned(context, source, kind, names, saved));
+}
+
+Program *derive_from_known(Context *context, const Program *source, Names names, Names known) {
+  Program *program = derive_unpruned(context, source, RICCI_VJP, names, (Names){0});
+  read_known_sums(program, known);
   return finish(program);
 }
 

@@ -18,6 +18,7 @@
 #include "ir/verify.h"
 #include "transform/derivation.h"
 #include "transform/derive.h"
+#include "transform/known_sums.h"
 #include "transform/laws/laws.h"
 #include "transform/naming.h"
 
@@ -25,6 +26,7 @@ typedef struct {
   Program *program;
   const Names *chosen; // NULL for all that may be saved
   NameMap savable;     // tensors
+  Names sums;          // those of them that a derivative may hold again
   NameMap remainders;  // by the name of their logsumexp
   bool needs_one_program;
 
@@ -166,7 +168,9 @@ static Node *with_small_reducers_named(Rewriter *rewriter, Node *original) {
 static void name_small_reducers(Forward *forward) {
   Program *program = forward->program;
   FOR_EACH (statement, program->statements) {
-    forward->root = statement->value;
+    // An output may be rounded or changed in place, so such a sum is saved apart from it.
+    bool is_apart = statement->tensor->output >= 0 && sums_exponentials(program->graph, statement->value);
+    forward->root = is_apart ? NULL : statement->value;
     if (!statement->accumulates && !statement->tensor->scan.number)
       statement->value = rewrite_with(program->graph, statement->value, with_small_reducers_named, forward);
     PUSH(program->graph->context, forward->statements, *statement);
@@ -216,6 +220,8 @@ static Forward begin_forward(Context *context, const Program *source, const Name
     if (statement->accumulates || !is_chosen(&forward, tensor->name) || !may_be_saved(&forward, statement))
       continue;
     name_map_put(context, &forward.savable, tensor->name, tensor);
+    if (tensor->output < 0 && sums_exponentials(program->graph, statement->value))
+      PUSH(context, forward.sums, tensor->name);
     if (statement->value->op == OP_LOGSUMEXP && tensor->output < 0 && !tensor->scan.number &&
         !tensor->is_accumulated)
       define_remainder(&forward, tensor);
@@ -288,7 +294,7 @@ static Node *with_remainders(Rewriter *rewriter, Node *node) {
 
 // The VJP without the statements of what is saved. Of the `given`, those that it still has are read.
 static Backward begin_backward(Context *context, const Forward *forward, Names variables) {
-  Program *program = derive_program(context, forward->program, RICCI_VJP, variables);
+  Program *program = derive_from_known(context, forward->program, variables, forward->sums);
   Backward backward = {forward, {.program = program, .graph = program->graph}, {0}};
   FOR_EACH (tensor, program->tensors) {
     bool is_real = (*tensor)->type == TYPE_REAL && !(*tensor)->known;
