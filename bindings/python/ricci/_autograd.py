@@ -112,7 +112,7 @@ class Record:
             and (gathered := gather(values))
             and (plan := pullback.runner._plan_at_hand(*gathered))
         ):
-            self.run_backward = plan.for_tensors(gathered[0])
+            self.run_backward = plan.for_tensors(gathered[0], is_checked=True)
         return self.spread([*map(shaped_like, found, [values[i] for i in pullback.variables]), None])
 
 

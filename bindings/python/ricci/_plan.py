@@ -135,7 +135,7 @@ class Plan:
             kind.allocator_for(*TYPES["bool"], (self.workspace_size,)) if on_gpu else None
         )
 
-    def run(self, places: list[Any], results: list[Any] | None) -> list[Any]:
+    def run(self, places: list[Any], results: list[Any] | None, is_checked: bool = False) -> list[Any]:
         """`places` has those of the `results` too, if they are given."""
         try:
             if results is None:
@@ -148,17 +148,22 @@ class Plan:
             elif self._allocate_workspace is None:
                 _native.run(self.handle, places, None, 0, False)
             else:
-                self._run_on_gpu(places, self._allocate_workspace())
+                self._run_on_gpu(places, self._allocate_workspace(), is_checked)
         except (RuntimeError, MemoryError) as error:
             raise as_own_error(error) from None
         return results
 
-    def for_tensors(self, signature: tuple[Any, ...]) -> Callable[[Sequence[Any]], Any] | None:
-        """A quick function from values to results. It gives None for any other signature."""
+    def for_tensors(
+        self, signature: tuple[Any, ...], is_checked: bool = False
+    ) -> Callable[[Sequence[Any]], Any] | None:
+        """A quick function from values to results. It gives None for any other signature.
+
+        If a forward pass has checked the same subscripts, the host need not wait for a GPU to do so again.
+        """
         if not is_of_ready_tensors(signature) or self.output_rows:
             return None
         if not self._runs_as_it_is and self._allocate_workspace:
-            return partial(self._run_if_signed, signature)
+            return partial(self._run_if_signed, signature, is_checked)
         stream = self._find_stream if self._runs_as_it_is else None
         return partial(
             _native.run_tensors,
@@ -170,7 +175,9 @@ class Plan:
             stream,
         )
 
-    def _run_if_signed(self, signature: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...] | None:
+    def _run_if_signed(
+        self, signature: tuple[Any, ...], is_checked: bool, values: Sequence[Any]
+    ) -> tuple[Any, ...] | None:
         gathered = gather(values)
         if (
             not gathered
@@ -178,10 +185,10 @@ class Plan:
             or (self.has_scalars and not _native.accepts(self.handle, gathered[1]))
         ):
             return None
-        return tuple(self.run(gathered[1], None))
+        return tuple(self.run(gathered[1], None, is_checked))
 
-    def _run_on_gpu(self, places: list[Any], workspace: Any) -> None:
-        waits = self._needs_wait or self._always_waits
+    def _run_on_gpu(self, places: list[Any], workspace: Any, is_checked: bool) -> None:
+        waits = (self._needs_wait and not is_checked) or self._always_waits
         if (waits or self._has_rows_on_gpu) and self.kind.is_capturing():
             waits = False
             if self._has_rows_on_gpu:
