@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import ricci
 from scipy import special
-from support import HARD, assert_close, hard_points
+from support import HARD, Backend, assert_close, hard_points
 
 SQUARES = "sum[k]((a[i,k] - b[j,k])^2)"
 KERNEL_SUM = f"y[i] = sum[j](exp(-{SQUARES} / s) * w[j])"
@@ -85,6 +85,14 @@ def test_a_long_sweep_keeps_all_digits_of_its_terms(gpu, rng, k):
     slopes = (-4 / k * g[rows, None] * terms)[:, :, None] * apart
     assert_close(formula(a, b, k / 2, w)[rows], terms.sum(1), 1e-5, np.linalg.norm(terms, axis=1))
     assert_close(formula.vjp("a")(a, b, k / 2, w, g)[rows], slopes.sum(1), 1e-5, np.linalg.norm(slopes, axis=1))
+
+
+@pytest.mark.parametrize("k", [24, 50, 64, 96, 128])
+def test_a_long_sweep_over_clusters(gpu, rng, k):
+    """The float64 tensor cores take these, with room for one tile or for two."""
+    points = np.float32(30 * rng.normal(size=(4, k))[rng.integers(0, 4, 3400)] + rng.normal(size=(3400, k)))
+    a, b, w, g = points[:330], points[330:], *(rng.normal(size=n).astype("float32") for n in (3070, 330))
+    check_kernel_sum(Backend(gpu), a, b, np.float32(k), w, g)
 
 
 @pytest.mark.parametrize("k", [2, 33])

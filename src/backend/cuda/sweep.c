@@ -111,10 +111,10 @@ static void fill_reduction(Emitter *emitter, Holes *holes, Nodes reads) {
 }
 
 // What the sweep in float64 keeps in shared memory. The direct one keeps less.
-static int widened_bytes(const Kernel *kernel) {
-  int64_t inner = round_up(kernel->pair.longest, 16) * (kernel->sweep.task_rows + 2L * TENSOR_TILE + 4);
-  return (int)sizeof(float) * ((int)inner + 2 * TENSOR_TILE * (1 + kernel->sweep.wide.count * TENSOR_TILE) +
-                               (MAX_SHARED_OPERANDS + 1) * TENSOR_TILE);
+static int widened_bytes(const Kernel *kernel, int tiles) {
+  int64_t terms = round_up(kernel->pair.longest, 16), wide = kernel->sweep.wide.count * (int64_t)TENSOR_TILE;
+  int64_t column = 2 * (terms + 1 + wide) + kernel->sweep.column_operands.count + 1;
+  return (int)(sizeof(float) * (terms * (kernel->sweep.task_rows + 4) + TENSOR_TILE * (2 + tiles * column)));
 }
 
 static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
@@ -158,7 +158,10 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
     launch->block_size = 2 * (int)sweep->task_rows;
     launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) *
                     known_size(sweep->part);
-    launch->shared_bytes = (int)larger((int64_t)stages * tile_bytes + other_bytes, widened_bytes(kernel));
+    int wide_tiles = widened_bytes(kernel, 2) <= MAX_SHARED_BYTES ? 2 : 1;
+    launch->shared_bytes =
+        (int)larger((int64_t)stages * tile_bytes + other_bytes, widened_bytes(kernel, wide_tiles));
+    fill(emitter, &holes, "wide_tiles", "%d", wide_tiles);
     fill(emitter, &holes, "stages", "%d", stages);
     fill(emitter, &holes, "shared_bytes", "%d", launch->shared_bytes);
     fill_reduction(emitter, &holes, reads);
