@@ -140,7 +140,8 @@ Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *
 // parts.
 void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 // The read of such a copy of one operand, on any target; NULL if none pays.
-Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Node *depth, Kernels *scheduled);
+Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Node *depth, bool is_reread,
+                     Kernels *scheduled);
 // The same for the results of a tile. Returns the kernels that then have to follow it.
 Kernels turn_results(Scheduler *scheduler, Kernel *kernel);
 void append_kernels(Context *context, Kernels *scheduled, Kernels more);

@@ -92,12 +92,15 @@ static Node *region_of(Graph *graph, const Node *reducer) {
   return region;
 }
 
-// Rows whose length is a large power of two would all fall into the same sets of a cache.
-static Nodes with_odd_rows(Graph *graph, Nodes axes) {
+// On a CPU, rows whose length is a large power of two would all fall into the same sets of a cache. A GPU moves
+// four elements at once only from an aligned address.
+static Nodes with_padded_rows(Graph *graph, const Target *target, Nodes axes) {
   Node *last = axes.items[axes.count - 1];
-  if (known_size(last) % ALIASED_ROW || last->high->is_capacity) return axes;
+  int64_t length = known_size(last), padding = length % ALIASED_ROW ? 0 : ROW_PADDING;
+  if (target->is_gpu) padding = length < ALIASED_ROW ? 0 : round_up(length, ROW_PADDING) - length;
+  if (!padding || last->high->is_capacity) return axes;
   return nodes_with(graph->context, nodes_without(graph->context, axes, last),
-                    make_index(graph, last->name, last->low, int_offset(graph, last->high, ROW_PADDING)));
+                    make_index(graph, last->name, last->low, int_offset(graph, last->high, padding)));
 }
 
 static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes appearing, Nodes ranges) {
@@ -125,8 +128,7 @@ static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes ap
                                   make_parameter(graph, reducer_rank(reducer)->value.integer)));
     stored->labels = add_intermediate(hoister->scheduler, "order", TYPE_INT, shape);
   }
-  if (!is_ordering && shape.count > 1 && !hoister->scheduler->target->is_gpu)
-    shape = with_odd_rows(graph, shape);
+  if (!is_ordering && shape.count > 1) shape = with_padded_rows(graph, hoister->scheduler->target, shape);
   stored->values = add_intermediate(hoister->scheduler, operations[reducer->op].spelling, reducer->type, shape);
   place_statement(hoister,
                   (Statement){stored->values, stored->axes, stored->axes, value, false, stored->needed},

@@ -27,9 +27,9 @@ static double distance(Graph *graph, const Node *access, const Node *index) {
 
 // The indices of the node in the order of the access, but for a tiled one, which is last: the faster of the
 // two, or on a GPU the `other`, along which it moves four at a time. There are none if the tile can take the
-// access as it is.
+// access as it is. One that `is_reread` is worth a copy whichever index runs fastest in it.
 static Nodes better_layout(const Scheduler *scheduler, const Node *node, const Node *access, Node *one,
-                           Node *other) {
+                           Node *other, bool is_reread) {
   Graph *graph = scheduler->graph;
   if (!depends_on(access, one) || !depends_on(access, other) ||
       fmax(contiguity(graph, access, one), contiguity(graph, access, other)) >=
@@ -55,8 +55,8 @@ static Nodes better_layout(const Scheduler *scheduler, const Node *node, const N
   }
   PUSH(graph->context, axes, last);
   double elements = indices_size(graph, axes);
-  bool repays = has_fast_batch && axes.count <= RICCI_MAX_RANK && elements >= LEAST_TURNED_ELEMENTS &&
-                elements <= tensor_elements(access->tensor) &&
+  bool repays = (has_fast_batch || is_reread) && axes.count <= RICCI_MAX_RANK &&
+                elements >= LEAST_TURNED_ELEMENTS && elements <= tensor_elements(access->tensor) &&
                 elements * dtype_size(scheduler->schedule->real) <= scheduler->room / 2;
   return repays ? axes : (Nodes){0};
 }
@@ -93,11 +93,13 @@ void append_kernels(Context *context, Kernels *scheduled, Kernels more) {
   }
 }
 
-Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Node *depth, Kernels *scheduled) {
+Node *turned_operand(Scheduler *scheduler, Node *operand, Node *line, Node *depth, bool is_reread,
+                     Kernels *scheduled) {
   Context *context = scheduler->context;
   Nodes nodes = outer_nodes(context, just(context, operand));
   FOR_EACH (read, nodes) {
-    Nodes axes = (*read)->op == OP_LOAD ? better_layout(scheduler, operand, *read, line, depth) : (Nodes){0};
+    Nodes axes =
+        (*read)->op == OP_LOAD ? better_layout(scheduler, operand, *read, line, depth, is_reread) : (Nodes){0};
     if (!axes.count || !allows_lanes(context, operand, axes.items[axes.count - 1])) continue;
     Tensor *turned = add_intermediate(scheduler, "turned", TYPE_REAL, axes);
     append_kernels(context, scheduled,
@@ -129,7 +131,7 @@ void turn_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
   for (int side = LEFT; side <= RIGHT && !pair->needed; side++) {
     FOR_EACH (operand, pair->operands[side].values) {
       Node *line = side == LEFT ? pair->row : pair->column;
-      Node *copy = turned_operand(scheduler, *operand, line, pair->depth, scheduled);
+      Node *copy = turned_operand(scheduler, *operand, line, pair->depth, false, scheduled);
       if (!copy)
         copy = with_staged_parts(scheduler, *operand,
                                  pair->operands[side].contiguous_in_depth ? pair->depth : line, scheduled);
@@ -145,7 +147,7 @@ Kernels turn_results(Scheduler *scheduler, Kernel *kernel) {
   const Statement *store = &kernel->stores.items[0];
   Node *target = load_at(graph, store->tensor, store->subscripts);
   if (store->condition || kernel->stores.count > 1) return (Kernels){0};
-  Nodes axes = better_layout(scheduler, target, target, pair->row, pair->column);
+  Nodes axes = better_layout(scheduler, target, target, pair->row, pair->column, false);
   if (!axes.count || axes.count != kernel->indices.count ||
       !allows_lanes(graph->context, store->value, axes.items[axes.count - 1]))
     return (Kernels){0};

@@ -131,7 +131,8 @@ Node *stage_tile_operands(Scheduler *scheduler, Kernel *kernel, const PairTile *
     Nodes tiled = nodes_with(graph->context, just(graph->context, pair->depth), line);
     FOR_EACH (value, pair->operands[side].values) {
       if (pair->is_bounded || !depends_on(*value, line)) continue;
-      Node *copy = turned_operand(scheduler, *value, line, pair->depth, scheduled);
+      bool is_reread = side == LEFT && known_size(other) > 2L * LEAST_TILE_REUSE;
+      Node *copy = turned_operand(scheduler, *value, line, pair->depth, is_reread, scheduled);
       if (!copy && known_size(other) >= LEAST_TILE_REUSE)
         copy = looked_up_operand(scheduler, *value, tiled, scheduled);
       if (copy) map_put(graph->context, &rewriter.done, *value, copy);
