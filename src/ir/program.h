@@ -94,6 +94,9 @@ static inline bool keeps_extreme(const Statement *statement) { return statement-
 static inline Op joining_op(Accumulation kind) {
   return kind == KEEPS_MIN ? OP_MIN : kind == KEEPS_MAX ? OP_MAX : OP_ADD;
 }
+static inline Op joining_reducer(Accumulation kind) {
+  return kind == KEEPS_MIN ? OP_MINIMUM : kind == KEEPS_MAX ? OP_MAXIMUM : OP_SUM;
+}
 static inline const char *sign_of(Accumulation kind) {
   return (const char *[]){"=", "+=", "min=", "max="}[kind];
 }

@@ -88,6 +88,7 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
              : kernel->kind == KERNEL_ROWS    ? "maps and reducers in one pass over each row"
              : kernel->kind == KERNEL_PREFIX  ? "running results"
              : kernel->kind == KERNEL_REDUCE  ? "reduction"
+             : kernel->scatter.shared_copies  ? "scatter into shared memory"
              : kernel->collides               ? "scatter"
                                               : "map");
   }

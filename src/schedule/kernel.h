@@ -154,12 +154,18 @@ typedef struct {
 } Prefix;
 enum { PREFIX_RUN = 32 };
 
+// A GPU thread holds a multiple of so many terms of a row, so that few lengths need a kernel of their own.
+enum { HELD_MULTIPLE = 4 };
+
 // Of additions whose targets may repeat.
 typedef struct {
-  Node *lane;     // the last serial loop, if vectors take it
-  Node *share;    // the index that counts shares of the targets; may be NULL
-  Tensor *counts; // from which the kernel draws tickets; may be NULL
+  Node *lane;        // the last serial loop, if vectors take it
+  Node *share;       // the index that counts shares of the targets; may be NULL
+  Tensor *counts;    // from which the kernel draws tickets; may be NULL
+  int shared_copies; // of the target, that a block of GPU threads adds into before it stores their total; may
+                     // be 0
 } Scatter;
+enum { SCATTERING_THREADS = 1024 };
 
 // One reducer of a sweep. It has a result for each row or for each column, and a wide one also for each lane.
 typedef struct {
@@ -233,6 +239,9 @@ typedef struct {
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
   int group;            // GPU threads that share a reducer
+  Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
+  int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
+  int held_terms;       // of each row, that a GPU thread has registers for; may be 0
   int rows_at_once;     // how many values of the last index each element covers
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
@@ -265,8 +274,12 @@ static inline bool shares_terms(const Kernel *kernel) {
   return kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_ROWS;
 }
 
+// How far apart the GPU threads are that share a reducer.
+static inline int member_step(const Kernel *kernel) { return kernel->abreast ? kernel->rows_abreast : 1; }
+
 // Of a GPU's map, reduction or pass over rows.
 static inline int threads_in_block(const Kernel *kernel) {
+  if (kernel->abreast) return (int)larger(128, (int64_t)kernel->group * kernel->rows_abreast);
   return kernel->group > 32 ? kernel->group : kernel->rows_at_once > 1 ? BLOCK_TERMS : 256;
 }
 

@@ -11,6 +11,7 @@
 #include "backend/cuda/sweep.h"
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
+#include "transform/lower.h"
 
 // A thread, or a group of them, for each value of the indices. Opens the scope in which they are bound.
 static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int block_size) {
@@ -26,14 +27,40 @@ static void begin_units(Emitter *emitter, Holes *holes, Launch *launch, Nodes in
   fill(emitter, holes, "units", "%s", emit_count(emitter, indices));
 }
 
+static const char *write_shared_scatter(Emitter *emitter, Launch *launch) {
+  const Kernel *kernel = emitter->kernel;
+  const Statement *store = kernel->stores.items;
+  const Tensor *totals = store->tensor;
+  Holes holes = {0};
+  begin_units(emitter, &holes, launch, kernel->indices, SCATTERING_THREADS);
+  launch->tasks = totals->shape[0];
+  launch->shared_bytes = (int)totals->strides[0] * dtype_size(totals->dtype) * kernel->scatter.shared_copies;
+  fill(emitter, &holes, "totals", "%s", tensor_field(emitter, totals));
+  map_put(emitter->context, &emitter->fields, totals, "own_copy");
+  emit_stores(emitter, kernel->stores, "");
+  fill(emitter, &holes, "element", "%s", close_scope(emitter));
+  fill(emitter, &holes, "element_type", "%s", element_type(totals));
+  fill(emitter, &holes, "elements", "(int)%s", emit_parameter(emitter, totals->strides[0]));
+  fill(emitter, &holes, "copies", "%d", kernel->scatter.shared_copies);
+  Node *start = empty_reduction(emitter->graph, joining_reducer(store->accumulates), totals->type);
+  fill(emitter, &holes, "start", "%s", emit_value(emitter, start));
+  fill(emitter, &holes, "joined", "%s",
+       keeps_extreme(store)
+           ? format_string(emitter->context, "s_%s(total, other)", extreme_name(emitter->context, store))
+           : "total + other");
+  return instantiate(emitter->context, "scatter.cu", &holes);
+}
+
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
+  if (kernel->scatter.shared_copies) return write_shared_scatter(emitter, launch);
   Holes holes = {0};
   begin_units(emitter, &holes, launch, kernel->indices, threads_in_block(kernel));
   emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
+  fill(emitter, &holes, "member_step", "%d", member_step(kernel));
   return instantiate(emitter->context, "map.cu", &holes);
 }
 

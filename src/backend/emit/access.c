@@ -156,8 +156,7 @@ static bool is_checked_along(const Node *access, const Node *index) {
   return false;
 }
 
-// The suffix of the function that a `min=` or `max=` calls.
-static const char *extreme_name(Context *context, const Statement *store) {
+const char *extreme_name(Context *context, const Statement *store) {
   return format_string(context, "%s%s", operations[joining_op(store->accumulates)].name,
                        store->value->type == TYPE_REAL ? "" : "_int");
 }

@@ -96,14 +96,18 @@ const char *find_name(const Emitter *emitter, const Node *node) {
   return name;
 }
 
-static const char *field_type(Emitter *emitter, Argument argument) {
+const char *element_type(const Tensor *tensor) {
   static const char *const elements[] = {
       [DTYPE_F32] = "float", [DTYPE_F16] = "float16", [DTYPE_BF16] = "bfloat16",     [DTYPE_F64] = "double",
       [DTYPE_I32] = "int",   [DTYPE_I64] = "whole",   [DTYPE_BOOL] = "unsigned char"};
+  return elements[tensor->dtype];
+}
+
+static const char *field_type(Emitter *emitter, Argument argument) {
   if (argument.node) return argument.node->type == TYPE_REAL ? "WORD real " : "whole ";
   if (!argument.tensor) return "whole *";
   return format_string(emitter->context, "%s%s *", argument.tensor->input >= 0 ? "const " : "",
-                       elements[argument.tensor->dtype]);
+                       element_type(argument.tensor));
 }
 
 const char *argument_field(Emitter *emitter, Argument argument) {

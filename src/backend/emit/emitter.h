@@ -48,12 +48,18 @@ typedef struct {
 } Lanes;
 
 typedef struct {
+  Node *column; // runs along it; NULL if no row is held
+  Map elements; // for each read at that column, its place in the registers
+} HeldRow;
+
+typedef struct {
   Context *context;
   Graph *graph;
   const Schedule *schedule;
   const Kernel *kernel;
   Scope *scope;
   Map vectors, lanes; // the leaves that are vectors; for each lane index, its Lanes
+  HeldRow row;
   Map strides, fields;
   LIST(int64_t) compiled_strides; // sizes that the kernel has compiled in anyway
   Arguments arguments;
@@ -76,6 +82,7 @@ void emit_line(Emitter *emitter, const char *format, ...) PRINTF_LIKE(2);
 void emit_block(Emitter *emitter, const char *head, const char *body);
 const char *fresh_name(Emitter *emitter, const char *stem);
 const char *type_name(Type type, bool vector);
+const char *element_type(const Tensor *tensor);
 void bind_leaf(Emitter *emitter, Node *leaf, const char *code, bool vector);
 // Within the current scope, `code` stands for the node.
 void give_name(Emitter *emitter, const Node *node, const char *code);
@@ -103,6 +110,8 @@ Node *only_lane(const Emitter *emitter, const Node *node);
 Node *element_offset(Emitter *emitter, const Node *read);
 const char *read_code(Emitter *emitter, Node *read);
 const char *tensor_field(Emitter *emitter, const Tensor *tensor);
+// The suffix of the function that a `min=` or `max=` calls.
+const char *extreme_name(Context *context, const Statement *store);
 void emit_stores(Emitter *emitter, Statements stores, const char *guard);
 // The stores inside a loop for each of `loops`.
 void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard);
@@ -132,5 +141,13 @@ void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_la
 void emit_and_keep(Emitter *emitter, Statements stores, const char *guard);
 void emit_row(Emitter *emitter, const char *guard);
 void store_column_sums(Emitter *emitter);
+// held_rows.c
+// Reads the row into registers. A loop over it then counts its steps as `n`.
+void hold_row(Emitter *emitter);
+bool runs_over_held_row(const Emitter *emitter, const Node *index);
+const char *held_position(Emitter *emitter);
+// Within the current scope, the reads of the values come from those registers.
+void name_held_reads(Emitter *emitter, Nodes values, Node *index);
+void emit_over_held_row(Emitter *emitter, const char *body);
 // ranked.c
 const char *emit_order_statistic(Emitter *emitter, Node *reducer);

@@ -34,7 +34,7 @@ void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldSt
               declares ? " " : "", names[i], values[i]);
 }
 
-static Nodes quick_terms(const Loop *loop) {
+Nodes quick_terms(const Loop *loop) {
   Nodes terms = {0};
   FOR_EACH (fold, loop->folds) {
     PUSH(loop->emitter->context, terms, fold->quick.term);
@@ -42,7 +42,7 @@ static Nodes quick_terms(const Loop *loop) {
   return terms;
 }
 
-static void open_step(Loop *loop, const char *step, const char *lane_count) {
+void open_step(Loop *loop, const char *step, const char *lane_count) {
   Emitter *emitter = loop->emitter;
   const char *position = format_string(emitter->context, "(%s + %s)", loop->first, step);
   open_scope(emitter);
@@ -75,7 +75,7 @@ static void stage_terms(Loop *loop) {
   loop->staged = staged;
 }
 
-static void take_term(Loop *loop, const Fold *fold, Node *term, const char *step, const char *lane_count) {
+void take_term(Loop *loop, const Fold *fold, Node *term, const char *step, const char *lane_count) {
   Emitter *emitter = loop->emitter;
   Op op = fold->reducer->op;
   Node *padding = fold_padding(emitter->graph, op, term->type);
@@ -128,6 +128,7 @@ static const char *steps_code(Loop *loop, bool quick, const char *step, const ch
     PUSH(loop->emitter->context, terms, quick ? joined_terms(loop, fold, 0, vectors) : fold->term);
   }
   if (quick) look_ahead_of_terms(loop->emitter, terms, loop->index, loop->has_lanes);
+  if (quick && takes_held_row(loop)) name_held_reads(loop->emitter, terms, loop->index);
   await_reducers(loop->emitter, terms);
   for (int i = 0; i < terms.count; i++)
     take_term(loop, &loop->folds.items[i], terms.items[i], step, lane_count);
@@ -246,6 +247,12 @@ static bool has_inner_loops(const Loop *loop) {
 static void emit_steps(Loop *loop, bool quick, Nodes held) {
   Emitter *emitter = loop->emitter;
   Context *context = emitter->context;
+  if (quick && takes_held_row(loop)) {
+    const char *step = format_string(context, "n * %d", emitter->kernel->group);
+    emit_over_held_row(emitter, steps_code(loop, true, step, NULL, 1));
+    return;
+  }
+  if (quick && !held.count && !has_inner_loops(loop) && emit_with_early_reads(loop)) return;
   const char *step = fresh_name(emitter, "t"), *lanes = fresh_name(emitter, "lanes"),
              *body = steps_code(loop, quick, step, lanes, 1);
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);

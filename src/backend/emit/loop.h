@@ -30,7 +30,17 @@ static inline bool counts_steps(const Fold *fold) {
   return fold->vector && op_gives_position(fold->reducer->op);
 }
 
+static inline bool takes_held_row(const Loop *loop) {
+  return loop->has_group && runs_over_held_row(loop->emitter, loop->index);
+}
+
 FoldState bind_state(Loop *loop, const Fold *fold, const char *const *names);
 void assign_state(Loop *loop, const Fold *fold, const char *const *names, FoldState state, bool declares);
+Nodes quick_terms(const Loop *loop);
+// Opens the scope of the term that lies `step` after the first of the block.
+void open_step(Loop *loop, const char *step, const char *lane_count);
+void take_term(Loop *loop, const Fold *fold, Node *term, const char *step, const char *lane_count);
+// Takes the quick terms of a block, if they stream through a GPU's memory. Returns whether it did.
+bool emit_with_early_reads(Loop *loop);
 // Declares the block's states and takes its terms into them.
 void emit_block_of_terms(Loop *loop);

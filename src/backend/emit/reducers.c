@@ -68,27 +68,27 @@ static void merge_into_total(Loop *loop, const Fold *fold, const char *const *ot
 static void merge_across(Loop *loop, const Fold *fold) {
   Emitter *emitter = loop->emitter;
   const char *other[2] = {"", ""};
-  bool spans_warps = emitter->kernel->group > 32;
+  const Kernel *kernel = emitter->kernel;
+  int step = member_step(kernel), width = step * kernel->group;
+  bool spans_warps = width > 32;
   open_scope(emitter);
   for (int i = 0; i < part_count(fold); i++) {
     bool is_shuffle = loop->has_lanes && !fold->wide && fold->start.parts[i]->type == TYPE_REAL;
     other[i] = fresh_name(emitter, "other");
     emit_line(emitter, "const %s %s = %s(%s, apart);", type_name(fold->start.parts[i]->type, fold->vector),
               other[i],
-              spans_warps  ? "exchange_in_block"
+              spans_warps  ? format_string(emitter->context, "exchange_in_block<%d>", threads_in_block(kernel))
               : is_shuffle ? "v_exchange"
                            : "exchange",
               fold->total[i]);
   }
   merge_into_total(loop, fold, other);
   const char *body = close_scope(emitter);
-  const char *width = loop->has_lanes ? "LANES" : format_string(emitter->context, "%d", emitter->kernel->group);
-  emit_block(emitter,
-             format_string(emitter->context,
-                           spans_warps ? "UNROLLED for (int apart = 1; apart < %s; apart *= 2)"
-                                       : "UNROLLED for (int apart = %s / 2; apart > 0; apart /= 2)",
-                           width),
-             body);
+  const char *steps =
+      loop->has_lanes ? "apart = LANES / 2; apart > 0; apart /= 2"
+      : spans_warps   ? format_string(emitter->context, "apart = %d; apart < %d; apart *= 2", step, width)
+                      : format_string(emitter->context, "apart = %d; apart >= %d; apart /= 2", width / 2, step);
+  emit_block(emitter, format_string(emitter->context, "UNROLLED for (int %s)", steps), body);
 }
 
 // Lanes can overflow or underflow apart where the product as written does not. So unless it is a normal number,
@@ -162,7 +162,8 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
                .quick = {.term = term},
                .vector = loop->has_lanes || is_vector(emitter, reducer)};
   Node *length = int_subtract(emitter->graph, loop->index->high, loop->index->low);
-  bool is_one_block = length->known && !length->is_capacity && length->value.integer <= BLOCK_TERMS;
+  bool is_one_block =
+      (length->known && !length->is_capacity && length->value.integer <= BLOCK_TERMS) || takes_held_row(loop);
   fold.wide = op == OP_SUM && term->type == TYPE_REAL && loop->is_single && !is_one_block;
   fold.block_start = fold.start = fold_start(emitter->graph, op, term->type, loop->is_single);
   if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
@@ -223,8 +224,10 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
   }
   const char *body = close_scope(emitter);
   emit_block(emitter,
-             format_string(context, "for (whole %s = %s%s; %s < %s; %s += %d)", loop.first, low,
-                           loop.has_group ? " + member" : "", loop.first, high, loop.first, span),
+             takes_held_row(&loop)
+                 ? format_string(context, "if (const whole %s = member; true)", loop.first)
+                 : format_string(context, "for (whole %s = %s%s; %s < %s; %s += %d)", loop.first, low,
+                                 loop.has_group ? " + member" : "", loop.first, high, loop.first, span),
              body);
   FOR_EACH (fold, loop.folds) {
     emit_result(&loop, fold);

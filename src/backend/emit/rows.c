@@ -1,6 +1,16 @@
 // The stores of a row in turn. What one stores, the later ones take from its variable.
 #include "backend/emit/emitter.h"
 
+static void emit_along_held_row(Emitter *emitter, Statements stores, Node *index) {
+  open_scope(emitter);
+  bind_leaf(emitter, index, held_position(emitter), false);
+  FOR_EACH (store, stores) {
+    name_held_reads(emitter, just(emitter->context, store->value), index);
+  }
+  emit_stores(emitter, stores, "");
+  emit_over_held_row(emitter, close_scope(emitter));
+}
+
 static void emit_along_row(Emitter *emitter, Statements stores, Nodes loops) {
   Context *context = emitter->context;
   Node *index = loops.items[0];
@@ -51,6 +61,8 @@ static void emit_column_sums(Emitter *emitter, bool stores_them) {
       stored.value = bind_variable(emitter, sum, TYPE_REAL, false);
       emit_stores(emitter, (Statements){&stored, 1, 1}, "");
     } else {
+      if (runs_over_held_row(emitter, kernel->column))
+        name_held_reads(emitter, just(context, store->value), kernel->column);
       emit_line(emitter, "%s += %s;", sum, emit_value(emitter, store->value));
     }
   }
@@ -86,12 +98,16 @@ void emit_and_keep(Emitter *emitter, Statements stores, const char *guard) {
 
 void emit_row(Emitter *emitter, const char *guard) {
   Statements stores = emitter->kernel->stores;
+  if (emitter->kernel->held_terms) hold_row(emitter);
   for (Statement *first = stores.items; first < stores.items + stores.count;) {
     Statements phase = phase_from(emitter->context, first, stores.items + stores.count);
     if (!first->indices.count) {
       emit_and_keep(emitter, phase, guard);
     } else if (!adds_up_column(emitter->kernel, first)) {
-      emit_along_row(emitter, phase, first->indices);
+      if (first->indices.count == 1 && runs_over_held_row(emitter, first->indices.items[0]))
+        emit_along_held_row(emitter, phase, first->indices.items[0]);
+      else
+        emit_along_row(emitter, phase, first->indices);
     }
     first += phase.count;
   }

@@ -103,6 +103,12 @@ static const char *lane_comparison(Emitter *emitter, Node *node) {
                        lanes->count, operations[node->op].spelling);
 }
 
+// A power of two is left to the compiler, which multiplies.
+static bool is_modest_divisor(const Node *node) {
+  double size = node->known && !node->is_capacity ? fabs(number_real(node->value)) : 0;
+  return size >= 1 && size <= 0x1p64 && (node->op != OP_CONSTANT || frexp(size, &(int){0}) != 0.5);
+}
+
 static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
   Context *context = emitter->context;
   Op op = node->op;
@@ -130,6 +136,8 @@ static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
                                                     : op == OP_OR ? "|"
                                                                   : operations[op].spelling;
   for (int i = 0; i < node->count; i++) operands[i] = operand_code(emitter, node, i, vector);
+  if (op == OP_DIV && emitter->schedule->target.is_gpu && is_modest_divisor(node->args[1]))
+    return format_string(context, "s_divide_by(%s, %s)", operands[0], operands[1]);
   if (op == OP_NEG || op == OP_NOT)
     return format_string(context, "%s%s", op == OP_NOT && vector ? "~" : symbol, operands[0]);
   bool compares_vectors = vector && operations[op].binding == BINDS_COMPARE;

@@ -21,6 +21,8 @@ enum {
   PATCH = 4,
   CPU_VECTORS = 8
 };
+// These keep the memory of a GPU busy if each has several reads under way.
+enum { LEAST_GPU_THREADS = 1 << 17 };
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
 enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
 
@@ -206,7 +208,7 @@ static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes re
 static void share_lookups(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
   Graph *graph = scheduler->graph;
   int64_t count = smaller(smaller(PATCH, known_size(lane) / WARP_ALONG),
-                          (int64_t)(indices_size(graph, kernel->indices) / LEAST_PATCHED_ELEMENTS * 2));
+                          (int64_t)(indices_size(graph, kernel->indices) / LEAST_GPU_THREADS));
   if (count > 1 && kernel->stores.count == 1 && !lane->high->is_capacity && reads_rows(graph, reducers, lane))
     take_shares(graph, kernel, lane, (int)count, 1);
 }

@@ -8,7 +8,9 @@
 //     m = one pass over the row; v = another, from the cache
 //     for each k: y[i,k] = ...
 //
-// A store's own indices are the loops inside the row.
+// A store's own indices are the loops inside the row. A GPU keeps a row in the registers of its threads if it
+// fits. It also takes rows that run across memory, as in a softmax over a middle axis: neighbouring threads
+// then have neighbouring rows.
 #include "schedule/strategies/rows.h"
 
 #include <math.h>
@@ -17,10 +19,15 @@
 
 // A longer row would leave the cache between two passes.
 enum { SHORTEST_ROW = 32, LONGEST_ROW = 1 << 16, LEAST_CPU_ROWS = 16, ROW_REACH = 8, MAX_ROW_STORES = 24 };
-enum { TERMS_FOR_EACH_THREAD = 16, LARGEST_GROUP = 512 };
+enum { TERMS_FOR_EACH_THREAD = 16, MOST_HELD_TERMS = 32, LARGEST_GROUP = 512, MOST_UNROLLED_NODES = 300 };
+// Rows side by side fill a cache line if they can, and at least the 32 bytes that a GPU reads at a time.
+enum { MOST_ABREAST = 32, LEAST_ABREAST = 8 };
+// A larger block of such rows has the registers of a multiprocessor to itself, and so hides none of its waits.
+enum { ABREAST_THREADS = 256 };
 
-// The length of the longest reducer, if all run along rows in memory; otherwise -1.
-static double length_of_rows(Graph *graph, const Kernel *kernel, Nodes rows) {
+// The length of the longest reducer, if all read memory in order: along the row, or else along `abreast`.
+// Otherwise -1.
+static double length_of_rows(Graph *graph, const Kernel *kernel, Nodes rows, const Node *abreast) {
   Context *context = graph->context;
   Nodes reducers = outer_reducers(context, kernel_roots(graph, kernel));
   double longest = 0;
@@ -30,7 +37,9 @@ static double length_of_rows(Graph *graph, const Kernel *kernel, Nodes rows) {
     bool has_own_row = false;
     FOR_EACH (read, nodes) {
       if ((*read)->op != OP_LOAD || !depends_on(*read, index)) continue;
-      if (step_along(graph, *read, index) != 1) return -1;
+      if (abreast ? depends_on(*read, abreast) && step_along(graph, *read, abreast) != 1
+                  : step_along(graph, *read, index) != 1)
+        return -1;
       bool is_own = true;
       FOR_EACH (row, rows) {
         is_own &= depends_on(*read, *row);
@@ -50,12 +59,32 @@ static bool is_whole_map(const Kernel *kernel) {
   return kernel->kind == KERNEL_MAP && is_plain_kernel(kernel) && !kernel->stores.items[0].condition;
 }
 
-static bool can_host(const Scheduler *scheduler, const Kernel *kernel) {
+static double own_length(Graph *graph, const Kernel *kernel) {
+  return length_of_rows(graph, kernel, kernel->indices, kernel->abreast);
+}
+
+static Node *find_abreast(const Scheduler *scheduler, const Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  if (!scheduler->target->is_gpu ||
+      indices_size(graph, kernel->indices) < scheduler->target->threads * MOST_ABREAST)
+    return NULL;
+  FOR_EACH (index, kernel->indices) {
+    double length =
+        known_size(*index) < 2 * LEAST_ABREAST ? -1 : length_of_rows(graph, kernel, kernel->indices, *index);
+    if (length > MAX_UNROLLED && length * LEAST_ABREAST <= LARGEST_GROUP * MOST_HELD_TERMS) return *index;
+  }
+  return NULL;
+}
+
+// Also notes how the rows lie.
+static bool can_host(const Scheduler *scheduler, Kernel *kernel) {
   if (kernel->kind == KERNEL_ROWS) return kernel->stores.count < MAX_ROW_STORES;
-  double length = is_whole_map(kernel) ? length_of_rows(scheduler->graph, kernel, kernel->indices) : -1;
+  if (!is_whole_map(kernel)) return false;
+  double length = length_of_rows(scheduler->graph, kernel, kernel->indices, NULL);
+  kernel->abreast = length < 0 ? find_abreast(scheduler, kernel) : NULL;
   double least_rows = scheduler->target->is_gpu ? scheduler->target->threads : LEAST_CPU_ROWS;
-  return length >= SHORTEST_ROW && length <= LONGEST_ROW &&
-         indices_size(scheduler->graph, kernel->indices) >= least_rows;
+  return kernel->abreast || (length >= SHORTEST_ROW && length <= LONGEST_ROW &&
+                             indices_size(scheduler->graph, kernel->indices) >= least_rows);
 }
 
 static Node *only_index(const Node *node) {
@@ -105,23 +134,27 @@ bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
 
 static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
   Graph *graph = scheduler->graph;
-  if (!take_rows_of(graph, host, &guest) || length_of_rows(graph, &guest, host->indices) < 0) return false;
+  double length =
+      take_rows_of(graph, host, &guest) ? length_of_rows(graph, &guest, host->indices, host->abreast) : -1;
+  if (length < 0) return false;
   FOR_EACH (row, host->indices) {
     guest.indices = nodes_without(graph->context, guest.indices, *row);
   }
   merge_indices(graph, &guest);
-  Node *lane = guest.indices.count ? guest.indices.items[guest.indices.count - 1] : NULL;
+  Node *loop = guest.indices.count ? guest.indices.items[guest.indices.count - 1] : NULL;
+  // Rows that are read only once do as well in a plain map.
+  if (host->abreast && host->kind != KERNEL_ROWS && !loop && !length) return false;
+  Node *lane = loop && host->abreast ? host->abreast : loop;
   FOR_EACH (store, guest.stores) {
-    if (lane && (step_along(graph, load_at(graph, store->tensor, store->subscripts), lane) != 1 ||
-                 known_size(lane) < SHORTEST_ROW / 2 ||
-                 indices_size(graph, guest.indices) >
-                     fmin(LONGEST_ROW, 4 * length_of_rows(graph, host, host->indices))))
+    if (loop && (step_along(graph, load_at(graph, store->tensor, store->subscripts), lane) != 1 ||
+                 known_size(loop) < SHORTEST_ROW / 2 ||
+                 indices_size(graph, guest.indices) > fmin(LONGEST_ROW, 4 * own_length(graph, host))))
       return false;
   }
   Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, &guest));
   FOR_EACH (read, nodes) {
     // A transposed read needs blocks of rows.
-    if (lane && (*read)->op == OP_LOAD && depends_on(*read, lane) &&
+    if (loop && (*read)->op == OP_LOAD && depends_on(*read, loop) &&
         step_along(graph, *read, lane) > SHORTEST_ROW && step_along(graph, *read, lane) != IRREGULAR_STEP)
       return false;
   }
@@ -152,16 +185,32 @@ static Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *k
 static bool join_alike(Scheduler *scheduler, Kernel *host, Kernel guest) {
   Graph *graph = scheduler->graph;
   if (!is_whole_map(&guest) || !can_host(scheduler, host) || !can_host(scheduler, &guest) ||
-      length_of_rows(graph, host, host->indices) != length_of_rows(graph, &guest, guest.indices))
+      own_length(graph, host) != own_length(graph, &guest))
     return false;
   return take_indices_of(graph, host, &guest) && join_rows(scheduler, host, guest);
 }
 
 int row_group(Graph *graph, const Kernel *kernel) {
-  double length = length_of_rows(graph, kernel, kernel->indices);
-  int group = 8;
-  while (group < LARGEST_GROUP && group * TERMS_FOR_EACH_THREAD < length) group *= 2;
-  return group == 16 ? 32 : group;
+  double length = own_length(graph, kernel);
+  int group = kernel->abreast ? 1 : 8;
+  while (group < LARGEST_GROUP && group * TERMS_FOR_EACH_THREAD < length) {
+    // More threads for each row would leave fewer rows side by side.
+    if (kernel->abreast && group * MOST_ABREAST >= ABREAST_THREADS && group * MOST_HELD_TERMS >= length) break;
+    group *= 2;
+  }
+  return group;
+}
+
+static void size_groups(Graph *graph, Kernel *kernel) {
+  kernel->group = row_group(graph, kernel);
+  double terms = own_length(graph, kernel) / kernel->group;
+  if (terms <= MOST_HELD_TERMS &&
+      nodes_under_all(graph->context, kernel_roots(graph, kernel)).count <= MOST_UNROLLED_NODES)
+    kernel->held_terms = (int)round_up((int64_t)ceil(terms), HELD_MULTIPLE);
+  if (!kernel->abreast) return;
+  kernel->rows_abreast = (int)smaller(MOST_ABREAST, larger(LEAST_ABREAST, ABREAST_THREADS / kernel->group));
+  kernel->indices = nodes_with(graph->context, nodes_without(graph->context, kernel->indices, kernel->abreast),
+                               kernel->abreast);
 }
 
 static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
@@ -170,7 +219,7 @@ static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
     kernel->work += indices_size(graph, kernel->indices) * indices_size(graph, store->indices) *
                     expression_work(graph, store->value);
   }
-  if (scheduler->target->is_gpu) kernel->group = row_group(graph, kernel);
+  if (scheduler->target->is_gpu) size_groups(graph, kernel);
 }
 
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
@@ -185,12 +234,16 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
     if (host && is_whole_map(kernel) && can_host(scheduler, host) && join_rows(scheduler, host, *kernel))
       continue;
     if (!host) host = last;
-    if (scheduler->target->is_gpu && host && is_whole_map(kernel) && can_host(scheduler, host))
+    if (scheduler->target->is_gpu && host && is_whole_map(kernel) && can_host(scheduler, host) &&
+        !host->abreast)
       join_columns(scheduler, host, kernel);
     PUSH(scheduler->context, fused, *kernel);
   }
   FOR_EACH (kernel, fused) {
-    if (kernel->kind == KERNEL_ROWS) size_rows(scheduler, kernel);
+    if (kernel->kind == KERNEL_ROWS)
+      size_rows(scheduler, kernel);
+    else
+      kernel->abreast = NULL;
   }
   return fused;
 }

@@ -6,6 +6,7 @@
 // others:
 //
 //   few targets:            each part of e adds into a copy of its own, and the copies are summed
+//   very few, on a GPU:     those copies lie in the shared memory of each block
 //   many targets, on a CPU: each thread goes through all e, and adds those whose target is in its share
 //   many targets, on a GPU: the additions are atomic
 //
@@ -28,6 +29,9 @@ enum {
 };
 // Copies stay in the cache, and take less time to clear and sum than the additions do.
 enum { CPU_COPIES = 16, GPU_COPIES = 1024, COPIES_MIB = 16, ADDITIONS_FOR_EACH_COPIED = 8 };
+// An addition in shared memory is tried again until no other comes between. With fewer copies than half a warp
+// has threads, skewed targets would make that slow.
+enum { LEAST_SHARED_COPIES = 16, MOST_SHARED_COPIES = 32 };
 
 bool owns_its_targets(Graph *graph, const Statement *statement, Node *index) {
   FOR_EACH (subscript, statement->subscripts) {
@@ -71,16 +75,19 @@ static void add_into_copies(Scheduler *scheduler, Kernel *kernel, Node *source, 
   Tensor *copies = add_intermediate(scheduler, "copies", target->type, all);
   copies->dtype = target->dtype;
   Accumulation kind = kernel->stores.items[0].accumulates;
-  Op op = kind == KEEPS_MIN ? OP_MINIMUM : kind == KEEPS_MAX ? OP_MAXIMUM : OP_SUM;
+  Op op = joining_reducer(kind);
   Node *zero = empty_reduction(graph, op, target->type);
-  schedule_map(scheduler, make_kernel(scheduler, &(Statement){copies, all, all, zero, false, NULL}, NULL),
-               scheduled);
+  if (!kernel->scatter.shared_copies)
+    schedule_map(scheduler, make_kernel(scheduler, &(Statement){copies, all, all, zero, false, NULL}, NULL),
+                 scheduled);
   Node *total = make_reducer(graph, op, copy, load_at(graph, copies, all), NULL), *own = copy;
   Tensor *totals = add_intermediate(scheduler, "totals", target->type, axes);
   joining[0] = make_kernel(scheduler, &(Statement){totals, axes, axes, total, false, NULL}, NULL);
   joining[1] =
       make_kernel(scheduler, &(Statement){target, axes, axes, load_at(graph, totals, axes), kind, NULL}, NULL);
-  if (adds_atomically(scheduler->target)) {
+  if (kernel->scatter.shared_copies) {
+    own = make_int(graph, 0);
+  } else if (adds_atomically(scheduler->target)) {
     own = make_op(graph, OP_DIGIT, (Node *[]){source, make_int(graph, 1), copy->high});
   } else {
     Node *size = make_parameter(graph, divide_up(known_size(source), count)),
@@ -107,6 +114,21 @@ static int64_t copies_wanted(const Scheduler *scheduler, const Kernel *kernel, c
   double room = fmin(scheduler->room / 8, COPIES_MIB << 20) / tensor_bytes(target);
   return (int64_t)fmin(fmin(repaid, room), fmin(index_size(scheduler->graph, source),
                                                 scheduler->target->is_gpu ? GPU_COPIES : CPU_COPIES));
+}
+
+// Returns the number of blocks, each of which leaves one copy; 0 if the target is better off in global memory.
+static int64_t share_copies(const Scheduler *scheduler, Kernel *kernel) {
+  const Target *target = scheduler->target;
+  const Tensor *tensor = kernel->stores.items[0].tensor;
+  double additions = indices_size(scheduler->graph, kernel->indices), bytes = tensor_bytes(tensor);
+  int copies = 2 * MOST_SHARED_COPIES * bytes < target->shared_bytes ? MOST_SHARED_COPIES : LEAST_SHARED_COPIES;
+  int64_t blocks = target->threads * (2 * copies * bytes < target->shared_bytes ? 2L : 1L);
+  if (copies * bytes > target->shared_bytes || (double)blocks * bytes > scheduler->room / 8 ||
+      additions < (double)blocks * fmax(copies * tensor_elements(tensor), SCATTERING_THREADS) ||
+      outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel)).count)
+    return 0;
+  kernel->scatter.shared_copies = copies;
+  return blocks;
 }
 
 // A new first index, whose values take turns at runs of the first subscript that depends on `source`.
@@ -186,14 +208,18 @@ bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   bool is_spread =
       source && additions >= LEAST_SHARED_ADDITIONS && (scheduler->target->is_gpu || owners < ENOUGH_OWNERS);
   int64_t copies = is_spread ? copies_wanted(scheduler, &kernel, source) : 1;
+  int64_t blocks = is_atomic && copies > 1 ? share_copies(scheduler, &kernel) : 0;
+  if (blocks) copies = blocks;
   Kernel joining[2];
   if (copies > 1) add_into_copies(scheduler, &kernel, source, copies, scheduled, joining);
-  if (is_atomic) {
+  kernel.work = additions * (4 + expression_work(graph, kernel.stores.items[0].value));
+  if (blocks) {
+    PUSH(graph->context, *scheduled, kernel);
+  } else if (is_atomic) {
     schedule_map(scheduler, kernel, scheduled);
   } else {
     if (is_spread && copies <= 1 && lane && lane != source && known_size(lane) >= LEAST_SHARED_WIDTH)
       share_targets(scheduler, &kernel, source, lane);
-    kernel.work = additions * (4 + expression_work(graph, kernel.stores.items[0].value));
     order_loops(graph, &kernel, lane ? choose_lane(graph, &kernel) : NULL);
     PUSH(graph->context, *scheduled, kernel);
   }

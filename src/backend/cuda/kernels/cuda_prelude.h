@@ -23,17 +23,24 @@ typedef double real;
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
 // With a divisor from 1 to 2, the reciprocal is within one unit in the last place, and needs no branch.
-#define OVER_ONE_TO_TWO(x, y) ((x) * s_reciprocal(y))
+#define OVER_ONE_TO_TWO(x, y) ((x)*s_reciprocal(y))
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
 
-// The same among the threads of a block. From 32 on, all threads of a warp must hold the same value.
-template <typename Value> FUNCTION Value exchange_in_block(Value value, int apart) {
-  __shared__ Value held[32];
+// The same among the threads of a block.
+template <int THREADS, typename Value> FUNCTION Value exchange_in_block(Value value, int apart) {
+  __shared__ Value held[THREADS];
   if (apart < 32) return exchange(value, apart);
   __syncthreads();
-  if (threadIdx.x % 32 == 0) held[threadIdx.x / 32] = value;
+  held[threadIdx.x] = value;
   __syncthreads();
-  return held[(threadIdx.x ^ apart) / 32];
+  return held[threadIdx.x ^ apart];
+}
+
+// If the compiler knows which bits are 0, it turns a sum with a constant into an `or`, which no address can
+// absorb.
+FUNCTION int any_int(int x) {
+  asm("" : "+r"(x));
+  return x;
 }
 
 // No kernel reads what it writes, so all reads may take the read-only path.
@@ -86,6 +93,12 @@ FUNCTION float s_reciprocal(float x) {
 FUNCTION float s_rough_div(float x, float y) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
+}
+
+// The quotient, rounded as a division rounds it, for a divisor from 1 to 2^64 in size. It needs no branch.
+FUNCTION real s_divide_by(real x, real divisor) {
+  const real reciprocal = 1 / divisor, guess = x * reciprocal, error = MATH(fma)(-guess, divisor, x);
+  return MATH(fabs)(error) > 0 ? MATH(fma)(error, reciprocal, guess) : guess;
 }
 
 #if REAL_BITS == 32

@@ -2,10 +2,11 @@
 // last.
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
   const $counter thread = ($counter)blockIdx.x * $block_size + threadIdx.x;
-  const int member = threadIdx.x % $group;
-  const bool stores = thread / $group < ($counter)$units && member == 0;
+  const $counter wanted = thread / ($group * $member_step) * $member_step + thread % $member_step;
+  const int member = $group == 1 ? 0 : any_int(threadIdx.x / $member_step % $group);
+  const bool stores = wanted < ($counter)$units && member == 0;
   if ($group == 1 && !stores) return;
-  const $counter unit = thread / $group < ($counter)$units ? thread / $group : ($counter)$units - 1;
+  const $counter unit = wanted < ($counter)$units ? wanted : ($counter)$units - 1;
 #if $staged_fours
   __shared__ Four staged[$staged_fours][BLOCK_TERMS];
 #endif

@@ -3,7 +3,7 @@
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
   constexpr int COLUMNS = $columns_of_thread;
   const whole part = ((whole)blockIdx.x * $block_size + threadIdx.x) / $group;
-  const int member = threadIdx.x % $group;
+  const int member = any_int(threadIdx.x % $group);
   real column_sums[$sum_count][COLUMNS] = {};
   COLD_LOOP for (int turn = 0; turn < $turns; turn++) {
     const whole row = part + turn * $parts;
