@@ -120,3 +120,17 @@ def test_a_kernel_in_few_dimensions_times_a_matrix(rng):
     text = "v[b,i,c] = sum[j](exp(-sum[k]((x[b,i,k] - y[b,j,k])^2)) * w[b,j,c])"
     assert "-> operand" in ricci.formula(text).explain(x, y, w)
     assert_close(on_any_threads(text, x, y, w), np.exp(-((x[:, :, None] - y[:, None]) ** 2).sum(-1)) @ w, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("width", "terms", "dtype"), [(13, 50, "float32"), (128, 50, "float32"), (75, 300, "float64")]
+)
+def test_sums_of_looked_up_rows(rng, width, terms, dtype):
+    table, w = rng.random((30_000, width), dtype=dtype), rng.random((901, terms), dtype=dtype)
+    word = rng.integers(len(table), size=w.shape)
+    text = "inputs w, E, word; y[b,f] = sum[t](w[b,t] * E[word[b,t],f]) + f"
+    want = np.einsum("bt,btf->bf", w.astype(float), table[word]) + np.arange(width)
+    assert_close(on_any_threads(text, w, table, word), want, 1e-6)
+    word[-1, -1] = 10**12
+    with pytest.raises(ricci.Error, match="1000000000000"):
+        ricci.formula(text)(w, table, word)

@@ -1,14 +1,18 @@
 // A CPU cannot guess which row an index from the data will pick, so it is told some steps ahead.
+#include <stdlib.h>
+
 #include "backend/emit/emitter.h"
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 
 enum { MOST_LINES = 16, LINE_BYTES = 64 };
 
-static bool looks_up(Context *context, Node *read, const Node *index) {
-  Nodes nodes = nodes_under_all(context, (Nodes){read->args, read->count, 0});
+static bool looks_up(Context *context, Nodes roots, const Node *index) {
+  Nodes nodes = nodes_under_all(context, roots);
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD && !(*node)->tensor->run && depends_on(*node, index)) return true;
+    if ((*node)->op == OP_LOAD && (*node)->type == TYPE_INT && !(*node)->tensor->run &&
+        depends_on(*node, index))
+      return true;
   }
   return false;
 }
@@ -30,14 +34,21 @@ void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead
   // Where each vector of a row runs through the terms by itself, it asks only for what it will read.
   const Lanes *own =
       emitter->scope->in_reducer && emitter->kernel->kind == KERNEL_MAP ? map_get(&emitter->lanes, lane) : NULL;
+  const Tensor *asked = NULL;
+  Node *asked_start = NULL;
   FOR_EACH (item, nodes) {
     Node *read = *item;
     if (read->op != OP_LOAD || !has_known_range(lane) || tensor_bytes(read->tensor) < LEAST_FAR_BYTES ||
-        step_along(graph, read, lane) != 1 || !looks_up(context, read, index))
+        step_along(graph, read, lane) != 1 || !looks_up(context, (Nodes){read->args, read->count, 0}, index))
       continue;
-    const char *offset = emit_value(
-        emitter,
-        element_offset(emitter, row_start(graph, read, lane, own ? own->first : lane->low, index, ahead)));
+    Node *start =
+        element_offset(emitter, row_start(graph, read, lane, own ? own->first : lane->low, index, ahead));
+    // Neighbouring vectors share a line.
+    Node *gap = read->tensor == asked ? int_subtract(graph, start, asked_start) : NULL;
+    if (gap && gap->op == OP_CONSTANT && llabs(gap->value.integer) * dtype_size(asked->dtype) < LINE_BYTES)
+      continue;
+    asked = read->tensor, asked_start = start;
+    const char *offset = emit_value(emitter, start);
     const char *wanted = condition && !depends_on(condition, lane)
                              ? emit_value(emitter, substitute_one(graph, condition, index, ahead))
                              : "1";
@@ -66,7 +77,10 @@ void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_la
   if (kernel->kind != KERNEL_MAP || !kernel->has_lanes) return;
   // A short reducer would be over before its rows arrive, so it asks for those of the next element.
   double length = index_size(emitter->graph, index);
-  bool is_short = has_known_range(index) && length <= BLOCK_TERMS && outer.count > 1;
-  emit_look_ahead(emitter, terms, is_short ? outer.items[outer.count - 2] : index, is_short ? length : 1,
-                  outer.items[outer.count - 1], NULL);
+  Node *element = NULL, *lane = outer.items[outer.count - 1];
+  FOR_EACH (other, outer) {
+    if (*other != lane && looks_up(emitter->context, terms, *other)) element = *other;
+  }
+  bool is_short = has_known_range(index) && length <= BLOCK_TERMS && element;
+  emit_look_ahead(emitter, terms, is_short ? element : index, is_short ? length : 1, lane, NULL);
 }

@@ -4,8 +4,7 @@
 //                                     read uses whole cache lines
 //   across the lanes, on a CPU:       a transposed read comes a square at a time
 //   along short indices, on a CPU:    the channels of a pixel, or the axes of space, are taken together
-//   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a gathered row at
-//   once
+//   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a row at once
 //
 // The last patch overlaps the one before it, so that no element needs a test. Where a task ends inside that
 // overlap, two threads store the same bits.
@@ -33,18 +32,27 @@ static void move_last(Context *context, Kernel *kernel, Node *index) {
   kernel->indices = nodes_with(context, nodes_without(context, kernel->indices, index), index);
 }
 
-// Repeats the stores with `index` at first + n * step, for each n below `count`.
-static void repeat_stores(Graph *graph, Kernel *kernel, Node *index, Node *first, Node *step, int count) {
+// The stores of the kernel, once with `index` at each of the places.
+static void store_at(Graph *graph, Kernel *kernel, Node *index, Nodes places) {
   Statements stores = {0};
-  for (int n = 0; n < count; n++) {
+  FOR_EACH (place, places) {
     Kernel copy = *kernel;
-    substitute_in_kernel(graph, &copy, index, int_combine(graph, first, n, step));
+    substitute_in_kernel(graph, &copy, index, *place);
     FOR_EACH (store, copy.stores) {
-      store->value = in_linear_form(graph, store->value);
       PUSH(graph->context, stores, *store);
     }
   }
   kernel->stores = stores;
+}
+
+// Repeats the stores with `index` at first + n * step, for each n below `count`.
+static void repeat_stores(Graph *graph, Kernel *kernel, Node *index, Node *first, Node *step, int count) {
+  Nodes places = {0};
+  for (int n = 0; n < count; n++) PUSH(graph->context, places, int_combine(graph, first, n, step));
+  store_at(graph, kernel, index, places);
+  FOR_EACH (store, kernel->stores) {
+    store->value = in_linear_form(graph, store->value);
+  }
 }
 
 // Replaces the index by one that counts runs of `size`, and returns where a run starts.
@@ -60,16 +68,12 @@ static Node *in_runs(Graph *graph, Kernel *kernel, Node *index, int64_t size) {
 static void take_shares(Graph *graph, Kernel *kernel, Node *lane, int count, int64_t multiple) {
   int64_t share = round_up(divide_up(known_size(lane), count), multiple);
   Node *first = make_index(graph, lane->name, lane->low, make_parameter(graph, share));
-  Statements stores = {0};
-  for (int64_t n = 0; n < count; n++) {
-    Kernel copy = *kernel;
+  Nodes places = just(graph->context, first);
+  for (int64_t n = 1; n < count; n++) {
     Node *offset = make_parameter(graph, smaller(n * share, known_size(lane) - share));
-    substitute_in_kernel(graph, &copy, lane, n ? make_binary(graph, OP_ADD, first, offset) : first);
-    FOR_EACH (store, copy.stores) {
-      PUSH(graph->context, stores, *store);
-    }
+    PUSH(graph->context, places, make_binary(graph, OP_ADD, first, offset));
   }
-  kernel->stores = stores;
+  store_at(graph, kernel, lane, places);
   replace_index(graph->context, kernel, lane, first);
 }
 
@@ -193,13 +197,22 @@ static void take_short_indices(Graph *graph, Kernel *kernel, Nodes nodes) {
   }
 }
 
+// Each element takes a run of neighbouring vectors, so that it uses whole cache lines.
 static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
   Graph *graph = scheduler->graph;
-  int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  int count = (int)smaller(smaller(CPU_VECTORS, scheduler->target->vector_registers / 4) / kernel->stores.count,
-                           known_size(lane) / lanes);
-  if (count > 1 && !lane->high->is_capacity && !kernel->streams_columns && reads_rows(graph, reducers, lane))
-    take_shares(graph, kernel, lane, count, lanes);
+  int64_t lanes = target_lanes(scheduler->target, scheduler->schedule->real), size = known_size(lane);
+  int64_t most = CPU_VECTORS / kernel->stores.count, vectors = divide_up(size, lanes);
+  if (most < 2 || vectors < 2 || lane->high->is_capacity || kernel->streams_columns ||
+      !reads_rows(graph, reducers, lane))
+    return;
+  int64_t count = divide_up(vectors, divide_up(vectors, most)), span = smaller(count * lanes, size);
+  Node *along = make_index(graph, lane->name, lane->low, make_int(graph, lanes));
+  Node *first = int_combine(graph, in_runs(graph, kernel, lane, span), 1, along);
+  Nodes places = {0};
+  for (int64_t n = 0; n < count; n++)
+    PUSH(graph->context, places, int_offset(graph, first, smaller(n * lanes, span - lanes)));
+  store_at(graph, kernel, lane, places);
+  kernel->indices = nodes_with(graph->context, kernel->indices, along);
 }
 
 // A GPU's thread takes several elements of such rows, while there are threads enough.
