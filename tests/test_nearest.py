@@ -120,3 +120,20 @@ def test_neighbours_on_a_gpu(gpu):
 def test_bad_requests_for_neighbours(changes, message):
     with pytest.raises(ricci.Error, match=message):
         ricci.neighbors(**{"x": np.ones((2, 3)), "y": np.ones((2, 3)), "radius": 1} | changes)
+
+
+def test_both_gradients_of_a_chamfer_distance_share_their_searches(rng):
+    x, y = rng.random((2, 2100, 3)), rng.random((2, 2100, 3))
+    text = (
+        "D[b,i,j] = sum[k]((x[b,i,k] - y[b,j,k])^2); "
+        "c = sum[b,i](min[j](D[b,i,j])) + sum[b,j](min[i](D[b,i,j]))"
+    )
+    gradient = ricci.formula(text).grad("x", "y")
+    assert gradient.explain(x, y).count("found through a tree") == 2
+    want = np.zeros((2, *x.shape))
+    for b in range(2):
+        for side, (own, other) in enumerate([(x[b], y[b]), (y[b], x[b])]):
+            near = ((own[:, None] - other) ** 2).sum(-1).argmin(1)
+            want[side, b] += 2 * (own - other[near])
+            np.add.at(want[1 - side, b], near, 2 * (other[near] - own))
+    assert_close(np.stack(gradient(x, y)), want, 1e-13)

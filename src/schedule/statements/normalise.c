@@ -53,7 +53,13 @@ static Node *counted_in_reals(Rewriter *rewriter, Node *original) {
 typedef struct {
   Scheduler *scheduler;
   Algebra *algebra;
+  Map named; // by the reducer, closed over its indices
 } Namer;
+
+typedef struct {
+  Node *read;
+  Nodes indices; // in the order in which they appear in the reducer
+} Named;
 
 static bool searches_space(Scheduler *scheduler, Node *node) {
   return find_cutoff(scheduler, node, &(Cutoff){0}) ||
@@ -62,16 +68,24 @@ static bool searches_space(Scheduler *scheduler, Node *node) {
 
 // A reducer that looks only at near points becomes a statement of its own, before a law can mix it with others.
 static Node *with_named_searches(Rewriter *rewriter, Node *node) {
-  const Namer *namer = rewriter->state;
+  Namer *namer = rewriter->state;
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
   if (!searches_space(namer->scheduler, node) || 8 * indices_size(graph, node->free) > namer->algebra->room)
     return rewrite_arguments(rewriter, node);
+  Nodes indices = indices_in_order(graph->context, node);
+  Node *key = closed_over(graph, node, indices, indices);
+  Named *named = map_get(&namer->named, key);
+  if (named) return substitute(graph, named->read, named->indices.items, indices.items, indices.count);
   Tensor *near = add_intermediate(namer->scheduler, "near", node->type, node->free);
   PUSH(graph->context, namer->algebra->statements,
        rewrite_statement(&(Rewriter){.graph = graph},
                          &(Statement){near, node->free, node->free, node, false, NULL}));
-  return load_at(graph, near, node->free);
+  named = NEW(graph->context, Named, 1);
+  *named = (Named){load_at(graph, near, node->free), indices};
+  // The gradients of both sets of points need the same neighbours.
+  if (node->op == OP_ARGMIN) map_put(graph->context, &namer->named, key, named);
+  return named->read;
 }
 
 // Other sums are better left to the scatter, which shares them out among threads.
@@ -94,16 +108,24 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
                      .is_for_gpu = scheduler->target->is_gpu};
   statements = split_peaks(&algebra, keep_tiny_exponentials(graph, statements));
   algebra.statements = (Statements){0};
+  Namer namer = {scheduler, &algebra, {0}};
   FOR_EACH (original, statements) {
     Statement statement = with_product_summed(graph, *original);
     statement.value = simplify(graph, statement.value);
     if (statement.value->nesting && !statement.tensor->scan.number &&
         has_operation(graph->context, just(graph->context, statement.value), OP_MOD))
       statement = split_into_digits(graph, statement);
+    if (statement.accumulates && !statement.tensor->scan.number && !scheduler->target->is_gpu) {
+      statement.subscripts = nodes_without(graph->context, statement.subscripts, NULL);
+      FOR_EACH (subscript, statement.subscripts) {
+        if ((*subscript)->nesting)
+          *subscript = rewrite_with(graph, simplify(graph, *subscript), with_named_searches, &namer);
+      }
+    }
     Node *value = statement.value;
     if (value->nesting && !statement.tensor->scan.number) {
       if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
-      value = rewrite_with(graph, value, with_named_searches, &(Namer){scheduler, &algebra});
+      value = rewrite_with(graph, value, with_named_searches, &namer);
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
       if (!scheduler->target->is_gpu) statement.value = split_long_windows(&algebra, statement.value);
