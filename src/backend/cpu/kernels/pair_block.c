@@ -69,8 +69,9 @@ COLD_FUNCTION int K(pack_left)(const K(Arguments) * arguments, const whole *batc
     for (int along = 0; along < ($left_along_depth ? depths : padded); along += LANES) {
       const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line,
                 real_row = r < rows ? r : rows - 1;
-      K(left_at)(a, batch, row + real_row, depth + k,
-                 (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
+      K(left_at)
+      (a, batch, row + real_row, depth + k,
+       (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
       unfit |= K(put)(panel + r * K(ROW_STEP) + k * K(LEFT_STEP), K(LEFT_SIZE), values, $left_count);
     }
   }
@@ -217,8 +218,9 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
   for (int r = 0; $fixed_count && (rows < $tile_rows || columns < $tile_columns) && r < $tile_rows; r++) {
     for (int v = 0; v < K(VECTORS); v++) {
       const int c = (int)s_min_int(v * LANES, columns - 1);
-      K(fixed_at)(*arguments, batch, row + s_min_int(r, rows - 1), column + c,
-                  (int)s_min_int(LANES, columns - c), fixed[r][v]);
+      K(fixed_at)
+      (*arguments, batch, row + s_min_int(r, rows - 1), column + c, (int)s_min_int(LANES, columns - c),
+       fixed[r][v]);
       unfit |= v_any(K(put)((real *)fixed[r][v], LANES, fixed[r][v], $fixed_count));
     }
   }
@@ -231,6 +233,12 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
 }
 
 $centred
+
+// The totals of each tile lie together, in the order in which the tiles are swept.
+FUNCTION whole K(place_of_total)(int row, int column, int tiles_across) {
+  const int tile = row / $tile_rows * tiles_across + column / $tile_columns;
+  return ((whole)tile * $tile_rows + row % $tile_rows) * $tile_columns + column % $tile_columns;
+}
 
 FUNCTION vreal K(add_to_totals)($total_type *totals, vreal sum, int is_first) {
   if ($is_sum) return v_add_to(totals, sizeof *totals, sum, is_first);
@@ -268,7 +276,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   for (int r = 0; r < (rows + $tile_rows - 1) / $tile_rows * $tile_rows; r++) {
     K(range_of_row)(a, batch, top + s_min_int(r, rows - 1), &lows[r], &highs[r]);
     if (lows[r] < highs[r]) low = s_min_int(low, lows[r]), high = s_max_int(high, highs[r]);
-    for (int c = 0; c < $block_columns; c++) totals[r * $block_columns + c] = $start;
+    for (int c = 0; c < $tile_columns * tiles_across; c++)
+      totals[r * $tile_columns * tiles_across + c] = $start;
   }
   // Runs start at the same terms whatever the size of the block, which depends on the number of threads.
   low -= low % BLOCK_TERMS;
@@ -325,21 +334,29 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         requests.count = 0;
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
-          K(sweep)(arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
-                   right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0,
-                   &taken, unfit, &requests, sums);
-        if ($has_blocks)
-          EACH_IN_TILE sums[r][v] = K(add_to_totals)(totals + (r0 + r) * $block_columns + c0 + v * LANES,
-                                                     sums[r][v], !$is_bounded && depth == low);
-        if (!$is_bounded && depth + depths == high)
+          K(sweep)
+          (arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
+           right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0, &taken, unfit,
+           &requests, sums);
+        $total_type *own = totals + r0 * tiles_across * $tile_columns + c0 * $tile_rows;
+#define ADDED(is_first) K(add_to_totals)(own + r * $tile_columns + v * LANES, sums[r][v], is_first)
+        if (!$is_bounded && (!$has_blocks || !later_depths)) {
+          if ($has_blocks && depth != low) EACH_IN_TILE sums[r][v] = ADDED(0);
           K(finish_tile)(a, batch, sink, top + r0, rows - r0, side + c0, columns - c0, sums);
+        } else if (!$is_bounded && depth == low) {
+          EACH_IN_TILE ADDED(1);
+        } else {
+          EACH_IN_TILE ADDED(0);
+        }
+#undef ADDED
       }
     }
   }
   for (int r = 0; $is_bounded && r < rows; r++)
     for (int c = 0; c < columns; c += LANES)
-      K(finish)(a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
-                v_load(vreal, totals + r * $block_columns + c, 1, LANES));
+      K(finish)
+      (a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
+       v_load(vreal, totals + K(place_of_total)(r, c, tiles_across), 1, LANES));
 }
 #undef STEP_PARAMETERS
 #undef EACH_IN_TILE
