@@ -20,6 +20,30 @@ bool overlaps_at_ends(const Kernel *kernel, int step) {
          !last->high->is_capacity && known_size(last) >= step;
 }
 
+// Divisions would cost a short row as much as its elements. So they are left out while only the last index
+// moves.
+static void open_row(Emitter *emitter, Nodes outer) {
+  if (outer.count > 1) emit_line(emitter, "whole row_start = 0, row_end = 0, row_places[%d];", outer.count - 1);
+  open_scope(emitter);
+  if (outer.count < 2) {
+    emit_unravel(emitter, outer, "row", "whole");
+    return;
+  }
+  Node *fastest = outer.items[--outer.count];
+  const char *size = emit_value(emitter, fastest->high);
+  open_scope(emitter);
+  emit_line(emitter, "const whole slower = row / %s;", size);
+  emit_line(emitter, "row_start = slower * %s, row_end = row_start + %s;", size, size);
+  emit_unravel(emitter, outer, "slower", "whole");
+  for (int i = 0; i < outer.count; i++)
+    emit_line(emitter, "row_places[%d] = %s;", i, emit_value(emitter, outer.items[i]));
+  const char *body = close_scope(emitter);
+  emit_block(emitter, "if (row >= row_end)", body);
+  for (int i = 0; i < outer.count; i++)
+    bind_leaf(emitter, outer.items[i], format_string(emitter->context, "row_places[%d]", i), false);
+  bind_leaf(emitter, fastest, "(row - row_start)", false);
+}
+
 Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, int step) {
   Node *last = indices.count ? indices.items[indices.count - 1] : NULL;
   Nodes outer = nodes_without(emitter->context, indices, last);
@@ -43,8 +67,7 @@ Node *begin_rows(Emitter *emitter, Holes *holes, Launch *launch, Nodes indices, 
     watched *= 2;
   fill(emitter, holes, "unwatched_units", "%s", emit_parameter(emitter, watched - 1));
   fill(emitter, holes, "task_units", "%s", emit_parameter(emitter, task_units));
-  open_scope(emitter);
-  emit_unravel(emitter, outer, "row", "whole");
+  open_row(emitter, outer);
   return last;
 }
 

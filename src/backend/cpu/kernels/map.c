@@ -5,9 +5,9 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   $uniform;
   const whole units_in_row = ($width + ($overlaps ? 0 : $step - 1)) / $step;
   const whole end = s_min_int((task + 1) * $task_units, $row_count * units_in_row);
-  for (whole unit = task * $task_units; unit < end;) {
+  for (whole unit = task * $task_units, row = unit / s_max_int(1, units_in_row); unit < end;) {
     if (RARELY((unit & $unwatched_units) == 0) && is_cancelled()) return;
-    const whole row = unit / units_in_row, first = unit - row * units_in_row;
+    const whole first = unit - row * units_in_row;
     const whole taken = s_min_int(units_in_row - first, s_min_int(end, (unit | $unwatched_units) + 1) - unit);
     const whole stop = first + taken == units_in_row ? $width : (first + taken) * $step;
     $row;
@@ -24,5 +24,6 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
       $element;
     }
     unit += taken;
+    row += first + taken == units_in_row;
   }
 }
