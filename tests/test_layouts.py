@@ -134,3 +134,17 @@ def test_sums_of_looked_up_rows(rng, width, terms, dtype):
     word[-1, -1] = 10**12
     with pytest.raises(ricci.Error, match="1000000000000"):
         ricci.formula(text)(w, table, word)
+
+
+@pytest.mark.parametrize(("order", "outputs"), [("ncij", 16), ("nijc", 45), ("ncij", 90), ("nijc", 130)])
+def test_a_convolution_that_reads_its_image_in_place(rng, order, outputs):
+    x, w = rng.random((3, 21, 39, 37), dtype="float32"), rng.random((outputs, 21, 3, 3), dtype="float32")
+    g = rng.random((3, outputs, 19, 18), dtype="float32")
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))[:, :, ::2, ::2]
+    x, laid_g = (np.einsum(f"ncij->{order}", a).copy() for a in (x, g))
+    places = ",".join(order).replace("i", "2*i+p").replace("j", "2*j+q")
+    text = f"y[{','.join(order.replace('c', 'o'))}] = sum[c,p,q](x[{places}] * w[o,c,p,q])"
+    want = np.einsum(f"ncijpq,ocpq->{order.replace('c', 'o')}", windows, w, optimize=True)
+    assert_close(on_any_threads(text, x, w), want, 1e-5)
+    want = np.einsum("ncijpq,noij->ocpq", windows, g, optimize=True)
+    assert_close(ricci.formula(text).vjp("w")(x, w, laid_g), want, 1e-5)

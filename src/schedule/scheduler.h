@@ -108,8 +108,8 @@ void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_
 int64_t tile_count(const Kernel *kernel, const PairTile *pair, Graph *graph);
 // Whether both sides are long enough for a bilinear form.
 bool is_large_tile(const Scheduler *scheduler, const PairTile *pair);
-// Whether a CPU had better not pack the left operand.
-bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair);
+// Swaps the sides of a CPU's tile, if it then need not pack the longer one.
+void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair);
 // Makes a CPU's blocks smaller, as far as that shares the work out better.
 void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts);
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.

@@ -1,5 +1,6 @@
 // The sizes of a CPU's pair tile: what its registers hold, and the block that one task makes.
 #include <math.h>
+#include <stdlib.h>
 
 #include "ir/linear.h"
 #include "schedule/analysis/pair_match.h"
@@ -8,8 +9,13 @@
 
 // Copying a vector takes as long as so many multiply-adds.
 enum { VECTOR_COPY_WORK = 4 };
+// The same for packing the right operand of one column and term, and for storing a result apart from the
+// others.
+enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 16 };
 // Each row that is read in place takes a register for its address.
-enum { MOST_UNPACKED_VECTORS = 8, MOST_UNPACKED_ROWS = 8 };
+enum { MOST_UNPACKED_ROWS = 8 };
+// Lines that lie a multiple of so many bytes apart use few sets of a cache.
+enum { NARROW_VECTORS = 12, ALIASED_BYTES = 512 };
 
 // The vectors across a register tile: as many as there are registers for, unless fewer leave fewer lanes idle.
 static int register_vectors(const Target *target, int64_t needed, bool is_product) {
@@ -31,19 +37,30 @@ static int product_rows(int64_t needed, int most) {
   return best;
 }
 
-// Packing does not repay a few columns. To do without, each address must be that of the row plus that of the
-// term.
-bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
+// How far apart most neighbours lie; 0 if that cannot be told.
+static int64_t bytes_apart(Graph *graph, const Node *read, const Node *index) {
+  int64_t step = step_along(graph, read, index);
+  if (step == IRREGULAR_STEP && !listed_offset(graph, read, index, &step)) return 0;
+  return llabs(step) * dtype_size(read->tensor->dtype);
+}
+
+static bool is_narrow(const Scheduler *scheduler, const Node *column) {
+  return known_size(column) <=
+         NARROW_VECTORS * (int64_t)target_lanes(scheduler->target, scheduler->schedule->real);
+}
+
+// Packing repays only an operand whose lines would push each other out of the first cache while they are still
+// needed. To do without, each address must be that of the row plus that of the term.
+static bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
   Graph *graph = scheduler->graph;
-  const Target *target = scheduler->target;
-  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH ||
-      known_size(pair->column) >
-          MOST_UNPACKED_VECTORS * (int64_t)target_lanes(target, scheduler->schedule->real))
-    return false;
+  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH) return false;
   const Node *read = pair->operands[LEFT].values.items[0];
-  if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real ||
-      !pair->operands[LEFT].contiguous_in_depth)
-    return false;
+  if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real) return false;
+  int64_t terms = bytes_apart(graph, read, pair->depth), rows = bytes_apart(graph, read, pair->row);
+  bool stays = pair->operands[LEFT].contiguous_in_depth
+                   ? is_narrow(scheduler, pair->column) || rows % (2L * ALIASED_BYTES)
+                   : terms < 2L * ALIASED_BYTES && terms % ALIASED_BYTES;
+  if (!stays) return false;
   for (int axis = 0; axis < read->count; axis++) {
     Linear sum = linear_of(graph, read->args[axis]);
     FOR_EACH (term, sum.terms) {
@@ -51,6 +68,19 @@ bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
     }
   }
   return true;
+}
+
+// As columns, the rows fill whole vectors, and their results may lie apart.
+void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair) {
+  int64_t rows = known_size(pair->row), lanes = target_lanes(scheduler->target, scheduler->schedule->real);
+  int64_t padded = round_up(rows, lanes * register_vectors(scheduler->target, divide_up(rows, lanes), true));
+  bool pays = rows < MOST_UNPACKED_ROWS ||
+              padded + STRAY_RESULT_WORK * rows / larger(1, pair->longest) < rows + PACKING_WORK;
+  PairTile tall;
+  if (pays && is_narrow(scheduler, pair->row) && rows < known_size(pair->column) && !pair->needed &&
+      match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &tall) &&
+      is_better_in_place(scheduler, &tall))
+    *pair = tall;
 }
 
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {

@@ -95,16 +95,6 @@ void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_
   if (parts > 1) schedule_map(scheduler, joining, scheduled);
 }
 
-// A few rows do not repay transposing the other side, if that can be read in place as the rows.
-static void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair) {
-  int64_t few = larger(LEAST_COLUMNS, smaller(CPU_PANEL_ROWS, pair->longest / MAX_UNROLLED));
-  PairTile tall;
-  if (known_size(pair->row) < smaller(few, known_size(pair->column)) && !pair->needed &&
-      match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &tall) &&
-      is_better_in_place(scheduler, &tall))
-    *pair = tall;
-}
-
 static void add_cpu_kernels(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   PairTile *pair = &kernel.pair;
