@@ -148,3 +148,32 @@ def test_a_convolution_that_reads_its_image_in_place(rng, order, outputs):
     assert_close(on_any_threads(text, x, w), want, 1e-5)
     want = np.einsum("ncijpq,noij->ocpq", windows, g, optimize=True)
     assert_close(ricci.formula(text).vjp("w")(x, w, laid_g), want, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("order", "step", "gap", "taps", "sides"),
+    [
+        ("ncij", 2, 1, 3, (30, 27)),
+        ("nijc", 2, 1, 5, (25, 28)),
+        ("ncij", 3, 2, 4, (31, 32)),
+        ("ncijk", 2, 1, 3, (9, 12, 11)),
+    ],
+)
+def test_the_gradient_of_a_strided_convolution_takes_only_real_taps(rng, order, step, gap, taps, sides):
+    places, shifts = "ijk"[: len(sides)], "pqr"[: len(sides)]
+    counts = [(side - gap * (taps - 1) - 1) // step + 1 for side in sides]
+    w, g = rng.normal(size=(130, 21, *[taps] * len(sides))), rng.normal(size=(3, 130, *counts))
+    g[1, 2].flat[-1] = np.nan
+    want = np.zeros((3, 21, *sides))
+    for tap in np.ndindex(w.shape[2:]):
+        window = (slice(gap * t, gap * t + step * n, step) for t, n in zip(tap, counts, strict=True))
+        want[(..., *window)] += np.einsum("no...,oc->nc...", g, w[(..., *tap)])
+    at = dict(zip(places, (f"{step}*{i}+{gap}*{p}" for i, p in zip(places, shifts, strict=True)), strict=True))
+    text = (
+        f"y[{','.join(order.replace('c', 'o'))}] = "
+        f"sum[c,{','.join(shifts)}](x[{','.join(at.get(c, c) for c in order)}] * w[o,c,{','.join(shifts)}])"
+    )
+    want, g = (np.einsum(f"nc{places}->{order}", a).copy() for a in (want, g))
+    gradient = ricci.formula(text).vjp("x")
+    assert gap > 1 or "-> taps" in gradient.explain(want, w, g)
+    np.testing.assert_allclose(gradient(np.zeros_like(want), w, g), want, atol=1e-11)

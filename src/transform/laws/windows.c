@@ -150,6 +150,21 @@ static int64_t stride_of(Graph *graph, Nodes nodes, const Node *index) {
   return 1;
 }
 
+// Where the sum has only stored taps left to add, the place of their last subscript among its own; or else -1.
+static int last_axis_of_taps(Graph *graph, const Statement *definition) {
+  if (definition->value->op != OP_SUM) return -1;
+  Node *index, *term = open_reducer(graph, definition->value, &index);
+  while (term->op == OP_IFELSE) term = term->args[1];
+  return term->op == OP_LOAD && term->count ? nodes_find(&definition->subscripts, term->args[term->count - 1])
+                                            : -1;
+}
+
+static void move_last(Nodes nodes, int at) {
+  Node *moved = nodes.items[at];
+  for (; at + 1 < nodes.count; at++) nodes.items[at] = nodes.items[at + 1];
+  nodes.items[at] = moved;
+}
+
 static Node *by_phases(Rewriter *rewriter, Node *node) {
   Algebra *algebra = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -190,6 +205,9 @@ static Node *by_phases(Rewriter *rewriter, Node *node) {
   }
   if (definition.value == node || extents.count > RICCI_MAX_RANK) return node;
   definition.value = store_padded_operands(algebra, definition.value);
+  // The reader transposes faster, since its index has no phases.
+  int last = algebra->is_for_gpu ? -1 : last_axis_of_taps(graph, &definition);
+  if (last >= 0) move_last(definition.subscripts, last), move_last(extents, last), move_last(places, last);
   return load_at(graph, define_intermediate(algebra, "phases", extents, definition), places);
 }
 
