@@ -120,3 +120,60 @@ def test_a_kernel_in_few_dimensions_times_a_matrix(rng):
     text = "v[b,i,c] = sum[j](exp(-sum[k]((x[b,i,k] - y[b,j,k])^2)) * w[b,j,c])"
     assert "-> operand" in ricci.formula(text).explain(x, y, w)
     assert_close(on_any_threads(text, x, y, w), np.exp(-((x[:, :, None] - y[:, None]) ** 2).sum(-1)) @ w, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("width", "terms", "dtype"), [(13, 50, "float32"), (128, 50, "float32"), (75, 300, "float64")]
+)
+def test_sums_of_looked_up_rows(rng, width, terms, dtype):
+    table, w = rng.random((30_000, width), dtype=dtype), rng.random((901, terms), dtype=dtype)
+    word = rng.integers(len(table), size=w.shape)
+    text = "inputs w, E, word; y[b,f] = sum[t](w[b,t] * E[word[b,t],f]) + f"
+    want = np.einsum("bt,btf->bf", w.astype(float), table[word]) + np.arange(width)
+    assert_close(on_any_threads(text, w, table, word), want, 1e-6)
+    word[-1, -1] = 10**12
+    with pytest.raises(ricci.Error, match="1000000000000"):
+        ricci.formula(text)(w, table, word)
+
+
+@pytest.mark.parametrize(("order", "outputs"), [("ncij", 16), ("nijc", 45), ("ncij", 90), ("nijc", 130)])
+def test_a_convolution_that_reads_its_image_in_place(rng, order, outputs):
+    x, w = rng.random((3, 21, 39, 37), dtype="float32"), rng.random((outputs, 21, 3, 3), dtype="float32")
+    g = rng.random((3, outputs, 19, 18), dtype="float32")
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))[:, :, ::2, ::2]
+    x, laid_g = (np.einsum(f"ncij->{order}", a).copy() for a in (x, g))
+    places = ",".join(order).replace("i", "2*i+p").replace("j", "2*j+q")
+    text = f"y[{','.join(order.replace('c', 'o'))}] = sum[c,p,q](x[{places}] * w[o,c,p,q])"
+    want = np.einsum(f"ncijpq,ocpq->{order.replace('c', 'o')}", windows, w, optimize=True)
+    assert_close(on_any_threads(text, x, w), want, 1e-5)
+    want = np.einsum("ncijpq,noij->ocpq", windows, g, optimize=True)
+    assert_close(ricci.formula(text).vjp("w")(x, w, laid_g), want, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("order", "step", "gap", "taps", "sides"),
+    [
+        ("ncij", 2, 1, 3, (30, 27)),
+        ("nijc", 2, 1, 5, (25, 28)),
+        ("ncij", 3, 2, 4, (31, 32)),
+        ("ncijk", 2, 1, 3, (9, 12, 11)),
+    ],
+)
+def test_the_gradient_of_a_strided_convolution_takes_only_real_taps(rng, order, step, gap, taps, sides):
+    places, shifts = "ijk"[: len(sides)], "pqr"[: len(sides)]
+    counts = [(side - gap * (taps - 1) - 1) // step + 1 for side in sides]
+    w, g = rng.normal(size=(130, 21, *[taps] * len(sides))), rng.normal(size=(3, 130, *counts))
+    g[1, 2].flat[-1] = np.nan
+    want = np.zeros((3, 21, *sides))
+    for tap in np.ndindex(w.shape[2:]):
+        window = (slice(gap * t, gap * t + step * n, step) for t, n in zip(tap, counts, strict=True))
+        want[(..., *window)] += np.einsum("no...,oc->nc...", g, w[(..., *tap)])
+    at = dict(zip(places, (f"{step}*{i}+{gap}*{p}" for i, p in zip(places, shifts, strict=True)), strict=True))
+    text = (
+        f"y[{','.join(order.replace('c', 'o'))}] = "
+        f"sum[c,{','.join(shifts)}](x[{','.join(at.get(c, c) for c in order)}] * w[o,c,{','.join(shifts)}])"
+    )
+    want, g = (np.einsum(f"nc{places}->{order}", a).copy() for a in (want, g))
+    gradient = ricci.formula(text).vjp("x")
+    assert gap > 1 or "-> taps" in gradient.explain(want, w, g)
+    np.testing.assert_allclose(gradient(np.zeros_like(want), w, g), want, atol=1e-11)
