@@ -18,7 +18,8 @@ enum {
   MAX_PATCH_NODES = 1600,
   MAX_LIGHT_NODES = 24,
   PATCH = 4,
-  CPU_VECTORS = 8
+  CPU_VECTORS = 8,
+  LEAST_RUNS = 16 // so that the overlap of the last one is a small share
 };
 // These keep the memory of a GPU busy if each has several reads under way.
 enum { LEAST_GPU_THREADS = 1 << 17 };
@@ -79,6 +80,18 @@ static void take_shares(Graph *graph, Kernel *kernel, Node *lane, int count, int
   replace_index(graph->context, kernel, lane, first);
 }
 
+// Each vector, or warp, takes `count` of its kind that follow each other along the index.
+static void take_runs(Graph *graph, Kernel *kernel, Node *lane, int64_t lanes, int64_t count) {
+  int64_t span = smaller(count * lanes, known_size(lane));
+  Node *along = make_index(graph, lane->name, lane->low, make_int(graph, lanes));
+  Node *first = int_combine(graph, in_runs(graph, kernel, lane, span), 1, along);
+  Nodes places = {0};
+  for (int64_t n = 0; n < count; n++)
+    PUSH(graph->context, places, int_offset(graph, first, smaller(n * lanes, span - lanes)));
+  store_at(graph, kernel, lane, places);
+  kernel->indices = nodes_with(graph->context, kernel->indices, along);
+}
+
 void group_rows(const Scheduler *scheduler, Kernel *kernel) {
   kernel->stages_terms = scheduler->target->is_gpu;
   take_shares(scheduler->graph, kernel, kernel->indices.items[kernel->indices.count - 1], kernel->rows_at_once,
@@ -120,14 +133,16 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
   if (indices_size(graph, kernel->indices) < LEAST_PATCHED_ELEMENTS || lane->high->is_capacity) return;
   Node *crossing = known_size(lane) >= WARP_ALONG ? crossing_index(graph, kernel, nodes, lane) : NULL;
   Node *other = kernel->indices.count > 1 ? kernel->indices.items[kernel->indices.count - 2] : NULL;
+  int count = nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH;
   if (crossing)
     patch_transposition(graph, kernel, lane, crossing,
                         nodes.count * TURNED_PATCH <= MAX_PATCH_NODES / 4 ? TURNED_PATCH : PATCH);
   else if (other && !other->high->is_capacity && known_size(other) >= 4 * (int64_t)PATCH)
     repeat_stores(graph, kernel, other, in_runs(graph, kernel, other, PATCH), make_int(graph, 1), PATCH);
+  else if (known_size(lane) >= (int64_t)LEAST_RUNS * count * 32)
+    take_runs(graph, kernel, lane, 32, count);
   else if (known_size(lane) >= (int64_t)PATCH * 4 * 32)
-    take_shares(graph, kernel, lane,
-                nodes.count < MAX_LIGHT_NODES && known_size(lane) >= 1024 ? 2 * PATCH : PATCH, 32);
+    take_shares(graph, kernel, lane, count, 32);
 }
 
 // A CPU's lanes go along the stores, and each of its vectors takes a square.
@@ -207,14 +222,7 @@ static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes re
   if (most < 2 || vectors < 2 || lane->high->is_capacity || kernel->streams_columns ||
       !reads_rows(graph, reducers, lane))
     return;
-  int64_t count = divide_up(vectors, divide_up(vectors, most)), span = smaller(count * lanes, size);
-  Node *along = make_index(graph, lane->name, lane->low, make_int(graph, lanes));
-  Node *first = int_combine(graph, in_runs(graph, kernel, lane, span), 1, along);
-  Nodes places = {0};
-  for (int64_t n = 0; n < count; n++)
-    PUSH(graph->context, places, int_offset(graph, first, smaller(n * lanes, span - lanes)));
-  store_at(graph, kernel, lane, places);
-  kernel->indices = nodes_with(graph->context, kernel->indices, along);
+  take_runs(graph, kernel, lane, lanes, divide_up(vectors, divide_up(vectors, most)));
 }
 
 // A GPU's thread takes several elements of such rows, while there are threads enough.
