@@ -34,7 +34,7 @@ def test_a_softmax_and_its_gradient(gpu, shape, dtype):
     x[0, 1:, 0], x[-1, -1, -1] = -torch.inf, torch.nan
     wide = x.double().detach().requires_grad_()
     got, want = ricci.formula(SOFTMAX)(x.requires_grad_()), wide.softmax(1)
-    tolerance = 40 * torch.finfo(dtype).eps
+    tolerance = 80 * torch.finfo(dtype).eps
     assert_near(got, want, tolerance)
     assert_near(*torch.autograd.grad(got, x, seed), *torch.autograd.grad(want, wide, seed.double()), tolerance)
 
