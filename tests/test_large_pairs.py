@@ -36,6 +36,19 @@ def test_distances_whose_blocks_differ(gpu, rng, kind):
     assert_close(got.cpu().numpy(), want.cpu().numpy(), 1e-5)
 
 
+@pytest.mark.parametrize(
+    "shape", [(130, 17_001, 300), (17_001, 130, 257), (1500, 1501, 8300), (4700, 4800, 25)], ids=str
+)
+def test_distances_of_any_shape_keep_their_digits(gpu, shape):
+    """The points lie far from 0, and a few of them close together."""
+    torch.manual_seed(0)
+    a, b = (100 + torch.randn(count, shape[2], device=gpu) for count in shape[:2])
+    b[:50], b[50:100] = a[-50:], a[:50] + 1e-3
+    torch.testing.assert_close(
+        ricci.formula(DISTANCES)(a, b).double(), exact_distances(a, b), rtol=2e-6, atol=0
+    )
+
+
 @pytest.mark.parametrize("width", [11, 16, 50, 150])
 @pytest.mark.parametrize("spread", [0, 3, 3000])
 def test_batches_of_kernel_sums_and_their_gradients(gpu, spread, width):

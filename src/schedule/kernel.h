@@ -81,16 +81,25 @@ enum { PRODUCT_ROWS = 128 };
 static inline int product_stage_terms(const PairTile *pair) {
   return pair->format == ROUNDED_OPERANDS ? 64 : 32;
 }
+static inline bool is_split_squares(const PairTile *pair) {
+  return pair->format == SPLIT_OPERANDS && pair->bilinear == BILINEAR_SQUARES;
+}
 // Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
 static inline int product_run_terms(const PairTile *pair) {
-  return pair->format == ROUNDED_OPERANDS ? 4096 : 64;
+  return pair->format == ROUNDED_OPERANDS ? 4096 : is_split_squares(pair) ? BLOCK_TERMS : 64;
 }
 static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
+// One stage of a panel. That of squares comes with its centre, and with a norm for each 16 terms of a column.
+static inline int stage_bytes(const PairTile *pair, int columns) {
+  int terms = product_stage_terms(pair);
+  return panel_operand_bytes(pair) * terms * columns +
+         (is_split_squares(pair) ? 4 * (terms + terms / 16 * columns) : 0);
+}
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
   if (pair->format == WIDE_OPERANDS)
     return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
-  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= (is_split_squares(pair) ? BLOCK_TERMS : 64) ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. A wide sum is

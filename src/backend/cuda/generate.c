@@ -103,7 +103,7 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_PAIR] = write_cuda_pair,
                                          [KERNEL_PANELS] = write_cuda_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,
-                                         [KERNEL_SQUARES] = write_cuda_squares,
+                                         [KERNEL_SQUARES] = write_cuda_product,
                                          [KERNEL_LIBRARY] = write_library_call,
                                          [KERNEL_NESTED] = write_cuda_nested,
                                          [KERNEL_SELECT] = write_selection,

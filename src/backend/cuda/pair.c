@@ -4,12 +4,7 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum {
-  STATIC_SHARED_BYTES = 48 << 10,
-  SQUARES_SHARED_BYTES = 100 << 10,
-  MAX_UNROLLED_WORK = 2048,
-  MAX_EARLY_READS = 3
-};
+enum { STATIC_SHARED_BYTES = 48 << 10, MAX_UNROLLED_WORK = 2048, MAX_EARLY_READS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   int count = side == FIXED ? 0 : emitter->kernel->pair.operands[side].values.count;
@@ -131,24 +126,6 @@ const char *write_plain_tile(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "unrolled_terms", "%d", unrolled);
   return format_string(context, "%s\n%s\n%s\n", instantiate(context, "pair_block.cu", holes),
                        instantiate(context, "pair_hooks.cu", holes), instantiate(context, "pair.cu", holes));
-}
-
-const char *write_cuda_squares(Emitter *emitter, Launch *launch) {
-  Context *context = emitter->context;
-  const PairTile *pair = &emitter->kernel->pair;
-  Holes holes = {0};
-  fill_pair_hooks(emitter, &holes);
-  fill(emitter, &holes, "shared_bytes", "%d", SQUARES_SHARED_BYTES);
-  fill(emitter, &holes, "has_runs", "%d", pair->longest > BLOCK_TERMS);
-  fill(emitter, &holes, "run_total_type", "%s", pair->longest > MAX_NARROW_TERMS / 4 ? "double" : "float");
-  fill(emitter, &holes, "norm_type", "%s", pair->longest > BLOCK_TERMS ? "double" : "float");
-  launch->shared_bytes = SQUARES_SHARED_BYTES;
-  launch->block_size = 256;
-  launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
-  return format_string(context, "%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
-                       instantiate(context, "pair_hooks.cu", &holes),
-                       instantiate(context, "pair_repairs.cu", &holes),
-                       instantiate(context, "squares.cu", &holes));
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {

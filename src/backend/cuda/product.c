@@ -15,7 +15,7 @@ enum {
   LEAST_SLOTS = 3,
   MOST_SLOTS = 6,
   MOST_NESTED_SLOTS = 10,
-  PIPELINE_BYTES = 128 << 10,
+  PIPELINE_BYTES = 133 << 10,
   BARRIER_BYTES = 128,
   RESERVED_SHARED_BYTES = 1024
 };
@@ -87,8 +87,7 @@ static const char *write_instruction(Emitter *emitter, const Holes *format, int 
 static int slot_bytes_of(const Emitter *emitter) {
   const PairTile *pair = &emitter->kernel->pair;
   bool holds_inner = emitter->kernel->kind == KERNEL_NESTED && pair->block_columns < NESTED_TILE;
-  return panel_operand_bytes(pair) * product_stage_terms(pair) *
-         (holds_inner ? NESTED_TILE : pair->block_columns);
+  return stage_bytes(pair, holds_inner ? NESTED_TILE : pair->block_columns);
 }
 
 int64_t room_beside_pipeline(const Emitter *emitter, int resident) {
@@ -156,8 +155,12 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "has_wide_totals", "%d", pair->longest > NARROW_RUNS * run_terms);
   fill(emitter, &holes, "is_turned", "%d", is_turned(pair));
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair), 0);
-  return format_string(context, "%s\n%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
+  const char *terms = is_split_squares(pair)
+                          ? format_string(context, "%s\n%s", instantiate(context, "pair_repairs.cu", &holes),
+                                          instantiate(context, "squares.cu", &holes))
+                          : instantiate(context, "product_results.cu", &holes);
+  return format_string(context, "%s\n%s\n%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
                        instantiate(context, "pair_hooks.cu", &holes), pipeline,
-                       instantiate(context, "product_operands.cu", &holes),
+                       instantiate(context, "product_operands.cu", &holes), terms,
                        instantiate(context, "product.cu", &holes));
 }

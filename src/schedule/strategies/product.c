@@ -47,8 +47,9 @@ static int width_of(const PairTile *pair) {
 
 // For one value of the batch.
 static int64_t own_panel_bytes(const PairTile *pair) {
-  return round_up(known_size(pair->column), pair->block_columns ? pair->block_columns : width_of(pair)) *
-         round_up(pair->longest, product_stage_terms(pair)) * panel_operand_bytes(pair);
+  int columns = pair->block_columns ? pair->block_columns : width_of(pair);
+  return divide_up(known_size(pair->column), columns) * divide_up(pair->longest, product_stage_terms(pair)) *
+         stage_bytes(pair, columns);
 }
 
 double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
@@ -161,17 +162,12 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
     return decline(scheduler, name, "there are too many terms or axes");
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
-  Kernel unturned = kernel;
   choose_right(scheduler, &kernel, pair);
   if (kernel.work < LEAST_TERMS || known_size(pair->row) < LEAST_ROWS)
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
-  unturned.stores = (Statements){0};
-  FOR_EACH (store, kernel.stores) {
-    PUSH(graph->context, unturned.stores, *store);
-  }
-  kernel.undone = try_squares_in_float32(scheduler, unturned, scheduled);
+  kernel.undone = try_squares_in_float32(scheduler, kernel, scheduled);
   Kernels turning = kernel.undone ? (Kernels){0} : turn_results(scheduler, &kernel);
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;

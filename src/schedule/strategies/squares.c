@@ -6,7 +6,7 @@
 // becomes
 //
 //   for each block of rows and columns, unless a sample of its pairs has some that lie close together:
-//     d = f(norms - 2 * product), about the block's own centre
+//     d = f(norms - 2 * product), about the centre of the block's columns
 //     mark the block as done, unless much of the norms cancelled for many pairs
 //   compute the other blocks in float64
 #include "schedule/analysis/work.h"
@@ -36,10 +36,19 @@ Node *try_squares_in_float32(Scheduler *scheduler, Kernel kernel, Kernels *sched
   pair->block_rows = pair->block_columns = PRODUCT_ROWS;
   pair->tile_rows = pair->tile_columns = PRODUCT_ROWS / 16;
   if (scheduler->schedule->real != DTYPE_F32 || pair->bilinear != BILINEAR_SQUARES || pair->needed ||
-      kernel.work < LEAST_TERMS || tile_count(&kernel, pair, graph) < scheduler->target->threads)
+      kernel.work < LEAST_TERMS || tile_count(&kernel, pair, graph) < scheduler->target->threads ||
+      panel_bytes(scheduler, &kernel, pair) > scheduler->room / 4)
     return NULL;
   kernel.kind = KERNEL_SQUARES;
+  // The kernel that follows may yet change its own.
+  Statements stores = kernel.stores;
+  kernel.stores = (Statements){0};
+  FOR_EACH (store, stores) {
+    PUSH(graph->context, kernel.stores, *store);
+  }
+  pair->format = SPLIT_OPERANDS;
   kernel.undone = add_marks(scheduler, &kernel);
-  add_tiled_kernel(scheduler, kernel, 1, PAIR_STAGE_TERMS, scheduled);
+  kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
+  add_tiled_kernel(scheduler, kernel, 1, product_stage_terms(pair), scheduled);
   return kernel.undone;
 }

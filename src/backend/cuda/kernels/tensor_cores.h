@@ -1,5 +1,5 @@
-// Hopper's tensor cores. Four warps together add the product of a 64 x 8 and an 8 x 128 matrix of TF32 numbers,
-// which they read from shared memory, to sums in their registers; the work goes on in the background.
+// Hopper's tensor cores. Four warps together add the product of two matrices to sums in their registers; the
+// work goes on in the background.
 
 // A matrix lies in runs of four terms: each run has all lines, 16 bytes each, and the next is `run_bytes`
 // further.
@@ -17,39 +17,14 @@ FUNCTION unsigned long long moved_on(unsigned long long matrix, unsigned steps) 
 #define EIGHT_SUMS(n)                                                                                          \
   "+f"(sums[n]), "+f"(sums[n + 1]), "+f"(sums[n + 2]), "+f"(sums[n + 3]), "+f"(sums[n + 4]),                   \
       "+f"(sums[n + 5]), "+f"(sums[n + 6]), "+f"(sums[n + 7])
-#define ALL_SUMS                                                                                               \
-  EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40),                \
-      EIGHT_SUMS(48), EIGHT_SUMS(56)
-
-// Sum 4 * j + 2 * h + e of a thread is at row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) +
-// e.
-FUNCTION void add_product(float (&sums)[64], unsigned long long left, unsigned long long right) {
-  asm volatile("{ .reg .pred adds; setp.eq.b32 adds, 0, 0;"
-               "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 "
-               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-               "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-               "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-               "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-               "%64, %65, adds, 1, 1; }"
-               : ALL_SUMS
-               : "l"(left), "l"(right));
-}
 
 FUNCTION void publish_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-FUNCTION void begin_products(float (&sums)[64]) {
-  asm volatile("wgmma.fence.sync.aligned;" : ALL_SUMS::"memory");
-}
 FUNCTION void order_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FUNCTION void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-FUNCTION void await_all_but_the_last_products() {
-  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-}
-FUNCTION void await_products(float (&sums)[64]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_SUMS::"memory");
-}
 
-// The same for a 64 x 64 result, and 8 terms of TF32 or 16 of a 16-bit type. Unless it `adds`, it overwrites.
-#define HALF_OF_THE_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
+// A 64 x 64 result, from 8 terms of TF32 or 16 of a 16-bit type. Unless it `adds`, it overwrites. Sum
+// 4 * j + 2 * h + e of a thread is at row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) + e.
+#define SMALL_SUMS EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
 #define SMALL_PRODUCT(kind, rest)                                                                              \
   "{ .reg .pred adds; setp.ne.b32 adds, %32, 0; wgmma.mma_async.sync.aligned.m64n64" kind " "                  \
   "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "                     \
@@ -57,7 +32,7 @@ FUNCTION void await_products(float (&sums)[64]) {
 FUNCTION void add_half_product(float (&sums)[32], unsigned long long left, unsigned long long right,
                                bool adds) {
   asm volatile(SMALL_PRODUCT("k16.f32.f16.f16", "%33, %34, adds, 1, 1, 0, 0")
-               : HALF_OF_THE_SUMS
+               : SMALL_SUMS
                : "r"((int)adds), "l"(left), "l"(right));
 }
 
@@ -68,20 +43,20 @@ struct LeftMatrix {
 #define LEFT_WORDS "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3])
 FUNCTION void add_tf32_product(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {
   asm volatile(SMALL_PRODUCT("k8.f32.tf32.tf32", "{%33, %34, %35, %36}, %37, adds, 1, 1")
-               : HALF_OF_THE_SUMS
+               : SMALL_SUMS
                : "r"((int)adds), LEFT_WORDS, "l"(right));
 }
 FUNCTION void add_bfloat_product(float (&sums)[32], LeftMatrix left, unsigned long long right, bool adds) {
   asm volatile(SMALL_PRODUCT("k16.f32.bf16.bf16", "{%33, %34, %35, %36}, %37, adds, 1, 1, 0")
-               : HALF_OF_THE_SUMS
+               : SMALL_SUMS
                : "r"((int)adds), LEFT_WORDS, "l"(right));
 }
 
 FUNCTION void begin_products(float (&sums)[32]) {
-  asm volatile("wgmma.fence.sync.aligned;" : HALF_OF_THE_SUMS::"memory");
+  asm volatile("wgmma.fence.sync.aligned;" : SMALL_SUMS::"memory");
 }
 FUNCTION void await_products(float (&sums)[32]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" : HALF_OF_THE_SUMS::"memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : SMALL_SUMS::"memory");
 }
 // Keeps the compiler from making a left matrix between products, which would then run one by one.
 template <int COUNT> FUNCTION void settle(unsigned (&words)[COUNT]) {
