@@ -51,7 +51,7 @@ const char *write_cpu_nearest(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "key", "%s", emit_as(emitter, kernel->stores.items[0].value, true));
   fill(emitter, &holes, "term", "%s", close_scope(emitter));
   open_scope(emitter);
-  bind_leaf(emitter, kernel->selection.index, "(place + l)", false);
+  bind_leaf(emitter, kernel->selection.index, "(first + at)", false);
   fill(emitter, &holes, "label", "%s", emit_value(emitter, kernel->selection.label));
   fill(emitter, &holes, "find_label", "%s", close_scope(emitter));
   fill(emitter, &holes, "passes_nan", "%d", kernel->tree.passes_nan);

@@ -1,5 +1,10 @@
 // Each row goes down the tree, into the nearest box first, and skips those that cannot hold a key worth
 // keeping. The lanes hold the boxes inside one box, or the points of a leaf.
+FUNCTION vreal K(least_lane)(vreal x) {
+  UNROLLED for (int apart = 1; apart < LANES; apart *= 2) x = v_lesser(x, v_exchange(x, apart));
+  return x;
+}
+
 void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   enum { MAX_LEVELS = 32 };
   const K(Arguments) a = *arguments;
@@ -36,8 +41,7 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
         continue;
       }
       const vbool is_unseen = (LANEWISE(vbool, 1 << l) & (bits)unseen[level]) != 0;
-      vreal least = v_select(is_unseen, bounds[level], v_splat(INFINITE));
-      UNROLLED for (int apart = 1; apart < LANES; apart *= 2) least = v_lesser(least, v_exchange(least, apart));
+      vreal least = K(least_lane)(v_select(is_unseen, bounds[level], v_splat(INFINITE)));
       const int nearest = __builtin_ctz(v_true_lanes(v_eq(bounds[level], least)) & unseen[level]);
       const whole chosen = firsts[level] + nearest;
       unseen[level] &= ~(1U << nearest);
@@ -46,16 +50,29 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
         is_new = 1;
         continue;
       }
-      for (whole place = chosen * $leaf; place < s_min_int((chosen + 1) * $leaf, $points); place += LANES) {
-        const int count = (int)s_min_int(LANES, $points - place);
+      // No branch of a leaf can be predicted, so all its keys come first. One rank needs only the least of
+      // them.
+      const whole first = chosen * $leaf;
+      const int points = (int)s_min_int($leaf, $points - first);
+      vreal found[$leaf / LANES];
+      least = v_splat(INFINITE);
+      for (int at = 0; at < points; at += LANES) {
+        const whole place = first + at;
+        const int count = (int)s_min_int(LANES, points - at);
         $term;
-        for (unsigned left = (1U << count) - 1; (left &= v_true_lanes(~v_gt($key, v_splat(worst))));
-             left &= left - 1) {
-          const int l = __builtin_ctz(left);
-          $find_label;
-          if ($passes_nan && ($key)[l] != ($key)[l]) first_nan = s_min_int(first_nan, $label);
-          worst = K(heap_offer)(keys, labels, $ranks, ($key)[l], $label);
-        }
+        least = v_lesser(found[at / LANES] = $key, least);
+      }
+      const vreal bar = $ranks == 1 ? v_lesser(v_splat(worst), K(least_lane)(least)) : v_splat(worst);
+      unsigned long long left = 0;
+      for (int at = 0; at < points; at += LANES)
+        left |= (unsigned long long)v_true_lanes(~v_gt(found[at / LANES], bar)) << at;
+      for (left &= (1ULL << points) - 1; left; left &= left - 1) {
+        const int at = __builtin_ctzll(left);
+        const real key = found[at / LANES][at % LANES];
+        if (key > worst) continue;
+        $find_label;
+        if ($passes_nan && key != key) first_nan = s_min_int(first_nan, $label);
+        worst = K(heap_offer)(keys, labels, $ranks, key, $label);
       }
     }
     K(heap_sort)(keys, labels, $ranks);
