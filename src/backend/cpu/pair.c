@@ -6,7 +6,7 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum { MOST_REREADS = 3 };
+enum { MOST_REREADS = 3, LEAST_HELD_WORK = 12 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
@@ -23,6 +23,33 @@ static void open_with(Emitter *emitter, Node *scalar, const char *scalar_name, N
   open_pair_function(emitter);
   bind_leaf(emitter, scalar, scalar_name, false);
   bind_lanes(emitter, lane, lane_name, "count");
+}
+
+static void open_side(Emitter *emitter, int side) {
+  const PairTile *pair = &emitter->kernel->pair;
+  Node *line = side == LEFT ? pair->row : pair->column;
+  const char *name = side == LEFT ? "row" : "column";
+  if (pair->operands[side].contiguous_in_depth)
+    open_with(emitter, line, name, pair->depth, "depth");
+  else
+    open_with(emitter, pair->depth, "depth", line, name);
+}
+
+static void write_left_operands(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  const Operands *left = &pair->operands[LEFT];
+  Nodes exponents =
+      exponents_in(emitter->context, left->values, left->contiguous_in_depth ? pair->depth : pair->row);
+  Node *held = exponents.count && expression_work(emitter->graph, exponents.items[0]) >= LEAST_HELD_WORK
+                   ? exponents.items[0]
+                   : NULL;
+  open_side(emitter, LEFT);
+  emit_line(emitter, "return %s;", held ? emit_as(emitter, held, true) : "v_splat(0)");
+  fill(emitter, holes, "left_exponent", "%s", close_scope(emitter));
+  fill(emitter, holes, "holds_exponent", "%d", held != NULL);
+  open_side(emitter, LEFT);
+  if (held) give_name(emitter, held, "exponent");
+  fill_operands(emitter, holes, "left_operands", LEFT);
 }
 
 // Returns whether there are any. A small tensor is in the cache anyway, and so is most of a sliding window.
@@ -72,15 +99,9 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
   fill(emitter, holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
   fill(emitter, holes, "block_columns", "%s", emit_parameter(emitter, pair->block_columns));
-  for (int side = LEFT; side <= RIGHT; side++) {
-    Node *line = side == LEFT ? pair->row : pair->column;
-    const char *name = side == LEFT ? "row" : "column";
-    if (pair->operands[side].contiguous_in_depth)
-      open_with(emitter, line, name, pair->depth, "depth");
-    else
-      open_with(emitter, pair->depth, "depth", line, name);
-    fill_operands(emitter, holes, side == LEFT ? "left_operands" : "right_operands", side);
-  }
+  write_left_operands(emitter, holes);
+  open_side(emitter, RIGHT);
+  fill_operands(emitter, holes, "right_operands", RIGHT);
   open_with(emitter, pair->row, "row", pair->column, "column");
   fill_operands(emitter, holes, "fixed_operands", FIXED);
   open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");

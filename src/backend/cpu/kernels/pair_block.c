@@ -27,8 +27,11 @@ FUNCTION const real *K(left_of)(K(Left) left, int r) {
 FUNCTION const real *K(left_place)(const K(Arguments) a, const whole *batch, whole row, whole depth) {
   $left_place;
 }
+FUNCTION vreal K(left_exponent)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count) {
+  $left_exponent;
+}
 FUNCTION void K(left_at)(const K(Arguments) a, const whole *batch, whole row, whole depth, int count,
-                         vreal *values) {
+                         vreal exponent, vreal *values) {
   $left_operands;
 }
 FUNCTION void K(right_at)(const K(Arguments) a, const whole *batch, whole column, whole depth, int count,
@@ -57,24 +60,43 @@ FUNCTION vbool K(put)(real *place, int step, const vreal *values, int count) {
   return put_operands(place, step, values, count, $checks_operands);
 }
 
+FUNCTION vbool K(pack_vector)(const K(Arguments) a, const whole *batch, whole top, int rows, whole depth,
+                              int line, int along, int count, real *panel, int is_exponent) {
+  const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line;
+  const whole row = top + s_min_int(r, rows - 1);
+  vreal *place = (vreal *)(panel + r * K(ROW_STEP) + k * K(LEFT_STEP)), values[$left_count];
+  if (is_exponent) return *place = K(left_exponent)(a, batch, row, depth + k, count), (vbool){0};
+  K(left_at)(a, batch, row, depth + k, count, *place, values);
+  return K(put)((real *)place, K(LEFT_SIZE), values, $left_count);
+}
+
 // Both packing functions repeat the last row or column to fill their tiles, and tell whether any operand is
 // unfit.
 COLD_FUNCTION int K(pack_left)(const K(Arguments) * arguments, const whole *batch, whole row, int rows,
-                               whole depth, int depths, real *panel) {
+                               whole depth, int depths, real *restrict panel) {
   const K(Arguments) a = *arguments;
   const int padded = (rows + $tile_rows - 1) / $tile_rows * $tile_rows;
-  vreal values[$left_count];
-  vbool unfit = {0};
-  for (int line = 0; line < ($left_along_depth ? padded : depths); line++) {
-    for (int along = 0; along < ($left_along_depth ? depths : padded); along += LANES) {
-      const int r = $left_along_depth ? line : along, k = $left_along_depth ? along : line,
-                real_row = r < rows ? r : rows - 1;
-      K(left_at)
-      (a, batch, row + real_row, depth + k,
-       (int)s_min_int(LANES, $left_along_depth ? depths - k : rows - real_row), values);
-      unfit |= K(put)(panel + r * K(ROW_STEP) + k * K(LEFT_STEP), K(LEFT_SIZE), values, $left_count);
-    }
+  const int lines = $left_along_depth ? padded : depths, end = $left_along_depth ? depths : padded,
+            length = $left_along_depth ? depths : rows;
+#define PACK(count, is_exponent)                                                                               \
+  K(pack_vector)(a, batch, row, rows, depth, line, along, count, panel, is_exponent)
+#define REST (int)s_max_int(1, length - along)
+  // A long exponent comes first, since a CPU cannot look far enough ahead to overlap whole values. What its
+  // lines share stays in registers.
+  for (int along = 0; $holds_exponent && along < end; along += LANES) {
+    if (along + LANES <= length)
+      for (int line = 0; line < lines; line++) PACK(LANES, 1);
+    else
+      for (int line = 0; line < lines; line++) PACK(REST, 1);
   }
+  vbool unfit = {0};
+  for (int line = 0; line < lines; line++) {
+    int along = 0;
+    for (; along + LANES <= length; along += LANES) unfit |= PACK(LANES, 0);
+    for (; along < end; along += LANES) unfit |= PACK(REST, 0);
+  }
+#undef PACK
+#undef REST
   return v_any(unfit);
 }
 
@@ -335,9 +357,9 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
           K(sweep)
-          (arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
-           right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0, &taken, unfit,
-           &requests, sums);
+        (arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
+         right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0, &taken, unfit,
+         &requests, sums);
         $total_type *own = totals + r0 * tiles_across * $tile_columns + c0 * $tile_rows;
 #define ADDED(is_first) K(add_to_totals)(own + r * $tile_columns + v * LANES, sums[r][v], is_first)
         if (!$is_bounded && (!$has_blocks || !later_depths)) {
@@ -353,10 +375,9 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
     }
   }
   for (int r = 0; $is_bounded && r < rows; r++)
-    for (int c = 0; c < columns; c += LANES)
-      K(finish)
-      (a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
-       v_load(vreal, totals + K(place_of_total)(r, c, tiles_across), 1, LANES));
+    for (int c = 0; c < columns; c += LANES) K(finish)
+  (a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
+   v_load(vreal, totals + K(place_of_total)(r, c, tiles_across), 1, LANES));
 }
 #undef STEP_PARAMETERS
 #undef EACH_IN_TILE
