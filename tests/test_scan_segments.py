@@ -1,5 +1,8 @@
 """Scans whose states do not fit the workspace keep some steps, and compute the others again."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import ricci
@@ -32,6 +35,20 @@ def test_the_gradient_of_a_long_simulation_keeps_the_limit(compiled, rng):
 def test_the_default_limit_holds_too():
     size = ricci.formula(HEAT).grad("start", "rate").workspace_size(start=np.ones(3000), rate=0.1, n=10**5)
     assert size < 2**26
+
+
+def memory_gib():
+    limit = Path("/sys/fs/cgroup/memory.max")
+    allowed = limit.read_text().replace("max", "inf") if limit.exists() else "inf"
+    return min(float(allowed), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) / 2**30
+
+
+@pytest.mark.skipif(memory_gib() < 20, reason="this machine has under 20 GiB")
+def test_a_recurrent_network_may_take_a_third_of_the_memory():
+    text = "scan t < n { h[t,u] = tanh(sum[v](R[u,v] * h[t-1,v]) + 1) }; loss = sum[u](h[end,u])"
+    gradient, weights = ricci.formula(text).grad("R"), np.ones((128, 128))
+    assert gradient.workspace_size(R=weights, n=2_500_000) > 4.5 * 2**30
+    assert gradient.workspace_size(R=weights, n=int(memory_gib() * 2**20)) < 2**30
 
 
 NETWORK = """use lstm

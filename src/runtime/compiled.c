@@ -62,8 +62,8 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
                           BoundProgram bound) {
   Target target =
       backend_for(request->device)->find_target(context, request->device.device_id, request->options);
-  Segments segments =
-      segment_scans(bound, (double)compiled->workspace_limit, request->options->workspace_limit > 0);
+  Segments segments = segment_scans(bound, (double)compiled->workspace_limit,
+                                    request->options->workspace_limit > 0, target.memory_bytes);
   round_outputs_last(bound);
   compiled->sites = lower_program(bound.program);
   compiled->schedule = schedule_program(bound.program, segments, compiled->sites.count > 0, bound.real,

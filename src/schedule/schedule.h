@@ -13,6 +13,7 @@ typedef struct {
   int threads;                        // CPU threads, or GPU multiprocessors
   int architecture;                   // of a GPU, such as 90
   TensorCores tensor_cores;
+  double memory_bytes;       // 0 if it is not known
   int shared_bytes;          // that a block of GPU threads can have
   bool (*has_library)(void); // of matrix products. To ask opens it. May be NULL.
   bool deterministic;

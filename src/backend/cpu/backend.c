@@ -10,6 +10,7 @@
 #include "backend/cpu/generate.h"
 #include "backend/cpu/processor.h"
 #include "base/cancel.h"
+#include "base/memory_limit.h"
 #include "base/replace.h"
 #include "base/system.h"
 #include "base/threads.h"
@@ -27,7 +28,10 @@ static Target find_target(Context *context, int device, const ricci_plan_options
   int bytes = widest_vector_bytes();
   while (limit && *limit && bytes > 16 && 8L * bytes > strtol(limit, NULL, 10)) bytes /= 2;
   int threads = options->threads ? (int)smaller(options->threads, MAX_THREADS) : default_thread_count();
-  return (Target){.vector_bytes = bytes, .vector_registers = bytes == 64 ? 32 : 16, .threads = threads};
+  return (Target){.vector_bytes = bytes,
+                  .vector_registers = bytes == 64 ? 32 : 16,
+                  .threads = threads,
+                  .memory_bytes = memory_limit(false)};
 }
 
 static void *load(Context *context, int device, Bytes binary) {

@@ -30,6 +30,7 @@ static Target find_target(Context *context, int device, const ricci_plan_options
                   .threads = gpu.multiprocessors,
                   .architecture = gpu.architecture,
                   .tensor_cores = generations[row].tensor_cores,
+                  .memory_bytes = (double)gpu.bytes,
                   .shared_bytes = generations[row].shared_kib << 10,
                   .has_library = generations[row].tensor_cores ? has_cublas : NULL,
                   .deterministic = options->deterministic};

@@ -23,4 +23,4 @@ typedef struct {
 } Segments;
 
 // Does nothing if the states fit the limit, or if segments would save little. `is_stated`: the caller chose it.
-Segments segment_scans(BoundProgram bound, double limit, bool is_stated);
+Segments segment_scans(BoundProgram bound, double limit, bool is_stated, double device_bytes);
