@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import ricci
+from support import explain_for_a_gpu
 
 SORTS = """
 up[s,r,f] = smallest[t](x[s,t,f], r) where r < size(x[s], 0)
@@ -16,10 +17,25 @@ def hard_keys(rng, length, dtype):
     return np.where(rng.random(keys.shape) < 0.1, rng.choice(np.array(special, dtype), keys.shape), keys)
 
 
-@pytest.mark.parametrize(("dtype", "is_ragged"), [("float32", 1), ("float64", 0), ("int64", 1)])
+@pytest.mark.parametrize(
+    ("dtype", "is_ragged", "lengths"),
+    [
+        ("float32", 1, (700, 0, 1, 37, 2, 81, 0)),
+        ("int64", 1, (700, 0, 1, 37, 2, 81, 0)),
+        ("float64", 0, (301, 301)),
+        # Around the tiles of a GPU, and with more rows and places than 31 bits tell apart.
+        ("float32", 0, (19,) * 200),
+        ("float32", 0, (1792,) * 3),
+        ("int64", 0, (1793,) * 3),
+        ("float32", 0, (100_003,)),
+        ("float64", 1, (0, 5000, 3, 0, 0, 9001, 1792, 1)),
+        ("float32", 1, (2, 0, 1) * 2800 + (300_000,)),
+    ],
+    ids=lambda value: len(value) if isinstance(value, tuple) else value,
+)
 @np.errstate(invalid="ignore")
-def test_rows_in_order(compiled, rng, dtype, is_ragged):
-    rows = [hard_keys(rng, n, dtype) for n in ((700, 0, 1, 37, 2, 81, 0) if is_ragged else (301, 301))]
+def test_rows_in_order(compiled, rng, dtype, is_ragged, lengths):
+    rows = [hard_keys(rng, n, dtype) for n in lengths]
     results = compiled(SORTS, x=ricci.ragged(rows) if is_ragged else np.array(rows))
     for row, up, down, steps in zip(rows, *results, strict=True):
         np.testing.assert_array_equal(up, np.sort(row, 0))
@@ -31,7 +47,34 @@ def test_rows_in_order(compiled, rng, dtype, is_ragged):
 def test_a_ragged_sort_takes_work_in_proportion(rng):
     x = ricci.ragged([rng.random(200_000), rng.random(3)])
     ordered = ricci.formula("y[s,r] = smallest[t](x[s,t], r) where r < size(x[s], 0)")
-    assert "selection" in ordered.explain(x)
+    assert ": sort" in ordered.explain(x)
     weights = ricci.ragged([np.arange(len(row), dtype=float) for row in x])
     for row, ranks in zip(x, ordered.vjp("x")(x, weights), strict=True):
         np.testing.assert_array_equal(ranks, row.argsort().argsort())
+
+
+@pytest.mark.parametrize("ranks", [40, 1500, 3100])
+def test_some_ranks_of_rows_whose_ranges_differ(compiled, rng, ranks):
+    x = rng.integers(0, 500, (3, 3000)).astype("float32")
+    found = compiled(f"y[i,r] = argsmallest[100 * i <= j < 3000 - 1400 * i](x[i,j], r) where r < {ranks}", x=x)
+    for i, got in enumerate(found):
+        order = 100 * i + np.argsort(x[i, 100 * i : 3000 - 1400 * i], kind="stable")
+        np.testing.assert_array_equal(got, np.r_[order, np.full(ranks, -1)][:ranks])
+
+
+def test_ranks_and_risk_sets_of_many_keys(compiled, rng):
+    formula = compiled.formula("rank[i] = sum[j](t[j] < t[i]); risk[i] = sum[j if t[j] >= t[i]](e[j])")
+    t, e = rng.integers(0, 9000, 50_000).astype("float32"), rng.random(50_000)
+    rank, risk = formula(t=t, e=e)
+    np.testing.assert_array_equal(rank, np.searchsorted(np.sort(t), t))
+    np.testing.assert_allclose(risk, np.cumsum(np.bincount(t.astype(int), e)[::-1])[::-1][t.astype(int)], 1e-12)
+
+
+def test_a_gpu_sorts_long_rows_ragged_rows_and_thresholds(rng):
+    x = rng.random(50_000, "float32")
+    for text, given in [
+        ("y[r] = smallest[t](x[t], r) where r < size(x, 0)", x),
+        ("y[s,r] = smallest[t](x[s,t], r) where r < size(x[s], 0)", ricci.ragged([x, x[:3]])),
+        ("y[i] = sum[j](x[j] < x[i])", x),
+    ]:
+        assert explain_for_a_gpu(ricci.formula(text), x=given).count("merging sorted runs") == 5

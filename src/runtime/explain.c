@@ -79,7 +79,8 @@ static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
     text_add(text, "pair reduce, %d rows at once", kernel->rows_at_once);
   } else {
     text_add(text, "%s",
-             kernel->kind == KERNEL_SELECT    ? "selection"
+             kernel->selection.sorts_all      ? (kernel->selection.pass.run ? "merging sorted runs" : "sort")
+             : kernel->kind == KERNEL_SELECT  ? "selection"
              : kernel->kind == KERNEL_NEAREST ? "nearest points, found through a tree"
              : kernel->kind == KERNEL_TREE    ? "sorting points into a tree"
              : kernel->cell_starts            ? "pairs within a cutoff, found through cells"

@@ -125,6 +125,19 @@ static inline int nested_registers(const PairTile *pair, const Nested *nested) {
          (is_rounded ? 16 : 32);
 }
 
+// A GPU sorts a segment of rows at a time: in tiles, and then by merging runs of those. The number of items for
+// each thread is odd, so that they start in different banks of shared memory.
+enum { SORTING_THREADS = 256, SORTED_TILE = 7 * SORTING_THREADS };
+typedef struct {
+  int64_t row_items;           // of a dense row
+  int64_t segment_rows, tiles; // of each segment
+  int place_bits;              // of a tag
+  Dtype tag;
+  int64_t run; // the items that are in order before this pass
+  Tensor *from[2],
+      *to[2]; // keys and tags; the first pass has none of the former, and the last none of the latter
+} SortPass;
+
 // Each value of the index offers a key, which is the value of the kernel's one store. The target of that store
 // and `labels` have one more axis, for the rank.
 typedef struct {
@@ -132,6 +145,7 @@ typedef struct {
   Tensor *labels;
   bool sorts_all; // instead of keeping the best in a heap
   bool is_ragged; // each row keeps all its keys, and the store's last subscript is where they start
+  SortPass pass;
 } Selection;
 // The label of a rank that no key reached.
 #define NO_LABEL INT64_MAX

@@ -131,8 +131,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                                                 : INT32_MAX;
   Statements statements = reduce_by_groups(&algebra, lowered->statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
-  // A GPU has no quick sort of one long row.
-  if (!target.is_gpu) statements = reduce_in_sorted_order(&algebra, statements);
+  statements = reduce_in_sorted_order(&algebra, statements);
   if (!target.is_gpu) statements = group_by_matrix(&algebra, statements);
   if (!target.is_gpu || adds_atomically(&target)) statements = gather_by_target(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));

@@ -76,10 +76,41 @@ static const char *write_prefix(Emitter *emitter, Launch *launch) {
   return instantiate(emitter->context, "prefix.cu", &holes);
 }
 
+static void fill_sort_pass(Emitter *emitter, Holes *holes, Launch *launch) {
+  const Selection *selection = &emitter->kernel->selection;
+  const SortPass *pass = &selection->pass;
+  launch->tasks =
+      divide_up(llround(indices_size(emitter->graph, emitter->kernel->indices)), pass->segment_rows) *
+      pass->tiles;
+  fill(emitter, holes, "tile_items", "%d", SORTED_TILE);
+  fill(emitter, holes, "tag_type", "%s", pass->tag == DTYPE_I32 ? "int" : "whole");
+  fill(emitter, holes, "is_ragged", "%d", selection->is_ragged);
+  fill(emitter, holes, "has_several_rows", "%d", pass->segment_rows > 1);
+  fill(emitter, holes, "is_first", "%d", !pass->from[0]);
+  fill(emitter, holes, "is_last", "%d", !pass->to[0]);
+  fill(emitter, holes, "place_bits", "(int)%s", emit_parameter(emitter, pass->place_bits));
+  fill(emitter, holes, "row_items", "%s", emit_parameter(emitter, pass->row_items));
+  fill(emitter, holes, "segment_rows", "%s", emit_parameter(emitter, pass->segment_rows));
+  fill(emitter, holes, "tiles", "%s", emit_parameter(emitter, pass->tiles));
+  fill(emitter, holes, "run", "%s", emit_parameter(emitter, pass->run));
+  static const char *const names[] = {"from_keys", "from_tags", "to_keys", "to_tags"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    const Tensor *tensor = (i < 2 ? pass->from : pass->to)[i % 2];
+    fill(emitter, holes, names[i], "%s", tensor ? tensor_field(emitter, tensor) : "nullptr");
+  }
+  Nodes subscripts = emitter->kernel->stores.items[0].subscripts;
+  fill(emitter, holes, "start", "%s",
+       selection->is_ragged ? emit_value(emitter, subscripts.items[subscripts.count - 1]) : "0");
+}
+
 static const char *write_selection(Emitter *emitter, Launch *launch) {
   Holes holes = {0};
-  bool has_block = emitter->kernel->group > 1;
-  begin_units(emitter, &holes, launch, emitter->kernel->indices, has_block ? emitter->kernel->group : 128);
+  bool has_block = emitter->kernel->group > 1, sorts_all = emitter->kernel->selection.sorts_all;
+  begin_units(emitter, &holes, launch, emitter->kernel->indices,
+              sorts_all   ? SORTING_THREADS
+              : has_block ? emitter->kernel->group
+                          : 128);
+  if (sorts_all) fill_sort_pass(emitter, &holes, launch);
   int64_t ranks = rank_count(emitter->kernel);
   fill(emitter, &holes, "ranks_in_registers", "%d", ranks <= MAX_RANKS_IN_REGISTERS ? (int)ranks : 0);
   fill_selection_row(emitter, &holes, false);
@@ -88,6 +119,7 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   fill_selection_key(emitter, &holes, false);
   fill(emitter, &holes, "term", "%s", close_scope(emitter));
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
+  if (sorts_all) return instantiate(emitter->context, "sort.cu", &holes);
   fill(emitter, &holes, "room", "%d", 2 * MAX_RANKS_IN_BLOCK);
   if (has_block) return instantiate(emitter->context, "select_block.cu", &holes);
   const char *heap = instantiate(emitter->context, "heap.h", &holes);

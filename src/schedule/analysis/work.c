@@ -246,6 +246,10 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
     add_tensor(context, &own, store->tensor);
   }
   add_tensor(context, &own, kernel->selection.labels);
+  for (int i = 0; i < 2; i++) {
+    add_tensor(context, read, kernel->selection.pass.from[i]);
+    add_tensor(context, &own, kernel->selection.pass.to[i]);
+  }
   add_tensor(context, &own, kernel->scatter.counts);
   add_tensor(context, &own, kernel->library_scratch);
   if (kernel->kind == KERNEL_SQUARES) add_tensor(context, &own, kernel->undone->tensor);

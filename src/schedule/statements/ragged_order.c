@@ -12,6 +12,15 @@
 // With fewer for each row, counting finds each rank sooner.
 enum { LEAST_RANKS = 4 };
 
+static bool is_at_most(Graph *graph, Node *length, Node *size) {
+  if (length->op == OP_MAX)
+    return is_at_most(graph, length->args[0], size) && is_at_most(graph, length->args[1], size);
+  if (length->op == OP_MIN)
+    return is_at_most(graph, length->args[0], size) || is_at_most(graph, length->args[1], size);
+  Node *spare = int_subtract(graph, size, length);
+  return is_constant(length, 0) || (spare->op == OP_CONSTANT && spare->value.integer >= 0);
+}
+
 // The read of the offset at which a row starts, if the length is at most that row's.
 static Node *start_of_row(Graph *graph, Node *length) {
   Nodes nodes = nodes_under(graph->context, length);
@@ -19,8 +28,7 @@ static Node *start_of_row(Graph *graph, Node *length) {
     Node *start = *item;
     if (start->op != OP_LOAD || !start->tensor->rows || start->tensor->rows->table != start->tensor) continue;
     Node *end = make_load(graph, start->tensor, (Node *[]){int_offset(graph, start->args[0], 1)}, 1);
-    Node *spare = int_subtract(graph, int_subtract(graph, end, start), length);
-    if (spare->op == OP_CONSTANT && spare->value.integer >= 0) return start;
+    if (is_at_most(graph, length, int_subtract(graph, end, start))) return start;
   }
   return NULL;
 }

@@ -12,6 +12,8 @@
 
 // A sort, or a bisection, takes about as long as so many terms for each key or threshold.
 enum { LEAST_KEYS = 512, LEAST_THRESHOLDS = 512, MAX_TERM_DEPTH = 20 };
+// A GPU visits so many pairs in the time that it takes to launch a sort's kernels.
+enum { LEAST_GPU_PAIRS = 1 << 28 };
 
 typedef struct {
   Node *index, *key, *threshold;
@@ -114,7 +116,9 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
   }
   bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
               16 * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
-  return fits && thresholds >= LEAST_THRESHOLDS ? by_bisection(algebra, node->op, &found) : node;
+  double pairs = thresholds * indices_size(graph, found.axes) * index_size(graph, found.index);
+  bool pays = thresholds >= LEAST_THRESHOLDS && (!algebra->is_for_gpu || pairs >= LEAST_GPU_PAIRS);
+  return fits && pays ? by_bisection(algebra, node->op, &found) : node;
 }
 
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements) {
