@@ -1,5 +1,7 @@
 """Conditions that become a scatter or a sort, and computed subscripts, against the interpreter."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import ricci
@@ -92,29 +94,30 @@ def test_computed_subscripts_are_still_checked(compiled, read):
         compiled(f"y[i] = {read} where i < 81", x=np.ones(40))
 
 
-def test_rows_that_look_up_a_matrix(rng):
-    formula = ricci.formula("y[n,o] = sum[k](gate[n,k] * sum[f](x[n,f] * W[e[n,k],o,f]))")
-    x, gate, W, seed = (rng.normal(size=shape) for shape in ((700, 45), (700, 2), (6, 50, 45), (700, 50)))
+def test_rows_that_look_up_a_matrix(compiled, rng):
+    formula = compiled.formula("y[n,o] = sum[k](gate[n,k] * sum[f](x[n,f] * W[e[n,k],o,f]))")
+    rows = 700 if compiled.name == "cpu" else 31_001
+    x, gate, W, seed = (rng.normal(size=shape) for shape in ((rows, 45), (rows, 2), (6, 50, 45), (rows, 50)))
     # One matrix has most rows, one a single row, and the first and the last have none.
-    e = rng.choice([1, 2, 4], (700, 2), p=[0.8, 0.1, 0.1])
+    e = rng.choice([1, 2, 4], (rows, 2), p=[0.8, 0.1, 0.1])
     e[333, 1], W[0] = 3, np.nan
-    inputs = {"gate": gate, "x": x, "W": W, "e": e}
-    assert_close(formula(**inputs), np.einsum("nk,nf,nkof->no", gate, x, W[e]), 1e-12, 10)
+    inputs, shares = {"gate": gate, "x": x, "W": W, "e": e}, np.einsum("nk,nkg->ng", gate, np.eye(6)[e])
+    einsum = partial(np.einsum, optimize=True)
+    assert_close(formula(**inputs), einsum("ng,nf,gof->no", shares[:, 1:], x, W[1:]), 1e-12, 10)
     derivative = formula.vjp("x", "W")
     grad_x, grad_W = derivative(**inputs, grad_y=seed)
-    assert_close(grad_x, np.einsum("nk,no,nkof->nf", gate, seed, W[e]), 1e-12, 10)
-    shares = np.einsum("nk,nkg->ng", gate, np.eye(6)[e])
-    assert_close(grad_W, np.einsum("ng,no,nf->gof", shares, seed, x), 1e-12, 100)
-    assert formula.explain(**inputs).count("pair tile of") == 1
-    assert derivative.explain(**inputs, grad_y=seed).count("pair tile of") == 2
+    assert_close(grad_x, einsum("ng,no,gof->nf", shares[:, 1:], seed, W[1:]), 1e-12, 10)
+    assert_close(grad_W, einsum("ng,no,nf->gof", shares, seed, x), 1e-12, 100)
+    assert formula.explain(**inputs).count("-> products") == 1
+    assert derivative.explain(**inputs, grad_y=seed).count("-> products") == 2
     e[9, 0] = 6
     with pytest.raises(IndexError):
         formula(**inputs)
 
 
-def test_long_windows(rng):
-    formula = ricci.formula("total[i,c] = sum[k < 150](x[i+k,c]^2); most[i,c] = max[k < 144](x[i+143-k,c])")
-    x = rng.normal(size=(3000, 3))
+def test_long_windows(compiled, rng):
+    formula = compiled.formula("total[i,c] = sum[k < 150](x[i+k,c]^2); most[i,c] = max[k < 144](x[i+143-k,c])")
+    x = rng.normal(size=(80_000, 3))
     # A difference of running sums would lose what follows these.
     x[100, 0], x[200, 1] = 1e100, np.nan
     windows, (total, most) = np.lib.stride_tricks.sliding_window_view, formula(x)

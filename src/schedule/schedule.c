@@ -132,8 +132,9 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   Statements statements = reduce_by_groups(&algebra, lowered->statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
-  if (!target.is_gpu) statements = group_by_matrix(&algebra, statements);
-  if (!target.is_gpu || adds_atomically(&target)) statements = gather_by_target(&algebra, statements);
+  // A GPU's counting sort leaves the rows of one key in any order.
+  if (!target.is_gpu || adds_atomically(&target))
+    statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;

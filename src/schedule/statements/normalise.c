@@ -128,7 +128,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
       value = rewrite_with(graph, value, with_named_searches, &namer);
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
-      if (!scheduler->target->is_gpu) statement.value = split_long_windows(&algebra, statement.value);
+      statement.value = split_long_windows(&algebra, statement.value);
     }
     PUSH(graph->context, algebra.statements, statement);
   }

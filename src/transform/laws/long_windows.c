@@ -12,7 +12,7 @@
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 
-enum { LEAST_WINDOW = 64, LEAST_TERMS = 1 << 20 };
+enum { LEAST_WINDOW = 64, LEAST_TERMS = 1 << 20, LEAST_GPU_TERMS = 1 << 25 };
 
 // The term as a function of `place`, which is `outer` plus `shift`; NULL if it needs either of those apart.
 static Node *at_place(Graph *graph, Node *term, Node *outer, Node *shift, Node *place) {
@@ -59,8 +59,8 @@ static Node *with_shared_pieces(Rewriter *rewriter, Node *original) {
     return node;
   int64_t length = known_size(shift);
   double results = indices_size(graph, node->free);
-  if (results * (double)length < LEAST_TERMS || 16 * results > algebra->room ||
-      can_fault(graph->context, just(graph->context, term)))
+  if (results * (double)length < (algebra->is_for_gpu ? LEAST_GPU_TERMS : LEAST_TERMS) ||
+      16 * results > algebra->room || can_fault(graph->context, just(graph->context, term)))
     return node;
   Node *mirrored =
       substitute_one(graph, term, shift, int_subtract(graph, int_offset(graph, shift->high, -1), shift));

@@ -14,8 +14,9 @@
 #include "transform/laws/keyed_rows.h"
 
 // The last block of each key is partly empty, and each block packs its matrix anew.
-enum { BLOCKS_FOR_EACH_KEY = 6, LEAST_BLOCK = 48, LARGEST_BLOCK = 192 };
-enum { LEAST_SIDE = 24, LEAST_WORK = 1 << 21 };
+enum { BLOCKS_FOR_EACH_KEY = 6, LEAST_BLOCK = 48, LARGEST_BLOCK_FACTOR = 4 };
+// A GPU's tiles have more rows, and the sort takes it a dozen launches.
+enum { LEAST_GPU_BLOCK = 128, LEAST_SIDE = 24, LEAST_WORK = 1 << 21, LEAST_GPU_WORK = 1 << 27 };
 
 typedef struct {
   KeyedRows keyed;
@@ -30,12 +31,14 @@ typedef struct {
 // Whether the sort repays itself, for a matrix with such sides. It sizes the blocks.
 static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double width, double depth, double stored) {
   double rows = indices_size(algebra->graph, sorting->keyed.rows), keys = (double)sorting->keyed.keys;
-  int64_t size = round_up((int64_t)(rows / keys / BLOCKS_FOR_EACH_KEY) + 1, LEAST_BLOCK);
-  sorting->block_size = smaller(size, LARGEST_BLOCK);
+  int64_t least = algebra->is_for_gpu ? LEAST_GPU_BLOCK : LEAST_BLOCK;
+  sorting->block_size =
+      smaller(round_up((int64_t)(rows / keys / BLOCKS_FOR_EACH_KEY) + 1, least), LARGEST_BLOCK_FACTOR * least);
   sorting->block_count = (int64_t)(rows / (double)sorting->block_size) + sorting->keyed.keys;
   double places = (double)sorting->block_count * (double)sorting->block_size;
   double elements = stored ? (double)sorting->block_count * stored : places * width;
-  return fmin(width, depth) >= LEAST_SIDE && rows >= keys * LEAST_BLOCK && rows * width * depth >= LEAST_WORK &&
+  return fmin(width, depth) >= LEAST_SIDE && rows >= keys * LEAST_BLOCK &&
+         rows * width * depth >= (algebra->is_for_gpu ? LEAST_GPU_WORK : LEAST_WORK) &&
          8 * elements <= 3 * algebra->room;
 }
 
@@ -52,7 +55,7 @@ static Node *table_of_rows(Algebra *algebra, const KeyedRows *keyed, Nodes axes,
   return table;
 }
 
-// The rows keep their order within each key. An empty place stands for the first row.
+// On a CPU, the rows keep their order within each key. An empty place stands for the first row.
 static void sort_rows(Algebra *algebra, Sorting *sorting) {
   Graph *graph = algebra->graph;
   Context *context = graph->context;
