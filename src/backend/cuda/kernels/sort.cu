@@ -10,9 +10,10 @@ namespace K(sort) {
     Key key;
     Tag tag;
   };
-  FUNCTION bool precedes(const K(Arguments) & a, Item x, Item y) {
-    return $has_several_rows && (x.tag ^ y.tag) >> $place_bits ? x.tag < y.tag
-                                                               : RISING(x.key, x.tag, y.key, y.tag);
+  // Whether an item stays before one that it was before at first. NaN is last, and equal keys keep their order.
+  FUNCTION bool stays_before(const K(Arguments) & a, Item early, Item late) {
+    return (late.key >= early.key) | (late.key != late.key) |
+           ($has_several_rows && (early.tag ^ late.tag) >> $place_bits);
   }
 
   // The rows that are sorted together.
@@ -76,12 +77,13 @@ namespace K(sort) {
     int low = max(0, rank - (end - second)), high = min(rank, second - first);
     while (low < high) {
       const int middle = (low + high) / 2;
-      precedes(a, tile[first + middle], tile[second + rank - 1 - middle]) ? low = middle + 1 : high = middle;
+      stays_before(a, tile[first + middle], tile[second + rank - 1 - middle]) ? low = middle + 1
+                                                                              : high = middle;
     }
     int left = first + low, right = second + rank - low;
     Item x = tile[left], y = tile[right], merged[EACH];
     UNROLLED for (int n = 0; n < EACH; n++) {
-      const bool takes_left = right >= end || (left < second && precedes(a, x, y));
+      const bool takes_left = (right >= end) | ((left < second) & stays_before(a, x, y));
       merged[n] = takes_left ? x : y;
       const Item next = tile[min(takes_left ? ++left : ++right, TILE)];
       x = takes_left ? next : x, y = takes_left ? y : next;
@@ -96,7 +98,7 @@ namespace K(sort) {
     UNROLLED for (int n = 0; n < EACH; n++) own[n] = tile[threadIdx.x * EACH + n];
     UNROLLED for (int round = 0; round < EACH; round++) UNROLLED for (int n = round % 2; n + 1 < EACH; n += 2) {
       const Item x = own[n], y = own[n + 1];
-      if (precedes(a, y, x)) own[n] = y, own[n + 1] = x;
+      if (!stays_before(a, x, y)) own[n] = y, own[n + 1] = x;
     }
     UNROLLED for (int n = 0; n < EACH; n++) tile.put(threadIdx.x * EACH + n, own[n]);
     __syncthreads();
@@ -113,7 +115,8 @@ namespace K(sort) {
     whole low = s_max_int(0, rank - (end - second)), high = s_min_int(rank, second - first);
     while (low < high) {
       const whole step = (high - low + 31) / 32, trial = low + threadIdx.x % 32 * step;
-      const bool is_before = trial < high && precedes(a, from[first + trial], from[second + rank - 1 - trial]);
+      const bool is_before =
+          trial < high && stays_before(a, from[first + trial], from[second + rank - 1 - trial]);
       const int before = __popc(__ballot_sync(0xffffffff, is_before));
       high = s_min_int(high, low + before * step);
       if (before) low += (before - 1) * step + 1;
