@@ -70,7 +70,7 @@ static Node *find_abreast(const Scheduler *scheduler, const Kernel *kernel) {
     return NULL;
   FOR_EACH (index, kernel->indices) {
     double length =
-        known_size(*index) < 2 * LEAST_ABREAST ? -1 : length_of_rows(graph, kernel, kernel->indices, *index);
+        known_size(*index) < 2L * LEAST_ABREAST ? -1 : length_of_rows(graph, kernel, kernel->indices, *index);
     if (length > MAX_UNROLLED && length * LEAST_ABREAST <= LARGEST_GROUP * MOST_HELD_TERMS) return *index;
   }
   return NULL;

@@ -23,7 +23,7 @@ typedef double real;
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
 // With a divisor from 1 to 2, the reciprocal is within one unit in the last place, and needs no branch.
-#define OVER_ONE_TO_TWO(x, y) ((x)*s_reciprocal(y))
+#define OVER_ONE_TO_TWO(x, y) ((x) * s_reciprocal(y))
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)
 
 // The same among the threads of a block.

@@ -1,13 +1,13 @@
 // A block adds its share of the terms into copies of the target in shared memory, and stores their total.
 // Neighbouring threads have different copies, and those of one element lie side by side.
 namespace K(scatter) {
-  typedef $element_type Element;
-  constexpr int COPIES = $copies;
+typedef $element_type Element;
+constexpr int COPIES = $copies;
 
-  struct Copy {
-    Element *first;
-    __device__ __forceinline__ Element *operator+(whole offset) const { return first + (int)offset * COPIES; }
-  };
+struct Copy {
+  Element *first;
+  __device__ __forceinline__ Element *operator+(whole offset) const { return first + (int)offset * COPIES; }
+};
 }
 
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
