@@ -11,7 +11,7 @@
 enum { VECTOR_COPY_WORK = 4 };
 // The same for packing the right operand of one column and term, and for storing a result apart from the
 // others.
-enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 16 };
+enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 48 };
 // Each row that is read in place takes a register for its address.
 enum { MOST_UNPACKED_ROWS = 8 };
 // Lines that lie a multiple of so many bytes apart use few sets of a cache.
@@ -19,9 +19,8 @@ enum { NARROW_VECTORS = 12, ALIASED_BYTES = 512 };
 
 // The vectors across a register tile: as many as there are registers for, unless fewer leave fewer lanes idle.
 static int register_vectors(const Target *target, int64_t needed, bool is_product) {
-  if (target->vector_registers < 32) return 2;
-  if (!is_product) return needed > 3 ? 4 : 2;
-  int best = 4;
+  int best = target->vector_registers < 32 ? 2 : 4;
+  if (!is_product) return needed > 3 ? best : 2;
   for (int vectors = 3; vectors >= (needed > 1 ? 2 : 1); vectors--)
     if (11 * round_up(needed, vectors) < 10 * round_up(needed, best)) best = vectors;
   return best;
