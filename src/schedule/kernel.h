@@ -81,16 +81,25 @@ enum { PRODUCT_ROWS = 128 };
 static inline int product_stage_terms(const PairTile *pair) {
   return pair->format == ROUNDED_OPERANDS ? 64 : 32;
 }
+static inline bool is_split_squares(const PairTile *pair) {
+  return pair->format == SPLIT_OPERANDS && pair->bilinear == BILINEAR_SQUARES;
+}
 // Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
 static inline int product_run_terms(const PairTile *pair) {
-  return pair->format == ROUNDED_OPERANDS ? 4096 : 64;
+  return pair->format == ROUNDED_OPERANDS ? 4096 : is_split_squares(pair) ? BLOCK_TERMS : 64;
 }
 static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
+// One stage of a panel. That of squares comes with its centre, and with a norm for each 16 terms of a column.
+static inline int stage_bytes(const PairTile *pair, int columns) {
+  int terms = product_stage_terms(pair);
+  return panel_operand_bytes(pair) * terms * columns +
+         (is_split_squares(pair) ? 4 * (terms + terms / 16 * columns) : 0);
+}
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
   if (pair->format == WIDE_OPERANDS)
     return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
-  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= (is_split_squares(pair) ? BLOCK_TERMS : 64) ? 2 : 1;
 }
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. A wide sum is
@@ -154,12 +163,18 @@ typedef struct {
 } Prefix;
 enum { PREFIX_RUN = 32 };
 
+// A GPU thread holds a multiple of so many terms of a row, so that few lengths need a kernel of their own.
+enum { HELD_MULTIPLE = 4 };
+
 // Of additions whose targets may repeat.
 typedef struct {
-  Node *lane;     // the last serial loop, if vectors take it
-  Node *share;    // the index that counts shares of the targets; may be NULL
-  Tensor *counts; // from which the kernel draws tickets; may be NULL
+  Node *lane;        // the last serial loop, if vectors take it
+  Node *share;       // the index that counts shares of the targets; may be NULL
+  Tensor *counts;    // from which the kernel draws tickets; may be NULL
+  int shared_copies; // of the target, that a block of GPU threads adds into before it stores their total; may
+                     // be 0
 } Scatter;
+enum { SCATTERING_THREADS = 1024 };
 
 // One reducer of a sweep. It has a result for each row or for each column, and a wide one also for each lane.
 typedef struct {
@@ -233,6 +248,9 @@ typedef struct {
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
   int group;            // GPU threads that share a reducer
+  Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
+  int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
+  int held_terms;       // of each row, that a GPU thread has registers for; may be 0
   int rows_at_once;     // how many values of the last index each element covers
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
@@ -265,8 +283,12 @@ static inline bool shares_terms(const Kernel *kernel) {
   return kernel->kind == KERNEL_REDUCE || kernel->kind == KERNEL_ROWS;
 }
 
+// How far apart the GPU threads are that share a reducer.
+static inline int member_step(const Kernel *kernel) { return kernel->abreast ? kernel->rows_abreast : 1; }
+
 // Of a GPU's map, reduction or pass over rows.
 static inline int threads_in_block(const Kernel *kernel) {
+  if (kernel->abreast) return (int)larger(128, (int64_t)kernel->group * kernel->rows_abreast);
   return kernel->group > 32 ? kernel->group : kernel->rows_at_once > 1 ? BLOCK_TERMS : 256;
 }
 
