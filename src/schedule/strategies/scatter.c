@@ -24,6 +24,8 @@ enum {
   ENOUGH_OWNERS = 16,
   MAX_SHARES = 16,
   SHARE_RUN = 8,
+  LEAST_OWNER_RUN = 16,
+  MOST_OWNER_RUN = 256,
   LEAST_LANE_WORK = 12,
   LEAST_SHARED_WIDTH = 2
 };
@@ -179,6 +181,33 @@ static Node *choose_lane(Graph *graph, const Kernel *kernel) {
   return lane;
 }
 
+// An owner that the reads are contiguous along goes innermost, a run at a time, so that they use whole lines.
+static void take_runs_of_owners(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  Node *owner = kernel->indices.count ? kernel->indices.items[kernel->indices.count - 1] : NULL;
+  if (!owner || owner->high->is_capacity || !kernel->serial.count) return;
+  Nodes nodes = outer_nodes(graph->context, kernel_roots(graph, kernel));
+  bool is_across = false;
+  FOR_EACH (read, nodes) {
+    is_across |= (*read)->op == OP_LOAD && step_along(graph, *read, owner) == 1 &&
+                 depends_on(*read, kernel->serial.items[kernel->serial.count - 1]);
+  }
+  FOR_EACH (loop, kernel->serial) {
+    is_across &= has_known_range(*loop);
+  }
+  if (!is_across) return;
+  int64_t length = larger(LEAST_OWNER_RUN,
+                          smaller(MOST_OWNER_RUN, divide_up(known_size(owner), scheduler->target->threads)));
+  Node *run = make_index(graph, owner->name, owner->low,
+                         make_parameter(graph, divide_up(known_size(owner), length))),
+       *size = make_parameter(graph, length), *first = make_binary(graph, OP_MUL, run, size);
+  Node *within = make_index(graph, owner->name, first,
+                            make_binary(graph, OP_MIN, owner->high, make_binary(graph, OP_ADD, first, size)));
+  kernel->indices.items[kernel->indices.count - 1] = run;
+  substitute_in_kernel(graph, kernel, owner, within);
+  PUSH(graph->context, kernel->serial, within);
+}
+
 // Owners run side by side, and the other indices in turn around the lanes.
 static void order_loops(Graph *graph, Kernel *kernel, Node *lane) {
   Nodes parallel = {0}, serial = {0};
@@ -221,6 +250,8 @@ bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     if (is_spread && copies <= 1 && lane && lane != source && known_size(lane) >= LEAST_SHARED_WIDTH)
       share_targets(scheduler, &kernel, source, lane);
     order_loops(graph, &kernel, lane ? choose_lane(graph, &kernel) : NULL);
+    if (!lane && !scheduler->target->is_gpu && additions >= LEAST_SHARED_ADDITIONS)
+      take_runs_of_owners(scheduler, &kernel);
     PUSH(graph->context, *scheduled, kernel);
   }
   for (int i = 0; copies > 1 && i < 2; i++) schedule_map(scheduler, joining[i], scheduled);
