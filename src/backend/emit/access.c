@@ -162,7 +162,7 @@ const char *extreme_name(Context *context, const Statement *store) {
 }
 
 // Lanes whose targets are not neighbours add one after the other, so they may repeat.
-static const char *additions_code(Emitter *emitter, const Statement *store, Node *target, const char *count) {
+static const char *additions_code(Emitter *emitter, const Statement *store, Node *target, Node *adding) {
   Context *context = emitter->context;
   Node *lane = only_lane(emitter, target),
        *condition = store->condition ? store->condition : make_bool(emitter->graph, true);
@@ -174,22 +174,29 @@ static const char *additions_code(Emitter *emitter, const Statement *store, Node
                                                 guard, place, extreme_name(context, store), place, values)
                                 : format_string(context, "if (%s) v_add_into(%s, %s);", guard, place, values);
   }
-  const char *offsets = emit_as(emitter, element_offset(emitter, target), true);
-  const char *call = keeps_extreme(store)
-                         ? format_string(context, "v_keep_scattered(s_%s, ", extreme_name(context, store))
-                         : "v_add_scattered(";
-  return format_string(context, "%s%s, %s, %s, %s, %s);", call, tensor_field(emitter, store->tensor), offsets,
-                       emit_as(emitter, condition, true), count, values);
+  Nodes roots = nodes_with(context, nodes_without(context, store->subscripts, NULL), condition);
+  Rewriter own = open_lane(emitter, roots, adding, "l");
+  const char *place =
+      format_string(context, "%s + %s", tensor_field(emitter, store->tensor),
+                    emit_value(emitter, element_offset(emitter, rewrite_arguments(&own, target))));
+  const char *guard = emit_value(emitter, rewrite(&own, condition));
+  if (keeps_extreme(store))
+    emit_line(emitter, "if (%s) keep_in(s_%s, %s, (%s)[l]);", guard, extreme_name(context, store), place,
+              values);
+  else
+    emit_line(emitter, "if (%s) *(%s) += (%s)[l];", guard, place, values);
+  const char *body = close_scope(emitter);
+  return format_string(context, "for (int l = 0; l < %s; l++) {\n%s}",
+                       ((const Lanes *)map_get(&emitter->lanes, adding))->count, body);
 }
 
 static const char *store_code(Emitter *emitter, const Statement *store) {
   Context *context = emitter->context;
   const Kernel *kernel = emitter->kernel;
   Node *target = load_at(emitter->graph, store->tensor, store->subscripts), *lane = only_lane(emitter, target);
-  const Lanes *adding = store->accumulates && (kernel->scatter.lane || lane)
-                            ? map_get(&emitter->lanes, kernel->scatter.lane ? kernel->scatter.lane : lane)
-                            : NULL;
-  if (adding) return additions_code(emitter, store, target, adding->count);
+  Node *adding = kernel->scatter.lane ? kernel->scatter.lane : lane;
+  if (store->accumulates && adding && map_get(&emitter->lanes, adding))
+    return additions_code(emitter, store, target, adding);
   const char *value = emit_as(emitter, store->value, lane != NULL);
   const char *listed = listed_place(emitter, target, lane);
   if (listed) return format_string(context, "v_store_listed(%s, %s);", listed, value);

@@ -1,6 +1,6 @@
-// Reads whose subscripts are worked out from the lane's index, as at the edges of a periodic or mirrored grid.
+// Subscripts that are worked out from the lane's index or from data, as at the edges of a periodic grid.
 //
-//   x[(j + 1) % n]
+//   x[(j + 1) % n]      x[at[j]]      x[floor(p[j])]
 //
 // Vectors of integers are slow, so each lane finds its element by itself. Where no step of the subscript
 // exceeds 1, its two ends tell whether the elements are neighbours, which one read then takes.
@@ -43,16 +43,58 @@ static Steps steps_of(Graph *graph, Node *node, const Node *lane) {
   return total;
 }
 
-static bool is_computed(Graph *graph, Node *read, const Node *lane) {
-  Nodes nodes = nodes_under(graph->context, read);
-  int count = 0;
-  FOR_EACH (item, nodes) {
-    const Node *node = *item;
-    if (node == read || !depends_on(node, lane)) continue;
-    if (node->type == TYPE_REAL || node->op == OP_LOAD || node->op == OP_ROW_OF || node->nesting) return false;
-    count++;
+typedef struct {
+  Emitter *emitter;
+  const Node *lane;
+  Nodes vectors; // the parts that are left to vectors
+  int count;     // of the others
+} Parts;
+
+// A real, a comparison of reals, or the whole number that a real stands for.
+static bool comes_from_reals(const Node *node) {
+  if (node->op == OP_IFELSE && node->args[2]->op == OP_CONSTANT && comes_from_reals(node->args[1])) return true;
+  return node->type == TYPE_REAL || (node->count && node->args[0]->type == TYPE_REAL);
+}
+
+static Node *find_parts(Rewriter *rewriter, Node *node) {
+  Parts *parts = rewriter->state;
+  if (node == parts->lane || !is_vector(parts->emitter, node)) return node;
+  if (comes_from_reals(node) || op_is_reducer(node->op) || node->op == OP_ROW_OF ||
+      find_name(parts->emitter, node)) {
+    PUSH(rewriter->graph->context, parts->vectors, node);
+    return node;
   }
-  return count <= MAX_SUBSCRIPT_NODES && step_along(graph, read, lane) == IRREGULAR_STEP;
+  parts->count++;
+  return rewrite_arguments(rewriter, node);
+}
+
+static Parts parts_of(Emitter *emitter, Nodes roots, const Node *lane) {
+  Parts parts = {.emitter = emitter, .lane = lane};
+  Rewriter finder = {emitter->graph, find_parts, &parts, {0}};
+  FOR_EACH (root, roots) {
+    rewrite(&finder, *root);
+  }
+  return parts;
+}
+
+Rewriter open_lane(Emitter *emitter, Nodes roots, Node *lane, const char *number) {
+  Context *context = emitter->context;
+  Nodes vectors = parts_of(emitter, roots, lane).vectors;
+  Names names = {0};
+  FOR_EACH (vector, vectors) {
+    PUSH(context, names, emit_value(emitter, *vector));
+  }
+  const Lanes *lanes = map_get(&emitter->lanes, lane);
+  const char *position = format_string(context, "(%s + %s)", emit_value(emitter, lanes->first), number);
+  open_scope(emitter);
+  Rewriter own = {.graph = emitter->graph};
+  map_put(context, &own.done, lane, bind_variable(emitter, position, TYPE_INT, false));
+  for (int i = 0; i < vectors.count; i++) {
+    Type type = vectors.items[i]->type;
+    const char *code = format_string(context, type == TYPE_BOOL ? "((%s)[l] != 0)" : "(%s)[l]", names.items[i]);
+    map_put(context, &own.done, vectors.items[i], bind_variable(emitter, code, type, false));
+  }
+  return own;
 }
 
 // The one axis along which the read moves, if it does so by at most one element for each lane; or -1.
@@ -73,7 +115,11 @@ const char *computed_read(Emitter *emitter, Node *read) {
   Graph *graph = emitter->graph;
   Context *context = emitter->context;
   Node *lane = only_lane(emitter, read);
-  if (!lane || !is_computed(graph, read, lane)) return NULL;
+  int64_t step;
+  if (!lane || step_along(graph, read, lane) != IRREGULAR_STEP || listed_offset(graph, read, lane, &step))
+    return NULL;
+  Nodes subscripts = {read->args, read->count, 0};
+  if (parts_of(emitter, subscripts, lane).count > MAX_SUBSCRIPT_NODES) return NULL;
   const Lanes *lanes = map_get(&emitter->lanes, lane);
   const char *type = type_name(read->type, true), *first = emit_value(emitter, lanes->first),
              *name = fresh_name(emitter, "read"), *head = "";
@@ -96,11 +142,9 @@ const char *computed_read(Emitter *emitter, Node *read) {
     emit_block(emitter, "", trial);
     head = format_string(context, "if (RARELY(!%s_is_run)) ", name);
   }
-  open_scope(emitter);
-  Node *own =
-      bind_variable(emitter, format_string(context, "(%s + LANE(%s))", first, lanes->count), TYPE_INT, false);
+  Rewriter own = open_lane(emitter, subscripts, lane, format_string(context, "LANE(%s)", lanes->count));
   emit_line(emitter, "%s[l] = %s%s;", name, read->type == TYPE_BOOL ? "-" : "",
-            emit_value(emitter, substitute_one(graph, read, lane, own)));
+            emit_value(emitter, rewrite_arguments(&own, read)));
   const char *body = close_scope(emitter);
   emit_block(emitter, format_string(context, "%sfor (int l = 0; l < LANES; l++)", *head ? head : "UNROLLED "),
              body);

@@ -119,7 +119,9 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard);
 void emit_unravel(Emitter *emitter, Nodes indices, const char *position, const char *type);
 
 // computed_reads.c
-// A vector whose subscripts are arithmetic on the lane's index; NULL for any other read.
+// Opens a scope for the lane `l`, whose index is so far from the first. The rewriter gives the roots for it.
+Rewriter open_lane(Emitter *emitter, Nodes roots, Node *lane, const char *number);
+// A vector whose elements lie in no known order; NULL for any other read.
 const char *computed_read(Emitter *emitter, Node *read);
 
 // reducers.c

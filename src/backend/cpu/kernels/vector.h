@@ -114,11 +114,6 @@ FUNCTION vreal v_add_to(void *sums, int size, vreal x, int starts) {
   return v_narrow(total);
 }
 
-FUNCTION vint v_select_int(vbool mask, vint x, vint y) {
-  const vint wide = __builtin_convertvector(mask, vint);
-  return (x & wide) | (y & ~wide);
-}
-
 // Bit l is set if lane l is true.
 FUNCTION unsigned v_true_lanes(vbool mask) {
 #if VECTOR_BYTES == 64 && REAL_BITS == 32
@@ -141,17 +136,30 @@ FUNCTION int v_any(vbool mask) { return v_true_lanes(mask) != 0; }
 // Integers of float32 code fill two registers, and compilers compare such vectors a lane at a time.
 typedef whole vint_register __attribute__((vector_size(VECTOR_BYTES)));
 typedef bits vbool_share __attribute__((vector_size(VECTOR_BYTES * REAL_BITS / 64)));
+typedef union {
+  vint all;
+  vint_register shares[64 / REAL_BITS];
+} vint_shares;
+typedef union {
+  vbool all;
+  vbool_share shares[64 / REAL_BITS];
+} vbool_shares;
+
+FUNCTION vint v_select_int(vbool mask, vint x, vint y) {
+  const vbool_shares masks = {mask};
+  vint_shares chosen = {x}, other = {y};
+  UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) {
+    const vint_register wide = __builtin_convertvector(masks.shares[i], vint_register);
+    chosen.shares[i] = (chosen.shares[i] & wide) | (other.shares[i] & ~wide);
+  }
+  return chosen.all;
+}
+
 #define COMPARISON(name, symbol)                                                                               \
   FUNCTION vbool v_##name(vreal x, vreal y) { return (vbool)(x symbol y); }                                    \
   FUNCTION vbool v_##name##_int(vint x, vint y) {                                                              \
-    union {                                                                                                    \
-      vint all;                                                                                                \
-      vint_register shares[64 / REAL_BITS];                                                                    \
-    } left = {x}, right = {y};                                                                                 \
-    union {                                                                                                    \
-      vbool all;                                                                                               \
-      vbool_share shares[64 / REAL_BITS];                                                                      \
-    } mask;                                                                                                    \
+    const vint_shares left = {x}, right = {y};                                                                 \
+    vbool_shares mask;                                                                                         \
     UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) mask.shares[i] =                                         \
         __builtin_convertvector(left.shares[i] symbol right.shares[i], vbool_share);                           \
     return mask.all;                                                                                           \
@@ -164,11 +172,11 @@ COMPARISON(eq, ==)
 COMPARISON(ne, !=)
 
 // Lanes from `count` on repeat the last one before it, so that they do nothing that it does not.
-#define LANE(count) (l < (count) ? l : (count) - 1)
+#define LANE(count) (l < (count) ? l : (count)-1)
 #define v_positions(first, count) ((first) + LANEWISE(vint, LANE(count)))
 // In each lane, a number with the sign of `first + step * lane`.
 #define v_lane_gaps(first, step, count)                                                                        \
-  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step) * LANEWISE(vbool, LANE(count)))
+  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step)*LANEWISE(vbool, LANE(count)))
 #define v_pad(values, count, padding)                                                                          \
   ((count) == LANES ? (values) : LANEWISE(__typeof__((values) + 0), l < (count) ? (values)[l] : (padding)))
 #define exchange(values, apart) LANEWISE(__typeof__((values) + 0), (values)[l ^ (apart)])
@@ -191,7 +199,18 @@ FUNCTION vint v_row_of(vint positions, const whole *offsets, whole rows) {
 FUNCTION vreal v_real_int(vint x) { return __builtin_convertvector(x, vreal); }
 FUNCTION vreal v_real_bool(vbool x) { return (vreal)(x & (vbool)v_splat(1)); }
 FUNCTION vint v_int_bool(vbool x) { return -__builtin_convertvector(x, vint); }
-FUNCTION vint v_int(vreal x) { return LANEWISE(vint, s_int(x[l])); }
+// Before AVX-512, vectors convert only to 32 bits.
+FUNCTION vint v_int(vreal x) {
+  typedef int narrow __attribute__((vector_size(VECTOR_BYTES / 2)));
+  const vreal_shares given = {x};
+  vint_shares converted;
+  if (RARELY(v_any(~(v_lt(x, v_splat(0x1p31)) & v_gt(x, v_splat(-0x1p31))))))
+    for (int l = 0; l < LANES; l++) converted.all[l] = s_int(x[l]);
+  else
+    UNROLLED for (int i = 0; i < 64 / REAL_BITS; i++) converted.shares[i] =
+        __builtin_convertvector(__builtin_convertvector(given.shares[i], narrow), vint_register);
+  return converted.all;
+}
 FUNCTION vint v_min_int(vint x, vint y) { return v_select_int(v_lt_int(y, x), y, x); }
 FUNCTION vint v_max_int(vint x, vint y) { return v_select_int(v_gt_int(y, x), y, x); }
 FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }

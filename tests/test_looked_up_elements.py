@@ -1,0 +1,58 @@
+"""Reads and additions at places that data pick, one for each lane, against NumPy."""
+
+import numpy as np
+import pytest
+import ricci
+from support import assert_close
+
+COUNT = 70_003
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_interpolation_and_its_gradient(rng, dtype):
+    table, p, g = rng.random(101, dtype), 99 * rng.random(COUNT, dtype), rng.random(COUNT, dtype)
+    formula = ricci.formula(
+        "inputs t, p; f[n] = p[n] - floor(p[n]); y[n] = t[floor(p[n])] * (1 - f[n]) + t[floor(p[n]) + 1] * f[n]"
+    )
+    assert_close(formula(table, p), np.interp(p, np.arange(101), table), 1e-6)
+    below, share = p.astype(int), p.astype(float) % 1
+    want = np.bincount(below, g * (1 - share), 101) + np.bincount(below + 1, g * share, 101)
+    assert_close(formula.vjp("t")(table, p, g), want, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bad", [-1, 37, 2.5, 2**31, -(2**32), 2**32, np.inf, np.nan])
+def test_a_real_that_is_no_place(rng, dtype, bad):
+    p = rng.integers(37, size=COUNT).astype(dtype)
+    p[1001] = bad
+    for text in "y[n] = tanh(w[p[n]])", "h[c] = 0 where c < 37; h[p[n]] += tanh(p[n] * w[0])":
+        with pytest.raises(ricci.Error):
+            ricci.formula(text)(p=p, w=np.ones(37, dtype))
+
+
+def test_a_histogram_of_two_coordinates(rng):
+    x, y, w = rng.random((3, COUNT), "float32")
+    text = (
+        "inputs x, y, w; h[a,b] = 0 where a < 32, b < 16; h[floor(32 * x[n]), floor(16 * y[n])] += w[n]; "
+        "most[a] = 0 where a < 32; most[floor(32 * x[n])] max= tanh(w[n]) if y[n] < 0.5"
+    )
+    sums, most = ricci.formula(text)(x, y, w)
+    assert_close(sums, np.histogram2d(x, y, (32, 16), ((0, 1), (0, 1)), weights=w.astype(float))[0], 1e-6)
+    want = np.zeros(32)
+    np.maximum.at(want, (32 * x[y < 0.5]).astype(int), np.tanh(w[y < 0.5]))
+    assert_close(most, want, 1e-6)
+
+
+def test_a_place_for_each_element(rng):
+    x, at = rng.random((301, 50), "float32"), rng.integers(50, size=(301, 203))
+    got = ricci.formula("inputs x, at; y[i,j] = tanh(x[i,at[i,j]])")(x, at)
+    assert_close(got, np.tanh(np.take_along_axis(x, at, 1)), 1e-6)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_a_histogram_of_each_column(rng, threads):
+    at, w = rng.integers(9, size=(301, 603)), rng.random((301, 603))
+    formula = ricci.formula("inputs at, w; h[c,b] = 0 where c < 9, b < size(w,1); h[at[n,b],b] += w[n,b]")
+    want = np.zeros((9, 603))
+    np.add.at(want, (at, np.arange(603)), w)
+    np.testing.assert_array_equal(formula.options(threads=threads)(at, w), want)
