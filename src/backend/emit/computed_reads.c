@@ -80,19 +80,19 @@ static Parts parts_of(Emitter *emitter, Nodes roots, const Node *lane) {
 Rewriter open_lane(Emitter *emitter, Nodes roots, Node *lane, const char *number) {
   Context *context = emitter->context;
   Nodes vectors = parts_of(emitter, roots, lane).vectors;
-  Names names = {0};
   FOR_EACH (vector, vectors) {
-    PUSH(context, names, emit_value(emitter, *vector));
+    emit_value(emitter, *vector);
   }
   const Lanes *lanes = map_get(&emitter->lanes, lane);
   const char *position = format_string(context, "(%s + %s)", emit_value(emitter, lanes->first), number);
   open_scope(emitter);
   Rewriter own = {.graph = emitter->graph};
   map_put(context, &own.done, lane, bind_variable(emitter, position, TYPE_INT, false));
-  for (int i = 0; i < vectors.count; i++) {
-    Type type = vectors.items[i]->type;
-    const char *code = format_string(context, type == TYPE_BOOL ? "((%s)[l] != 0)" : "(%s)[l]", names.items[i]);
-    map_put(context, &own.done, vectors.items[i], bind_variable(emitter, code, type, false));
+  FOR_EACH (vector, vectors) {
+    Type type = (*vector)->type;
+    const char *code =
+        format_string(context, type == TYPE_BOOL ? "((%s)[l] != 0)" : "(%s)[l]", emit_value(emitter, *vector));
+    map_put(context, &own.done, *vector, bind_variable(emitter, code, type, false));
   }
   return own;
 }

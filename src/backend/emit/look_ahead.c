@@ -44,7 +44,7 @@ void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead
     Node *start =
         element_offset(emitter, row_start(graph, read, lane, own ? own->first : lane->low, index, ahead));
     // Neighbouring vectors share a line.
-    Node *gap = read->tensor == asked ? int_subtract(graph, start, asked_start) : NULL;
+    Node *gap = asked && read->tensor == asked ? int_subtract(graph, start, asked_start) : NULL;
     if (gap && gap->op == OP_CONSTANT && llabs(gap->value.integer) * dtype_size(asked->dtype) < LINE_BYTES)
       continue;
     asked = read->tensor, asked_start = start;
