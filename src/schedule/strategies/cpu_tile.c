@@ -11,7 +11,7 @@
 enum { VECTOR_COPY_WORK = 4 };
 // The same for packing the right operand of one column and term, and for storing a result apart from the
 // others.
-enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 48 };
+enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 96 };
 // Each row that is read in place takes a register for its address.
 enum { MOST_UNPACKED_ROWS = 8 };
 // Lines that lie a multiple of so many bytes apart use few sets of a cache.
