@@ -194,7 +194,11 @@ const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
   Context *context = emitter->context;
   const char *block = instantiate(context, "pair_block.cu", &holes),
              *pipeline = write_pipeline(emitter, &holes, launch, resident, further_bytes);
-  bool is_in_place = reads_lefts_in_place(emitter, kept, pipeline_slots(emitter, resident, further_bytes));
+  int slots = pipeline_slots(emitter, resident, further_bytes), wides = nested->rights.count;
+  bool is_in_place = reads_lefts_in_place(emitter, kept, slots);
+  // The operands of the wide sums then keep their registers for longer.
+  fill(emitter, &holes, "runs_ahead", "%d",
+       is_in_place && wides && 2 * wides <= slots && kernel->pair.longest <= MAX_NARROW_TERMS && resident == 1);
   return format_string(context, "%s\n%s\n%s\n%s\n%s", block, pipeline,
                        instantiate(context, "nested_hooks.cu", &holes),
                        instantiate(context, is_in_place ? "nested_in_place.cu" : "nested_loaded.cu", &holes),

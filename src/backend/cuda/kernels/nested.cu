@@ -154,12 +154,14 @@ FUNCTION void begin_wide_stage(Pipeline<Stream> &pipeline, int own, const float 
   pipeline.leave();
 }
 
+template <bool WAITS>
 FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TILES][TILE / 2],
                              const float (&decay)[2], float (&totals)[SOME_WIDES][SUMS]) {
   if (ADDS_IN_PLACE) {
     UNROLLED for (int wide = 0; wide < WIDES; wide++) UNROLLED for (int n = 0; n < SUMS; n++) totals[wide][n] *=
         decay[n / 2 % 2];
     UNROLLED for (int wide = 0; wide < WIDES; wide++) begin_wide_stage(pipeline, 0, lefts[wide], totals[wide]);
+    if (!WAITS) return;
     UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
     if (WIDES) pipeline.release(WIDES);
     return;
@@ -196,16 +198,27 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   float wide_decay[2] = {1, 1};
   UNROLLED for (int n = 0; n < WIDES * SUMS; n++) wide_totals[n] = 0;
 #endif
+  float products[TILES][TILE / 2];
+  if ($runs_ahead && tiles > 0) inner.multiply(a, block, rows, pipeline, products);
   COLD_LOOP for (int tile = 0; tile < tiles; tile++) {
-    float products[TILES][TILE / 2], decay[2];
-    inner.multiply(a, block, rows, pipeline, products);
+    float decay[2];
+    if (!$runs_ahead) inner.multiply(a, block, rows, pipeline, products);
     columns.share();
     if (whole_tiles.has(tile))
       own.take<true>(a, block, rows, columns, tile, products, decay);
     else
       own.take<false>(a, block, rows, columns, tile, products, decay);
     columns.fetch(a, block, rows, tile + 1);
-    add_wide_terms(pipeline, products, decay, totals);
+#if $runs_ahead
+    // The inner products of the next tile follow at once, so that one wait serves both.
+    if (tile + 1 < tiles) {
+      add_wide_terms<false>(pipeline, products, decay, totals);
+      inner.multiply(a, block, rows, pipeline, products, WIDES);
+      UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
+      continue;
+    }
+#endif
+    add_wide_terms<true>(pipeline, products, decay, totals);
 #if $has_wide_totals
     EACH_HALF wide_decay[half] *= decay[half];
     if ((tile + 1) % NARROW_TILES == 0 || tile + 1 == tiles) {

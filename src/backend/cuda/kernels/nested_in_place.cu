@@ -20,7 +20,8 @@ struct InnerProducts {
   }
 
   __device__ __forceinline__ void multiply(const Arguments &, const Block &, const Rows &,
-                                           Pipeline<Stream> &pipeline, float (*products)[TILE / 2]) const {
+                                           Pipeline<Stream> &pipeline, float (*products)[TILE / 2],
+                                           int earlier_stages = 0) const {
     UNROLLED for (int inner = 0; inner < INNERS; inner++) {
       const int parts = inner ? SECOND_PARTS : FIRST_PARTS;
       float(&sums)[TILE / 2] = products[inner];
@@ -36,7 +37,7 @@ struct InnerProducts {
     }
     end_products();
     UNROLLED for (int inner = 0; inner < INNERS; inner++) await_sums(products[inner]);
-    pipeline.release(INNER_STAGES);
+    pipeline.release(earlier_stages + INNER_STAGES);
   }
 };
 }
