@@ -25,10 +25,10 @@ def hard_keys(rng, length, dtype):
         ("float64", 0, (301, 301)),
         # Around the tiles of a GPU, and with more rows and places than 31 bits tell apart.
         ("float32", 0, (19,) * 200),
-        ("float32", 0, (1792,) * 3),
-        ("int64", 0, (1793,) * 3),
+        ("float32", 0, (2816,) * 3),
+        ("int64", 0, (2817,) * 3),
         ("float32", 0, (100_003,)),
-        ("float64", 1, (0, 5000, 3, 0, 0, 9001, 1792, 1)),
+        ("float64", 1, (0, 5000, 3, 0, 0, 9001, 2816, 1)),
         ("float32", 1, (2, 0, 1) * 2800 + (300_000,)),
     ],
     ids=lambda value: len(value) if isinstance(value, tuple) else value,
@@ -78,3 +78,13 @@ def test_a_gpu_sorts_long_rows_ragged_rows_and_thresholds(rng):
         ("y[i] = sum[j](x[j] < x[i])", x),
     ]:
         assert explain_for_a_gpu(ricci.formula(text), x=given).count("merging sorted runs") == 5
+
+
+@pytest.mark.parametrize("length", [17, 129, 1000, 2048, 2049, 30_001, 40_000])
+def test_a_median_and_its_place(compiled, rng, length):
+    x, middle = hard_keys(rng, 20 * length, "float32").reshape(40, length), length // 2
+    value, place = compiled(
+        f"m[i] = smallest[t](x[i,t], {middle}); at[i] = arglargest[t](2 * x[i,t], {middle})", x=x
+    )
+    np.testing.assert_array_equal(value, np.sort(x)[:, middle])
+    np.testing.assert_array_equal(place, np.argsort(-x, kind="stable")[:, middle])

@@ -127,7 +127,7 @@ static inline int nested_registers(const PairTile *pair, const Nested *nested) {
 
 // A GPU sorts a segment of rows at a time: in tiles, and then by merging runs of those. The number of items for
 // each thread is odd, so that they start in different banks of shared memory.
-enum { SORTING_THREADS = 256, SORTED_TILE = 7 * SORTING_THREADS };
+enum { SORTING_THREADS = 256, SORTED_TILE = 11 * SORTING_THREADS };
 typedef struct {
   int64_t row_items;           // of a dense row
   int64_t segment_rows, tiles; // of each segment

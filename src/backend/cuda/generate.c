@@ -56,6 +56,7 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
   if (kernel->scatter.shared_copies) return write_shared_scatter(emitter, launch);
   Holes holes = {0};
   begin_units(emitter, &holes, launch, kernel->indices, threads_in_block(kernel));
+  hold_row(emitter);
   emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);

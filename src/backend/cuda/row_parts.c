@@ -38,6 +38,7 @@ const char *write_row_parts(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "rows", "%s", emit_count(emitter, kernel->indices));
   open_scope(emitter);
   emit_unravel(emitter, kernel->indices, "unit", "whole");
+  hold_row(emitter);
   emit_row(emitter, "if (stores) ");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
   open_scope(emitter);

@@ -144,7 +144,7 @@ void emit_and_keep(Emitter *emitter, Statements stores, const char *guard);
 void emit_row(Emitter *emitter, const char *guard);
 void store_column_sums(Emitter *emitter);
 // held_rows.c
-// Reads the row into registers. A loop over it then counts its steps as `n`.
+// Reads the row into registers, if the kernel has any for it. A loop over it then counts its steps as `n`.
 void hold_row(Emitter *emitter);
 bool runs_over_held_row(const Emitter *emitter, const Node *index);
 const char *held_position(Emitter *emitter);

@@ -56,6 +56,7 @@ const char *held_position(Emitter *emitter) {
 
 void hold_row(Emitter *emitter) {
   const Kernel *kernel = emitter->kernel;
+  if (!kernel->held_terms) return;
   Nodes reads = {0};
   FOR_EACH (store, kernel->stores) {
     Nodes reducers = outer_reducers(emitter->context, just(emitter->context, store->value));

@@ -98,7 +98,6 @@ void emit_and_keep(Emitter *emitter, Statements stores, const char *guard) {
 
 void emit_row(Emitter *emitter, const char *guard) {
   Statements stores = emitter->kernel->stores;
-  if (emitter->kernel->held_terms) hold_row(emitter);
   for (Statement *first = stores.items; first < stores.items + stores.count;) {
     Statements phase = phase_from(emitter->context, first, stores.items + stores.count);
     if (!first->indices.count) {

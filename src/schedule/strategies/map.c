@@ -25,6 +25,7 @@ enum {
   LEAST_ROWS_TO_GROUP = 64
 };
 
+enum { MOST_RANKED_TERMS = 64, MOST_HELD_KEY_NODES = 30 };
 enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
@@ -117,8 +118,14 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
     kernel->group = !scheduler->target->is_gpu ? 1 : survey->length > 128 ? 32 : 8;
     // An order statistic cannot be split into parts, so a long row gets a whole block.
     while (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
-           survey->length > 64.0 * kernel->group)
+           survey->length > (double)MOST_RANKED_TERMS * kernel->group)
       kernel->group *= 2;
+    // It is found in a pass for each bit, so a light key keeps its reads in registers.
+    double terms = ceil(survey->length / kernel->group);
+    if (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
+        nodes_under_all(scheduler->context, kernel_roots(scheduler->graph, kernel)).count <=
+            MOST_HELD_KEY_NODES)
+      kernel->held_terms = (int)round_up((int64_t)terms, HELD_MULTIPLE);
   } else if (chosen) {
     kernel->indices =
         nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);

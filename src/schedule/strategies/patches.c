@@ -22,7 +22,7 @@ enum {
   LEAST_RUNS = 16 // so that the overlap of the last one is a small share
 };
 // These keep the memory of a GPU busy if each has several reads under way.
-enum { LEAST_GPU_THREADS = 1 << 17 };
+enum { LEAST_GPU_THREADS = 1 << 19 };
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
 enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
 

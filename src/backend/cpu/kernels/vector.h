@@ -172,11 +172,11 @@ COMPARISON(eq, ==)
 COMPARISON(ne, !=)
 
 // Lanes from `count` on repeat the last one before it, so that they do nothing that it does not.
-#define LANE(count) (l < (count) ? l : (count)-1)
+#define LANE(count) (l < (count) ? l : (count) - 1)
 #define v_positions(first, count) ((first) + LANEWISE(vint, LANE(count)))
 // In each lane, a number with the sign of `first + step * lane`.
 #define v_lane_gaps(first, step, count)                                                                        \
-  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step)*LANEWISE(vbool, LANE(count)))
+  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step) * LANEWISE(vbool, LANE(count)))
 #define v_pad(values, count, padding)                                                                          \
   ((count) == LANES ? (values) : LANEWISE(__typeof__((values) + 0), l < (count) ? (values)[l] : (padding)))
 #define exchange(values, apart) LANEWISE(__typeof__((values) + 0), (values)[l ^ (apart)])

@@ -1,5 +1,5 @@
 // Vectors to and from memory. Lanes from `count` on repeat the last one before it, and are not stored.
-#define IS_REAL(address) _Generic(*(address) + 0, real : 1, default : 0)
+#define IS_REAL(address) _Generic(*(address) + 0, real: 1, default: 0)
 // The values, such that C's own conversion to the type of the elements gives what is to be stored.
 #define v_storable(address, values)                                                                            \
   __builtin_choose_expr(IS_16_BIT(address),                                                                    \
@@ -143,8 +143,7 @@ FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
 }
 #else
 #define READS_RUNS 0
-#define v_load_runs(address, offsets)                                                                          \
-  (vreal) { 0 }
+#define v_load_runs(address, offsets) (vreal){0}
 #endif
 #define v_load_in_runs(Type, address, offsets, step, count)                                                    \
   __builtin_choose_expr(READS_RUNS && IS_REAL(address) && sizeof *(offsets) == 4,                              \

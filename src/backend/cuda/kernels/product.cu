@@ -8,13 +8,9 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
   UNROLLED for (int part = 0; part < PARTS; part++) if (stages > 0) left.fetch(a, block, 0, part);
-  Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   Terms terms;
-  if (!terms.begin(a, block)) {
-    // No copy may be under way when the block ends.
-    for (int stage = 0; stage < min(stages, SLOTS); stage++) pipeline.await(), pipeline.leave();
-    return;
-  }
+  if (!terms.begin(a, block)) return;
+  Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   float sums[SUMS] = {};
 #if $has_runs
   float totals[SUMS] = {};
