@@ -25,7 +25,9 @@ def attention(bounds, dtype):
 def test_two_gradients_take_one_kernel():
     x, rows = torch.empty(HEADS, 333, 40), torch.empty(HEADS, 333)
     backward = attention("j <= i", "float32").passes("k", "v")[1]
-    plan = explain_for_a_gpu(backward, q=x, k=x, v=x, grad_o=x, bias=rows[0], z=rows, remainder_z=rows)
+    # All other inputs, the saved result among them, have the shape of the queries.
+    inputs = dict.fromkeys(backward.inputs, x) | dict(bias=rows[0], z=rows, remainder_z=rows)
+    plan = explain_for_a_gpu(backward, **inputs)
     assert "-> grad_k, grad_v: nested products" in plan
 
 
