@@ -240,9 +240,8 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
   for (int r = 0; $fixed_count && (rows < $tile_rows || columns < $tile_columns) && r < $tile_rows; r++) {
     for (int v = 0; v < K(VECTORS); v++) {
       const int c = (int)s_min_int(v * LANES, columns - 1);
-      K(fixed_at)
-      (*arguments, batch, row + s_min_int(r, rows - 1), column + c, (int)s_min_int(LANES, columns - c),
-       fixed[r][v]);
+      K(fixed_at)(*arguments, batch, row + s_min_int(r, rows - 1), column + c,
+                  (int)s_min_int(LANES, columns - c), fixed[r][v]);
       unfit |= v_any(K(put)((real *)fixed[r][v], LANES, fixed[r][v], $fixed_count));
     }
   }
@@ -356,10 +355,9 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         requests.count = 0;
         if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
 #endif
-          K(sweep)
-        (arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
-         right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0, &taken, unfit,
-         &requests, sums);
+          K(sweep)(arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
+                   right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0,
+                   &taken, unfit, &requests, sums);
         $total_type *own = totals + r0 * tiles_across * $tile_columns + c0 * $tile_rows;
 #define ADDED(is_first) K(add_to_totals)(own + r * $tile_columns + v * LANES, sums[r][v], is_first)
         if (!$is_bounded && (!$has_blocks || !later_depths)) {
@@ -375,9 +373,9 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
     }
   }
   for (int r = 0; $is_bounded && r < rows; r++)
-    for (int c = 0; c < columns; c += LANES) K(finish)
-  (a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
-   v_load(vreal, totals + K(place_of_total)(r, c, tiles_across), 1, LANES));
+    for (int c = 0; c < columns; c += LANES)
+      K(finish)(a, batch, sink, top + r, side + c, (int)s_min_int(LANES, columns - c),
+                v_load(vreal, totals + K(place_of_total)(r, c, tiles_across), 1, LANES));
 }
 #undef STEP_PARAMETERS
 #undef EACH_IN_TILE
