@@ -39,6 +39,10 @@ Nodes nodes_with(Context *context, Nodes nodes, Node *added) {
   return nodes_joined(context, nodes, (Nodes){&added, 1, 1});
 }
 
+Nodes nodes_ending_in(Context *context, Nodes nodes, Node *last) {
+  return nodes_with(context, nodes_without(context, nodes, last), last);
+}
+
 Nodes just(Context *context, Node *node) { return node ? nodes_with(context, (Nodes){0}, node) : (Nodes){0}; }
 
 static uint64_t hash_of(const Node *key, Node *const *args) {

@@ -90,6 +90,7 @@ int nodes_add(Context *context, Nodes *nodes, Node *node);
 Nodes nodes_without(Context *context, Nodes nodes, const Node *removed);
 Nodes nodes_joined(Context *context, Nodes first, Nodes second);
 Nodes nodes_with(Context *context, Nodes nodes, Node *added);
+Nodes nodes_ending_in(Context *context, Nodes nodes, Node *last);
 // The node alone, or nothing if it is NULL.
 Nodes just(Context *context, Node *node);
 static inline bool depends_on(const Node *node, const Node *index) {

@@ -174,7 +174,7 @@ static const char *additions_code(Emitter *emitter, const Statement *store, Node
                                                 guard, place, extreme_name(context, store), place, values)
                                 : format_string(context, "if (%s) v_add_into(%s, %s);", guard, place, values);
   }
-  Nodes roots = nodes_with(context, nodes_without(context, store->subscripts, NULL), condition);
+  Nodes roots = nodes_with(context, store->subscripts, condition);
   Rewriter own = open_lane(emitter, roots, adding, "l");
   const char *place =
       format_string(context, "%s + %s", tensor_field(emitter, store->tensor),

@@ -127,8 +127,7 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
             MOST_HELD_KEY_NODES)
       kernel->held_terms = (int)round_up((int64_t)terms, HELD_MULTIPLE);
   } else if (chosen) {
-    kernel->indices =
-        nodes_with(scheduler->context, nodes_without(scheduler->context, kernel->indices, chosen), chosen);
+    kernel->indices = nodes_ending_in(scheduler->context, kernel->indices, chosen);
     kernel->has_lanes = true;
   }
 }

@@ -55,8 +55,7 @@ static Node *staged(Rewriter *rewriter, Node *original) {
               elements <= (STAGED_MIB << 20) / 4.0;
   if (!storable) return rewrite_arguments(rewriter, original);
   if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return original;
-  if (depends_on(node, lane))
-    axes = nodes_with(graph->context, nodes_without(graph->context, axes, lane), lane);
+  if (depends_on(node, lane)) axes = nodes_ending_in(graph->context, axes, lane);
   Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
   PUSH(graph->context, stager->staged,
        make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));

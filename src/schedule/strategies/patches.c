@@ -32,7 +32,7 @@ static void replace_index(Context *context, Kernel *kernel, const Node *old, Nod
 }
 
 static void move_last(Context *context, Kernel *kernel, Node *index) {
-  kernel->indices = nodes_with(context, nodes_without(context, kernel->indices, index), index);
+  kernel->indices = nodes_ending_in(context, kernel->indices, index);
 }
 
 // The stores of the kernel, once with `index` at each of the places.

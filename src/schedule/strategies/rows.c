@@ -209,8 +209,7 @@ static void size_groups(Graph *graph, Kernel *kernel) {
     kernel->held_terms = (int)round_up((int64_t)ceil(terms), HELD_MULTIPLE);
   if (!kernel->abreast) return;
   kernel->rows_abreast = (int)smaller(MOST_ABREAST, larger(LEAST_ABREAST, ABREAST_THREADS / kernel->group));
-  kernel->indices = nodes_with(graph->context, nodes_without(graph->context, kernel->indices, kernel->abreast),
-                               kernel->abreast);
+  kernel->indices = nodes_ending_in(graph->context, kernel->indices, kernel->abreast);
 }
 
 static void size_rows(const Scheduler *scheduler, Kernel *kernel) {

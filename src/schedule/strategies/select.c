@@ -146,7 +146,7 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
     kernel->indices = axes;
   } else {
     Node *row = kernel->indices.items[kernel->indices.count - 1];
-    kernel->indices = nodes_with(context, nodes_without(context, axes, row), row);
+    kernel->indices = nodes_ending_in(context, axes, row);
   }
   return joining;
 }

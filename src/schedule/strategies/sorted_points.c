@@ -55,7 +55,7 @@ static Node *at_place(Rewriter *rewriter, Node *node) {
   if ((node->op != OP_LOAD && !is_own) || can_fault(context, just(context, node)))
     return rewrite_arguments(rewriter, node);
   Node *moved = substitute_one(graph, node, point, point_at(points, points->place));
-  Nodes axes = nodes_with(context, nodes_without(context, moved->free, points->place), points->place);
+  Nodes axes = nodes_ending_in(context, moved->free, points->place);
   double bytes =
       indices_size(graph, axes) * (node->type == TYPE_REAL ? dtype_size(points->scheduler->schedule->real) : 8);
   bool fits = bytes <= points->room && axes.count <= RICCI_MAX_RANK;

@@ -160,8 +160,7 @@ static void emit_statement(Generator *generator, const Statement *statement) {
   Node *lane = NULL;
   for (int i = loops.count - 1; i >= 0 && !lane && has_vectors(&generator->emitter); i--)
     if (may_have_lanes(context, statement, loops.items[i])) lane = loops.items[i];
-  emit_loops(generator, statement,
-             lane ? nodes_with(context, nodes_without(context, loops, lane), lane) : loops, lane);
+  emit_loops(generator, statement, lane ? nodes_ending_in(context, loops, lane) : loops, lane);
 }
 
 // The loops of a scan from its index `which` on, and the statements inside them.

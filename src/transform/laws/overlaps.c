@@ -110,7 +110,7 @@ static Nodes axes_of_taps(Graph *graph, const Overlap *overlap, const Node *prod
   }
   double row = ends_in_depth || !own.count ? 0 : index_size(graph, own.items[own.count - 1]);
   if (index_size(graph, longest) >= fmax(LEAST_CHANNELS, row))
-    return nodes_with(context, nodes_joined(context, own, nodes_without(context, others, longest)), longest);
+    return nodes_joined(context, own, nodes_ending_in(context, others, longest));
   return ends_in_depth ? nodes_joined(context, own, others) : nodes_joined(context, others, own);
 }
 
