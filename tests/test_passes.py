@@ -95,6 +95,81 @@ def test_what_autograd_keeps_is_linear():
     assert 0 < short <= 5 * 20 and long == 2 * short
 
 
+LAYERS = "h[i,u] = tanh(sum[f](x[i,f] * W[u,f])); y[i,c] = sum[u](h[i,u] * V[c,u])"
+LONG_SUMS = {
+    "layers": (LAYERS, dict(x=(5, 130), W=(7, 130), V=(3, 7)), 5 * 7),
+    "layers in one statement": (
+        "y[i] = sum[c](sin(sum[u](tanh(mean[f](x[i,f] * W[u,f])) * V[c,u])))",
+        dict(x=(5, 130), W=(140, 130), V=(3, 140)),
+        5 * 140 + 5 * 3,
+    ),
+    "distances": (
+        "y[b,i] = sum[j](w[j] / (1 + sum[k]((x[b,i,k] - z[b,j,k])^2)))",
+        dict(w=(6,), x=(2, 5, 200), z=(2, 6, 200)),
+        2 * 5 * 6,
+    ),
+    "convolutions": (
+        "h[o,i] = relu(sum[c,u](x[c,i+u] * w[o,c,u])); y[i] = sum[o,u](h[o,i+u] * v[o,u])",
+        dict(x=(50, 12), w=(4, 50, 3), v=(4, 2)),
+        4 * 10,
+    ),
+    "short sums": (LAYERS, dict(x=(5, 128), W=(7, 128), V=(3, 7)), 0),
+    "one of each row": (
+        "s[i,j] = sum[k](x[i,k] * z[j,k]); y[i] = sin(s[i,div(i,2)])",
+        dict(x=(5, 130), z=(7, 130)),
+        0,
+    ),
+    "a band": (
+        "s[i,j] = sum[k](x[i,k] * z[j,k]); y[i] = sum[j](ifelse(abs(i - j) < 2, sin(s[i,j]), 0))",
+        dict(x=(5, 130), z=(7, 130)),
+        0,
+    ),
+    "a product that has a cheaper order": (
+        "s[i,j] = sum[k](x[i,k] * z[j,k]); y[i] = sum[j](s[i,j] * w[j])",
+        dict(x=(5, 130), z=(7, 130), w=(7,)),
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LONG_SUMS)
+def test_long_sums_are_kept_if_they_are_computed_in_full(backend, rng, case):
+    text, shapes, count = LONG_SUMS[case]
+    formula = backend.formula(text)
+    forward, backward = formula.passes(*shapes)
+    inputs = {name: rng.normal(size=shape) / 4 for name, shape in shapes.items()}
+    saved = results_by_name(forward, inputs)
+    kept = [name for name in saved if name.startswith("kept")]
+    assert sum(saved[name].size for name in kept) == count
+    assert_close(saved["y"], formula(**inputs), 1e-12, 10)
+    inputs["grad_y"] = rng.normal(size=saved["y"].shape)
+    found, wanted = results_by_name(backward, inputs | saved), results_by_name(formula.vjp(*shapes), inputs)
+    for name, want in wanted.items():
+        assert_close(found[name], want, 1e-12, 100)
+    spoilt = results_by_name(backward, inputs | saved | {name: saved[name] + 1 for name in kept})
+    assert any(not np.allclose(spoilt[name], want) for name, want in wanted.items()) == (count > 0)
+
+
+@pytest.mark.parametrize(("points", "count"), [(2000, 2000**2), (3000, 0)])
+def test_long_sums_are_kept_only_while_they_are_few(points, count):
+    formula = ricci.formula("y[i] = sum[j](tanh(sum[k](x[i,k] * z[j,k])))")
+    assert saved_elements(formula, *torch.rand(2, points, 130, requires_grad=True)) == count
+
+
+@pytest.mark.parametrize("how", ["vmap", "compile"])
+def test_kept_sums_under_the_transforms_of_pytorch(how):
+    formula = ricci.formula(LAYERS)
+    if how == "vmap":
+        formula = torch.vmap(formula, in_dims=(0, None, None))
+    else:
+        formula = torch.compile(formula, backend="aot_eager", dynamic=True, fullgraph=True)
+    for terms in 130, 20:
+        shapes = (2, 5, terms)[how != "vmap" :], (7, terms), (3, 7)
+        x, w, v = inputs = [(torch.randn(shape, dtype=torch.float64) / 9).requires_grad_() for shape in shapes]
+        got, want = formula(x, w, v), (x @ w.T).tanh() @ v.T
+        torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (got, want)))
+
+
 def test_states_past_the_workspace_limit_are_not_kept():
     chain = ricci.formula("scan t { h[t,u] = tanh(h[t-1,u] * w[u] + x[t]) }; y[u] = h[end,u]")
     inputs = torch.rand(10, requires_grad=True), torch.rand(30)

@@ -112,9 +112,10 @@ RICCI_API ricci_status ricci_formula_value_and_grad(const ricci_formula *formula
                                                     ricci_formula **both, ricci_error *error);
 
 /* Reverse mode in two calls. `forward` has the inputs and outputs of `formula`, and further outputs that are
- * worth keeping: statistics of rows, such as a logsumexp, and the states of scans. `backward` has the inputs
- * and outputs of the VJP. Its further inputs are outputs of `forward`, by name, which must not have been
- * rounded to 16 bits. For derivatives of a higher order, differentiate the VJP. */
+ * worth keeping: statistics of rows, such as a logsumexp, the states of scans, and long sums, which are empty
+ * at sizes where they do not pay. `backward` has the inputs and outputs of the VJP. Its further inputs are
+ * outputs of `forward`, by name, which must not have been rounded to 16 bits. For derivatives of a higher
+ * order, differentiate the VJP. */
 RICCI_API ricci_status ricci_formula_passes(const ricci_formula *formula, const char *const *names,
                                             int name_count, ricci_formula **forward, ricci_formula **backward,
                                             ricci_error *error);

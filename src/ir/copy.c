@@ -8,6 +8,14 @@ typedef struct {
 
 static Node *copy_node(Copier *copier, const Node *node);
 
+// The branch that a call does not take would still be scheduled, with all its reducers.
+static Node *taken_branch(Graph *graph, Node *choice) {
+  Node *condition = choice->args[0], *branch = choice->args[number_real(condition->value) != 0 ? 1 : 2];
+  if (!condition->known || !choice->nesting) return choice;
+  if (branch->type == choice->type) return branch;
+  return choice->type == TYPE_REAL ? make_unary(graph, OP_REAL, branch) : choice;
+}
+
 static Node *build_copy(Copier *copier, const Node *node) {
   Graph *graph = copier->program->graph;
   const char *name = node->name ? copy_string(graph->context, node->name) : NULL;
@@ -25,6 +33,7 @@ static Node *build_copy(Copier *copier, const Node *node) {
   case OP_INDEX:
     if (node->tag > 0) return canonical_index(graph, node->tag);
     return make_index(graph, name, copy_node(copier, node->low), copy_node(copier, node->high));
+  case OP_IFELSE: return taken_branch(graph, make_op(graph, OP_IFELSE, args));
   default: return remake(graph, &(Node){.op = node->op, .tag = node->tag, .name = name}, args);
   }
 }

@@ -6,8 +6,8 @@
 //   backward:  grad_z[i,c] = grad_loss * exp(z[i,c] - saved[i]) - ...
 //
 // Shapes are not known here. So a reducer is saved if some input or output has all of its axes, which bounds
-// its size; the scores of attention are not. The tensors of a scan are saved too, since the backward pass would
-// have to store them in any case.
+// its size. Other sums are left to kept_sums.c. The tensors of a scan are saved too, since the backward pass
+// would have to store them in any case.
 //
 // The names are chosen for dense inputs. For ragged ones, a name that no longer fits is a 0 that nothing reads.
 #include "transform/passes.h"
@@ -18,6 +18,7 @@
 #include "ir/verify.h"
 #include "transform/derivation.h"
 #include "transform/derive.h"
+#include "transform/kept_sums.h"
 #include "transform/known_sums.h"
 #include "transform/laws/laws.h"
 #include "transform/naming.h"
@@ -28,6 +29,7 @@ typedef struct {
   NameMap savable;     // tensors
   Names sums;          // those of them that a derivative may hold again
   NameMap remainders;  // by the name of their logsumexp
+  KeptSums kept;
   bool needs_one_program;
 
   // While reducers get statements of their own.
@@ -208,12 +210,23 @@ static void define_remainder(Forward *forward, Tensor *total) {
   name_map_put(graph->context, &forward->savable, name, definition.tensor);
 }
 
+static void choose_kept_sums(Forward *forward) {
+  KeptSums costly = find_costly_sums(forward->program);
+  FOR_EACH (kept, costly) {
+    if (is_chosen(forward, kept->name) && !is_small(forward->program, kept->sum->free))
+      PUSH(forward->program->graph->context, forward->kept, *kept);
+  }
+}
+
 static Forward begin_forward(Context *context, const Program *source, const Names *chosen) {
   Program *program = program_copy(context, source, NULL, NULL);
   Forward forward = {.program = program, .chosen = chosen, .needs_one_program = rests_on_equal_values(program)};
   name_gates(program);
   name_repeated_reducers(program);
-  if (!forward.needs_one_program) name_small_reducers(&forward);
+  if (!forward.needs_one_program) {
+    choose_kept_sums(&forward);
+    name_small_reducers(&forward);
+  }
   for (int i = 0, count = program->statements.count; i < count; i++) {
     const Statement *statement = &program->statements.items[i];
     Tensor *tensor = statement->tensor;
@@ -240,6 +253,10 @@ Program *forward_pass(Context *context, const Program *source, Names saved) {
   Forward forward = begin_forward(context, source, &saved);
   Program *program = forward.program;
   Tensors outputs = program->outputs;
+  keep_sums(program, forward.kept);
+  FOR_EACH (kept, forward.kept) {
+    name_map_put(context, &forward.savable, kept->name, program_find(program, kept->name));
+  }
   FOR_EACH (name, saved) {
     Tensor *tensor = name_map_get(&forward.savable, *name);
     if (!tensor) {
@@ -310,6 +327,7 @@ static Backward begin_backward(Context *context, const Forward *forward, Names v
   }
   program->statements = kept;
   program_prune(program);
+  read_kept_sums(program, forward->kept);
   return backward;
 }
 
@@ -318,12 +336,22 @@ static Tensor *given_tensor(const Backward *backward, const char *name) {
   return tensor && map_get(&backward->given, tensor) ? tensor : NULL;
 }
 
+static Tensor *kept_tensor(const Backward *backward, const char *name) {
+  FOR_EACH (kept, backward->forward->kept) {
+    if (same_string(kept->name, name)) return program_find(backward->derivation.program, name);
+  }
+  return NULL;
+}
+
 Names choose_saved(Context *context, const Program *source, Names variables) {
   Forward forward = begin_forward(context, source, NULL);
   Backward backward = begin_backward(context, &forward, variables);
   Names saved = {0};
   FOR_EACH (tensor, forward.program->tensors) {
     if (given_tensor(&backward, (*tensor)->name)) PUSH(context, saved, (*tensor)->name);
+  }
+  FOR_EACH (kept, forward.kept) {
+    if (kept_tensor(&backward, kept->name)) PUSH(context, saved, kept->name);
   }
   return saved;
 }
@@ -338,8 +366,12 @@ Program *backward_pass(Context *context, const Program *source, Names variables,
       add_input_like(&backward.derivation, tensor, tensor);
       continue;
     }
-    free_name(program, *name);
-    tensor = program_add_tensor(program, *name, TYPE_OPEN, RANK_UNKNOWN);
+    tensor = kept_tensor(&backward, *name);
+    if (!tensor) {
+      free_name(program, *name);
+      tensor = program_add_tensor(program, *name, TYPE_OPEN, RANK_UNKNOWN);
+    }
+    tensor->type = TYPE_OPEN;
     tensor->levels = program_levels_of(program, *name);
     program_add_input(program, tensor);
   }

@@ -20,7 +20,7 @@ function passes(formula::Formula, given::Name...)
     end::Tuple{Formula,Formula}
 end
 
-"Whether the further outputs of `forward` stay within the workspace limit of the call."
+"Whether the further outputs of `forward` hold anything, and stay within the workspace limit of the call."
 function keeps_little(formula::Formula, forward::Formula, arrays::Vector{Any})
     plan = try
         plan_call(forward, arrays)[1]
@@ -31,7 +31,7 @@ function keeps_little(formula::Formula, forward::Formula, arrays::Vector{Any})
     bytes = GC.@preserve plan [prod(shape_of(y); init=sizeof(T)) for (y, T) in zip(plan.outputs, plan.output_types)]
     own = length(formula.outputs)
     held = sum(bytes[1:own]) + sum(array -> length(values_of(array)) * sizeof(eltype(values_of(array))), arrays)
-    return sum(bytes[own+1:end]) <= something(formula.options.workspace_limit, 64 * 2^20 + 4 * held)
+    return 0 < sum(bytes[own+1:end]) <= something(formula.options.workspace_limit, 64 * 2^20 + 4 * held)
 end
 
 "What automatic differentiation runs for a gradient by the named inputs: two passes, if anything is worth keeping."

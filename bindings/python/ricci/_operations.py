@@ -83,9 +83,10 @@ class Operation:
         if limit is None:
             held = filter(has_known_shape, [*inputs, *results[:count]])
             limit = ALLOWED_BYTES + ALLOWED_FACTOR * sum(map(Form.count_bytes, held))
-        fits = sum(map(Form.count_bytes, results[count:])) <= limit
+        kept = sum(map(Form.count_bytes, results[count:]))
+        fits = kept <= limit
         if isinstance(fits, bool):
-            return fits
+            return fits and not (type(kept) is int and kept == 0)
         return bool(sys.modules["torch.fx.experimental.symbolic_shapes"].guard_or_false(fits))
 
     def batch(self, positions: Positions, inputs: Sequence[Form]) -> "Operation":
