@@ -38,3 +38,11 @@ def test_a_row_that_needs_other_rows_waits_for_them(rng, weights, by_numpy):
     formula = ricci.formula(f"{SCORES}{weights}\ng[k] = sum[i](c[i] * X[i,k])", ("g", "s"))
     assert "relay" not in formula.explain(X, w).split("source:")[0]
     np.testing.assert_allclose(formula(X, w).g, by_numpy(X @ w) @ X, atol=1e-10)
+
+
+def test_kernels_that_only_share_their_matrix(rng):
+    X, w = rng.random((9001, 203)), rng.random(9001)
+    formula = ricci.formula("inputs X, w; s[i] = sum[k](X[i,k]^2); t[k] = sum[i](X[i,k] * w[i])")
+    assert "relay" in formula.explain(X, w).split("source:")[0]
+    for got, want in zip(formula(X, w), ((X**2).sum(1), w @ X), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-13)

@@ -28,6 +28,29 @@ def check_kernel_sum(backend, a, b, s, w, g):
         )
 
 
+@pytest.mark.parametrize(
+    ("batch", "n", "m", "k"), [((3,), 257, 700, 35), ((2, 3), 400, 259, 3), ((70,), 256, 300, 2)], ids=str
+)
+def test_a_batch_of_sweeps(rng, batch, n, m, k):
+    at = ",".join("pq"[: len(batch)])
+    formula = ricci.formula(
+        f"y[{at},i] = sum[j](exp(-sum[k]((a[{at},i,k] - b[{at},j,k])^2) / s[p]) * w[{at},j])"
+    )
+    a, b, w, g = (rng.normal(size=batch + size) for size in ((n, k), (m, k), (m,), (n,)))
+    s = k + rng.random(batch[0])
+    gradient = formula.vjp("a", "b", "w").options(workspace_limit=1 << 23)
+    assert ", for p <" in gradient.explain(a, b, s, w, g).split("two-sided sweep")[1].splitlines()[0]
+    found = gradient(a, b, s, w, g)
+    for own in np.ndindex(batch):
+        apart = a[own][:, None] - b[own]
+        kernel = np.exp(-(apart**2).sum(2) / s[own[0]])
+        slopes = (-2 / s[own[0]] * kernel * g[own][:, None] * w[own])[:, :, None] * apart
+        for got, want in zip(found, (slopes.sum(1), -slopes.sum(0), g[own] @ kernel), strict=True):
+            assert_close(got[own], want, 1e-13, 100)
+    for got, want in zip(gradient.options(threads=3)(a, b, s, w, g), found, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
 def test_the_shapes_below_reach_the_sweeps(rng):
     a, b, w = (np.ones(shape, "float32") for shape in ((530, 40), (520, 40), 520))
     gradient, given = ricci.formula(KERNEL_SUM).vjp("a", "b", "w"), (1.0, w, np.ones(530, "float32"))

@@ -1,5 +1,7 @@
 #include "backend/cpu/two_sided.h"
 
+#include <math.h>
+
 #include "backend/cpu/addresses.h"
 #include "backend/cpu/pair.h"
 #include "backend/emit/holes.h"
@@ -12,7 +14,7 @@ static const char *lane_step_code(Emitter *emitter, bool quick) {
   static const char *const operands[] = {
       [LEFT] = "v_splat(weights[%d * K(PLANE)])", [RIGHT] = "right[%d]", [FIXED] = "fixed[%d]"};
   const Sweep *sweep = &emitter->kernel->sweep;
-  open_scope(emitter);
+  open_pair_function(emitter);
   for (int side = 0; side < SIDES; side++) {
     Nodes variables = sweep->lanes.operands[side].variables;
     for (int i = 0; i < variables.count; i++)
@@ -34,7 +36,7 @@ static void fill_lanes(Emitter *emitter, Holes *holes) {
   const Sweep *sweep = &emitter->kernel->sweep;
   const PairTile *lanes = &sweep->lanes;
   for (int side = RIGHT; side <= FIXED; side++) {
-    open_scope(emitter);
+    open_pair_function(emitter);
     bind_leaf(emitter, side == RIGHT ? sweep->column : sweep->row, "line", false);
     bind_lanes(emitter, lanes->column, "lane", "count");
     emit_into(emitter, "values", lanes->operands[side].values, true);
@@ -85,6 +87,8 @@ const char *write_cpu_two_sided(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "low", "%s", kernel->pair.reducer ? emit_value(emitter, kernel->pair.depth->low) : "0");
   fill(emitter, &holes, "high", "%s",
        kernel->pair.reducer ? emit_value(emitter, kernel->pair.depth->high) : "0");
+  open_batch(emitter, &holes);
+  fill(emitter, &holes, "find_batch", "%s", close_scope(emitter));
   fill(emitter, &holes, "task_rows", "%s", emit_parameter(emitter, sweep->task_rows));
   fill(emitter, &holes, "total_type", "%s",
        kernel->stores.items[0].tensor->dtype == DTYPE_F64 ? "double" : "float");
@@ -98,7 +102,7 @@ const char *write_cpu_two_sided(Emitter *emitter, Launch *launch) {
   text_add(&code, "%s", instantiate(context, "two_sided.c", &holes));
   int64_t down = divide_up(known_size(sweep->row), sweep->task_rows),
           across = divide_up(known_size(sweep->column), sweep->task_columns);
-  launch->tasks = larger(down, across);
+  launch->tasks = llround(indices_size(emitter->graph, kernel->indices)) * larger(down, across);
   launch->rounds = (int)smaller(down, across);
   return text_string(&code);
 }

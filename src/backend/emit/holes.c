@@ -97,9 +97,7 @@ static void fill_terms(Emitter *emitter, Holes *holes, OperandCode operand) {
   fill_step(emitter, holes, "double_step", join, both);
 }
 
-void fill_batch(Emitter *emitter, Holes *holes) {
-  const PairTile *pair = &emitter->kernel->pair;
-  const Node *depth = pair->is_bounded || emitter->kernel->kind == KERNEL_PANELS ? pair->box : pair->depth;
+void open_batch(Emitter *emitter, Holes *holes) {
   Nodes batch = emitter->kernel->indices;
   fill(emitter, holes, "batch_rank", "%d", batch.count + 1);
   fill(emitter, holes, "batch_count", "%s", emit_count(emitter, batch));
@@ -107,6 +105,12 @@ void fill_batch(Emitter *emitter, Holes *holes) {
   emit_unravel(emitter, batch, "batch_number", has_vectors(emitter) ? "whole" : "unsigned");
   for (int i = 0; i < batch.count; i++)
     emit_line(emitter, "batch[%d] = %s;", i, emit_value(emitter, batch.items[i]));
+}
+
+void fill_batch(Emitter *emitter, Holes *holes) {
+  const PairTile *pair = &emitter->kernel->pair;
+  const Node *depth = pair->is_bounded || emitter->kernel->kind == KERNEL_PANELS ? pair->box : pair->depth;
+  open_batch(emitter, holes);
   fill(emitter, holes, "rows", "%s", emit_value(emitter, pair->row->high));
   fill(emitter, holes, "columns", "%s", emit_value(emitter, pair->column->high));
   fill(emitter, holes, "low", "%s", emit_value(emitter, depth->low));

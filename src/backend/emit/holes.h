@@ -18,6 +18,8 @@ void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name
                            const char *second_name);
 // The code for an operand, in the first or second of the steps that a function takes.
 typedef const char *(*OperandCode)(Emitter *emitter, int side, int number, int step);
+// Opens a scope that sets `batch` from `batch_number`.
+void open_batch(Emitter *emitter, Holes *holes);
 // The sizes and the batch.
 void fill_batch(Emitter *emitter, Holes *holes);
 // Those, the tile and the bounds.

@@ -10,7 +10,7 @@ static void name_elements(Emitter *emitter, Nodes nodes, const char *array) {
 
 void open_sweep_function(Emitter *emitter) {
   const Kernel *kernel = emitter->kernel;
-  open_scope(emitter);
+  open_pair_function(emitter);
   bind_leaf(emitter, kernel->sweep.row, "row", false);
   if (has_vectors(emitter))
     bind_lanes(emitter, kernel->sweep.column, "column", "count");
@@ -46,7 +46,7 @@ int members_by_row(Members members) {
 }
 
 const char *members_code(Emitter *emitter, Members members) {
-  open_scope(emitter);
+  open_pair_function(emitter);
   for (int i = 0; i < members.count; i++) {
     const Member *member = &members.items[i];
     emit_line(emitter, "factors[%d] = %s;", i,

@@ -81,8 +81,8 @@ static bool shares_matrix(Graph *graph, const Kernel *kernel, const Tensors *mat
   return false;
 }
 
-// Marks the kernels before `last` that it needs and that can run in step with it, back to the earliest one that
-// shares its matrix. Gives the position of that one, or `last`.
+// Marks the kernels before `last` that it needs or that share its matrix, and that can run in step with it,
+// back to the earliest of the latter. Gives the position of that one, or `last`.
 static int find_members(Graph *graph, const Kernel *kernels, int last, int64_t rows, int64_t runs,
                         bool *is_member) {
   Tensors matrices = {0}, used = {0};
@@ -93,13 +93,15 @@ static int find_members(Graph *graph, const Kernel *kernels, int last, int64_t r
   for (int i = last - 1; i >= 0 && i >= last - RELAY_REACH && !kernels[i].task_rows; i--) {
     Tensors written = {0};
     kernel_tensors(graph, &kernels[i], &(Tensors){0}, &written);
-    if (!have_one_in_common(&written, &used)) continue;
-    if (!works_row_by_row(&kernels[i], rows, runs)) break;
+    bool fits = works_row_by_row(&kernels[i], rows, runs),
+         shares = fits && shares_matrix(graph, &kernels[i], &matrices, runs);
+    if (!shares && !have_one_in_common(&written, &used)) continue;
+    if (!fits) break;
     for (int later = i + 1; later <= last; later++)
       if (is_member[later] && !keeps_in_step(graph, &kernels[later], &kernels[i])) return first;
     is_member[i] = true;
     kernel_tensors(graph, &kernels[i], &used, &used);
-    if (shares_matrix(graph, &kernels[i], &matrices, runs)) first = i;
+    if (shares) first = i;
   }
   return first;
 }

@@ -15,10 +15,38 @@ static bool has_one_value(const Node *index) {
          !index->high->is_capacity;
 }
 
+// Whether all that the terms read is different for each value of the index.
+static bool is_batch(Graph *graph, Node *reducer, const Node *index) {
+  Node *reduced, *term = open_reducer(graph, reducer, &reduced);
+  Nodes nodes = nodes_under(graph->context, term);
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && depends_on(*read, reduced) && (*read)->count > 1 && !depends_on(*read, index))
+      return false;
+  }
+  return true;
+}
+
+// A GPU's sweeps have no batch.
+static bool assign_indices(const Scheduler *scheduler, Candidate *candidate, Nodes free) {
+  int least_wide = scheduler->target->is_gpu ? MAX_UNROLLED + 1 : LEAST_WIDE_ON_CPU;
+  FOR_EACH (item, free) {
+    Node *index = *item;
+    if (index == candidate->own) continue;
+    if (!scheduler->target->is_gpu && index->id < candidate->own->id &&
+        is_batch(scheduler->graph, candidate->reducer, index))
+      PUSH(scheduler->context, candidate->batch, index);
+    else if (candidate->lane)
+      return false;
+    else
+      candidate->lane = index;
+  }
+  candidate->is_wide = candidate->lane && known_size(candidate->lane) >= least_wide;
+  return true;
+}
+
 static void add_candidates(const Scheduler *scheduler, Statement *statement, const Map *unwritten,
                            Candidates *found) {
   Context *context = scheduler->context;
-  int least_wide = scheduler->target->is_gpu ? MAX_UNROLLED + 1 : LEAST_WIDE_ON_CPU;
   if (statement->accumulates) return;
   Nodes reducers = outer_reducers(context, just(context, statement->value));
   FOR_EACH (item, reducers) {
@@ -28,7 +56,7 @@ static void add_candidates(const Scheduler *scheduler, Statement *statement, con
       if ((*index)->op == OP_INDEX && !has_one_value(*index)) PUSH(context, free, *index);
     }
     bool fits = !op_is_ranked(reducer->op) && !is_pinned_sum(reducer) &&
-                reducer->args[ARG_BODY]->type == TYPE_REAL && free.count <= 2 &&
+                reducer->args[ARG_BODY]->type == TYPE_REAL && free.count < RICCI_MAX_RANK &&
                 is_whole_range(reducer->args[ARG_LOW], high) && high->value.integer >= LEAST_SWEPT_SIDE;
     FOR_EACH (index, free) {
       fits = fits && is_whole_range((*index)->low, (*index)->high);
@@ -36,11 +64,10 @@ static void add_candidates(const Scheduler *scheduler, Statement *statement, con
     if (!fits || reads_from(nodes_under(context, reducer), unwritten) ||
         can_fault(context, just(context, reducer)))
       continue;
-    for (int i = 0; i < free.count; i++) {
-      Node *lane = free.count > 1 ? free.items[!i] : NULL;
-      if (known_size(free.items[i]) >= LEAST_SWEPT_SIDE)
-        PUSH(context, *found,
-             (Candidate){statement, reducer, free.items[i], lane, lane && known_size(lane) >= least_wide});
+    FOR_EACH (own, free) {
+      Candidate candidate = {.statement = statement, .reducer = reducer, .own = *own};
+      if (known_size(*own) >= LEAST_SWEPT_SIDE && assign_indices(scheduler, &candidate, free))
+        PUSH(context, *found, candidate);
     }
   }
 }
@@ -59,20 +86,29 @@ Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statement
 
 Kernel begin_sweep(Graph *graph, KernelKind kind, const Candidate *candidate) {
   const Node *own = candidate->own, *reducer = candidate->reducer;
+  Nodes batch = {0};
+  FOR_EACH (index, candidate->batch) {
+    PUSH(graph->context, batch, make_index(graph, (*index)->name, (*index)->low, (*index)->high));
+  }
   Sweep sweep = {.row = make_index(graph, own->name, own->low, own->high),
                  .column = make_index(graph, reducer->name, own->low, reducer->args[ARG_HIGH])};
   sweep.lanes = (PairTile){.row = sweep.row, .depth = sweep.column};
-  return (Kernel){.kind = kind, .group = 1, .rows_at_once = 1, .sweep = sweep};
+  return (Kernel){.kind = kind, .indices = batch, .group = 1, .rows_at_once = 1, .sweep = sweep};
 }
 
-Nodes terms_in_sweep(Graph *graph, Sweep *sweep, const Candidate *candidate, bool by_column) {
+Nodes terms_in_sweep(Graph *graph, Kernel *kernel, const Candidate *candidate, bool by_column) {
+  Sweep *sweep = &kernel->sweep;
   Node *own = by_column ? sweep->column : sweep->row, *reduced = by_column ? sweep->row : sweep->column;
   Node *lane = candidate->lane;
   Nodes terms = {0};
-  if (known_size(own) != known_size(candidate->own) ||
+  if (kernel->indices.count != candidate->batch.count || known_size(own) != known_size(candidate->own) ||
       known_size(reduced) != candidate->reducer->args[ARG_HIGH]->value.integer)
     return terms;
   Node *term = substitute_one(graph, reducer_body_at(graph, candidate->reducer, reduced), candidate->own, own);
+  for (int i = 0; i < kernel->indices.count; i++) {
+    if (known_size(kernel->indices.items[i]) != known_size(candidate->batch.items[i])) return terms;
+    term = substitute_one(graph, term, candidate->batch.items[i], kernel->indices.items[i]);
+  }
   FOR_EACH (index, candidate->reducer->free) {
     if (has_one_value(*index)) term = substitute_one(graph, term, *index, (*index)->low);
   }
@@ -95,7 +131,7 @@ bool take_inner_tile(Graph *graph, Kernel *kernel, Nodes terms) {
   if (kernel->pair.reducer) return inner == kernel->pair.reducer;
   int indices = 0;
   FOR_EACH (leaf, inner->free) {
-    indices += (*leaf)->op == OP_INDEX;
+    indices += (*leaf)->op == OP_INDEX && nodes_find(&kernel->indices, *leaf) < 0;
   }
   return indices == 2 && is_tiled_reducer(inner) && depends_on(inner, sweep->row) &&
          depends_on(inner, sweep->column) &&
@@ -140,8 +176,8 @@ void prepare_terms(Scheduler *scheduler, Kernel *kernel) {
   sweep->row_operands = shared_operands(context, terms, sweep->row, sweep->column, most);
   sweep->column_operands = shared_operands(context, terms, sweep->column, sweep->row, most);
   FOR_EACH (store, kernel->stores) {
-    kernel->work +=
-        index_size(graph, sweep->row) * index_size(graph, sweep->column) * expression_work(graph, store->value);
+    kernel->work += indices_size(graph, kernel->indices) * index_size(graph, sweep->row) *
+                    index_size(graph, sweep->column) * expression_work(graph, store->value);
   }
 }
 

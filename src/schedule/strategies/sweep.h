@@ -5,10 +5,11 @@
 
 enum { MAX_MEMBERS = 32 };
 
-// A reducer with a result for each value of `own` and, unless that is NULL, of `lane`.
+// A reducer with a result for each value of the batch, of `own` and, unless that is NULL, of `lane`.
 typedef struct {
   Statement *statement;
   Node *reducer, *own, *lane;
+  Nodes batch;
   bool is_wide; // the lane is too long to be written out
 } Candidate;
 typedef LIST(Candidate) Candidates;
@@ -20,7 +21,7 @@ Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statement
 // A kernel whose rows are the candidate's own index, with no members yet.
 Kernel begin_sweep(Graph *graph, KernelKind kind, const Candidate *candidate);
 // Its terms in the indices of the sweep, with a short lane written out; nothing if the sizes do not agree.
-Nodes terms_in_sweep(Graph *graph, Sweep *sweep, const Candidate *candidate, bool by_column);
+Nodes terms_in_sweep(Graph *graph, Kernel *kernel, const Candidate *candidate, bool by_column);
 // Whether all reducers inside the terms are one pair tile, which the kernel then has.
 bool take_inner_tile(Graph *graph, Kernel *kernel, Nodes terms);
 // Notes the member, and what it reads and writes. The term of a wide one must fit the lanes.

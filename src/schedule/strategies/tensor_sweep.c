@@ -33,7 +33,7 @@ static bool try_to_add(Graph *graph, Kernel *kernel, const Candidate *candidate,
   Sweep *sweep = &trial.sweep;
   bool wide = candidate->is_wide;
   if (wide && (sweep->lanes.column || candidate->reducer->op != OP_SUM)) return false;
-  Nodes terms = terms_in_sweep(graph, sweep, candidate, false);
+  Nodes terms = terms_in_sweep(graph, &trial, candidate, false);
   int added = wide ? 0 : terms.count << op_gives_position(candidate->reducer->op);
   if (!terms.count || !outer_reducers(graph->context, terms).count ||
       *plain_count + added > MAX_PLAIN_MEMBERS || !take_inner_tile(graph, &trial, terms) ||
@@ -105,7 +105,7 @@ static Node *store_part(Op op, void *state) {
   if (candidate->lane) PUSH(graph->context, axes, candidate->lane);
   Tensor *results =
       add_intermediate(taking->scheduler, "parts", op_gives_position(op) ? TYPE_INT : TYPE_REAL, axes);
-  Nodes terms = terms_in_sweep(graph, sweep, candidate, false);
+  Nodes terms = terms_in_sweep(graph, taking->kernel, candidate, false);
   for (int i = 0; i < terms.count; i++) {
     Node *place[] = {sweep->part, sweep->row, candidate->is_wide ? sweep->lanes.column : make_int(graph, i)};
     Member member = {op, terms.items[i], {0}, false, make_load(graph, results, place, axes.count)};

@@ -59,7 +59,7 @@ static bool suits_gpu(Graph *graph, const Group *group, const Candidate *candida
 static bool try_to_add(Scheduler *scheduler, Group *group, const Candidate *candidate, bool by_column) {
   Graph *graph = scheduler->graph;
   Group trial = *group;
-  Nodes terms = terms_in_sweep(graph, &trial.kernel.sweep, candidate, by_column);
+  Nodes terms = terms_in_sweep(graph, &trial.kernel, candidate, by_column);
   *(candidate->is_wide ? &trial.wide_count : &trial.plain_count) += terms.count;
   trial.lanes.column = trial.kernel.sweep.lanes.column;
   if (!terms.count || candidate->reducer->op != OP_SUM || trial.plain_count > MAX_MEMBERS ||
@@ -78,7 +78,8 @@ static bool try_to_add(Scheduler *scheduler, Group *group, const Candidate *cand
   return true;
 }
 
-// Returns whether it has members on both sides.
+// Returns whether it has members on both sides that share enough. With little to compute, a matrix is better
+// read in order.
 static bool gather_group(Scheduler *scheduler, Group *group, const Candidate *first, Candidates candidates) {
   Graph *graph = scheduler->graph;
   *group = (Group){.kernel = begin_sweep(graph, KERNEL_TWO_SIDED, first)};
@@ -87,35 +88,42 @@ static bool gather_group(Scheduler *scheduler, Group *group, const Candidate *fi
       (scheduler->target->is_gpu ? LEAST_GPU_SIDE : LEAST_CPU_SIDE))
     return false;
   int along_columns = 0;
-  Sweep probe = *sweep;
-  pair_reads(graph, sweep, terms_in_sweep(graph, &probe, first, false), &along_columns);
-  if (along_columns < 0) *sweep = (Sweep){.row = probe.column, .column = probe.row};
+  Kernel probe = group->kernel;
+  int reads = pair_reads(graph, sweep, terms_in_sweep(graph, &probe, first, false), &along_columns);
+  if (along_columns < 0) *sweep = (Sweep){.row = probe.sweep.column, .column = probe.sweep.row};
   group->lanes = sweep->lanes = (PairTile){.row = sweep->row, .depth = sweep->column};
   if (!try_to_add(scheduler, group, first, along_columns < 0)) return false;
-  bool has_both = false;
+  int most_shared = 0;
   FOR_EACH (candidate, candidates) {
     int work[2];
     for (int side = 0; side < 2; side++) {
-      probe = *sweep;
+      probe = group->kernel;
       work[side] = shared_work(graph->context, group, terms_in_sweep(graph, &probe, candidate, side));
     }
     bool by_column = work[1] > work[0];
-    if (work[by_column] && !is_taken(&group->taken, candidate) &&
-        try_to_add(scheduler, group, candidate, by_column))
-      has_both |= by_column != group->by_column.items[0];
+    if (!work[by_column] || is_taken(&group->taken, candidate) ||
+        !try_to_add(scheduler, group, candidate, by_column) || by_column == group->by_column.items[0])
+      continue;
+    most_shared = (int)larger(most_shared, work[by_column]);
   }
-  return has_both;
+  bool is_light = reads && !group->wide_count && !group->kernel.pair.reducer;
+  return most_shared >= (is_light ? operations[OP_DIV].cost : 1);
 }
 
-static int64_t group_size(const Node *index) {
-  return round_up(divide_up(known_size(index), MAX_GROUPS), BLOCK_TERMS);
+// A batch gives tasks too, so each of its sweeps needs fewer.
+static int64_t group_size(const Scheduler *scheduler, const Kernel *kernel, const Node *index) {
+  int64_t groups = (int64_t)ceil(MAX_GROUPS / fmax(1, indices_size(scheduler->graph, kernel->indices)));
+  return round_up(divide_up(known_size(index), groups), BLOCK_TERMS);
 }
 
 // CPU tasks run in rounds, in which no two share a group of rows or of columns. The side with fewer groups has
 // copies of its sums, so that all groups of the other find one.
-static int64_t copies_of(const Scheduler *scheduler, const Node *own, const Node *other) {
-  int64_t groups = divide_up(known_size(own), group_size(own));
-  return scheduler->target->is_gpu ? 1 : divide_up(divide_up(known_size(other), group_size(other)), groups);
+static int64_t copies_of(const Scheduler *scheduler, const Kernel *kernel, bool by_column) {
+  const Node *sides[] = {kernel->sweep.row, kernel->sweep.column};
+  int64_t groups[2];
+  for (int side = 0; side < 2; side++)
+    groups[side] = divide_up(known_size(sides[side]), group_size(scheduler, kernel, sides[side]));
+  return scheduler->target->is_gpu ? 1 : divide_up(groups[!by_column], groups[by_column]);
 }
 
 static Dtype total_dtype(const Scheduler *scheduler, const Sweep *sweep) {
@@ -123,14 +131,14 @@ static Dtype total_dtype(const Scheduler *scheduler, const Sweep *sweep) {
   return is_long || scheduler->target->is_gpu ? DTYPE_F64 : scheduler->schedule->real;
 }
 
-// The axes of a candidate's sums: a short lane, the copies, its own index, a wide lane.
-static Nodes axes_of_sums(const Scheduler *scheduler, const Sweep *sweep, const Candidate *candidate,
+// The axes of a candidate's sums: the batch, a short lane, the copies, its own index, a wide lane.
+static Nodes axes_of_sums(const Scheduler *scheduler, const Kernel *kernel, const Candidate *candidate,
                           bool by_column) {
   Graph *graph = scheduler->graph;
-  int64_t copies = by_column ? copies_of(scheduler, sweep->column, sweep->row)
-                             : copies_of(scheduler, sweep->row, sweep->column);
-  Nodes axes = just(graph->context, candidate->is_wide ? NULL : candidate->lane);
-  PUSH(graph->context, axes, make_index(graph, "copy", make_int(graph, 0), make_parameter(graph, copies)));
+  Node *copies = make_parameter(graph, copies_of(scheduler, kernel, by_column));
+  Nodes axes = nodes_joined(graph->context, candidate->batch,
+                            just(graph->context, candidate->is_wide ? NULL : candidate->lane));
+  PUSH(graph->context, axes, make_index(graph, "copy", make_int(graph, 0), copies));
   PUSH(graph->context, axes, candidate->own);
   if (candidate->is_wide) PUSH(graph->context, axes, candidate->lane);
   return axes;
@@ -139,18 +147,20 @@ static Nodes axes_of_sums(const Scheduler *scheduler, const Sweep *sweep, const 
 // Returns the kernel that clears the sums.
 static Kernel take_candidate(Scheduler *scheduler, Kernel *kernel, const Candidate *candidate, bool by_column) {
   Graph *graph = scheduler->graph;
-  Nodes axes = axes_of_sums(scheduler, &kernel->sweep, candidate, by_column);
+  Nodes axes = axes_of_sums(scheduler, kernel, candidate, by_column);
   Tensor *sums = add_intermediate(scheduler, "sums", TYPE_REAL, axes);
   sums->dtype = total_dtype(scheduler, &kernel->sweep);
   bool is_short = candidate->lane && !candidate->is_wide;
-  Nodes terms = terms_in_sweep(graph, &kernel->sweep, candidate, by_column);
+  Nodes terms = terms_in_sweep(graph, kernel, candidate, by_column);
   for (int i = 0; i < terms.count; i++) {
-    Node *corner[] = {make_int(graph, i), make_int(graph, 0), make_int(graph, 0)};
-    Member member = {OP_SUM, terms.items[i], {0}, by_column, make_load(graph, sums, corner, axes.count)};
+    Nodes corner = nodes_with(graph->context, kernel->indices, make_int(graph, i));
+    while (corner.count < axes.count) PUSH(graph->context, corner, make_int(graph, 0));
+    Member member = {OP_SUM, terms.items[i], {0}, by_column, load_at(graph, sums, corner)};
     add_member(scheduler, kernel, member, candidate->is_wide);
   }
   replace_candidate(graph, candidate,
-                    make_reducer(graph, OP_SUM, axes.items[is_short], load_at(graph, sums, axes), NULL));
+                    make_reducer(graph, OP_SUM, axes.items[candidate->batch.count + is_short],
+                                 load_at(graph, sums, axes), NULL));
   return make_kernel(scheduler, &(Statement){sums, axes, axes, make_real(graph, 0), false, NULL}, NULL);
 }
 
@@ -172,8 +182,8 @@ static void size_for_cpu(const Scheduler *scheduler, Group *group) {
     kernel->pair.block_columns = BLOCK_TERMS;
   }
   kernel->rows_at_once = scheduler->target->vector_registers / 4;
-  kernel->sweep.task_rows = group_size(kernel->sweep.row);
-  kernel->sweep.task_columns = group_size(kernel->sweep.column);
+  kernel->sweep.task_rows = group_size(scheduler, kernel, kernel->sweep.row);
+  kernel->sweep.task_columns = group_size(scheduler, kernel, kernel->sweep.column);
   kernel->scratch_bytes = cpu_scratch_bytes(scheduler, group);
 }
 
@@ -196,8 +206,7 @@ static void size_for_gpu(const Scheduler *scheduler, Kernel *kernel) {
 static bool has_room(const Scheduler *scheduler, const Group *group) {
   double bytes = (double)group->kernel.scratch_bytes;
   for (int i = 0; i < group->taken.count; i++) {
-    Nodes axes =
-        axes_of_sums(scheduler, &group->kernel.sweep, &group->taken.items[i], group->by_column.items[i]);
+    Nodes axes = axes_of_sums(scheduler, &group->kernel, &group->taken.items[i], group->by_column.items[i]);
     bytes += indices_size(scheduler->graph, axes) * dtype_size(total_dtype(scheduler, &group->kernel.sweep));
   }
   return bytes <= scheduler->room / 2;

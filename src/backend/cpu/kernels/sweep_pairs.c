@@ -10,6 +10,7 @@ enum {
 typedef $total_type K(Total);
 
 typedef struct {
+  const whole *batch;
   whole top, side;
   whole row_place, column_place; // in the sums, with their copies
   int rows, columns;
@@ -23,17 +24,22 @@ typedef struct {
 } K(Pairs);
 
 #define PAIR_PARAMETERS                                                                                        \
-  const K(Arguments) a, whole row, whole column, int count, const real *row_operands,                          \
+  const K(Arguments) a, const whole *batch, whole row, whole column, int count, const real *row_operands,      \
       const vreal *column_operands, vreal inner, const vreal *given, vreal *values
 FUNCTION void K(exponents)(PAIR_PARAMETERS) { $exponents; }
 FUNCTION void K(quick_values)(PAIR_PARAMETERS) { $quick_values; }
 FUNCTION void K(written_values)(PAIR_PARAMETERS) { $written_values; }
-FUNCTION void K(row_operands)(const K(Arguments) a, whole row, real *values) { $row_operands; }
-FUNCTION void K(column_operands)(const K(Arguments) a, whole column, int count, vreal *values) {
+FUNCTION void K(row_operands)(const K(Arguments) a, const whole *batch, whole row, real *values) {
+  $row_operands;
+}
+FUNCTION void K(column_operands)(const K(Arguments) a, const whole *batch, whole column, int count,
+                                 vreal *values) {
   $column_operands;
 }
-FUNCTION void K(prefetch)(const K(Arguments) a, whole row, whole column) { $prefetch; }
-FUNCTION void K(plain_members)(const K(Arguments) a, real *factors, K(Total) * *sums) { $plain_members; }
+FUNCTION void K(prefetch)(const K(Arguments) a, const whole *batch, whole row, whole column) { $prefetch; }
+FUNCTION void K(plain_members)(const K(Arguments) a, const whole *batch, real *factors, K(Total) * *sums) {
+  $plain_members;
+}
 
 FUNCTION void K(add_to_sums)(K(Total) * sums, vreal values, int count) {
   if (RARELY(count < LANES))
@@ -45,7 +51,7 @@ FUNCTION void K(add_to_sums)(K(Total) * sums, vreal values, int count) {
 #define EACH_VECTOR for (int v = 0, count; count = (int)s_min_int(LANES, columns - v * LANES), count > 0; v++)
 #define EACH_WHOLE_VECTOR for (int v = 0, count = LANES; v < K(ACROSS); v++)
 #define TAKE(function, values)                                                                                 \
-  K(function)(a, block.top + r, block.side + v * LANES, count, row_operands, pairs->operands[v],               \
+  K(function)(a, block.batch, block.top + r, block.side + v * LANES, count, row_operands, pairs->operands[v],  \
               $has_inner ? pairs->inner[r][v] : v_splat(0), exponents[v], values)
 
 // Sums that are not finite show in `poison`, and weights that a quick term cannot take in the result.
@@ -69,13 +75,13 @@ FUNCTION int K(take_pairs)(const K(Arguments) a, const K(Block) block, K(Pairs) 
   vreal poison = {0}, exponents[K(ACROSS)][$given_count + 1], values[K(VALUES)];
   vbool found = {0};
   __builtin_memset(pairs->column_sums, 0, sizeof pairs->column_sums);
-  if (quick) EACH_VECTOR K(column_operands)(a, block.side + v * LANES, count, pairs->operands[v]);
+  if (quick) EACH_VECTOR K(column_operands)(a, block.batch, block.side + v * LANES, count, pairs->operands[v]);
   for (int r = 0; r < block.rows; r++) {
     real row_operands[$row_operand_count + 1];
     vreal row_sums[$plain_by_row + 1] = {0};
-    if (quick) K(row_operands)(a, block.top + r, row_operands);
+    if (quick) K(row_operands)(a, block.batch, block.top + r, row_operands);
     for (int c = 0; c < BLOCK_TERMS; c += 64 / sizeof(real))
-      K(prefetch)(a, block.top + r + K(ROWS_AHEAD), block.side + c);
+      K(prefetch)(a, block.batch, block.top + r + K(ROWS_AHEAD), block.side + c);
     if (is_whole) {
       if ($given_count) EACH_WHOLE_VECTOR TAKE(exponents, exponents[v]);
       EACH_WHOLE_VECTOR {
@@ -122,7 +128,7 @@ COLD_FUNCTION int K(sweep_pairs)(const K(Arguments) * arguments, const K(Block) 
   const K(Arguments) a = *arguments;
   real factors[$plain_count + 1];
   K(Total) * totals[$plain_count + 1];
-  K(plain_members)(a, factors, totals);
+  K(plain_members)(a, block.batch, factors, totals);
   int unfit;
   const int finite = block.columns == BLOCK_TERMS ? K(take_pairs)(a, block, pairs, 1, 1, &unfit)
                                                   : K(take_pairs)(a, block, pairs, 1, 0, &unfit);
