@@ -76,15 +76,16 @@ static Node *find_abreast(const Scheduler *scheduler, const Kernel *kernel) {
   return NULL;
 }
 
-// Also notes how the rows lie.
-static bool can_host(const Scheduler *scheduler, Kernel *kernel) {
+// If the kernel can take others into its rows, `host` is a copy that notes how those lie.
+static bool as_host(const Scheduler *scheduler, const Kernel *kernel, Kernel *host) {
+  *host = *kernel;
   if (kernel->kind == KERNEL_ROWS) return kernel->stores.count < MAX_ROW_STORES;
   if (!is_whole_map(kernel)) return false;
   double length = length_of_rows(scheduler->graph, kernel, kernel->indices, NULL);
-  kernel->abreast = length < 0 ? find_abreast(scheduler, kernel) : NULL;
+  host->abreast = length < 0 ? find_abreast(scheduler, kernel) : NULL;
   double least_rows = scheduler->target->is_gpu ? scheduler->target->threads : LEAST_CPU_ROWS;
-  return kernel->abreast || (length >= SHORTEST_ROW && length <= LONGEST_ROW &&
-                             indices_size(scheduler->graph, kernel->indices) >= least_rows);
+  return host->abreast || (length >= SHORTEST_ROW && length <= LONGEST_ROW &&
+                           indices_size(scheduler->graph, kernel->indices) >= least_rows);
 }
 
 static Node *only_index(const Node *node) {
@@ -132,8 +133,10 @@ bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
   return true;
 }
 
-static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
+static bool join_rows(Scheduler *scheduler, Kernel *kernel, Kernel guest) {
   Graph *graph = scheduler->graph;
+  Kernel joined, *host = &joined;
+  if (!is_whole_map(&guest) || !as_host(scheduler, kernel, host)) return false;
   double length =
       take_rows_of(graph, host, &guest) ? length_of_rows(graph, &guest, host->indices, host->abreast) : -1;
   if (length < 0) return false;
@@ -160,10 +163,11 @@ static bool join_rows(Scheduler *scheduler, Kernel *host, Kernel guest) {
   }
   host->kind = KERNEL_ROWS;
   FOR_EACH (store, guest.stores) {
-    Statement joined = *store;
-    joined.indices = guest.indices;
-    PUSH(graph->context, host->stores, joined);
+    Statement taken = *store;
+    taken.indices = guest.indices;
+    PUSH(graph->context, host->stores, taken);
   }
+  *kernel = joined;
   return true;
 }
 
@@ -184,10 +188,10 @@ static Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *k
 // Rows of one shape run together even if neither needs the other, so that what needs both can follow.
 static bool join_alike(Scheduler *scheduler, Kernel *host, Kernel guest) {
   Graph *graph = scheduler->graph;
-  if (!is_whole_map(&guest) || !can_host(scheduler, host) || !can_host(scheduler, &guest) ||
-      own_length(graph, host) != own_length(graph, &guest))
-    return false;
-  return take_indices_of(graph, host, &guest) && join_rows(scheduler, host, guest);
+  Kernel first, second;
+  return is_whole_map(&guest) && as_host(scheduler, host, &first) && as_host(scheduler, &guest, &second) &&
+         own_length(graph, &first) == own_length(graph, &second) && take_indices_of(graph, host, &guest) &&
+         join_rows(scheduler, host, guest);
 }
 
 int row_group(Graph *graph, const Kernel *kernel) {
@@ -230,19 +234,16 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
     if (host && follow_peak(scheduler, host, *kernel)) continue;
     Kernel *last = fused.count ? &fused.items[fused.count - 1] : NULL;
     if (last && last != host && join_alike(scheduler, last, *kernel)) continue;
-    if (host && is_whole_map(kernel) && can_host(scheduler, host) && join_rows(scheduler, host, *kernel))
-      continue;
+    if (host && join_rows(scheduler, host, *kernel)) continue;
     if (!host) host = last;
-    if (scheduler->target->is_gpu && host && is_whole_map(kernel) && can_host(scheduler, host) &&
-        !host->abreast)
+    Kernel rows;
+    if (scheduler->target->is_gpu && host && is_whole_map(kernel) && as_host(scheduler, host, &rows) &&
+        !rows.abreast)
       join_columns(scheduler, host, kernel);
     PUSH(scheduler->context, fused, *kernel);
   }
   FOR_EACH (kernel, fused) {
-    if (kernel->kind == KERNEL_ROWS)
-      size_rows(scheduler, kernel);
-    else
-      kernel->abreast = NULL;
+    if (kernel->kind == KERNEL_ROWS) size_rows(scheduler, kernel);
   }
   return fused;
 }
