@@ -19,6 +19,7 @@
 enum {
   SCATTERED_READ_WORK = 2,
   LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
+  FAR_READ_WORK = 4,
   LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   THREADS_PER_MULTIPROCESSOR = 2048,
@@ -81,6 +82,11 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
     const Node *index = lane ? lane : access->reducer_index;
     int64_t step = index ? step_along(graph, access->read, index) : 0;
     if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
+    // Each element would fetch so long a row anew from beyond the cache.
+    bool is_reread =
+        access->count > CACHED_ELEMENTS && !scheduler->target->is_gpu &&
+        access->count * indices_size(graph, kernel->indices) > lanes * tensor_elements(access->read->tensor);
+    if (is_reread && !lane) time += access->count * FAR_READ_WORK / lanes;
     if (step != 0 && step != 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
   }
   return time;
@@ -158,10 +164,12 @@ static int64_t parts_for_streaming(const Scheduler *scheduler, const Kernel *ker
   int64_t stride = 0;
   FOR_EACH (access, survey->accesses) {
     if (!kernel->has_lanes || access->count == 1) continue;
-    bool is_column =
-        step_along(scheduler->graph, access->read, kernel->indices.items[kernel->indices.count - 1]) == 1;
+    const Node *lane = kernel->indices.items[kernel->indices.count - 1];
     int64_t step = step_along(scheduler->graph, access->read, access->reducer_index);
-    if (is_column && step != IRREGULAR_STEP) stride = larger(stride, llabs(step));
+    // The rows of a sliding window overlap.
+    if (step_along(scheduler->graph, access->read, lane) == 1 && step != IRREGULAR_STEP &&
+        llabs(step) >= known_size(lane))
+      stride = larger(stride, llabs(step));
   }
   if (!stride || (double)stride * survey->length < CACHED_ELEMENTS) return 1;
   return (int64_t)survey->length / larger(STREAMS, STREAMED_ELEMENTS / stride);
