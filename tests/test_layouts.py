@@ -177,3 +177,49 @@ def test_the_gradient_of_a_strided_convolution_takes_only_real_taps(rng, order, 
     gradient = ricci.formula(text).vjp("x")
     assert gap > 1 or "-> taps" in gradient.explain(want, w, g)
     np.testing.assert_allclose(gradient(np.zeros_like(want), w, g), want, atol=1e-11)
+
+
+@pytest.mark.parametrize(("sides", "taps"), [((2, 203, 211), (5, 5)), ((37, 23, 41), (7, 6))])
+def test_rows_of_a_stencil_that_share_their_reads(rng, sides, taps):
+    x, w = rng.random(sides, dtype="float32"), rng.random((sides[0], *taps), dtype="float32")
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), taps, (1, 2))
+    text = "inputs x, w; y[c,i,j] = sum[u,v](w[c,u,v] * x[c,i+u,j+v])"
+    assert f"i < {-(-windows.shape[1] // 4)}," in ricci.formula(text).explain(x, w)
+    assert_close(on_any_threads(text, x, w), np.einsum("cijuv,cuv->cij", windows, w), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [32, 37, 43, 400_001])
+def test_a_map_with_conditions_at_its_ends(rng, width, dtype):
+    x = rng.random((400_001 // width, width), dtype=dtype)
+    text = (
+        "y[i,j] = ifelse(j == 0, 9, x[i,j]) + ifelse(j >= 4 && i > 0, x[i-1,j-4], 0) + ifelse(j >= 11, x[i,j-11], 0)"
+        " + ifelse(j + 4 < size(x,1), x[i,j+4], 0) + ifelse(j + 5 < size(x,1), x[i,j+5], 0)"
+    )
+    want = x.astype(float)
+    want[:, 0] = 9
+    want[1:, 4:] += x[:-1, :-4]
+    want[:, 11:] += x[:, :-11]
+    want[:, :-4] += x[:, 4:]
+    want[:, :-5] += x[:, 5:]
+    assert_close(on_any_threads(text, x), want, 1e-6)
+
+
+def test_few_long_sums_over_a_sliding_window(compiled, rng):
+    x, g = rng.random(300_100, dtype="float32"), rng.random(300_001, dtype="float32")
+    got = compiled.formula("inputs x, g; y[k] = sum[i](g[i] * x[i+k])")(x, g)
+    assert_close(got, np.correlate(x.astype(float), g), 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(71, 33, 29, 60), (9, 300, 70, 11)])
+def test_a_sum_over_tensors_in_two_orders(compiled, rng, shape):
+    x = rng.random(shape, dtype="float32")
+    g = rng.random([shape[axis] for axis in (2, 1, 3, 0)], dtype="float32")
+    got = compiled.formula("inputs x, g; y[d,a] = sum[c,b](g[c,b,d,a] * exp(x[a,b,c,d]))")(x, g)
+    assert_close(got, np.einsum("cbda,abcd->da", g, np.exp(x.astype(float))), 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(4099, 2111), (300_001, 29), (21, 800_003)])
+def test_sums_down_the_columns_of_a_large_matrix(compiled, rng, shape):
+    a, x = rng.random(shape, dtype="float32"), rng.random(shape[0], dtype="float32")
+    assert_close(compiled.formula("inputs x, a; y[j] = sum[i](x[i] * a[i,j])")(x, a), x.astype(float) @ a, 1e-5)

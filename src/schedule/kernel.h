@@ -180,6 +180,9 @@ enum { PREFIX_RUN = 32 };
 // A GPU thread holds a multiple of so many terms of a row, so that few lengths need a kernel of their own.
 enum { HELD_MULTIPLE = 4 };
 
+// No wider than the narrowest vector of float32.
+enum { MAP_EDGE = 4 };
+
 // Of additions whose targets may repeat.
 typedef struct {
   Node *lane;        // the last serial loop, if vectors take it
@@ -255,10 +258,11 @@ typedef struct {
 
 typedef struct {
   KernelKind kind;
-  Nodes indices;     // with known ranges from 0; for a pair kernel, those of the batch
-  Nodes serial;      // further loops, whose ranges may depend on the others
-  Statements stores; // only those of rows have indices; a sweep's or a scan's only tell what it touches
-  bool has_lanes;    // over the last index, unless they are over the keys of a selection
+  Nodes indices;       // with known ranges from 0; for a pair kernel, those of the batch
+  Nodes serial;        // further loops, whose ranges may depend on the others
+  Statements stores;   // only those of rows have indices; a sweep's or a scan's only tell what it touches
+  Statements interior; // a CPU's simpler form of those, for lanes at least MAP_EDGE from both ends of a row
+  bool has_lanes;      // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
   int group;            // GPU threads that share a reducer
@@ -268,6 +272,8 @@ typedef struct {
   int rows_at_once;     // how many values of the last index each element covers
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
+  bool shares_reads;    // its stores are neighbouring rows of a stencil
+  bool reads_early;     // a GPU's thread asks for the reads of several terms before it uses any
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
   int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes

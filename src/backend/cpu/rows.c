@@ -60,7 +60,13 @@ const char *write_cpu_map(Emitter *emitter, Launch *launch) {
   else
     emit_in_loops(emitter, kernel->serial, "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));
+  open_scope(emitter);
+  bind_position(emitter, last, "lane", "count", kernel->has_lanes);
+  emit_stores(emitter, kernel->interior, "");
+  fill(emitter, &holes, "interior", "%s", close_scope(emitter));
   end_rows(emitter, &holes);
+  fill(emitter, &holes, "has_interior", "%d", kernel->interior.count > 0);
+  fill(emitter, &holes, "edge", "%d", MAP_EDGE);
   fill(emitter, &holes, "step", "%d", step);
   fill(emitter, &holes, "overlaps", "%d", overlaps_at_ends(kernel, step));
   Nodes roots = kernel_roots(emitter->graph, kernel);

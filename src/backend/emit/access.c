@@ -230,6 +230,22 @@ static void read_first(Emitter *emitter, Nodes roots) {
   for (int i = 0; i < reads.count && reads.count <= MAX_EARLY_READS; i++) emit_value(emitter, reads.items[i]);
 }
 
+// A CPU's compiler keeps the order of the code. So each vector serves all stores as soon as it is read, and
+// then frees its register.
+static void use_reads_at_once(Emitter *emitter, Nodes roots) {
+  Nodes nodes = outer_nodes(emitter->context, roots);
+  FOR_EACH (read, nodes) {
+    if ((*read)->op != OP_LOAD || !is_vector(emitter, *read)) continue;
+    emit_value(emitter, *read);
+    for (Node **later = read + 1; later < nodes.items + nodes.count; later++) {
+      bool is_ready = (*later)->op != OP_LOAD && (*later)->type == TYPE_REAL && is_vector(emitter, *later);
+      for (int i = 0; is_ready && i < (*later)->count; i++)
+        is_ready = !is_vector(emitter, (*later)->args[i]) || find_name(emitter, (*later)->args[i]);
+      if (is_ready) emit_value(emitter, *later);
+    }
+  }
+}
+
 // All values come before the first store, which the compiler could not move a read across.
 void emit_stores(Emitter *emitter, Statements stores, const char *guard) {
   Nodes roots = {0};
@@ -240,6 +256,7 @@ void emit_stores(Emitter *emitter, Statements stores, const char *guard) {
   await_reducers(emitter, roots);
   if (emitter->schedule->target.is_gpu && emitter->kernel->kind == KERNEL_MAP && stores.count > 1)
     read_first(emitter, roots);
+  if (emitter->kernel->shares_reads) use_reads_at_once(emitter, roots);
   FOR_EACH (store, stores) {
     PUSH(emitter->context, lines, store_code(emitter, store));
   }

@@ -1,7 +1,7 @@
 // Several elements of a map for each thread or vector, so that their reads are under way together.
 //
-//   along a second index, on a GPU:   neighbouring rows of a stencil share what they read, and a transposed
-//                                     read uses whole cache lines
+//   along a second index:             neighbouring rows of a stencil share what they read, and a GPU's
+//                                     transposed read uses whole cache lines
 //   across the lanes, on a CPU:       a transposed read comes a square at a time
 //   along short indices, on a CPU:    the channels of a pixel, or the axes of space, are taken together
 //   along the lanes:                  a long map keeps a GPU's memory busy, and a CPU reads a row at once
@@ -9,6 +9,7 @@
 // The last patch overlaps the one before it, so that no element needs a test. Where a task ends inside that
 // overlap, two threads store the same bits.
 #include "ir/linear.h"
+#include "schedule/analysis/region.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
@@ -19,10 +20,13 @@ enum {
   MAX_LIGHT_NODES = 24,
   PATCH = 4,
   CPU_VECTORS = 8,
+  LEAST_STENCIL_READS = 9,
   LEAST_RUNS = 16 // so that the overlap of the last one is a small share
 };
 // These keep the memory of a GPU busy if each has several reads under way.
 enum { LEAST_GPU_THREADS = 1 << 19 };
+// A smaller tensor may be in a GPU's cache.
+enum { LEAST_STREAMED_ELEMENTS = 1 << 23 };
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
 enum { WARP_LINES = 4, WARP_ALONG = 8, TURNED_PATCH = 8 };
 
@@ -175,6 +179,31 @@ static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
   }
 }
 
+static int count_along(Graph *graph, const Kernel *kernel, const Node *lane, Op op) {
+  Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, kernel));
+  int count = 0;
+  FOR_EACH (node, nodes) {
+    count += (*node)->op == op && depends_on(*node, lane);
+  }
+  return count;
+}
+
+// A CPU takes several rows if that halves their reads. A product that rows share might be fused into a sum in
+// only some of them, and then those that overlap would differ.
+static void share_rows_of_stencil(Graph *graph, Kernel *kernel, const Node *lane) {
+  if (kernel->indices.count < 2) return;
+  Node *other = kernel->indices.items[kernel->indices.count - 2];
+  if (other->high->is_capacity || known_size(other) < 4 * (int64_t)PATCH) return;
+  Kernel patched = *kernel;
+  repeat_stores(graph, &patched, other, in_runs(graph, &patched, other, PATCH), make_int(graph, 1), PATCH);
+  int reads = count_along(graph, kernel, lane, OP_LOAD);
+  if (reads < LEAST_STENCIL_READS || 2 * count_along(graph, &patched, lane, OP_LOAD) > PATCH * reads ||
+      count_along(graph, &patched, lane, OP_MUL) < PATCH * count_along(graph, kernel, lane, OP_MUL))
+    return;
+  *kernel = patched;
+  kernel->shares_reads = true;
+}
+
 // Whether a reducer reads a row of its own for each term, of which one vector is only a small part.
 static bool reads_rows(Graph *graph, Nodes reducers, const Node *lane) {
   FOR_EACH (reducer, reducers) {
@@ -225,12 +254,39 @@ static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes re
   take_runs(graph, kernel, lane, lanes, divide_up(vectors, divide_up(vectors, most)));
 }
 
-// A GPU's thread takes several elements of such rows, while there are threads enough.
-static void share_lookups(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
-  Graph *graph = scheduler->graph;
-  int64_t count = smaller(smaller(PATCH, known_size(lane) / WARP_ALONG),
-                          (int64_t)(indices_size(graph, kernel->indices) / LEAST_GPU_THREADS));
-  if (count > 1 && kernel->stores.count == 1 && !lane->high->is_capacity && reads_rows(graph, reducers, lane))
+// The reads in terms that take each element of their tensor about once, and so find nothing in a cache.
+static Nodes streamed_reads(Graph *graph, const Kernel *kernel, Nodes reducers) {
+  Nodes reads = {0};
+  FOR_EACH (reducer, reducers) {
+    Node *index, *term = open_reducer(graph, *reducer, &index);
+    double terms = indices_size(graph, kernel->indices) * index_size(graph, index);
+    Nodes nodes = outer_nodes(graph->context, just(graph->context, term));
+    FOR_EACH (read, nodes) {
+      if ((*read)->op == OP_LOAD && 2 * tensor_elements((*read)->tensor) > terms)
+        PUSH(graph->context, reads, *read);
+    }
+  }
+  return reads;
+}
+
+// A GPU's thread takes several elements of such rows, while there are threads enough. Down the columns of a
+// large matrix, two are quickest, if their reads are asked for early.
+static void patch_reducers_for_gpu(Graph *graph, Kernel *kernel, Nodes reducers, Node *lane) {
+  if (lane->high->is_capacity || known_size(lane) < WARP_ALONG) return;
+  Nodes streamed = streamed_reads(graph, kernel, reducers);
+  Node *crossing = crossing_index(graph, kernel, streamed, lane);
+  if (crossing) {
+    patch_transposition(graph, kernel, lane, crossing, PATCH);
+    return;
+  }
+  FOR_EACH (read, streamed) {
+    kernel->reads_early |=
+        step_along(graph, *read, lane) == 1 && tensor_elements((*read)->tensor) >= LEAST_STREAMED_ELEMENTS;
+  }
+  double share = indices_size(graph, kernel->indices) / LEAST_GPU_THREADS;
+  int64_t count = kernel->reads_early ? 1 + (share >= 1.5) : smaller(PATCH, (int64_t)share);
+  count = smaller(count, known_size(lane) / WARP_ALONG);
+  if (count > 1 && kernel->stores.count == 1 && reads_rows(graph, reducers, lane))
     take_shares(graph, kernel, lane, (int)count, 1);
 }
 
@@ -243,11 +299,17 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
   bool may_repeat = kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
   if (scheduler->target->is_gpu) {
     if (may_repeat && kernel->has_lanes && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
-    if (may_repeat && kernel->has_lanes && reducers.count) share_lookups(scheduler, kernel, reducers, lane);
+    if (may_repeat && kernel->has_lanes && reducers.count)
+      patch_reducers_for_gpu(graph, kernel, reducers, lane);
   } else if (reducers.count) {
     if (may_repeat && kernel->has_lanes) take_whole_rows(scheduler, kernel, reducers, lane);
   } else {
     if (may_repeat) turn_squares(graph, kernel, target_lanes(scheduler->target, scheduler->schedule->real));
     if (!kernel->turns_squares) take_short_indices(graph, kernel, nodes);
+    lane = kernel->indices.items[kernel->indices.count - 1];
+    if (!kernel->has_lanes || kernel->serial.count) return;
+    if (may_repeat) share_rows_of_stencil(graph, kernel, lane);
+    if (!kernel->shares_reads && !lane->high->is_capacity && suits_an_interior(graph, kernel->stores, lane))
+      kernel->interior = interior_stores(graph, kernel->stores, (Region){lane, {0}}, MAP_EDGE);
   }
 }

@@ -19,6 +19,14 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
     }
 #endif
     for (; next < stop; next += $step) {
+#if $has_interior
+      for (const int count = $step; next >= $edge && next + count <= s_min_int(stop, $width - $edge);
+           next += count) {
+        const whole lane = next;
+        $interior;
+      }
+      if (next == stop) break;
+#endif
       const whole lane = $overlaps ? s_min_int(next, stop - $step) : next;
       const int count = $overlaps ? $step : (int)s_min_int($step, stop - lane);
       $element;
