@@ -62,3 +62,26 @@ def test_messages_on_a_graph(gpu, rng, nodes, edges, width, dtype):
     of[-1] = nodes
     with pytest.raises(IndexError):
         formula(**inputs)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "tanh(x[of[e],f])",
+        "sin(x[of[e],f]) * w[e] - exp(x[to[e],f])^2",
+        "ifelse(w[e] > 0, sqrt(x[of[e],f]), 0)",
+        "sin(x[of[e],f] * x[to[e],f] + f)",
+    ],
+)
+def test_the_slope_of_a_looked_up_element_is_taken_once(compiled, rng, term):
+    x, g, w = rng.random((1001, 3)), rng.normal(size=(1001, 3)), rng.normal(size=30_001)
+    of, to = rng.integers(1000, size=(2, len(w)))
+    x[-1] = np.nan  # which no edge reads
+    text = f"inputs x, w, of, to; y[n,f] = 0 where n < size(x,0), f < size(x,1); y[to[e],f] += w[e] * ({term})"
+    gradient = compiled.formula(text).vjp("x")
+    assert term != "tanh(x[of[e],f])" or "-> total" in gradient.explain(x, w, of, to, g)
+    want = ricci.formula(text).options(backend="reference").vjp("x")(x, w, of, to, g)
+    assert_close(gradient(x, w, of, to, g), want, 1e-13, 1000)
+    of[7], w[7] = 1001, 1
+    with pytest.raises(ricci.Error, match="1001"):
+        gradient(x, w, of, to, g)

@@ -30,16 +30,6 @@ typedef struct {
   int tables;
 } Gather;
 
-// The last statement for the tensor so far, if that defines all of it.
-static Statement *plain_start(const Algebra *algebra, const Tensor *tensor) {
-  Statement *last = NULL;
-  FOR_EACH (statement, algebra->statements) {
-    if (statement->tensor == tensor) last = statement;
-  }
-  return last && !last->accumulates && last->indices.count == tensor->rank && are_dense(last->indices) ? last
-                                                                                                       : NULL;
-}
-
 // Whether each subscript but the key is another of the statement's indices, and runs over all of its axis.
 static bool adds_whole_rows(const Gather *gather, const Statement *statement) {
   Graph *graph = gather->algebra->graph;
@@ -195,9 +185,7 @@ static bool gather_instead(Algebra *algebra, const Statement *statement) {
   if (!found || !adds_whole_rows(&gather, statement) || !pays(&gather, statement) ||
       (condition && (without_rows(context, keyed, condition->free).count || condition->nesting)))
     return false;
-  Statement start = *found;
-  for (algebra->statements.count--; found < algebra->statements.items + algebra->statements.count; found++)
-    found[0] = found[1];
+  Statement start = take_statement(algebra, found);
   // Threads that draw tickets from one counter wait for each other.
   double counters = fmin(MOST_COUNTERS, indices_size(graph, keyed->rows) / ROWS_FOR_EACH_COUNTER);
   double most = fmin(MOST_SPREAD, counters / (double)keyed->keys);
@@ -215,11 +203,5 @@ static bool gather_instead(Algebra *algebra, const Statement *statement) {
 }
 
 Statements gather_by_target(Algebra *algebra, Statements statements) {
-  algebra->statements = (Statements){0};
-  FOR_EACH (statement, statements) {
-    bool is_gathered = gather_instead(algebra, statement);
-    if (statement->accumulates) statement->tensor->is_accumulated = !is_gathered;
-    if (!is_gathered) PUSH(algebra->graph->context, algebra->statements, *statement);
-  }
-  return algebra->statements;
+  return replace_additions(algebra, statements, gather_instead);
 }

@@ -38,6 +38,33 @@ Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *
   return algebra->statements;
 }
 
+Statement *plain_start(const Algebra *algebra, const Tensor *tensor) {
+  Statement *last = NULL;
+  FOR_EACH (statement, algebra->statements) {
+    if (statement->tensor == tensor) last = statement;
+  }
+  return last && !last->accumulates && last->indices.count == tensor->rank && are_dense(last->indices) ? last
+                                                                                                       : NULL;
+}
+
+Statement take_statement(Algebra *algebra, Statement *found) {
+  Statement taken = *found;
+  for (algebra->statements.count--; found < algebra->statements.items + algebra->statements.count; found++)
+    found[0] = found[1];
+  return taken;
+}
+
+Statements replace_additions(Algebra *algebra, Statements statements,
+                             bool (*replace)(Algebra *, const Statement *)) {
+  algebra->statements = (Statements){0};
+  FOR_EACH (statement, statements) {
+    bool is_replaced = replace(algebra, statement);
+    if (statement->accumulates) statement->tensor->is_accumulated = !is_replaced;
+    if (!is_replaced) PUSH(algebra->graph->context, algebra->statements, *statement);
+  }
+  return algebra->statements;
+}
+
 Node *name_over(Algebra *algebra, const char *name, Nodes indices, Node *value) {
   Nodes extents = {0};
   FOR_EACH (index, indices) {

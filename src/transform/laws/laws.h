@@ -26,6 +26,8 @@ Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 Statements group_by_matrix(Algebra *algebra, Statements statements);
 // A large `+=` of rows becomes a sort of the rows, and a sum for each target.
 Statements gather_by_target(Algebra *algebra, Statements statements);
+// A factor of a `+=` in a derivative that follows from the target is applied after the additions.
+Statements factor_out_targets(Algebra *algebra, Statements statements);
 // The position of a running maximum or minimum becomes a running result, which is real if that is
 // preferred and exact.
 Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
@@ -60,6 +62,13 @@ Tensor *define_intermediate(Algebra *algebra, const char *name, Nodes extents, S
 // Rewrites the expressions of the statements outside scans, which keep their indices.
 Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *(*visit)(Rewriter *, Node *),
                                  void *state);
+// The last statement for the tensor so far, if that defines all of it.
+Statement *plain_start(const Algebra *algebra, const Tensor *tensor);
+// Removes it from the statements so far.
+Statement take_statement(Algebra *algebra, Statement *found);
+// `replace` returns whether it has defined the statement's tensor anew, with that addition in it.
+Statements replace_additions(Algebra *algebra, Statements statements,
+                             bool (*replace)(Algebra *, const Statement *));
 // Defines a tensor as the value for all of some dense indices, and gives a read of that.
 Node *name_over(Algebra *algebra, const char *name, Nodes indices, Node *value);
 // The same, and the tensor stays stored.
