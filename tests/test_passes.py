@@ -113,6 +113,11 @@ LONG_SUMS = {
         dict(x=(50, 12), w=(4, 50, 3), v=(4, 2)),
         4 * 10,
     ),
+    "a gate": (
+        "a[i,u] = sum[f](x[i,f] * W[u,f]); y[i,c] = sum[u](V[c,u] * sum[f](x[i,f] * U[u,f]) * sigmoid(a[i,u]))",
+        dict(x=(5, 130), W=(7, 130), V=(3, 7), U=(7, 130)),
+        2 * 5 * 7,
+    ),
     "short sums": (LAYERS, dict(x=(5, 128), W=(7, 128), V=(3, 7)), 0),
     "one of each row": (
         "s[i,j] = sum[k](x[i,k] * z[j,k]); y[i] = sin(s[i,div(i,2)])",

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+enum { MAX_FACTORS = 16 };
+
 static bool is_plain_factor(const Node *node) {
   return node->op == OP_CONSTANT && isfinite(number_real(node->value));
 }
@@ -85,4 +87,19 @@ Node *sum_over(Graph *graph, Node *index, Node *node) {
 Node *real_or_zero(Graph *graph, Node *node) {
   if (!node || node->op == OP_CONSTANT) return make_real(graph, node ? number_real(node->value) : 0);
   return node->type == TYPE_REAL ? node : make_unary(graph, OP_REAL, node);
+}
+
+static void list_factors(Context *context, Node *node, Nodes *factors) {
+  if ((node->op != OP_MUL && node->op != OP_CHAIN) || factors->count >= MAX_FACTORS) {
+    PUSH(context, *factors, node);
+    return;
+  }
+  for (int side = 0; side < 2 && factors->count <= MAX_FACTORS; side++)
+    list_factors(context, node->args[side], factors);
+}
+
+Nodes factors_of(Context *context, Node *node) {
+  Nodes factors = {0};
+  list_factors(context, node, &factors);
+  return factors.count > MAX_FACTORS ? (Nodes){0} : factors;
 }

@@ -12,3 +12,5 @@ Node *only_if(Graph *graph, Node *condition, Node *node);
 Node *sum_over(Graph *graph, Node *index, Node *node);
 // Never NULL, and of real type.
 Node *real_or_zero(Graph *graph, Node *node);
+// The node as a product of others; none if there are too many.
+Nodes factors_of(Context *context, Node *node);

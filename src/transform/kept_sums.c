@@ -11,6 +11,7 @@
 // A call knows the condition, and only one branch is left of it.
 #include "transform/kept_sums.h"
 
+#include "transform/algebra.h"
 #include "transform/derivation.h"
 
 // Up to so many terms, a product takes less time than fresh memory for its result.
@@ -65,6 +66,19 @@ static Use use_of_argument(const Node *node, int argument, Use use) {
   return is_linear ? use : NEEDED;
 }
 
+static void survey_node(Survey *survey, Node *node, Use use);
+
+// No other order spares a factor whose indices another factor has too, such as the gate of a layer.
+static void survey_factors(Survey *survey, Nodes factors) {
+  FOR_EACH (factor, factors) {
+    bool is_covered = false;
+    FOR_EACH (other, factors) {
+      is_covered |= other != factor && !has_index_apart(*factor, *other);
+    }
+    survey_node(survey, *factor, is_covered ? NEEDED : ADDED_UP);
+  }
+}
+
 static void survey_node(Survey *survey, Node *node, Use use) {
   Graph *graph = survey->program->graph;
   if (!node->has_load || node->type == TYPE_INT || !map_visit(graph->context, &survey->seen[use], node)) return;
@@ -75,6 +89,8 @@ static void survey_node(Survey *survey, Node *node, Use use) {
     if (adds_up(node) && use == NEEDED && span_a_box(node->free)) PUSH(graph->context, survey->sums, node);
     Node *index;
     survey_node(survey, open_reducer(graph, node, &index), use_of_argument(node, ARG_BODY, use));
+  } else if (node->op == OP_MUL && use == ADDED_UP) {
+    survey_factors(survey, factors_of(graph->context, node));
   } else {
     for (int i = 0; i < node->count; i++) survey_node(survey, node->args[i], use_of_argument(node, i, use));
   }

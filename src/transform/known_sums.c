@@ -10,27 +10,15 @@
 // its terms cancel exactly against those of a sharp softmax.
 #include "transform/known_sums.h"
 
-enum { MAX_FACTORS = 16 };
+#include "transform/algebra.h"
 
 typedef struct {
   Statements sums; // the definitions of the known ones
   int depth;       // of reducers around the node at hand
 } Search;
 
-static void list_factors(Context *context, Node *node, Nodes *factors) {
-  if ((node->op != OP_MUL && node->op != OP_CHAIN) || factors->count >= MAX_FACTORS) {
-    PUSH(context, *factors, node);
-    return;
-  }
-  for (int side = 0; side < 2 && factors->count <= MAX_FACTORS; side++)
-    list_factors(context, node->args[side], factors);
-}
-
-// None if there are too many.
 static Nodes factors_of_term(Graph *graph, Node *sum, Node *index) {
-  Nodes factors = {0};
-  list_factors(graph->context, reducer_body_at(graph, sum, index), &factors);
-  return factors.count > MAX_FACTORS ? (Nodes){0} : factors;
+  return factors_of(graph->context, reducer_body_at(graph, sum, index));
 }
 
 bool sums_exponentials(Graph *graph, Node *node) {

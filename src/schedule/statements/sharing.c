@@ -4,7 +4,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-// With two indices there is nothing to group, and a sweep may do without storing it.
+// With two indices there is nothing to group, and inside a reducer a sweep may do without storing it.
 enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = 4 * MAX_UNROLLED, LEAST_MIXED_ELEMENTS = 1 << 18 };
 
 typedef struct {
@@ -34,9 +34,13 @@ static bool mixes_layouts(Graph *graph, Node *node) {
   return contiguous.count > 1;
 }
 
-static bool is_worth_sharing(const Scheduler *scheduler, Node *node) {
+static bool is_worth_sharing(const Scheduler *scheduler, const Statement *reader, Node *node) {
   Graph *graph = scheduler->graph;
-  if (node->type != TYPE_REAL || node->free.count < (node->nesting ? LEAST_SHARED_RANK : 2) ||
+  bool is_inside = false;
+  FOR_EACH (index, node->free) {
+    is_inside |= nodes_find(&reader->indices, *index) < 0;
+  }
+  if (node->type != TYPE_REAL || node->free.count < (node->nesting && is_inside ? LEAST_SHARED_RANK : 2) ||
       node->free.count > RICCI_MAX_RANK)
     return false;
   FOR_EACH (index, node->free) {
@@ -60,7 +64,7 @@ static Node *shared(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
   if (!node->nesting && (node->free.count < 2 || node->op == OP_LOAD)) return node;
-  if (!is_worth_sharing(sharer->scheduler, node)) return rewrite_arguments(rewriter, node);
+  if (!is_worth_sharing(sharer->scheduler, sharer->reader, node)) return rewrite_arguments(rewriter, node);
   Nodes indices = indices_in_order(context, node);
   Node *key = closed_over(graph, node, indices, indices);
   Use *use = map_get(&sharer->uses, key);
