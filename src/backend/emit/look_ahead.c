@@ -53,11 +53,15 @@ void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead
                              ? emit_value(emitter, substitute_one(graph, condition, index, ahead))
                              : "1";
     int64_t lines = own ? 1 : divide_up(known_size(lane) * dtype_size(read->tensor->dtype), LINE_BYTES);
+    // A whole row is asked for once, outside the loop along it.
+    Scope *current = emitter->scope;
+    if (!condition) emitter->scope = home_scope(emitter, start);
     emit_line(emitter,
               "if (%s) UNROLLED for (int line = 0; line < %d; line++) __builtin_prefetch((const char *)(%s + "
               "%s) + %d * "
               "line);",
               wanted, (int)smaller(lines, MOST_LINES), tensor_field(emitter, read->tensor), offset, LINE_BYTES);
+    emitter->scope = current;
   }
 }
 
