@@ -193,8 +193,9 @@ def test_rows_of_a_stencil_that_share_their_reads(rng, sides, taps):
 def test_a_map_with_conditions_at_its_ends(rng, width, dtype):
     x = rng.random((400_001 // width, width), dtype=dtype)
     text = (
-        "y[i,j] = ifelse(j == 0, 9, x[i,j]) + ifelse(j >= 4 && i > 0, x[i-1,j-4], 0) + ifelse(j >= 11, x[i,j-11], 0)"
-        " + ifelse(j + 4 < size(x,1), x[i,j+4], 0) + ifelse(j + 5 < size(x,1), x[i,j+5], 0)"
+        "y[i,j] = ifelse(j == 0, 9, x[i,j]) + ifelse(j >= 4 && i > 0, x[i-1,j-4], 0)"
+        " + ifelse(j >= 11, x[i,j-11], 0) + ifelse(j + 4 < size(x,1), x[i,j+4], 0)"
+        " + ifelse(j + 5 < size(x,1), x[i,j+5], 0)"
     )
     want = x.astype(float)
     want[:, 0] = 9
