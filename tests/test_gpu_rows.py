@@ -9,7 +9,8 @@ from support import explain_for_a_gpu
 SOFTMAX = "p[a,b,c] = exp(x[a,b,c] - logsumexp[B](x[a,B,c]))"
 ONE_PASS = "in one pass over each row"
 # Around the lengths at which a row takes more threads or registers, or no longer fits.
-ALONG_MEMORY = [(300, length, 1) for length in (33, 128, 129, 300, 513, 2049, 8192, 8193, 16_384, 16_385)]
+LENGTHS = 33, 128, 129, 300, 513, 2049, 8192, 8193, 16_384, 16_385, 32_768, 32_769
+ALONG_MEMORY = [(300, length, 1) for length in LENGTHS]
 SIDE_BY_SIDE = [(131, 17, 37), (5, 42, 1001), (67, 129, 70), (3, 257, 1500), (2, 1000, 2201), (1, 2048, 4300)]
 SHAPES = ALONG_MEMORY + SIDE_BY_SIDE
 
@@ -61,6 +62,19 @@ def test_sums_of_any_length_take_each_term_once(gpu, length, order):
     plain, ratios = ricci.formula(f"s[i] = sum[k](x[{at}]); r[i] = sum[k](840 * x[{at}] / z[{at}])")(x, z)
     assert plain.equal(x.sum(axis))
     torch.testing.assert_close(ratios.double(), (840 * x.double() / z).sum(axis), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("length", [17, 24, 25, 100, 129, 512, 513, 1025])
+def test_reducers_of_looked_up_rows(compiled, rng, length):
+    u, v = rng.normal(size=(2, 50, length)).astype("float32")
+    of, to = rng.integers(50, size=(2, 1001))
+    terms = u[of].astype(float) * v[to]
+    for reducer, want in {"sum": terms.sum(1), "argmax": terms.argmax(1), "max": terms.max(1)}.items():
+        formula = compiled.formula(f"inputs u, v, of, to; y[e] = {reducer}[k](u[of[e],k] * v[to[e],k])")
+        np.testing.assert_allclose(formula(u, v, of, to), want, atol=1e-4)
+    to[-1] = 50
+    with pytest.raises(ricci.Error, match="50"):
+        formula(u, v, of, to)
 
 
 @pytest.mark.parametrize("divisor", ["3", "10", "-7", "1.9999999", "1e15"])

@@ -51,11 +51,23 @@ static const char *write_shared_scatter(Emitter *emitter, Launch *launch) {
   return instantiate(emitter->context, "scatter.cu", &holes);
 }
 
+// The check of a subscript is a branch, behind which the next subscript would wait for memory anew.
+static void read_subscripts_first(Emitter *emitter) {
+  Nodes nodes = nodes_under_all(emitter->context, kernel_roots(emitter->graph, emitter->kernel));
+  FOR_EACH (read, nodes) {
+    bool is_direct = (*read)->op == OP_LOAD && (*read)->type == TYPE_INT;
+    for (int axis = 0; is_direct && axis < (*read)->count; axis++)
+      is_direct = nodes_find(&emitter->kernel->indices, (*read)->args[axis]) >= 0;
+    if (is_direct) emit_value(emitter, *read);
+  }
+}
+
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   if (kernel->scatter.shared_copies) return write_shared_scatter(emitter, launch);
   Holes holes = {0};
   begin_units(emitter, &holes, launch, kernel->indices, threads_in_block(kernel));
+  if (kernel->kind == KERNEL_REDUCE && kernel->reads_early) read_subscripts_first(emitter);
   hold_row(emitter);
   emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", close_scope(emitter));

@@ -38,7 +38,7 @@ bool emit_with_early_reads(Loop *loop) {
   if (has_vectors(emitter) || !is_one_function(kernel) || kernel->rows_at_once != 1 ||
       emitter->scope->in_reducer)
     return false;
-  // The compiler does as well with a long and plain loop along a row.
+  // The compiler does as well with most long and plain loops.
   bool has_lengths_from_data = loop->index->high->has_load && !loop->index->high->known;
   if (!kernel->reads_early && !has_lengths_from_data && !has_branches(loop)) return false;
   Nodes reads = streamed_reads(loop);

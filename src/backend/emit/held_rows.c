@@ -16,8 +16,13 @@ static Node *at_column(Emitter *emitter, Node *read, Node *index) {
 
 static bool is_worth_holding(const Emitter *emitter, const Node *read, const Node *index) {
   if (read->op != OP_LOAD || read->type != TYPE_REAL || !depends_on(read, index)) return false;
-  for (int axis = 0; axis < read->count; axis++)
-    if (read->args[axis]->has_load && !read->args[axis]->known) return false;
+  // A kernel of rows may itself store what picks a row.
+  for (int axis = 0; axis < read->count; axis++) {
+    const Node *subscript = read->args[axis];
+    if (subscript->has_load && !subscript->known &&
+        (emitter->kernel->kind == KERNEL_ROWS || depends_on(subscript, index) || subscript->nesting))
+      return false;
+  }
   int rows = 0;
   FOR_EACH (row, emitter->kernel->indices) {
     rows += depends_on(read, *row);

@@ -26,7 +26,7 @@ enum {
   LEAST_ROWS_TO_GROUP = 64
 };
 
-enum { MOST_RANKED_TERMS = 64, MOST_HELD_KEY_NODES = 30 };
+enum { MOST_RANKED_TERMS = 64, MOST_EARLY_TERMS = 32, MOST_WRITTEN_TERMS = 16, MOST_HELD_NODES = 30 };
 enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
@@ -104,6 +104,23 @@ static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel
   return !kernel->collides;
 }
 
+// The GPU threads that share each reducer.
+static void size_group(const Scheduler *scheduler, Kernel *kernel, const Survey *survey) {
+  kernel->group = survey->length > 128 ? 32 : survey->length > 24 || survey->has_ranks ? 8 : 4;
+  // An order statistic cannot be split into parts, so a long row gets a whole block.
+  while (survey->has_ranks && kernel->group < 1024 &&
+         survey->length > (double)MOST_RANKED_TERMS * kernel->group)
+    kernel->group *= 2;
+  // The compiler leaves the last terms of a loop to wait for memory one by one, which a short one does not
+  // hide.
+  double terms = ceil(survey->length / kernel->group);
+  kernel->reads_early = !survey->has_ranks && terms <= MOST_EARLY_TERMS;
+  // A light term is written out, with its reads in registers. An order statistic takes them once for each bit.
+  if ((survey->has_ranks ? kernel->group < 1024 : terms <= MOST_WRITTEN_TERMS) &&
+      nodes_under_all(scheduler->context, kernel_roots(scheduler->graph, kernel)).count <= MOST_HELD_NODES)
+    kernel->held_terms = (int)round_up((int64_t)terms, HELD_MULTIPLE);
+}
+
 static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Survey *survey) {
   Node *chosen = NULL;
   double least = survey->work + survey->reducer_work;
@@ -121,17 +138,7 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
   if (can_reduce && (survey->has_ranks ? survey->length > MAX_UNROLLED
                                        : time_with_lanes(scheduler, kernel, survey, NULL) < least)) {
     kernel->kind = KERNEL_REDUCE;
-    kernel->group = !scheduler->target->is_gpu ? 1 : survey->length > 128 ? 32 : 8;
-    // An order statistic cannot be split into parts, so a long row gets a whole block.
-    while (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
-           survey->length > (double)MOST_RANKED_TERMS * kernel->group)
-      kernel->group *= 2;
-    // It is found in a pass for each bit, so a light key keeps its reads in registers.
-    double terms = ceil(survey->length / kernel->group);
-    if (survey->has_ranks && kernel->group > 1 && kernel->group < 1024 &&
-        nodes_under_all(scheduler->context, kernel_roots(scheduler->graph, kernel)).count <=
-            MOST_HELD_KEY_NODES)
-      kernel->held_terms = (int)round_up((int64_t)terms, HELD_MULTIPLE);
+    if (scheduler->target->is_gpu) size_group(scheduler, kernel, survey);
   } else if (chosen) {
     kernel->indices = nodes_ending_in(scheduler->context, kernel->indices, chosen);
     kernel->has_lanes = true;

@@ -205,9 +205,14 @@ int row_group(Graph *graph, const Kernel *kernel) {
   return group;
 }
 
-static void size_groups(Graph *graph, Kernel *kernel) {
+static void size_groups(const Scheduler *scheduler, Kernel *kernel) {
+  Graph *graph = scheduler->graph;
   kernel->group = row_group(graph, kernel);
   double terms = own_length(graph, kernel) / kernel->group;
+  // A block of twice the size pays only if its registers then hold the row.
+  if (terms > MOST_HELD_TERMS && terms <= 2 * MOST_HELD_TERMS && !kernel->part && !kernel->abreast &&
+      scheduler->schedule->real == DTYPE_F32)
+    kernel->group *= 2, terms /= 2;
   if (terms <= MOST_HELD_TERMS &&
       nodes_under_all(graph->context, kernel_roots(graph, kernel)).count <= MOST_UNROLLED_NODES)
     kernel->held_terms = (int)round_up((int64_t)ceil(terms), HELD_MULTIPLE);
@@ -222,7 +227,7 @@ static void size_rows(const Scheduler *scheduler, Kernel *kernel) {
     kernel->work += indices_size(graph, kernel->indices) * indices_size(graph, store->indices) *
                     expression_work(graph, store->value);
   }
-  if (scheduler->target->is_gpu) size_groups(graph, kernel);
+  if (scheduler->target->is_gpu) size_groups(scheduler, kernel);
 }
 
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
