@@ -255,7 +255,7 @@ static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes re
 }
 
 // The reads in terms that take each element of their tensor about once, and so find nothing in a cache.
-static Nodes streamed_reads(Graph *graph, const Kernel *kernel, Nodes reducers) {
+static Nodes reads_past_the_cache(Graph *graph, const Kernel *kernel, Nodes reducers) {
   Nodes reads = {0};
   FOR_EACH (reducer, reducers) {
     Node *index, *term = open_reducer(graph, *reducer, &index);
@@ -273,7 +273,7 @@ static Nodes streamed_reads(Graph *graph, const Kernel *kernel, Nodes reducers) 
 // large matrix, two are quickest, if their reads are asked for early.
 static void patch_reducers_for_gpu(Graph *graph, Kernel *kernel, Nodes reducers, Node *lane) {
   if (lane->high->is_capacity || known_size(lane) < WARP_ALONG) return;
-  Nodes streamed = streamed_reads(graph, kernel, reducers);
+  Nodes streamed = reads_past_the_cache(graph, kernel, reducers);
   Node *crossing = crossing_index(graph, kernel, streamed, lane);
   if (crossing) {
     patch_transposition(graph, kernel, lane, crossing, PATCH);
