@@ -265,16 +265,16 @@ typedef struct {
   bool has_lanes;      // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
-  int group;            // GPU threads that share a reducer
-  Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
-  int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
-  int held_terms;       // of each row, that a GPU thread has registers for; may be 0
-  int rows_at_once;     // how many values of the last index each element covers
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
   bool shares_reads;    // its stores are neighbouring rows of a stencil
   bool reads_early;     // a GPU's thread asks for the reads of several terms before it uses any
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
+  int group;            // GPU threads that share a reducer
+  Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
+  int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
+  int held_terms;       // of each row, that a GPU thread has registers for; may be 0
+  int rows_at_once;     // how many values of the last index each element covers
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
   int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes
   Node *part, *column;  // of rows: the subscripts of the stores that add up columns; may be NULL
