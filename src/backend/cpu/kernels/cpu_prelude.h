@@ -24,6 +24,8 @@ typedef long long bits;
 #define BATCH_LOOP
 #define COLD_LOOP
 #define GREATER(x, y) ((x) > (y) ? (x) : (y))
+// With the test for NaN apart, there is no branch that the processor cannot foresee.
+#define BETTER_OR_NAN(is_better, x, y) ((y) != (y) ? (y) : (is_better) ? (y) : (x))
 #define OVER_ONE_TO_TWO(x, y) ((x) / (y))
 
 // Hides where a value in a floating-point register came from, so that no multiplication is fused into its use.

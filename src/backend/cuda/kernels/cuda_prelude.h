@@ -22,6 +22,7 @@ typedef double real;
 #define BATCH_LOOP _Pragma("unroll 16")
 #define COLD_LOOP _Pragma("unroll 1")
 #define GREATER(x, y) MATH(fmax)(x, y)
+#define BETTER_OR_NAN(is_better, x, y) ((is_better) || (y) != (y) ? (y) : (x))
 // With a divisor from 1 to 2, the reciprocal is within one unit in the last place, and needs no branch.
 #define OVER_ONE_TO_TWO(x, y) ((x) * s_reciprocal(y))
 #define exchange(value, apart) __shfl_xor_sync(0xffffffff, value, apart)

@@ -44,9 +44,8 @@ FUNCTION real s_rsqrt(real x) { return 1 / s_sqrt(x); }
 #endif
 FUNCTION real s_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 FUNCTION real s_relu(real x) { return x < 0 ? 0 : x; }
-// With the test for NaN apart, a CPU needs no branch that it cannot foresee.
-FUNCTION real s_min(real x, real y) { return y != y ? y : y < x ? y : x; }
-FUNCTION real s_max(real x, real y) { return y != y ? y : y > x ? y : x; }
+FUNCTION real s_min(real x, real y) { return BETTER_OR_NAN(y < x, x, y); }
+FUNCTION real s_max(real x, real y) { return BETTER_OR_NAN(y > x, x, y); }
 #define keep_in(pick, place, value) (*(place) = pick(*(place), value))
 // Either, if one is NaN.
 FUNCTION real s_greater(real x, real y) { return GREATER(x, y); }
