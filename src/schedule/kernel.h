@@ -258,6 +258,7 @@ typedef struct {
 
 typedef struct {
   KernelKind kind;
+  int group;           // GPU threads that share a reducer
   Nodes indices;       // with known ranges from 0; for a pair kernel, those of the batch
   Nodes serial;        // further loops, whose ranges may depend on the others
   Statements stores;   // only those of rows have indices; a sweep's or a scan's only tell what it touches
@@ -270,15 +271,14 @@ typedef struct {
   bool shares_reads;    // its stores are neighbouring rows of a stencil
   bool reads_early;     // a GPU's thread asks for the reads of several terms before it uses any
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
-  int group;            // GPU threads that share a reducer
   Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
   int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
   int held_terms;       // of each row, that a GPU thread has registers for; may be 0
   int rows_at_once;     // how many values of the last index each element covers
+  int followers;        // the next kernels, whose tasks each run right after its own of the same number
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
   int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes
   Node *part, *column;  // of rows: the subscripts of the stores that add up columns; may be NULL
-  int followers;        // the next kernels, whose tasks each run right after its own of the same number
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
   Node *undone; // a read that is not 0 for the blocks that a kernel of squares has left to a product
