@@ -120,9 +120,8 @@ KeptSums find_costly_sums(const Program *program) {
 typedef struct {
   Program *program;
   KeptSums sums;
-  bool defines;
   Statements statements;
-  Node *room; // what is left of it
+  Node *room; // what is left of it; NULL in a backward pass, which only reads
 } Keeper;
 
 // The two may belong to different copies of the program. `partners` comes to hold one for each index.
@@ -203,7 +202,7 @@ static Node *from_kept(Keeper *keeper, const KeptSum *kept, const Map *partners,
   }
   Tensor *tensor = program_find(program, kept->name);
   if (!tensor)
-    tensor = keeper->defines ? define_kept(keeper, kept->name, indices, sum)
+    tensor = keeper->room ? define_kept(keeper, kept->name, indices, sum)
                              : program_add_tensor(program, kept->name, TYPE_REAL, indices.count);
   Node *is_kept = BINARY(tensor_extent(graph, tensor, 0), GT, make_int(graph, 0));
   return make_ifelse(graph, is_kept, load_at(graph, tensor, indices), sum);
@@ -213,10 +212,8 @@ static Node *with_kept_sums(Rewriter *rewriter, Node *original) {
   Keeper *keeper = rewriter->state;
   Graph *graph = rewriter->graph;
   if (!original->nesting) return original;
-  if (!op_is_reducer(original->op)) return rewrite_arguments(rewriter, original);
-  Node *index, *term = open_reducer(graph, original, &index), *changed = rewrite(rewriter, term);
-  Node *node =
-      changed == term ? original : make_reducer(graph, original->op, index, changed, reducer_rank(original));
+  Node *node = rewrite_arguments(rewriter, original);
+  if (!op_is_reducer(original->op)) return node;
   FOR_EACH (kept, keeper->sums) {
     Map partners = {0};
     if (original->free.count == kept->sum->free.count &&
@@ -238,9 +235,9 @@ static void rewrite_sums(Keeper *keeper) {
 }
 
 void keep_sums(Program *forward, KeptSums sums) {
-  rewrite_sums(&(Keeper){forward, sums, true, {0}, whole_room(forward)});
+  rewrite_sums(&(Keeper){forward, sums, {0}, whole_room(forward)});
 }
 
 void read_kept_sums(Program *backward, KeptSums sums) {
-  rewrite_sums(&(Keeper){backward, sums, false, {0}, NULL});
+  rewrite_sums(&(Keeper){backward, sums, {0}, NULL});
 }

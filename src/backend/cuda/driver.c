@@ -41,6 +41,7 @@ enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
   X(cuEventSynchronize, void *)                                                                                \
   X(cuModuleLoadData, void **, const void *)                                                                   \
   X(cuModuleGetFunction, void **, void *, const char *)                                                        \
+  X(cuFuncGetAttribute, int *, int, void *) \
   X(cuFuncSetAttribute, void *, int, int)                                                                      \
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,      \
     void **, void **)
@@ -244,13 +245,23 @@ ricci_status cuda_load(int device, const void *binary, void **module, ricci_erro
   return status ? status : leave(driver.cuModuleLoadData(module, binary), "load the kernels", error);
 }
 
+// Plans for other sizes share the function, so its limit only grows.
+static int allow_shared_memory(void *function, int bytes) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  int allowed = 0;
+  pthread_mutex_lock(&lock);
+  int result = driver.cuFuncGetAttribute(&allowed, MAX_DYNAMIC_SHARED_SIZE_BYTES, function);
+  if (!result && allowed < bytes) result = driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+  pthread_mutex_unlock(&lock);
+  return result;
+}
+
 ricci_status cuda_find_function(int device, void *module, const char *name, int shared_bytes, void **function,
                                 ricci_error *error) {
   ricci_status status = cuda_enter(device, error);
   if (status) return status;
   int result = driver.cuModuleGetFunction(function, module, name);
-  if (!result && shared_bytes)
-    result = driver.cuFuncSetAttribute(*function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+  if (!result && shared_bytes) result = allow_shared_memory(*function, shared_bytes);
   return leave(result, "prepare a kernel", error);
 }
 

@@ -9,6 +9,7 @@
 #include "backend/cuda/row_parts.h"
 #include "backend/cuda/scan.h"
 #include "backend/cuda/sweep.h"
+#include "backend/cuda/tickets.h"
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 #include "transform/lower.h"
@@ -51,26 +52,29 @@ static const char *write_shared_scatter(Emitter *emitter, Launch *launch) {
   return instantiate(emitter->context, "scatter.cu", &holes);
 }
 
-// The check of a subscript is a branch, behind which the next subscript would wait for memory anew.
-static void read_subscripts_first(Emitter *emitter) {
-  Nodes nodes = nodes_under_all(emitter->context, kernel_roots(emitter->graph, emitter->kernel));
-  FOR_EACH (read, nodes) {
-    bool is_direct = (*read)->op == OP_LOAD && (*read)->type == TYPE_INT;
-    for (int axis = 0; is_direct && axis < (*read)->count; axis++)
-      is_direct = nodes_find(&emitter->kernel->indices, (*read)->args[axis]) >= 0;
-    if (is_direct) emit_value(emitter, *read);
+// Only a call knows where its tensors start, so the code stands twice.
+static const char *for_any_alignment(Emitter *emitter, const char *code) {
+  Context *context = emitter->context;
+  if (!emitter->aligned.count) return code;
+  Text are_aligned = {.context = context};
+  FOR_EACH (tensor, emitter->aligned) {
+    text_add(&are_aligned, "%s(whole)%s %% %d == 0", are_aligned.length ? " && " : "",
+             tensor_field(emitter, *tensor), emitter->kernel->neighbours * dtype_size((*tensor)->dtype));
   }
+  return instantiate(context, "aligned_or_not.cu",
+                     &(Holes){(Hole[]){{"element", code}, {"are_aligned", text_string(&are_aligned)}}, 2, 2});
 }
 
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   if (kernel->scatter.shared_copies) return write_shared_scatter(emitter, launch);
+  if (kernel->scatter.counts) return write_tickets(emitter, launch);
   Holes holes = {0};
   begin_units(emitter, &holes, launch, kernel->indices, threads_in_block(kernel));
   if (kernel->kind == KERNEL_REDUCE && kernel->reads_early) read_subscripts_first(emitter);
   hold_row(emitter);
   emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
-  fill(emitter, &holes, "element", "%s", close_scope(emitter));
+  fill(emitter, &holes, "element", "%s", for_any_alignment(emitter, close_scope(emitter)));
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
   fill(emitter, &holes, "member_step", "%d", member_step(kernel));
@@ -168,6 +172,7 @@ Module generate_cuda_module(const Schedule *schedule) {
   Text prelude = {.context = context};
   text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
            instantiate(context, "cuda_16_bits.h", &(Holes){0}));
+  text_add(&prelude, "%s", instantiate(context, "cuda_neighbours.h", &(Holes){0}));
   if (schedule->real == DTYPE_F32) text_add(&prelude, "%s", instantiate(context, "cuda_angles.h", &(Holes){0}));
   text_add(&prelude, "%s", instantiate(context, "scalar.h", &(Holes){0}));
   if (schedule->target.tensor_cores == GROUP_TENSOR_CORES)

@@ -9,8 +9,6 @@
 enum { MAX_COMPILED_STRIDE = 16 };
 // Shorter runs of neighbours are read one element at a time.
 enum { LEAST_RUN = 5 };
-// Each takes a register until its turn.
-enum { MAX_EARLY_READS = 32 };
 
 static Node *stride_node(const Emitter *emitter, int64_t stride) {
   bool is_compiled = llabs(stride) <= MAX_COMPILED_STRIDE;
@@ -121,9 +119,29 @@ static const char *listed_place(Emitter *emitter, Node *read, Node *lane) {
                        offset, tensor_field(emitter, listed->tensor), first, step == 2 ? 2 : 1, lanes->count);
 }
 
+// The argument `address of the first`, if the access lies among neighbours that a GPU moves together.
+static const char *first_neighbour(Emitter *emitter, Node *access, int *place) {
+  int count = emitter->kernel->neighbours;
+  *place = count ? place_among_neighbours(emitter->graph, access, count) : -1;
+  if (*place < 0) return NULL;
+  const char *tensor = tensor_field(emitter, access->tensor);
+  if (!tensors_contain(&emitter->aligned, access->tensor)) PUSH(emitter->context, emitter->aligned, access->tensor);
+  Node *subscripts[RICCI_MAX_RANK];
+  for (int axis = 0; axis < access->count; axis++) {
+    bool is_along = access->tensor->strides[axis] == 1 && access->tensor->shape[axis] > 1;
+    subscripts[axis] = is_along ? int_offset(emitter->graph, access->args[axis], -*place) : access->args[axis];
+  }
+  return format_string(emitter->context, "%s + %s", tensor,
+                       emit_value(emitter, element_offset(emitter, remake(emitter->graph, access, subscripts))));
+}
+
 const char *read_code(Emitter *emitter, Node *read) {
   Graph *graph = emitter->graph;
-  const char *type = type_name(read->type, true), *code = NULL;
+  int place;
+  const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, &place);
+  if (first)
+    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", emitter->kernel->neighbours,
+                         first, place);
   Node *lane = only_lane(emitter, read);
   int varying = 0, guarded = -1;
   for (int axis = 0; lane && axis < read->count; axis++) {
@@ -208,6 +226,12 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
              *tensor = tensor_field(emitter, store->tensor);
   if (is_16_bit(store->tensor->dtype))
     value = format_string(context, "to_%s(%s)", dtype_name(store->tensor->dtype), value);
+  int place;
+  const char *first = first_neighbour(emitter, target, &place);
+  if (first) {
+    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)", kernel->neighbours, first);
+    offset = format_string(context, "%d", place);
+  }
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);
   const char *code =
       keeps_extreme(store)
@@ -218,16 +242,6 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
           : format_string(context, "%s[%s] %s %s;", tensor, offset, store->accumulates ? "+=" : "=", value);
   return store->condition ? format_string(context, "if (%s) %s", emit_value(emitter, store->condition), code)
                           : code;
-}
-
-// A GPU's compiler moves no read across the branch in a division or a function, so each element of a patch
-// would wait for memory by itself.
-static void read_first(Emitter *emitter, Nodes roots) {
-  Nodes nodes = outer_nodes(emitter->context, roots), reads = {0};
-  FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD && !(*node)->nesting) PUSH(emitter->context, reads, *node);
-  }
-  for (int i = 0; i < reads.count && reads.count <= MAX_EARLY_READS; i++) emit_value(emitter, reads.items[i]);
 }
 
 // A CPU's compiler keeps the order of the code. So each vector serves all stores as soon as it is read, and

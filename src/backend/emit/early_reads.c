@@ -1,12 +1,31 @@
 // A GPU's compiler moves no read across a branch, such as that in a division, and leaves the last terms of a
-// loop to wait for memory one by one. So the terms come in batches, each of which first asks for all that it
-// reads.
+// loop to wait for memory one by one. So the elements of a patch, and batches of terms, first ask for all that
+// they read.
 #include "backend/emit/bulk.h"
 #include "backend/emit/loop.h"
 #include "schedule/analysis/work.h"
 
 // More would take registers from other threads.
-enum { MOST_BATCH_TERMS = 8, MOST_EARLY_READS = 20 };
+enum { MOST_BATCH_TERMS = 8, MOST_EARLY_READS = 20, MOST_EARLY_VALUES = 32 };
+
+void read_first(Emitter *emitter, Nodes roots) {
+  Nodes nodes = outer_nodes(emitter->context, roots), reads = {0};
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_LOAD && !(*node)->nesting) PUSH(emitter->context, reads, *node);
+  }
+  for (int i = 0; i < reads.count && reads.count <= MOST_EARLY_VALUES; i++) emit_value(emitter, reads.items[i]);
+}
+
+// The check of a subscript is a branch, behind which the next subscript would wait for memory anew.
+void read_subscripts_first(Emitter *emitter) {
+  Nodes nodes = nodes_under_all(emitter->context, kernel_roots(emitter->graph, emitter->kernel));
+  FOR_EACH (read, nodes) {
+    bool is_direct = (*read)->op == OP_LOAD && (*read)->type == TYPE_INT;
+    for (int axis = 0; is_direct && axis < (*read)->count; axis++)
+      is_direct = nodes_find(&emitter->kernel->indices, (*read)->args[axis]) >= 0;
+    if (is_direct) emit_value(emitter, *read);
+  }
+}
 
 // All real reads of the terms, if any of them differs from one thread to the next.
 static Nodes streamed_reads(const Loop *loop) {
@@ -31,6 +50,16 @@ static bool has_branches(const Loop *loop) {
   return false;
 }
 
+// Neighbours share one address. Rows that are looked up are served best by many threads with few registers.
+static int most_early_reads(const Kernel *kernel, Nodes reads) {
+  if (!kernel->neighbours) return MOST_EARLY_READS;
+  FOR_EACH (read, reads) {
+    for (int axis = 0; axis < (*read)->count; axis++)
+      if ((*read)->args[axis]->has_load && !(*read)->args[axis]->known) return MOST_EARLY_VALUES / 2;
+  }
+  return MOST_EARLY_VALUES;
+}
+
 bool emit_with_early_reads(Loop *loop) {
   Emitter *emitter = loop->emitter;
   Context *context = emitter->context;
@@ -43,7 +72,7 @@ bool emit_with_early_reads(Loop *loop) {
   if (!kernel->reads_early && !has_lengths_from_data && !has_branches(loop)) return false;
   Nodes reads = streamed_reads(loop);
   int size = MOST_BATCH_TERMS, apart = loop->has_group ? kernel->group : 1;
-  while (size * reads.count > MOST_EARLY_READS) size /= 2;
+  while (size * reads.count > most_early_reads(kernel, reads)) size /= 2;
   if (!reads.count || size < 2) return false;
   const char *first = fresh_name(emitter, "t"), *step = format_string(context, "%s + n * %d", first, apart);
   // Without a test of each term, the assembler would move the reads back to where they are used.

@@ -61,6 +61,7 @@ typedef struct {
   Map vectors, lanes; // the leaves that are vectors; for each lane index, its Lanes
   HeldRow row;
   Map strides, fields;
+  Tensors aligned; // those whose neighbours a GPU moves together
   LIST(int64_t) compiled_strides; // sizes that the kernel has compiled in anyway
   Arguments arguments;
   Text declarations; // of the fields
@@ -128,6 +129,10 @@ const char *computed_read(Emitter *emitter, Node *read);
 // Announces the reducers that the roots need.
 void await_reducers(Emitter *emitter, Nodes roots);
 void emit_reducer(Emitter *emitter, Node *reducer);
+// early_reads.c
+// On a GPU: all reads of the roots, and those integers that the kernel's indices alone look up.
+void read_first(Emitter *emitter, Nodes roots);
+void read_subscripts_first(Emitter *emitter);
 // look_ahead.c
 // So many rows hide a miss of all caches. A smaller tensor is in one of them anyway.
 enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20 };

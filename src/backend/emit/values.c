@@ -113,10 +113,6 @@ static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
   Context *context = emitter->context;
   Op op = node->op;
   if (op == OP_CHECKED) return check_code(emitter, node, vector);
-  if (op == OP_TICKET)
-    return format_string(context, "(whole)atomicAdd((unsigned long long *)%s + %s, 1ULL)",
-                         tensor_field(emitter, node->args[0]->tensor),
-                         emit_value(emitter, element_offset(emitter, node->args[0])));
   if (op == OP_ROW_OF)
     return format_string(context, "%c_row_of(%s, %s, %s)", vector ? 'v' : 's',
                          emit_value(emitter, node->args[0]), tensor_field(emitter, node->args[1]->tensor),

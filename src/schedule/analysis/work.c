@@ -94,6 +94,24 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
   return step;
 }
 
+int place_among_neighbours(Graph *graph, const Node *access, int count) {
+  Tensor *tensor = access->tensor;
+  int place = -1;
+  if (access->type != TYPE_REAL || tensor->rows || tensor->is_local) return -1;
+  for (int axis = 0; axis < access->count; axis++) {
+    if (tensor->strides[axis] % count == 0 || tensor->shape[axis] == 1) continue;
+    Linear sum = linear_of(graph, access->args[axis]);
+    bool is_whole = place < 0 && tensor->strides[axis] == 1 && tensor->shape[axis] % count == 0 &&
+                    !tensor_extent(graph, tensor, axis)->is_capacity;
+    FOR_EACH (term, sum.terms) {
+      is_whole &= term->factor % count == 0;
+    }
+    if (!is_whole) return -1;
+    place = (int)(sum.constant % count + count) % count;
+  }
+  return place;
+}
+
 Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step) {
   Node *listed = NULL;
   for (int axis = 0; axis < read->count; axis++) {
@@ -215,16 +233,22 @@ void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
   kernel->stores = stores;
 }
 
-void unroll_index(Graph *graph, Kernel *kernel, Node *index) {
-  Statements unrolled = {0};
-  for (int64_t position = 0; position < known_size(index); position++) {
+void store_at_each(Graph *graph, Kernel *kernel, Node *index, Nodes places) {
+  Statements stores = {0};
+  FOR_EACH (place, places) {
     Kernel copy = *kernel;
-    substitute_in_kernel(graph, &copy, index, make_int(graph, position));
+    substitute_in_kernel(graph, &copy, index, *place);
     FOR_EACH (store, copy.stores) {
-      PUSH(graph->context, unrolled, *store);
+      PUSH(graph->context, stores, *store);
     }
   }
-  kernel->stores = unrolled;
+  kernel->stores = stores;
+}
+
+void unroll_index(Graph *graph, Kernel *kernel, Node *index) {
+  Nodes places = {0};
+  for (int64_t place = 0; place < known_size(index); place++) PUSH(graph->context, places, make_int(graph, place));
+  store_at_each(graph, kernel, index, places);
   kernel->indices = nodes_without(graph->context, kernel->indices, index);
 }
 

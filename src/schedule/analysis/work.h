@@ -23,6 +23,8 @@ Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);
+// Where the access lies in a group of `count` neighbours that is aligned to its size, if the tensor is; or -1.
+int place_among_neighbours(Graph *graph, const Node *access, int count);
 // The read of a table of offsets, if that is the only way in which `read` depends on the index. `step` receives
 // how far neighbours mostly lie apart.
 Node *listed_offset(Graph *graph, const Node *read, const Node *index, int64_t *step);
@@ -51,6 +53,8 @@ int64_t rank_count(const Kernel *kernel);
 // The values, conditions and, as reads, the targets of the stores; also the bounds of inner loops.
 Nodes kernel_roots(Graph *graph, const Kernel *kernel);
 void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to);
+// Repeats the stores, with `index` at each of the places.
+void store_at_each(Graph *graph, Kernel *kernel, Node *index, Nodes places);
 // Repeats the stores for each value of one of the kernel's indices.
 void unroll_index(Graph *graph, Kernel *kernel, Node *index);
 // Appends the tensors that the kernel reads, and those that it writes, each once.

@@ -105,18 +105,19 @@ static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel
 }
 
 // The GPU threads that share each reducer.
-static void size_group(const Scheduler *scheduler, Kernel *kernel, const Survey *survey) {
-  kernel->group = survey->length > 128 ? 32 : survey->length > 24 || survey->has_ranks ? 8 : 4;
+static void size_group(const Scheduler *scheduler, Kernel *kernel, Survey survey) {
+  if (take_neighbouring_terms(scheduler, kernel)) survey = survey_kernel(scheduler->graph, kernel);
+  kernel->group = survey.length > (kernel->neighbours ? 64 : 128) ? 32 : survey.length > 24 || survey.has_ranks ? 8 : 4;
   // An order statistic cannot be split into parts, so a long row gets a whole block.
-  while (survey->has_ranks && kernel->group < 1024 &&
-         survey->length > (double)MOST_RANKED_TERMS * kernel->group)
+  while (survey.has_ranks && kernel->group < 1024 &&
+         survey.length > (double)MOST_RANKED_TERMS * kernel->group)
     kernel->group *= 2;
   // The compiler leaves the last terms of a loop to wait for memory one by one, which a short one does not
   // hide.
-  double terms = ceil(survey->length / kernel->group);
-  kernel->reads_early = !survey->has_ranks && terms <= MOST_EARLY_TERMS;
+  double terms = ceil(survey.length / kernel->group);
+  kernel->reads_early = !survey.has_ranks && terms <= MOST_EARLY_TERMS;
   // A light term is written out, with its reads in registers. An order statistic takes them once for each bit.
-  if ((survey->has_ranks ? kernel->group < 1024 : terms <= MOST_WRITTEN_TERMS) &&
+  if ((survey.has_ranks ? kernel->group < 1024 : terms <= MOST_WRITTEN_TERMS) &&
       nodes_under_all(scheduler->context, kernel_roots(scheduler->graph, kernel)).count <= MOST_HELD_NODES)
     kernel->held_terms = (int)round_up((int64_t)terms, HELD_MULTIPLE);
 }
@@ -138,7 +139,7 @@ static void choose_lanes(const Scheduler *scheduler, Kernel *kernel, const Surve
   if (can_reduce && (survey->has_ranks ? survey->length > MAX_UNROLLED
                                        : time_with_lanes(scheduler, kernel, survey, NULL) < least)) {
     kernel->kind = KERNEL_REDUCE;
-    if (scheduler->target->is_gpu) size_group(scheduler, kernel, survey);
+    if (scheduler->target->is_gpu) size_group(scheduler, kernel, *survey);
   } else if (chosen) {
     kernel->indices = nodes_ending_in(scheduler->context, kernel->indices, chosen);
     kernel->has_lanes = true;

@@ -39,24 +39,11 @@ static void move_last(Context *context, Kernel *kernel, Node *index) {
   kernel->indices = nodes_ending_in(context, kernel->indices, index);
 }
 
-// The stores of the kernel, once with `index` at each of the places.
-static void store_at(Graph *graph, Kernel *kernel, Node *index, Nodes places) {
-  Statements stores = {0};
-  FOR_EACH (place, places) {
-    Kernel copy = *kernel;
-    substitute_in_kernel(graph, &copy, index, *place);
-    FOR_EACH (store, copy.stores) {
-      PUSH(graph->context, stores, *store);
-    }
-  }
-  kernel->stores = stores;
-}
-
 // Repeats the stores with `index` at first + n * step, for each n below `count`.
 static void repeat_stores(Graph *graph, Kernel *kernel, Node *index, Node *first, Node *step, int count) {
   Nodes places = {0};
   for (int n = 0; n < count; n++) PUSH(graph->context, places, int_combine(graph, first, n, step));
-  store_at(graph, kernel, index, places);
+  store_at_each(graph, kernel, index, places);
   FOR_EACH (store, kernel->stores) {
     store->value = in_linear_form(graph, store->value);
   }
@@ -80,7 +67,7 @@ static void take_shares(Graph *graph, Kernel *kernel, Node *lane, int count, int
     Node *offset = make_parameter(graph, smaller(n * share, known_size(lane) - share));
     PUSH(graph->context, places, make_binary(graph, OP_ADD, first, offset));
   }
-  store_at(graph, kernel, lane, places);
+  store_at_each(graph, kernel, lane, places);
   replace_index(graph->context, kernel, lane, first);
 }
 
@@ -92,7 +79,7 @@ static void take_runs(Graph *graph, Kernel *kernel, Node *lane, int64_t lanes, i
   Nodes places = {0};
   for (int64_t n = 0; n < count; n++)
     PUSH(graph->context, places, int_offset(graph, first, smaller(n * lanes, span - lanes)));
-  store_at(graph, kernel, lane, places);
+  store_at_each(graph, kernel, lane, places);
   kernel->indices = nodes_with(graph->context, kernel->indices, along);
 }
 
@@ -204,14 +191,22 @@ static void share_rows_of_stencil(Graph *graph, Kernel *kernel, const Node *lane
   kernel->shares_reads = true;
 }
 
+// The reads in the reducer's term that move with its index.
+static Nodes reads_of_terms(Graph *graph, Node *reducer, Node **index) {
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, open_reducer(graph, reducer, index))), reads = {0};
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && depends_on(*read, *index)) PUSH(graph->context, reads, *read);
+  }
+  return reads;
+}
+
 // Whether a reducer reads a row of its own for each term, of which one vector is only a small part.
 static bool reads_rows(Graph *graph, Nodes reducers, const Node *lane) {
   FOR_EACH (reducer, reducers) {
-    Node *index, *term = open_reducer(graph, *reducer, &index);
-    Nodes nodes = outer_nodes(graph->context, just(graph->context, term));
-    FOR_EACH (read, nodes) {
-      if ((*read)->op == OP_LOAD && depends_on(*read, index) && step_along(graph, *read, lane) == 1)
-        return !term->nesting;
+    Node *index;
+    Nodes reads = reads_of_terms(graph, *reducer, &index);
+    FOR_EACH (read, reads) {
+      if (step_along(graph, *read, lane) == 1) return !(*reducer)->args[ARG_BODY]->nesting;
     }
   }
   return false;
@@ -256,22 +251,22 @@ static void take_whole_rows(const Scheduler *scheduler, Kernel *kernel, Nodes re
 
 // The reads in terms that take each element of their tensor about once, and so find nothing in a cache.
 static Nodes reads_past_the_cache(Graph *graph, const Kernel *kernel, Nodes reducers) {
-  Nodes reads = {0};
+  Nodes streamed = {0};
   FOR_EACH (reducer, reducers) {
-    Node *index, *term = open_reducer(graph, *reducer, &index);
+    Node *index;
+    Nodes reads = reads_of_terms(graph, *reducer, &index);
     double terms = indices_size(graph, kernel->indices) * index_size(graph, index);
-    Nodes nodes = outer_nodes(graph->context, just(graph->context, term));
-    FOR_EACH (read, nodes) {
-      if ((*read)->op == OP_LOAD && 2 * tensor_elements((*read)->tensor) > terms)
-        PUSH(graph->context, reads, *read);
+    FOR_EACH (read, reads) {
+      if (2 * tensor_elements((*read)->tensor) > terms) PUSH(graph->context, streamed, *read);
     }
   }
-  return reads;
+  return streamed;
 }
 
 // A GPU's thread takes several elements of such rows, while there are threads enough. Down the columns of a
 // large matrix, two are quickest, if their reads are asked for early.
-static void patch_reducers_for_gpu(Graph *graph, Kernel *kernel, Nodes reducers, Node *lane) {
+static void patch_reducers_for_gpu(const Scheduler *scheduler, Kernel *kernel, Nodes reducers, Node *lane) {
+  Graph *graph = scheduler->graph;
   if (lane->high->is_capacity || known_size(lane) < WARP_ALONG) return;
   Nodes streamed = reads_past_the_cache(graph, kernel, reducers);
   Node *crossing = crossing_index(graph, kernel, streamed, lane);
@@ -283,6 +278,9 @@ static void patch_reducers_for_gpu(Graph *graph, Kernel *kernel, Nodes reducers,
     kernel->reads_early |=
         step_along(graph, *read, lane) == 1 && tensor_elements((*read)->tensor) >= LEAST_STREAMED_ELEMENTS;
   }
+  if (kernel->stores.count == 1 && reads_rows(graph, reducers, lane) &&
+      take_neighbouring_lanes(scheduler, kernel))
+    return;
   double share = indices_size(graph, kernel->indices) / LEAST_GPU_THREADS;
   int64_t count = kernel->reads_early ? 1 + (share >= 1.5) : smaller(PATCH, (int64_t)share);
   count = smaller(count, known_size(lane) / WARP_ALONG);
@@ -300,7 +298,7 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
   if (scheduler->target->is_gpu) {
     if (may_repeat && kernel->has_lanes && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
     if (may_repeat && kernel->has_lanes && reducers.count)
-      patch_reducers_for_gpu(graph, kernel, reducers, lane);
+      patch_reducers_for_gpu(scheduler, kernel, reducers, lane);
   } else if (reducers.count) {
     if (may_repeat && kernel->has_lanes) take_whole_rows(scheduler, kernel, reducers, lane);
   } else {

@@ -209,12 +209,12 @@ static void size_groups(const Scheduler *scheduler, Kernel *kernel) {
   Graph *graph = scheduler->graph;
   kernel->group = row_group(graph, kernel);
   double terms = own_length(graph, kernel) / kernel->group;
+  bool is_short = nodes_under_all(graph->context, kernel_roots(graph, kernel)).count <= MOST_UNROLLED_NODES;
   // A block of twice the size pays only if its registers then hold the row.
-  if (terms > MOST_HELD_TERMS && terms <= 2 * MOST_HELD_TERMS && !kernel->part && !kernel->abreast &&
+  if (is_short && terms > MOST_HELD_TERMS && terms <= 2 * MOST_HELD_TERMS && !kernel->part && !kernel->abreast &&
       scheduler->schedule->real == DTYPE_F32)
     kernel->group *= 2, terms /= 2;
-  if (terms <= MOST_HELD_TERMS &&
-      nodes_under_all(graph->context, kernel_roots(graph, kernel)).count <= MOST_UNROLLED_NODES)
+  if (is_short && terms <= MOST_HELD_TERMS)
     kernel->held_terms = (int)round_up((int64_t)ceil(terms), HELD_MULTIPLE);
   if (!kernel->abreast) return;
   kernel->rows_abreast = (int)smaller(MOST_ABREAST, larger(LEAST_ABREAST, ABREAST_THREADS / kernel->group));

@@ -7,26 +7,27 @@
 //   g[t,f] = sum[start[t] <= p < start[t+1]](sorted_w[p] * x[sorted_n[p], f])
 //
 // Each target is then written once, where the additions would read and write a float64 for each term. So that
-// a target with most of the rows does not keep one thread busy, each aligned run of rows with one target is
+// a target with most of the rows does not keep one thread busy, each aligned run of its rows is
 // summed beforehand, and so are the runs of those sums.
-#include <math.h>
 
 #include "ir/layout.h"
 #include "ir/linear.h"
 #include "transform/laws/keyed_rows.h"
+#include "transform/lower.h"
 
 // A CPU's additions are quick while their targets stay in the cache. A GPU's are atomic.
 enum { LEAST_CPU_WIDTH = 64, LEAST_GPU_WIDTH = 12, LEAST_ELEMENTS = 1 << 22 };
-// More counters would not stay in the cache beside a sorted table.
-enum { MOST_SPREAD = 4096, MOST_COUNTERS = 1 << 20 };
-enum { BYTES_FOR_EACH_ROW = 48, MOST_TABLES = 4, RUN = 64, ROWS_FOR_EACH_COUNTER = 4 };
+enum { BYTES_FOR_EACH_ROW = 48, MOST_TABLES = 4, RUN = 64 };
+// A target with no more rows takes them one by one. Among such targets, most threads of a pass over runs would idle.
+enum { MOST_SINGLE_ROWS = 3 * RUN };
 
 typedef struct {
   Algebra *algebra;
   KeyedRows keyed;
   Nodes owners;          // the indices that stand for themselves in the target
   Node *any, *place;     // an index over the sorted rows, and the place of a row among them
-  Node *target, *starts; // an index over the keys, and a read of where the rows of a counter start
+  Node *target, *starts; // an index over the keys, and a read of where the rows of a key start
+  Nodes values, reads;   // what each row brings along, and variables for those of the row at `any`
   int tables;
 } Gather;
 
@@ -65,16 +66,60 @@ static bool pays(const Gather *gather, const Statement *statement) {
          reads_little(algebra->graph->context, statement->value, tensor);
 }
 
-// A read at `any` of the value that each row has.
-static Node *in_sorted_order(Gather *gather, Node *value, bool is_position) {
+static Node *in_sorted_order(Gather *gather, Node *value) {
   Graph *graph = gather->algebra->graph;
-  Tensor *table = define_intermediate(gather->algebra, "sorted", just(graph->context, gather->any->high),
-                                      (Statement){.indices = gather->keyed.rows,
-                                                  .subscripts = just(graph->context, gather->place),
-                                                  .value = value});
+  PUSH(graph->context, gather->values, value);
+  PUSH(graph->context, gather->reads, make_variable(graph, "sorted", value->type));
+  return gather->reads.items[gather->reads.count - 1];
+}
+
+// A read at `any`, and at the `fields`, of a table that has the value of each row. Its integers are positions.
+static Node *sorted_table(const Gather *gather, Node *value, Nodes fields) {
+  Graph *graph = gather->algebra->graph;
+  Context *context = graph->context;
+  Nodes axes = nodes_joined(context, just(context, gather->any), fields), extents = {0};
+  FOR_EACH (axis, axes) {
+    PUSH(context, extents, (*axis)->high);
+  }
+  Tensor *table =
+      define_intermediate(gather->algebra, "sorted", extents,
+                          (Statement){.indices = nodes_joined(context, gather->keyed.rows, fields),
+                                      .subscripts = nodes_joined(context, just(context, gather->place), fields),
+                                      .value = value});
   table->stays_stored = true;
-  if (is_position) table->dtype = DTYPE_I32;
-  return load_at(graph, table, just(graph->context, gather->any));
+  if (value->type == TYPE_INT) table->dtype = DTYPE_I32;
+  return load_at(graph, table, axes);
+}
+
+// A GPU's scattered stores cost the same for one number as for several. So the values of a row lie side by side,
+// if real numbers hold its positions exactly.
+static bool fit_one_record(const Gather *gather) {
+  bool fits = gather->algebra->is_for_gpu && gather->values.count > 1 && gather->keyed.rows.count < RICCI_MAX_RANK;
+  FOR_EACH (value, gather->values) {
+    fits &= (*value)->type == TYPE_REAL || gather->algebra->real == DTYPE_F64 ||
+            interval_of(gather->algebra->graph, *value).most <= 0x1p24;
+  }
+  return fits;
+}
+
+// Sorts the values, and puts reads of them into the term.
+static Node *with_sorted_reads(const Gather *gather, Node *term) {
+  Graph *graph = gather->algebra->graph;
+  Nodes values = gather->values, reads = {0};
+  Node *field = make_index(graph, "field", make_int(graph, 0), make_int(graph, values.count)), *record = NULL;
+  if (fit_one_record(gather)) {
+    for (int i = 0; i < values.count; i++) {
+      Node *value = cast(graph, values.items[i], TYPE_REAL);
+      record = i ? make_ifelse(graph, BINARY(field, EQ, make_int(graph, i)), value, record) : value;
+    }
+    record = sorted_table(gather, record, just(graph->context, field));
+  }
+  for (int i = 0; i < values.count; i++) {
+    Node *read = record ? substitute_one(graph, record, field, make_int(graph, i))
+                        : sorted_table(gather, values.items[i], (Nodes){0});
+    PUSH(graph->context, reads, read->type == values.items[i]->type ? read : make_unary(graph, OP_INT, read));
+  }
+  return substitute(graph, term, gather->reads.items, reads.items, reads.count);
 }
 
 // Sorts what depends on the rows alone, so that a term finds its row of a matrix with one read. Under a branch,
@@ -86,14 +131,13 @@ static Node *from_sorted_rows(Rewriter *rewriter, Node *node) {
   int others = without_rows(graph->context, keyed, node->free).count;
   if (node == keyed->key) return gather->target;
   if (others == node->free.count) return node;
-  if (node->op == OP_INDEX) return in_sorted_order(gather, node, true);
+  if (node->op == OP_INDEX) return in_sorted_order(gather, node);
   bool is_position =
       node->op == OP_CHECKED && node->args[1]->known && node->args[1]->value.integer <= INT32_MAX;
   if (!others && gather->tables < MOST_TABLES && (is_position || node->type == TYPE_REAL)) {
     gather->tables++;
     Node *zero = is_position ? make_int(graph, 0) : make_real(graph, 0);
-    return in_sorted_order(gather, keyed->condition ? make_ifelse(graph, keyed->condition, node, zero) : node,
-                           is_position);
+    return in_sorted_order(gather, keyed->condition ? make_ifelse(graph, keyed->condition, node, zero) : node);
   }
   int tables = gather->tables;
   bool branches = node->op == OP_IFELSE || node->op == OP_AND || node->op == OP_OR;
@@ -109,10 +153,14 @@ static Node *times(Graph *graph, Node *position, int64_t factor) {
 
 static Node *start_of(const Gather *gather, Node *target) {
   Graph *graph = gather->algebra->graph;
-  return substitute_one(graph, gather->starts, gather->keyed.group, times(graph, target, gather->keyed.spread));
+  return substitute_one(graph, gather->starts, gather->keyed.group, target);
 }
 
-// The sum of each run of the term along `index`. For a run of rows, it is 0 unless they have one target.
+static Node *are_many(Graph *graph, Node *low, Node *high) {
+  return BINARY(BINARY(high, SUB, low), GT, make_int(graph, MOST_SINGLE_ROWS));
+}
+
+// The sum of each run of the term along `index`. For a run of rows, it is 0 unless one target has them and many more.
 static Node *sums_of_runs(Gather *gather, Node *term, Node *index, Node *run) {
   Graph *graph = gather->algebra->graph;
   Node *first = times(graph, run, RUN), *end = int_offset(graph, first, RUN);
@@ -121,9 +169,9 @@ static Node *sums_of_runs(Gather *gather, Node *term, Node *index, Node *run) {
     Node *owner = define_over(
         gather->algebra, "owners", just(graph->context, run),
         count_by_bisection(graph, lower, BINARY(start_of(gather, int_offset(graph, lower, 1)), LE, first)));
-    end =
-        BINARY(end, MIN,
-               make_ifelse(graph, BINARY(end, LE, start_of(gather, int_offset(graph, owner, 1))), end, first));
+    Node *last = start_of(gather, int_offset(graph, owner, 1));
+    Node *is_needed = BINARY(BINARY(end, LE, last), AND, are_many(graph, start_of(gather, owner), last));
+    end = BINARY(end, MIN, make_ifelse(graph, is_needed, end, first));
     term = substitute_one(graph, term, gather->target, owner);
   }
   Node *within = make_index(graph, "p", first, end);
@@ -142,11 +190,11 @@ static Node *sum_of_target(Gather *gather, Node *term, Node *index, Node *low, N
   Node *run = counting(graph, "run", known_size(index) / RUN), *size = make_int(graph, RUN);
   Node *runs = sums_of_runs(gather, term, index, run);
   Node *first_run = BINARY(int_offset(graph, low, RUN - 1), FLOOR_DIV, size),
-       *end_run = BINARY(first_run, MAX, BINARY(high, FLOOR_DIV, size));
+       *end_run = make_ifelse(graph, are_many(graph, low, high), BINARY(high, FLOOR_DIV, size), first_run);
   // One loop takes the terms before those runs and after them.
   Node *skipped = times(graph, BINARY(end_run, SUB, first_run), RUN);
   Node *edge =
-      make_index(graph, "p", low, BINARY(BINARY(high, SUB, skipped), MIN, int_offset(graph, low, 2L * RUN)));
+      make_index(graph, "p", low, BINARY(BINARY(high, SUB, skipped), MIN, int_offset(graph, low, MOST_SINGLE_ROWS)));
   Node *at =
       make_ifelse(graph, BINARY(edge, LT, times(graph, first_run, RUN)), edge, BINARY(edge, ADD, skipped));
   return BINARY(make_reducer(graph, OP_SUM, edge, substitute_one(graph, term, index, at), NULL), ADD,
@@ -165,7 +213,7 @@ static Node *gathered_sum(Gather *gather, Node *value) {
       make_reducer(graph, OP_SUM, lower, substitute_one(graph, keyed->count, keyed->group, lower), NULL));
   gather->any = counting(graph, "p", (int64_t)indices_size(graph, keyed->rows));
   gather->place = BINARY(substitute_one(graph, gather->starts, keyed->group, keyed->own_key), ADD, keyed->rank);
-  return sum_of_target(gather, rewrite_with(graph, value, from_sorted_rows, gather), gather->any,
+  return sum_of_target(gather, with_sorted_reads(gather, rewrite_with(graph, value, from_sorted_rows, gather)), gather->any,
                        start_of(gather, gather->target),
                        start_of(gather, int_offset(graph, gather->target, 1)));
 }
@@ -186,10 +234,6 @@ static bool gather_instead(Algebra *algebra, const Statement *statement) {
       (condition && (without_rows(context, keyed, condition->free).count || condition->nesting)))
     return false;
   Statement start = take_statement(algebra, found);
-  // Threads that draw tickets from one counter wait for each other.
-  double counters = fmin(MOST_COUNTERS, indices_size(graph, keyed->rows) / ROWS_FOR_EACH_COUNTER);
-  double most = fmin(MOST_SPREAD, counters / (double)keyed->keys);
-  while (algebra->is_for_gpu && 4 * (double)keyed->spread <= most) keyed->spread *= 4;
   gather.target = counting(graph, "g", keyed->keys);
   Nodes axes = nodes_without(context, statement->subscripts, NULL);
   axes.items[nodes_find(&axes, keyed->key)] = gather.target;

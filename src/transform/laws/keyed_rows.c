@@ -1,15 +1,12 @@
 #include "transform/laws/keyed_rows.h"
 
-#include "ir/linear.h"
-
 bool find_key(const Node *access, KeyedRows *keyed) {
   *keyed = (KeyedRows){0};
   for (int axis = 0; axis < access->count; axis++) {
     Node *subscript = access->args[axis];
     if (subscript->op == OP_INDEX || subscript->known) continue;
     if (keyed->key || !subscript->has_load || subscript->nesting) return false;
-    *keyed = (KeyedRows){
-        .key = subscript, .rows = subscript->free, .keys = access->tensor->shape[axis], .spread = 1};
+    *keyed = (KeyedRows){.key = subscript, .rows = subscript->free, .keys = access->tensor->shape[axis]};
   }
   for (int axis = 0; keyed->key && axis < access->count; axis++)
     if (nodes_find(&keyed->rows, access->args[axis]) >= 0) return false;
@@ -30,34 +27,15 @@ Node *with_key(Graph *graph, const KeyedRows *keyed, Node *node, Node *key) {
   return rewrite(&rewriter, node);
 }
 
-// Neighbouring rows take turns at the counters of a key.
-static Node *counter_of_row(Graph *graph, const KeyedRows *keyed, Node *key) {
-  Node *row = make_int(graph, 0);
-  FOR_EACH (index, keyed->rows) {
-    row = int_combine(graph, make_binary(graph, OP_MUL, row, (*index)->high), 1, *index);
-  }
-  return int_combine(graph, make_binary(graph, OP_MOD, row, make_int(graph, keyed->spread)), keyed->spread,
-                     key);
-}
-
-// Those counters lie far apart, since additions to one cache line wait for each other.
-static Node *place_of_counter(Graph *graph, const KeyedRows *keyed, Node *counter) {
-  Node *spread = make_int(graph, keyed->spread), *turn = make_binary(graph, OP_MOD, counter, spread);
-  return make_binary(graph, OP_ADD, make_binary(graph, OP_MUL, turn, make_parameter(graph, keyed->keys + 1)),
-                     make_binary(graph, OP_FLOOR_DIV, counter, spread));
-}
-
 // The rows that are left out have a last key of their own.
 void count_rows(Algebra *algebra, KeyedRows *keyed) {
   Graph *graph = algebra->graph;
-  Node *counter = keyed->group = counting(graph, "g", (keyed->keys + 1) * keyed->spread), *key = keyed->key;
+  Node *counter = keyed->group = counting(graph, "g", keyed->keys + 1), *key = keyed->key;
   if (keyed->condition) key = make_ifelse(graph, keyed->condition, key, make_parameter(graph, keyed->keys));
   keyed->own_key =
-      define_over(algebra, "keys", keyed->rows, keyed->spread > 1 ? counter_of_row(graph, keyed, key) : key);
+      define_over(algebra, "keys", keyed->rows, key);
   keyed->count = define_over(algebra, "counts", just(graph->context, counter), make_int(graph, 0));
   keyed->count->tensor->is_accumulated = true;
-  if (keyed->spread > 1)
-    keyed->count = substitute_one(graph, keyed->count, counter, place_of_counter(graph, keyed, counter));
   keyed->rank =
       define_over(algebra, "ranks", keyed->rows,
                   make_unary(graph, OP_TICKET, substitute_one(graph, keyed->count, counter, keyed->own_key)));

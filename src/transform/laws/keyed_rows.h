@@ -6,11 +6,11 @@
 typedef struct {
   Node *key, *condition; // the latter leaves rows out, and may be NULL
   Nodes rows;            // the indices that these depend on
-  int64_t keys, spread;  // the latter is the number of counters for each key
+  int64_t keys;
 
   // Once they are counted.
-  Node *own_key, *rank; // of a row: reads of its counter, and of the number of earlier rows with that counter
-  Node *group, *count;  // an index over the counters, and a read of the rows that it has
+  Node *own_key, *rank; // of a row: reads of its key, and of the number of earlier rows with that key
+  Node *group, *count;  // an index over the keys, and a read of the rows that it has
 } KeyedRows;
 
 // Whether one subscript of the access comes from data, and all others are plain indices that it does not have.

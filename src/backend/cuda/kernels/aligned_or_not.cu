@@ -1,0 +1,7 @@
+if ($are_aligned) {
+  const Alignment<true> alignment = {};
+  $element;
+} else {
+  const Alignment<false> alignment = {};
+  $element;
+}
