@@ -9,7 +9,7 @@
 #include "transform/lower.h"
 
 enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
-enum { FEW_ELEMENTS = 1 << 10, LONG_WORK = 1 << 14 };
+enum { FEW_ELEMENTS = 1 << 10, LONG_WORK = 1 << 14, LEAST_INVARIANT_TERMS = 32 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
 typedef struct Stored {
@@ -185,7 +185,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
     is_nested |= (*index)->op == OP_INDEX && nodes_find(&site->loops, *index) < 0;
   }
   if (is_nested && site->keeps_inner && site->is_in_kept) return false;
-  if (repeats > 1) return true;
+  if (repeats > 1 || (!is_nested && nodes_find(&site->invariants, reducer) >= 0)) return true;
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   if (is_nested)
     return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
@@ -279,6 +279,20 @@ static bool has_mixed_ranges(Graph *graph, const Statement *statement, Nodes red
   return false;
 }
 
+// The long reducers that the terms of others hold. If those are split, each part would compute them anew.
+static Nodes invariant_reducers(Graph *graph, Nodes reducers) {
+  Nodes invariants = {0};
+  FOR_EACH (outer, reducers) {
+    Node *index, *term = open_reducer(graph, *outer, &index);
+    Nodes inner = has_known_range(index) ? outer_reducers(graph->context, just(graph->context, term)) : (Nodes){0};
+    FOR_EACH (reducer, inner) {
+      if (!depends_on(*reducer, index) && range_size(graph, (*reducer)->args[ARG_LOW], (*reducer)->args[ARG_HIGH]) >= LEAST_INVARIANT_TERMS)
+        nodes_add(graph->context, &invariants, *reducer);
+    }
+  }
+  return invariants;
+}
+
 Statement hoist_from(Site *site, const Statement *statement) {
   Graph *graph = site->hoister->graph;
   Rewriter rewriter = {graph, hoisted, site, {0}};
@@ -286,6 +300,7 @@ Statement hoist_from(Site *site, const Statement *statement) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
   site->is_added = statement->accumulates;
+  site->invariants = invariant_reducers(graph, reducers);
   site->has_mixed_ranges = has_mixed_ranges(graph, statement, reducers);
   FOR_EACH (reducer, reducers) {
     if (!statement->accumulates &&

@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
   Hoister *hoister;
   Nodes loops;
+  Nodes invariants; // reducers inside others whose index they do not have
   Node *kept;       // the one reducer that stays in a pair kernel
   bool keeps_inner; // so do the products in its terms
   bool is_in_kept;
