@@ -5,19 +5,22 @@
 #include "schedule/scheduler.h"
 
 enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8, LEAST_SHARED_GATHERS = 4 };
+enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4 };
 
-// Whether the terms of a reducer that depends on `index` have reads that its values could share.
-static bool shares_reads_across(Graph *graph, Node *value, Node *index) {
+// The reads and operations in the terms of reducers that the values of `index` could share; 0 without a read.
+static double work_shared_across(Graph *graph, Node *value, Node *index) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
+  double work = 0;
   FOR_EACH (reducer, reducers) {
     Node *inner, *term = open_reducer(graph, *reducer, &inner);
     if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
     Nodes nodes = nodes_under(graph->context, term);
     FOR_EACH (node, nodes) {
-      if ((*node)->op == OP_LOAD && depends_on(*node, inner) && !depends_on(*node, index)) return true;
+      if ((*node)->has_load && depends_on(*node, inner) && !depends_on(*node, index))
+        work += (*node)->op == OP_LOAD ? tensor_elements((*node)->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK : 1 : operations[(*node)->op].cost;
     }
   }
-  return false;
+  return work;
 }
 
 // Whether several reads that a vector along `lane` has to gather are the same for all values of `index`.
@@ -31,18 +34,26 @@ static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, 
   return shared >= LEAST_SHARED_GATHERS;
 }
 
-static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
-  Node *value = kernel->stores.items[0].value;
+// The short index whose values share most; NULL if none shares anything, or there is no room for its stores.
+static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bool is_gpu) {
   int nodes = nodes_under(graph->context, value).count;
+  Node *chosen = NULL;
+  double most = 0;
   for (int i = kernel->indices.count - 1; i >= 0; i--) {
-    Node *index = kernel->indices.items[i];
+    Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
-    if (shares_reads_across(graph, value, index) ||
-        (!is_gpu &&
-         shares_gathers_across(graph, value, index, kernel->indices.items[kernel->indices.count - 1])))
-      unroll_index(graph, kernel, index);
+    double shared = work_shared_across(graph, value, index) + (!is_gpu && shares_gathers_across(graph, value, index, last));
+    if (shared <= most) continue;
+    most = shared;
+    chosen = index;
   }
+  return chosen;
+}
+
+static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
+  Node *value = kernel->stores.items[0].value;
+  for (Node *index; (index = index_to_unroll(graph, kernel, value, is_gpu));) unroll_index(graph, kernel, index);
 }
 
 // Without atomic additions, one thread reads each counter and raises it, so the tickets are in the order of the

@@ -5,7 +5,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
-#include "transform/laws/laws.h"
+#include "schedule/statements/running.h"
 #include "transform/lower.h"
 
 enum { MAX_UNROLLED_NODES = 600 };
@@ -128,7 +128,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
       value = rewrite_with(graph, value, with_named_searches, &namer);
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
-      statement.value = split_long_windows(&algebra, statement.value);
+      statement.value = read_running_results(&algebra, split_long_windows(&algebra, statement.value));
     }
     PUSH(graph->context, algebra.statements, statement);
   }

@@ -6,6 +6,7 @@
 // index is summed as soon as no other factor needs it. Factors that add no index to each other stay as written.
 #include <math.h>
 
+#include "ir/linear.h"
 #include "transform/laws/laws.h"
 
 enum { MAX_SEARCHED = 8, MAX_FACTORS = 32, MAX_INDICES = 64 };
@@ -195,10 +196,21 @@ static Node *open_sums(Network *network, Node *node) {
   return node;
 }
 
+// A sum of equal terms, as the gradient of an offset has; NULL for any other.
+static Node *as_multiple(Graph *graph, Node *sum) {
+  Node *index, *term = open_reducer(graph, sum, &index);
+  if (depends_on(term, index)) return NULL;
+  Node *count = int_subtract(graph, index->high, index->low);
+  return make_ifelse(graph, BINARY(count, GT, make_int(graph, 0)), BINARY(make_unary(graph, OP_REAL, count), MUL, term),
+                     make_real(graph, 0));
+}
+
 static Node *ordered(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
   if (node->op != OP_SUM || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
+  Node *product = as_multiple(graph, node);
+  if (product) return rewrite(rewriter, product);
   Network network = {.graph = graph, .product = OP_MUL};
   Node *term = open_sums(&network, node);
   term = with_common_factors(graph, network.indices, term);

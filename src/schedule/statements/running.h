@@ -1,0 +1,6 @@
+#pragma once
+
+#include "transform/laws/laws.h"
+
+// Reducers up to a strided or computed bound, or over looked-up terms, take linear time as others do.
+Node *read_running_results(Algebra *algebra, Node *node);
