@@ -162,8 +162,14 @@ static double typical_size(Graph *graph, Node *index) {
 Node *box_of(Graph *graph, Node *index, Node *node) {
   Interval interval = interval_of(graph, index);
   double size = typical_size(graph, index);
-  if (interval.least < 0 || interval.most < 0 || size < LEAST_BOXED_RANGE ||
-      interval.most > SPARSEST_BOX * size)
+  // A node without the indices that bound the range needs one box for all of their values.
+  Nodes bounding = make_binary(graph, OP_LT, index->low, index->high)->free;
+  bool is_shared = interval.most < 2 * size * indices_size(graph, bounding);
+  FOR_EACH (outer, bounding) {
+    is_shared &= !depends_on(node, *outer);
+  }
+  if (interval.least < 0 || interval.most < 0 ||
+      (!is_shared && (size < LEAST_BOXED_RANGE || interval.most > SPARSEST_BOX * size)))
     return NULL;
   int64_t length = (int64_t)interval.most + 1;
   Node *extent = interval.is_capacity ? NULL : make_parameter(graph, length);

@@ -205,6 +205,19 @@ static void note_oversize(Site *site, Node *reducer, double bytes) {
   }
 }
 
+// Slabs along the steps of running results would each start anew.
+static void note_steps(Site *site, Node *value) {
+  Graph *graph = site->hoister->graph;
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, value));
+  FOR_EACH (reducer, reducers) {
+    Node *index, *term = open_reducer(graph, *reducer, &index);
+    bool runs = is_running(graph, site->loops, *reducer);
+    for (int i = 0; runs && i < site->loops.count; i++)
+      site->shares[i].is_step |= depends_on(index->low, site->loops.items[i]) || depends_on(index->high, site->loops.items[i]);
+    note_steps(site, term);
+  }
+}
+
 static Node *hoisted(Rewriter *rewriter, Node *node) {
   Site *site = rewriter->state;
   Scheduler *scheduler = site->hoister->scheduler;
@@ -299,6 +312,7 @@ Statement hoist_from(Site *site, const Statement *statement) {
   Statement result = *statement;
   Nodes reducers = outer_reducers(graph->context, (Nodes){&result.value, 1, 1});
   site->loops = statement->indices;
+  if (site->only_survey) note_steps(site, statement->value);
   site->is_added = statement->accumulates;
   site->invariants = invariant_reducers(graph, reducers);
   site->has_mixed_ranges = has_mixed_ranges(graph, statement, reducers);

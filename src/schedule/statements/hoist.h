@@ -22,6 +22,7 @@ typedef struct {
 // What the oversize results of a statement that depend on one of its loops take for one of its values.
 typedef struct {
   double bytes;
+  bool is_step;      // of running results
   bool shares_reads; // its values read some of the same, so thin slabs would read that again
 } LoopShare;
 

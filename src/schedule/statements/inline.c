@@ -8,12 +8,13 @@
 
 enum { LEAST_PARTIAL_ELEMENTS = 1 << 16 };
 // A store and a load cost about this many operations. Deeper expressions are stored, to keep kernels small.
-enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100 };
+enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100, LEAST_NAMED_WORK = 4 * STORAGE_WORK };
 
 typedef struct {
   Scheduler *scheduler;
   Map evaluations; // for each tensor, how often its elements are read
   Map bounded;     // the tensors of which each row is read only between bounds of its own
+  Map irregular;   // the tensors that are read at more than indices with known ranges
   Map compared;    // the tensors that must have one value
   Map exponents;   // the tensors in the terms of a logsumexp
   Map inlined;     // its statement
@@ -41,6 +42,9 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *inne
     double own_passes =
         !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
     if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
+    for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++)
+      if (node->args[axis]->free.count && !has_known_range(node->args[axis]))
+        map_visit(graph->context, &inliner->irregular, node->tensor);
     if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
       map_visit(graph->context, &inliner->bounded, node->tensor);
     Nodes pinned = node->op == OP_PINNED ? outer_nodes(graph->context, just(graph->context, node)) : (Nodes){0};
@@ -90,6 +94,23 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
 }
 
+// Where it is read at computed subscripts, nothing could tell any more that elements share a reducer.
+static void name_shared_reducers(Scheduler *scheduler, Statement *definition, Statements *stored) {
+  Graph *graph = scheduler->graph;
+  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, 0, *stored, false};
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, definition->value));
+  Rewriter namer = {.graph = graph};
+  FOR_EACH (item, reducers) {
+    Node *reducer = *item;
+    double elements = indices_size(graph, reducer->free);
+    if (are_dense(reducer->free) && 2 * elements <= indices_size(graph, definition->indices) &&
+        8 * elements <= scheduler->room / 4 && expression_work(graph, reducer) > LEAST_NAMED_WORK)
+      map_put(graph->context, &namer.done, reducer, name_over(&algebra, "shared", reducer->free, reducer));
+  }
+  if (namer.done.count) definition->value = rewrite(&namer, definition->value);
+  *stored = algebra.statements;
+}
+
 // The derivative of a `max=` looks for the value that was kept.
 static void note_compared(Inliner *inliner, Node *condition) {
   Nodes nodes = nodes_under(inliner->scheduler->context, condition);
@@ -117,6 +138,7 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
     if (should_inline(&inliner, statement)) {
+      if (map_get(&inliner.irregular, statement->tensor)) name_shared_reducers(scheduler, statement, &stored);
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
     } else {
       PUSH(scheduler->context, stored, *statement);

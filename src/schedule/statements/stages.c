@@ -97,7 +97,7 @@ static int choose_loop_to_cut(const Scheduler *scheduler, const Statement *state
   for (int i = 0; i < statement->indices.count; i++) {
     bool is_batch = !shares[i].shares_reads && shares[i].bytes <= scheduler->slab_room / 2;
     double rank = is_batch ? -1 / shares[i].bytes : shares[i].bytes;
-    if (shares[i].bytes <= 0 || rank >= least) continue;
+    if (shares[i].bytes <= 0 || shares[i].is_step || rank >= least) continue;
     least = rank;
     chosen = i;
   }
