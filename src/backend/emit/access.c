@@ -150,7 +150,10 @@ const char *read_code(Emitter *emitter, Node *read) {
   }
   int64_t step = lane ? step_along(graph, read, lane) : IRREGULAR_STEP;
   bool streams = emitter->kernel->streams_columns && emitter->scope->in_reducer && step == 1;
-  if (step != IRREGULAR_STEP && guarded < 0)
+  bool is_apart = emitter->gathers_apart && llabs(step) > 2 && read->tensor->dtype == emitter->schedule->real;
+  if (step != IRREGULAR_STEP && guarded < 0 && is_apart)
+    code = format_string(emitter->context, "v_load_apart(%s)", strided_place(emitter, read, lane));
+  else if (step != IRREGULAR_STEP && guarded < 0)
     code = format_string(emitter->context, "%s(%s, %s)", streams ? "v_load_ahead" : "v_load", type,
                          strided_place(emitter, read, lane));
   else if (step != IRREGULAR_STEP && varying == 1 && llabs(step) == llabs(read->tensor->strides[guarded]))

@@ -4,7 +4,7 @@
 
 #include "schedule/analysis/work.h"
 
-enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 100 };
+enum { LEAST_COSTLY_FUNCTION = 12, MAX_INLINED_CHAINS = 100, MAX_INLINED_READS = 48 };
 // A GPU thread takes more rows at once, each with calls of its own.
 enum { MAX_INLINED_ON_CPU = 24, MAX_INLINED_ON_GPU = 96 };
 
@@ -32,6 +32,15 @@ bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel) {
   }
   return target->is_gpu ? calls > MAX_INLINED_ON_GPU
                         : calls > MAX_INLINED_ON_CPU || chains > MAX_INLINED_CHAINS;
+}
+
+bool has_many_reads(Graph *graph, const Kernel *kernel) {
+  Nodes nodes = is_one_function(kernel) ? nodes_under_all(graph->context, kernel_roots(graph, kernel)) : (Nodes){0};
+  int reads = 0;
+  FOR_EACH (node, nodes) {
+    reads += (*node)->op == OP_LOAD && (*node)->free.count;
+  }
+  return reads > MAX_INLINED_READS;
 }
 
 const char *functions_apart(Context *context, const Target *target) {

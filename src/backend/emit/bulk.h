@@ -11,6 +11,8 @@ static inline bool is_one_function(const Kernel *kernel) {
 
 // Whether the kernel has so many costly functions that it should call them, and not hold a copy of each.
 bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel);
+// The same for the reads of a CPU whose lanes lie apart.
+bool has_many_reads(Graph *graph, const Kernel *kernel);
 // Whether the node calls its function under the name with `_apart`, which is never inlined.
 bool is_called_apart(const Emitter *emitter, const Node *node, bool vector);
 // Those functions, for the end of a prelude.

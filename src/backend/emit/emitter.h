@@ -67,6 +67,7 @@ typedef struct {
   Text declarations; // of the fields
   int name_count;
   bool calls_apart;              // costly functions are not inlined
+  bool gathers_apart;            // nor are reads with a stride
   Map constants;                 // the real ones that it has written
   const Map *compiled_constants; // unless it is NULL, all other real constants are arguments
 } Emitter;

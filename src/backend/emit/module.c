@@ -43,6 +43,7 @@ static Draft write_draft(const Writer *writer, const Kernel *kernel, const Map *
                      .kernel = kernel,
                      .declarations = {.context = graph->context},
                      .calls_apart = has_many_calls(graph, &writer->schedule->target, kernel),
+                     .gathers_apart = has_many_reads(graph, kernel),
                      .compiled_constants = compiled_constants};
   Launch launch = {.kernel = kernel, .rounds = 1};
   const char *code = writer->write_kernel(&emitter, &launch);

@@ -178,6 +178,12 @@ static Node *as_one_depth(Rewriter *rewriter, Node *nest) {
       !find_sides(graph, nest->free, leaves, sides) ||
       !suits_a_tile(indices_size(graph, sides[0]), indices_size(graph, sides[1]), true))
     return NULL;
+  // An inner reducer that lacks one of them would be computed anew for each of its values.
+  FOR_EACH (leaf, leaves) {
+    FOR_EACH (index, depths) {
+      if ((*leaf)->nesting && !depends_on(*leaf, *index)) return NULL;
+    }
+  }
   Grouping grouping = {0};
   Node *depth = fuse(graph, &grouping, depths, leaves);
   return make_reducer(graph, nest->op, depth, grouped(graph, &grouping, rewrite(rewriter, term)), NULL);

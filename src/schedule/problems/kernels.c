@@ -1,23 +1,31 @@
 // From statements to kernels, and from several kernels to one.
+#include <math.h>
+
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 
 enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8, LEAST_SHARED_GATHERS = 4 };
-enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4 };
+enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4, SHORT_VECTOR = 4 };
 
-// The reads and operations in the terms of reducers that the values of `index` could share; 0 without a read.
-static double work_shared_across(Graph *graph, Node *value, Node *index) {
+// What the values of `index` could share of the terms of reducers. On a CPU, it counts against that if they
+// would fill a good part of a vector as they lie.
+static double work_shared_across(Graph *graph, Node *value, Node *index, bool is_gpu) {
   Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
   double work = 0;
   FOR_EACH (reducer, reducers) {
     Node *inner, *term = open_reducer(graph, *reducer, &inner);
     if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
     Nodes nodes = nodes_under(graph->context, term);
-    FOR_EACH (node, nodes) {
-      if ((*node)->has_load && depends_on(*node, inner) && !depends_on(*node, index))
-        work += (*node)->op == OP_LOAD ? tensor_elements((*node)->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK : 1 : operations[(*node)->op].cost;
+    FOR_EACH (item, nodes) {
+      Node *node = *item;
+      if (!node->has_load || !depends_on(node, inner)) continue;
+      bool is_read = node->op == OP_LOAD;
+      if (!depends_on(node, index))
+        work += !is_read ? operations[node->op].cost : tensor_elements(node->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK : 1;
+      else if (is_read && !is_gpu && known_size(index) > SHORT_VECTOR && step_along(graph, node, index) == 1)
+        work -= tensor_elements(node->tensor) > CACHED_ELEMENTS;
     }
   }
   return work;
@@ -43,7 +51,7 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
     Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
-    double shared = work_shared_across(graph, value, index) + (!is_gpu && shares_gathers_across(graph, value, index, last));
+    double shared = fmax(0, work_shared_across(graph, value, index, is_gpu)) + (!is_gpu && shares_gathers_across(graph, value, index, last));
     if (shared <= most) continue;
     most = shared;
     chosen = index;

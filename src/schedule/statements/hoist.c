@@ -187,9 +187,9 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (is_nested && site->keeps_inner && site->is_in_kept) return false;
   if (repeats > 1 || (!is_nested && nodes_find(&site->invariants, reducer) >= 0)) return true;
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
-  if (is_nested)
-    return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
-           reducer->args[ARG_BODY]->nesting;
+  bool is_long = range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
+                 reducer->args[ARG_BODY]->nesting || is_running(graph, reducer->free, reducer);
+  if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;
 }
@@ -314,6 +314,10 @@ Statement hoist_from(Site *site, const Statement *statement) {
   site->loops = statement->indices;
   if (site->only_survey) note_steps(site, statement->value);
   site->is_added = statement->accumulates;
+  FOR_EACH (index, statement->indices) {
+    site->is_scattered |= statement->accumulates && !statement->tensor->scan.number &&
+                          !owns_its_targets(graph, statement, *index);
+  }
   site->invariants = invariant_reducers(graph, reducers);
   site->has_mixed_ranges = has_mixed_ranges(graph, statement, reducers);
   FOR_EACH (reducer, reducers) {

@@ -35,6 +35,7 @@ typedef struct {
   bool keeps_inner; // so do the products in its terms
   bool is_in_kept;
   bool is_added;    // the statement is a `+=`, whose kernel has no tiles
+  bool is_scattered; // and its targets may repeat, so that no threads share the terms of a reducer
   bool only_survey; // nothing is stored; `shares` is filled in
   Map surveyed;
   LoopShare *shares;     // for each loop

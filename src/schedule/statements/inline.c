@@ -27,6 +27,10 @@ static double *evaluations_of(Inliner *inliner, Tensor *tensor) {
   return count;
 }
 
+static double repeats_of(Inliner *inliner, Tensor *tensor) {
+  return *evaluations_of(inliner, tensor) / tensor_elements(tensor);
+}
+
 static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
   Nodes bounding = make_binary(graph, OP_LT, index->low, index->high)->free;
   return bounding.count && depends_on(read, index) && depends_on(read, bounding.items[0]) &&
@@ -74,7 +78,7 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
       map_get(&inliner->compared, tensor))
     return false;
   double work = expression_work(scheduler->graph, statement->value);
-  double repeats = *evaluations_of(inliner, tensor) / tensor_elements(tensor);
+  double repeats = repeats_of(inliner, tensor);
   bool pays =
       work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
@@ -94,7 +98,8 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
 }
 
-// Where it is read at computed subscripts, nothing could tell any more that elements share a reducer.
+// Once it is read at computed subscripts, or its reducers are written out, nothing could tell any more that
+// elements of a definition share one.
 static void name_shared_reducers(Scheduler *scheduler, Statement *definition, Statements *stored) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, 0, *stored, false};
@@ -138,7 +143,8 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
     if (should_inline(&inliner, statement)) {
-      if (map_get(&inliner.irregular, statement->tensor)) name_shared_reducers(scheduler, statement, &stored);
+      if (map_get(&inliner.irregular, statement->tensor) || repeats_of(&inliner, statement->tensor) > 1)
+ name_shared_reducers(scheduler, statement, &stored);
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
     } else {
       PUSH(scheduler->context, stored, *statement);

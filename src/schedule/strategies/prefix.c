@@ -22,6 +22,9 @@
 // rounding.
 enum { MAX_RUNS = 64, LEAST_PART_STEPS = 8, THREADS_FOR_EACH_MULTIPROCESSOR = 1024 };
 
+// With many chains, a plain loop over the terms of each result loses sooner.
+enum { MANY_RESULTS = 1 << 12, LEAST_OF_MANY_CHAINS = 6 };
+
 Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type) {
   Graph *graph = scheduler->graph;
   Prefix prefix = {.index = index,
@@ -70,7 +73,7 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
   }
   growth->step = moving < 0 ? NULL : bounds.items[moving]->free.items[0];
   if (!growth->step || nodes_find(&indices, growth->step) < 0 || !has_known_range(growth->step) ||
-      known_size(growth->step) < LEAST_PREFIX || growth->step->high->is_capacity)
+      known_size(growth->step) < (indices_size(graph, indices) < MANY_RESULTS ? LEAST_PREFIX : LEAST_OF_MANY_CHAINS) || growth->step->high->is_capacity)
     return false;
   Linear sum = linear_of(graph, bounds.items[moving]);
   int64_t factor;
@@ -230,13 +233,14 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return true;
   }
   Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, &kernel));
+  if (kernel.kind != KERNEL_MAP || !is_plain_kernel(&kernel) || reducers.count != 1) return false;
+  merge_indices(graph, &kernel);
+  Node *reducer = outer_reducers(graph->context, kernel_roots(graph, &kernel)).items[0];
   Growth growth;
   Exponential split;
-  if (kernel.kind != KERNEL_MAP || !is_plain_kernel(&kernel) || reducers.count != 1 ||
-      !match_running(graph, kernel.indices, reducers.items[0], &growth, &split) || split.own->nesting ||
+  if (!match_running(graph, kernel.indices, reducer, &growth, &split) || split.own->nesting ||
       (split.weight && split.weight->nesting))
     return false;
-  Node *reducer = reducers.items[0];
   Prefix *prefix = &kernel.prefix;
   *prefix = begin_prefix(scheduler, growth.step, split.weight ? OP_LOGSUMEXP : reducer->op, reducer->type);
   prefix->term.parts[0] = split.own;

@@ -27,6 +27,7 @@ enum {
   LEAST_OWNER_RUN = 16,
   MOST_OWNER_RUN = 256,
   LEAST_LANE_WORK = 12,
+  LEAST_BUSY_LANES = 3,
   LEAST_SHARED_WIDTH = 2
 };
 // Copies stay in the cache, and take less time to clear and sum than the additions do.
@@ -166,7 +167,7 @@ static double work_on_reals(Graph *graph, Nodes roots) {
 // The owner that is contiguous in the target, or else the last index, whose lanes then add one after the other.
 static Node *choose_lane(Graph *graph, const Kernel *kernel) {
   const Statement *store = kernel->stores.items;
-  Node *target = load_at(graph, store->tensor, store->subscripts), *lane = NULL;
+  Node *target = load_at(graph, store->tensor, store->subscripts), *lane = NULL, *contiguous = NULL;
   Nodes roots = kernel_roots(graph, kernel);
   FOR_EACH (index, kernel->indices) {
     bool allowed = !kernel->serial.count;
@@ -174,11 +175,12 @@ static Node *choose_lane(Graph *graph, const Kernel *kernel) {
       allowed &= allows_lanes(graph->context, *root, *index);
     }
     if (!allowed) continue;
-    if (step_along(graph, target, *index) == 1) return *index;
-    if (index_size(graph, *index) >= MAX_UNROLLED && work_on_reals(graph, roots) > LEAST_LANE_WORK)
+    if (step_along(graph, target, *index) == 1)
+      contiguous = *index;
+    else if (index_size(graph, *index) >= MAX_UNROLLED && work_on_reals(graph, roots) > LEAST_LANE_WORK)
       lane = *index;
   }
-  return lane;
+  return contiguous && (!lane || known_size(contiguous) >= LEAST_BUSY_LANES) ? contiguous : lane;
 }
 
 // An owner that the reads are contiguous along goes innermost, a run at a time, so that they use whole lines.
@@ -226,6 +228,7 @@ static void order_loops(Graph *graph, Kernel *kernel, Node *lane) {
 bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   if (!kernel.collides) return false;
+  merge_indices(graph, &kernel);
   bool is_atomic = adds_atomically(scheduler->target);
   Node *source = longest_colliding(graph, &kernel),
        *lane = scheduler->target->is_gpu ? NULL : choose_lane(graph, &kernel);

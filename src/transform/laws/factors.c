@@ -4,6 +4,7 @@
 //
 // Every way to split the factors in two is tried, or with many factors the cheapest pair is joined first. Each
 // index is summed as soon as no other factor needs it. Factors that add no index to each other stay as written.
+// A divisor is a factor too.
 #include <math.h>
 
 #include "ir/linear.h"
@@ -62,9 +63,11 @@ static bool is_compound(Network *network, Node *node) {
   const char *known = map_get(&network->compound, node);
   if (known) return known == &yes;
   int scaled = scaled_side(node);
-  bool compound = scaled >= 0 ? is_compound(network, node->args[scaled]) : is_product(node);
+  bool divides = node->type == TYPE_REAL && node->op == OP_DIV;
+  bool compound = scaled >= 0 ? is_compound(network, node->args[scaled]) : is_product(node) || divides;
   for (int side = 0; compound && scaled < 0 && side < 2; side++)
-    compound = node->args[side]->free.count < node->free.count || is_compound(network, node->args[side]);
+    compound = node->args[side]->free.count < node->free.count ||
+               (!(divides && side) && is_compound(network, node->args[side]));
   map_put(network->graph->context, &network->compound, node, compound ? &yes : &no);
   return compound;
 }
@@ -95,6 +98,9 @@ static void collect_factors(Network *network, Node *node) {
     PUSH(network->graph->context, network->factors, (Factor){node, indices_of(network, node)});
   } else if (scaled_side(node) >= 0) {
     collect_factors(network, without_scale(network, node));
+  } else if (node->op == OP_DIV) {
+    collect_factors(network, node->args[0]);
+    collect_factors(network, make_binary(network->graph, OP_DIV, make_real(network->graph, 1), node->args[1]));
   } else {
     if (node->op == OP_CHAIN) network->product = OP_CHAIN;
     collect_factors(network, node->args[0]);
@@ -128,8 +134,16 @@ static Factor summed_to(const Network *network, Factor factor, IndexSet kept) {
   return (Factor){factor.value, kept};
 }
 
+// A divisor that adds no index costs no more than its reciprocal, which could overflow.
+static bool stays_a_divisor(const Network *network, Factor factor, Factor other) {
+  return network->product == OP_MUL && factor.value->op == OP_DIV && is_constant(factor.value->args[0], 1) &&
+         !(factor.indices & ~other.indices);
+}
+
 static Factor joined(const Network *network, Factor a, Factor b, IndexSet kept) {
-  Node *product = make_binary(network->graph, network->product, a.value, b.value);
+  Node *product = stays_a_divisor(network, b, a)   ? make_binary(network->graph, OP_DIV, a.value, b.value->args[1])
+                  : stays_a_divisor(network, a, b) ? make_binary(network->graph, OP_DIV, b.value, a.value->args[1])
+                                           : make_binary(network->graph, network->product, a.value, b.value);
   return summed_to(network, (Factor){product, a.indices | b.indices}, kept);
 }
 

@@ -62,6 +62,10 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
                                 : (vreal){EACH_LANE(address[l * step])};
 }
 
+COLD_FUNCTION vreal v_load_apart(const real *address, whole step, int count) {
+  return v_load_reals(address, step, count);
+}
+
 #define v_load_converted(Type, address, step, count)                                                           \
   (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
    : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
