@@ -207,9 +207,13 @@ static Node *merged_in_memory(Graph *graph, Node *node) {
   Node *outer, *inner, *nest = open_reducer(graph, node, &outer);
   if (nest->op != node->op || !has_plain_range(nest) || nest->args[ARG_HIGH]->is_capacity) return node;
   Node *term = open_reducer(graph, nest, &inner);
-  if (term == outer || term == inner || known_size(outer) * known_size(inner) <= MAX_UNROLLED ||
-      !run_as_one(graph, nodes_under(graph->context, term), outer, inner))
-    return node;
+  if (term == outer || term == inner || known_size(outer) * known_size(inner) <= MAX_UNROLLED) return node;
+  Nodes nodes = nodes_under(graph->context, term);
+  if (!run_as_one(graph, nodes, outer, inner)) {
+    Node *faster = outer;
+    outer = inner, inner = faster;
+    if (!run_as_one(graph, nodes, outer, inner)) return node;
+  }
   Node *both = make_index(graph, inner->name, inner->low, make_binary(graph, OP_MUL, outer->high, inner->high));
   term = substitute(graph, term, (Node *[]){outer, inner}, (Node *[]){make_int(graph, 0), both}, 2);
   return make_reducer(graph, node->op, both, term, NULL);

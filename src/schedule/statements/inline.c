@@ -15,6 +15,7 @@ typedef struct {
   Map evaluations; // for each tensor, how often its elements are read
   Map bounded;     // the tensors of which each row is read only between bounds of its own
   Map irregular;   // the tensors that are read at more than indices with known ranges
+  Map looked_up;   // those of them whose subscripts come from data
   Map compared;    // the tensors that must have one value
   Map exponents;   // the tensors in the terms of a logsumexp
   Map inlined;     // its statement
@@ -37,6 +38,17 @@ static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
          box_of(graph, index, read);
 }
 
+static void note_subscripts(Inliner *inliner, const Node *read) {
+  Context *context = inliner->scheduler->context;
+  for (int axis = 0; axis < read->count; axis++) {
+    const Node *subscript = read->args[axis];
+    if (!subscript->free.count || has_known_range(subscript)) continue;
+    map_visit(context, &inliner->irregular, read->tensor);
+    if (subscript->op == OP_CHECKED && subscript->args[0]->has_load && !read->tensor->rows)
+      map_visit(context, &inliner->looked_up, read->tensor);
+  }
+}
+
 // A read counts once for each pass of the loops around it, but for those further in than its own indices.
 static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *innermost) {
   Graph *graph = inliner->scheduler->graph;
@@ -46,9 +58,7 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *inne
     double own_passes =
         !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
     if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
-    for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++)
-      if (node->args[axis]->free.count && !has_known_range(node->args[axis]))
-        map_visit(graph->context, &inliner->irregular, node->tensor);
+    if (node->op == OP_LOAD) note_subscripts(inliner, node);
     if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
       map_visit(graph->context, &inliner->bounded, node->tensor);
     Nodes pinned = node->op == OP_PINNED ? outer_nodes(graph->context, just(graph->context, node)) : (Nodes){0};
@@ -71,16 +81,21 @@ static Node *expand(Rewriter *rewriter, Node *original) {
                     : node;
 }
 
+static bool must_be_stored(const Inliner *inliner, const Tensor *tensor) {
+  return tensor->output >= 0 || tensor->is_accumulated || tensor->scan.number || tensor->stays_stored ||
+         map_get(&inliner->compared, tensor);
+}
+
 static bool should_inline(Inliner *inliner, const Statement *statement) {
   Scheduler *scheduler = inliner->scheduler;
   Tensor *tensor = statement->tensor;
-  if (tensor->output >= 0 || tensor->is_accumulated || tensor->scan.number || tensor->stays_stored ||
-      map_get(&inliner->compared, tensor))
-    return false;
   double work = expression_work(scheduler->graph, statement->value);
   double repeats = repeats_of(inliner, tensor);
   bool pays =
       work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
+  // Its reducers read memory in order only as they stand.
+  bool is_gathered = map_get(&inliner->looked_up, tensor) && statement->value->nesting && repeats >= 0.5 &&
+                     work > LEAST_NAMED_WORK;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                     (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
@@ -89,31 +104,59 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
                 tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                 (map_get(&inliner->exponents, tensor) ||
                  has_operation(scheduler->context, just(scheduler->context, statement->value), OP_PINNED));
-  if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
+  if (is_partial && !is_gathered && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
     return true;
   }
   // A bad subscript is an error even in an element that nothing reads.
-  return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
+  return pays && !is_gathered && !can_fault(scheduler->context, just(scheduler->context, statement->value));
+}
+
+// Stores a part of a definition that at least two of its elements share. Returns a read of it, or NULL.
+static Node *name_if_shared(Scheduler *scheduler, const Statement *definition, Node *part, Statements *stored) {
+  Graph *graph = scheduler->graph;
+  double elements = indices_size(graph, part->free);
+  if (!are_dense(part->free) || 2 * elements > indices_size(graph, definition->indices) ||
+      8 * elements > scheduler->room / 4)
+    return NULL;
+  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, 0, *stored, false};
+  Node *read = name_over(&algebra, "shared", part->free, part);
+  *stored = algebra.statements;
+  return read;
 }
 
 // Once it is read at computed subscripts, or its reducers are written out, nothing could tell any more that
 // elements of a definition share one.
 static void name_shared_reducers(Scheduler *scheduler, Statement *definition, Statements *stored) {
   Graph *graph = scheduler->graph;
-  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, 0, *stored, false};
   Nodes reducers = outer_reducers(graph->context, just(graph->context, definition->value));
   Rewriter namer = {.graph = graph};
-  FOR_EACH (item, reducers) {
-    Node *reducer = *item;
-    double elements = indices_size(graph, reducer->free);
-    if (are_dense(reducer->free) && 2 * elements <= indices_size(graph, definition->indices) &&
-        8 * elements <= scheduler->room / 4 && expression_work(graph, reducer) > LEAST_NAMED_WORK)
-      map_put(graph->context, &namer.done, reducer, name_over(&algebra, "shared", reducer->free, reducer));
+  FOR_EACH (reducer, reducers) {
+    Node *read = expression_work(graph, *reducer) > LEAST_NAMED_WORK
+                     ? name_if_shared(scheduler, definition, *reducer, stored)
+                     : NULL;
+    if (read) map_put(graph->context, &namer.done, *reducer, read);
   }
   if (namer.done.count) definition->value = rewrite(&namer, definition->value);
-  *stored = algebra.statements;
+}
+
+// Returns whether the definition is left to those that read it. One that repeats its values along an axis is
+// stored without that.
+static bool prepare_inlining(Inliner *inliner, Statement *definition, Statements *stored) {
+  Scheduler *scheduler = inliner->scheduler;
+  Tensor *tensor = definition->tensor;
+  if (must_be_stored(inliner, tensor)) return false;
+  if (should_inline(inliner, definition)) {
+    if (map_get(&inliner->irregular, tensor) || repeats_of(inliner, tensor) > 1)
+      name_shared_reducers(scheduler, definition, stored);
+    return true;
+  }
+  Node *read = tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS && definition->value->type != TYPE_BOOL
+                   ? name_if_shared(scheduler, definition, definition->value, stored)
+                   : NULL;
+  if (read) definition->value = read;
+  return read;
 }
 
 // The derivative of a `max=` looks for the value that was kept.
@@ -142,13 +185,10 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
   FOR_EACH (original, statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
-    if (should_inline(&inliner, statement)) {
-      if (map_get(&inliner.irregular, statement->tensor) || repeats_of(&inliner, statement->tensor) > 1)
- name_shared_reducers(scheduler, statement, &stored);
+    if (prepare_inlining(&inliner, statement, &stored))
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
-    } else {
+    else
       PUSH(scheduler->context, stored, *statement);
-    }
   }
   return stored;
 }

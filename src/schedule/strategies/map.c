@@ -27,7 +27,7 @@ enum {
 };
 
 enum { MOST_RANKED_TERMS = 64, MOST_EARLY_TERMS = 32, MOST_WRITTEN_TERMS = 16, MOST_HELD_NODES = 30 };
-enum { CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
+enum { CACHED_LINES = 256, CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
 typedef struct {
@@ -88,6 +88,10 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
         access->count * indices_size(graph, kernel->indices) > lanes * tensor_elements(access->read->tensor);
     if (is_reread && !lane) time += access->count * FAR_READ_WORK / lanes;
     if (step != 0 && step != 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
+    // The lines that such lanes begin have left the first cache when the next row needs them.
+    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 && length > CACHED_LINES &&
+        tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
+      time += access->count * 2 * FAR_READ_WORK;
   }
   return time;
 }
@@ -175,7 +179,7 @@ static int64_t parts_for_streaming(const Scheduler *scheduler, const Kernel *ker
     const Node *lane = kernel->indices.items[kernel->indices.count - 1];
     int64_t step = step_along(scheduler->graph, access->read, access->reducer_index);
     // The rows of a sliding window overlap.
-    if (step_along(scheduler->graph, access->read, lane) == 1 && step != IRREGULAR_STEP &&
+    if (contiguity(scheduler->graph, access->read, lane) > 0 && step != IRREGULAR_STEP &&
         llabs(step) >= known_size(lane))
       stride = larger(stride, llabs(step));
   }
