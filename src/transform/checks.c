@@ -11,6 +11,7 @@ typedef struct {
   Map *safe;    // nodes that need no check under any condition
   Node *active; // NULL for always
   Nodes facts;
+  const Rewriter *outer; // under fewer conditions; may be NULL
 } Guard;
 
 static Node *checked(Rewriter *rewriter, Node *node);
@@ -24,7 +25,8 @@ static Rewriter under_condition(const Rewriter *outer, Node *condition, bool tru
                    enclosing->sites,
                    enclosing->safe,
                    enclosing->active ? make_binary(graph, OP_AND, enclosing->active, own) : own,
-                   {0}};
+                   {0},
+                   outer};
   add_facts(graph, &guard->facts, guard->active, true);
   return (Rewriter){graph, checked, guard, {0}};
 }
@@ -83,8 +85,8 @@ static Node *checked_reducer(Rewriter *rewriter, Node *node) {
   Node *low = rewrite(rewriter, node->args[ARG_LOW]), *high = rewrite(rewriter, node->args[ARG_HIGH]);
   Node *index = make_index(graph, node->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
   // What does not depend on the index is evaluated before the loop, even if that is empty.
-  Rewriter inside = under_condition(rewriter, has_terms, true);
-  Node *body = rewrite(has_terms->known ? rewriter : &inside, reducer_body_at(graph, node, index));
+  Rewriter in_range = under_condition(rewriter, has_terms, true);
+  Node *body = rewrite(has_terms->known || proves_condition(graph, has_terms, true) ? rewriter : &in_range, reducer_body_at(graph, node, index));
   return make_reducer(graph, node->op, index, body, rewrite(rewriter, reducer_rank(node)));
 }
 
@@ -95,10 +97,20 @@ static Node *checked_logic(Rewriter *rewriter, Node *node) {
   return make_binary(rewriter->graph, node->op, first, rewrite(&open, node->args[1]));
 }
 
+// A reducer that is checked under fewer conditions anyway stays one node, which lacks the indices of the others.
+static Node *checked_outside(const Guard *guard, const Node *node) {
+  for (; guard->outer; guard = guard->outer->state) {
+    Node *done = map_get(&guard->outer->done, node);
+    if (done) return done;
+  }
+  return NULL;
+}
+
 static Node *checked(Rewriter *rewriter, Node *node) {
   const Guard *guard = rewriter->state;
   if (!node->has_load || node->known || map_get(guard->safe, node)) return node;
-  Node *result;
+  Node *result = node->nesting ? checked_outside(guard, node) : NULL;
+  if (result) return result;
   if (node->op == OP_IFELSE) {
     Node *condition = rewrite(rewriter, node->args[0]);
     for (int branch = 1; branch <= 2; branch++)
@@ -119,6 +131,12 @@ static Node *checked(Rewriter *rewriter, Node *node) {
   return result;
 }
 
+static Rewriter *inside(const Rewriter *outer, Node *condition) {
+  Rewriter *inner = NEW(outer->graph->context, Rewriter, 1);
+  *inner = under_condition(outer, condition, true);
+  return inner;
+}
+
 static void check_statement(Rewriter *rewriter, Statement *statement) {
   Graph *graph = rewriter->graph;
   Rewriter renamer = {.graph = graph};
@@ -128,10 +146,10 @@ static void check_statement(Rewriter *rewriter, Statement *statement) {
     Node *index = make_index(graph, (*old)->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
     map_put(graph->context, &renamer.done, *old, index);
     *old = index;
-    if (!has_terms->known) *rewriter = under_condition(rewriter, has_terms, true);
+    if (!has_terms->known) rewriter = inside(rewriter, has_terms);
   }
   statement->condition = rewrite(rewriter, rewrite(&renamer, statement->condition));
-  if (statement->condition) *rewriter = under_condition(rewriter, statement->condition, true);
+  if (statement->condition) rewriter = inside(rewriter, statement->condition);
   statement->value = rewrite(rewriter, rewrite(&renamer, statement->value));
   for (int axis = 0; axis < statement->subscripts.count; axis++) {
     Node **subscript = &statement->subscripts.items[axis];
@@ -154,7 +172,7 @@ FaultSites check_subscripts(Program *program) {
   Statements kept = {0};
   FOR_EACH (statement, program->statements) {
     if (is_empty_statement(statement)) continue;
-    check_statement(&(Rewriter){program->graph, checked, &(Guard){program, &sites, &safe, NULL, {0}}, {0}},
+    check_statement(&(Rewriter){program->graph, checked, &(Guard){.program = program, .sites = &sites, .safe = &safe}, {0}},
                     statement);
     PUSH(program->graph->context, kept, *statement);
   }

@@ -8,7 +8,8 @@
 void name_costly_terms(Program *program, Names variables, bool with_functions, double most_elements);
 
 // Names each reducer that is the same for all values of a loop around it, such as the sum under a softmax. Its
-// cotangent is then summed over that loop before it is passed on, as if the user had named it.
+// cotangent is then summed over that loop before it is passed on, as if the user had named it. So it
+// is with the terms of running results.
 void name_repeated_reducers(Program *program);
 
 // Names the functions in a scan whose slopes follow from their values, so that a reverse scan need not wait for

@@ -128,11 +128,11 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
       value = rewrite_with(graph, value, with_named_searches, &namer);
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
-      statement.value = read_running_results(&algebra, split_long_windows(&algebra, statement.value));
+      statement.value = split_long_windows(&algebra, statement.value);
     }
     PUSH(graph->context, algebra.statements, statement);
   }
-  statements = share_contractions(scheduler, algebra.statements);
+  statements = read_running_results(&algebra, share_contractions(scheduler, algebra.statements));
   // A scan first looks for its products.
   FOR_EACH (statement, statements) {
     if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;

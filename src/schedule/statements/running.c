@@ -43,7 +43,12 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
   Context *context = graph->context;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
   if (!merges_with_itself(node->op) || is_running(graph, node->free, node)) return node;
-  Node *term = open_reducer(graph, node, &index);
+  // The checks in a term count where the range has any, and a table is made only if it somewhere has.
+  Rewriter with_terms = {.graph = graph};
+  Node *term = open_reducer(graph, node, &index), *has_terms = BINARY(index->low, LT, index->high);
+  if (has_terms->known) return node;
+  map_put(context, &with_terms.done, has_terms, make_bool(graph, true));
+  term = rewrite(&with_terms, term);
   Nodes chains = nodes_without(context, term->free, index);
   Node *all = depends_on(term, index) ? all_positions(algebra, node, index, chains) : NULL;
   if (!all) return node;
@@ -68,6 +73,6 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
   return substitute_one(graph, results, bound, in_linear_form(graph, place));
 }
 
-Node *read_running_results(Algebra *algebra, Node *node) {
-  return rewrite_with(algebra->graph, node, from_running_results, algebra);
+Statements read_running_results(Algebra *algebra, Statements statements) {
+  return rewrite_outside_scans(algebra, statements, from_running_results, algebra);
 }

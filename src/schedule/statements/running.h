@@ -3,4 +3,4 @@
 #include "transform/laws/laws.h"
 
 // Reducers up to a strided or computed bound, or over looked-up terms, take linear time as others do.
-Node *read_running_results(Algebra *algebra, Node *node);
+Statements read_running_results(Algebra *algebra, Statements statements);

@@ -210,10 +210,11 @@ static Node *open_sums(Network *network, Node *node) {
   return node;
 }
 
-// A sum of equal terms, as the gradient of an offset has; NULL for any other.
+// A sum of equal terms, as the gradient of an offset has, is a product. NULL unless the nest has one.
 static Node *as_multiple(Graph *graph, Node *sum) {
   Node *index, *term = open_reducer(graph, sum, &index);
-  if (depends_on(term, index)) return NULL;
+  Node *inner = term->op == OP_SUM ? as_multiple(graph, term) : NULL;
+  if (depends_on(term, index)) return inner ? make_reducer(graph, OP_SUM, index, inner, NULL) : NULL;
   Node *count = int_subtract(graph, index->high, index->low);
   return make_ifelse(graph, BINARY(count, GT, make_int(graph, 0)), BINARY(make_unary(graph, OP_REAL, count), MUL, term),
                      make_real(graph, 0));
