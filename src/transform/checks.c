@@ -12,6 +12,7 @@ typedef struct {
   Node *active; // NULL for always
   Nodes facts;
   const Rewriter *outer; // under fewer conditions; may be NULL
+  bool is_in_scan;
 } Guard;
 
 static Node *checked(Rewriter *rewriter, Node *node);
@@ -26,7 +27,8 @@ static Rewriter under_condition(const Rewriter *outer, Node *condition, bool tru
                    enclosing->safe,
                    enclosing->active ? make_binary(graph, OP_AND, enclosing->active, own) : own,
                    {0},
-                   outer};
+                   outer,
+                   enclosing->is_in_scan};
   add_facts(graph, &guard->facts, guard->active, true);
   return (Rewriter){graph, checked, guard, {0}};
 }
@@ -80,6 +82,26 @@ static Node *checked_read(Rewriter *rewriter, Node *read) {
   return in_empty_axis ? cast(graph, in_empty_axis, read->type) : remake(graph, read, subscripts);
 }
 
+// The checks of a reducer count if its guard holds for any value of the indices that it lacks. It then still
+// lacks them, and is not computed anew for each.
+static Rewriter *for_any_other_index(Rewriter *rewriter, Node *reducer) {
+  Graph *graph = rewriter->graph;
+  Context *context = graph->context;
+  const Guard *guard = rewriter->state;
+  if (!guard->active || guard->is_in_scan) return rewriter;
+  Nodes own = indices_needed(context, just(context, reducer)), all = indices_needed(context, just(context, guard->active));
+  Node *holds = cast(graph, guard->active, TYPE_INT), *anywhere = holds;
+  for (int i = all.count - 1; i >= 0; i--)
+    if (nodes_find(&own, all.items[i]) < 0) anywhere = make_reducer(graph, OP_MAXIMUM, all.items[i], anywhere, NULL);
+  if (anywhere == holds) return rewriter;
+  Guard *wider = NEW(context, Guard, 1);
+  *wider = *guard;
+  wider->active = make_binary(graph, OP_GT, anywhere, make_int(graph, 0));
+  Rewriter *inner = NEW(context, Rewriter, 1);
+  *inner = (Rewriter){graph, checked, wider, {0}};
+  return inner;
+}
+
 static Node *checked_reducer(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Node *low = rewrite(rewriter, node->args[ARG_LOW]), *high = rewrite(rewriter, node->args[ARG_HIGH]);
@@ -123,7 +145,7 @@ static Node *checked(Rewriter *rewriter, Node *node) {
   } else if ((node->op == OP_AND || node->op == OP_OR) && node->args[1]->has_load) {
     result = checked_logic(rewriter, node);
   } else if (op_is_reducer(node->op)) {
-    result = checked_reducer(rewriter, node);
+    result = checked_reducer(for_any_other_index(rewriter, node), node);
   } else {
     result = node->tensor ? checked_read(rewriter, node) : rewrite_arguments(rewriter, node);
   }
@@ -172,7 +194,7 @@ FaultSites check_subscripts(Program *program) {
   Statements kept = {0};
   FOR_EACH (statement, program->statements) {
     if (is_empty_statement(statement)) continue;
-    check_statement(&(Rewriter){program->graph, checked, &(Guard){.program = program, .sites = &sites, .safe = &safe}, {0}},
+    check_statement(&(Rewriter){program->graph, checked, &(Guard){.program = program, .sites = &sites, .safe = &safe, .is_in_scan = statement->tensor->scan.number}, {0}},
                     statement);
     PUSH(program->graph->context, kept, *statement);
   }

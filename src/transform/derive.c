@@ -5,6 +5,7 @@
 #include "transform/extremes.h"
 #include "transform/known_sums.h"
 #include "transform/naming.h"
+#include "transform/running_terms.h"
 
 // One derivative is a few times as large as its formula, so only a high order comes near these.
 enum { ALLOWED_OPERATIONS = 50000, ALLOWED_GROWTH = 50 };
@@ -134,6 +135,7 @@ static Program *derive_unpruned(Context *context, const Program *source, ricci_d
                                 Names saved) {
   Program *program = copy_to_derive(context, source, names);
   if (kind != RICCI_JVP) name_gates(program);
+  name_running_terms(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
   check_outputs(program, kind);
@@ -176,6 +178,7 @@ static Tensor *find_objective(const Program *program, const char *name) {
 Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
   Program *program = copy_to_derive(context, source, names);
   name_gates(program);
+  name_running_terms(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
   Tensors outputs = program->outputs, chosen = {0};

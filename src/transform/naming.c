@@ -1,7 +1,6 @@
 #include "transform/naming.h"
 
 #include "ir/layout.h"
-#include "ir/linear.h"
 #include "ir/scan.h"
 #include "transform/derivation.h"
 
@@ -111,12 +110,11 @@ typedef struct {
   const Node *range; // the index of a range around it that may be empty; may be NULL
 } Place;
 
-static bool starts_an_axis(const Node *index) {
+bool starts_an_axis(const Node *index) {
   return is_constant(index->low, 0) && (!index->high->free.count || index->high->op == OP_ROW_SIZE);
 }
 
-// Whether a tensor can have just these indices as its axes.
-static bool span_axes(Context *context, Nodes indices) {
+bool span_axes(Context *context, Nodes indices) {
   FOR_EACH (index, indices) {
     if (!starts_an_axis(*index)) return false;
   }
@@ -127,50 +125,11 @@ static bool is_repeated(const Place *place, const Node *reducer) {
   return span_axes(place->program->graph->context, reducer->free) && reducer->free.count < place->loops.count;
 }
 
-static bool has_indices_alone(const Node *read) {
-  for (int axis = 0; axis < read->count; axis++)
-    if (read->args[axis]->op != OP_INDEX) return false;
-  return true;
-}
-
 // A reducer over the very range around it has no terms where that is empty, so it reads nothing there.
 static bool is_evaluated_anyway(const Place *place, const Node *reducer) {
   const Node *range = place->range;
   return !place->is_guarded &&
          (!range || (reducer->args[ARG_LOW] == range->low && reducer->args[ARG_HIGH] == range->high));
-}
-
-// The bound where it reaches furthest, if it rises with loops that the term lacks. NULL for any other bound.
-static Node *furthest(Graph *graph, Node *bound, const Node *term, bool is_upper) {
-  Linear sum = linear_of(graph, bound);
-  FOR_EACH (part, sum.terms) {
-    Node *loop = part->atom;
-    if (!loop->free.count) continue;
-    if (loop->op != OP_INDEX || part->factor < 0 || depends_on(term, loop) || !starts_an_axis(loop)) return NULL;
-    bound = substitute_one(graph, bound, loop, is_upper ? int_offset(graph, loop->high, -1) : loop->low);
-  }
-  return is_upper ? int_offset(graph, bound, 0) : bound;
-}
-
-static Node *named_once(Rewriter *rewriter, Node *original);
-
-// The terms of running results are the same for all steps that reach them. Gives a read of those, or NULL.
-static Node *named_terms(const Place *place, Node *term, Node *index) {
-  Graph *graph = place->program->graph;
-  Context *context = graph->context;
-  if (place->is_guarded || place->range || term->type < TYPE_OPEN || !depends_on(term, index) ||
-      !index->low->free.count == !index->high->free.count || (term->op == OP_LOAD && has_indices_alone(term)))
-    return NULL;
-  Node *low = furthest(graph, index->low, term, false), *high = furthest(graph, index->high, term, true);
-  if (!low || !high || low->op != OP_CONSTANT || low->value.integer < 0) return NULL;
-  Node *all = make_index(graph, index->name, make_int(graph, 0), high), *value = substitute_one(graph, term, index, all);
-  Nodes axes = value->free;
-  if (!span_axes(context, axes)) return NULL;
-  value = make_ifelse(graph, is_constant(low, 0) ? make_bool(graph, true) : BINARY(all, GE, low), value, make_int(graph, 0));
-  Place apart = {place->program, place->statements, place->named, axes, false, NULL};
-  Statement definition = define_apart(place->program, "terms", axes, rewrite_with(graph, value, named_once, &apart));
-  PUSH(context, *place->statements, definition);
-  return substitute_one(graph, load_at(graph, definition.tensor, axes), all, index);
 }
 
 static Node *named_once(Rewriter *rewriter, Node *original) {
@@ -193,12 +152,11 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   Node *index, *term = open_reducer(graph, original, &index);
   inner.loops = nodes_with(graph->context, is_named ? original->free : place->loops, index);
   if (is_named) inner.is_guarded = false, inner.range = NULL;
-  Node *terms = named_terms(&inner, term, index);
   if (index->low->free.count || index->high->free.count) {
     inner.is_guarded |= inner.range != NULL;
     inner.range = index;
   }
-  Node *reducer = make_reducer(graph, original->op, index, terms ? terms : rewrite(&inside, term), reducer_rank(original));
+  Node *reducer = make_reducer(graph, original->op, index, rewrite(&inside, term), reducer_rank(original));
   if (!is_named) return reducer;
   Statement definition = define_apart(place->program, "total", original->free, reducer);
   PUSH(graph->context, *place->statements, definition);

@@ -8,13 +8,16 @@
 void name_costly_terms(Program *program, Names variables, bool with_functions, double most_elements);
 
 // Names each reducer that is the same for all values of a loop around it, such as the sum under a softmax. Its
-// cotangent is then summed over that loop before it is passed on, as if the user had named it. So it
-// is with the terms of running results.
+// cotangent is then summed over that loop before it is passed on, as if the user had named it.
 void name_repeated_reducers(Program *program);
 
 // Names the functions in a scan whose slopes follow from their values, so that a reverse scan need not wait for
 // them again at each step.
 void name_gates(Program *program);
+
+// Whether the index can be an axis of a tensor, and whether the indices can be all of them.
+bool starts_an_axis(const Node *index);
+bool span_axes(Context *context, Nodes indices);
 
 // Ranges up to this length are written out.
 enum { SHORT_RANGE = 4 };

@@ -22,6 +22,7 @@
 #include "transform/known_sums.h"
 #include "transform/laws/laws.h"
 #include "transform/naming.h"
+#include "transform/running_terms.h"
 
 typedef struct {
   Program *program;
@@ -222,6 +223,7 @@ static Forward begin_forward(Context *context, const Program *source, const Name
   Program *program = program_copy(context, source, NULL, NULL);
   Forward forward = {.program = program, .chosen = chosen, .needs_one_program = rests_on_equal_values(program)};
   name_gates(program);
+  name_running_terms(program);
   name_repeated_reducers(program);
   if (!forward.needs_one_program) {
     choose_kept_sums(&forward);

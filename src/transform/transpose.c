@@ -114,17 +114,19 @@ static bool solve(Transposition *t, Node *subscript, Node *target) {
   Linear sum = linear_of(t->graph, known);
   Node *chosen = NULL;
   int64_t chosen_factor = 0;
-  bool has_loop = false;
+  int loops = 0;
   FOR_EACH (loop, t->loops) {
     int64_t factor;
     if (!linear_factor(&sum, *loop, &factor)) return false;
-    has_loop |= factor != 0;
+    loops += factor != 0;
     if (llabs(factor) != 1) continue;
     chosen = *loop;
     chosen_factor = factor;
   }
-  if (!has_loop) PUSH(t->graph->context, t->equalities, make_binary(t->graph, OP_EQ, target, subscript));
-  if (!chosen) return !has_loop || (sum.terms.count > 1 && solve_multiple(t, &sum, target));
+  // The subscript could bound one more loop, but each target would search all values of a third.
+  if (loops > 2 && !t->read->tensor->scan.number) return false;
+  if (!loops) PUSH(t->graph->context, t->equalities, make_binary(t->graph, OP_EQ, target, subscript));
+  if (!chosen) return !loops || (sum.terms.count > 1 && solve_multiple(t, &sum, target));
   Node *miss = int_subtract(t->graph, target, linear_node(t->graph, &sum));
   FOR_EACH (term, sum.terms) {
     bool is_scalar = term->atom->op == OP_LOAD && !term->atom->count;

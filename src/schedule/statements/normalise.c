@@ -106,7 +106,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
                      .real = scheduler->schedule->real,
                      .room = scheduler->room / 2,
                      .is_for_gpu = scheduler->target->is_gpu};
-  statements = split_peaks(&algebra, keep_tiny_exponentials(graph, statements));
+  statements = compute_in_sections(&algebra, split_peaks(&algebra, keep_tiny_exponentials(graph, statements)));
   algebra.statements = (Statements){0};
   Namer namer = {scheduler, &algebra, {0}};
   FOR_EACH (original, statements) {

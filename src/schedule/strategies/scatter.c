@@ -36,15 +36,29 @@ enum { CPU_COPIES = 16, GPU_COPIES = 1024, COPIES_MIB = 16, ADDITIONS_FOR_EACH_C
 // has threads, skewed targets would make that slow.
 enum { LEAST_SHARED_COPIES = 16, MOST_SHARED_COPIES = 32 };
 
+// Whether the index is a digit of the subscript: the smaller terms stay below one step of it, and the larger
+// ones are multiples of a step that it does not reach.
+static bool is_digit_of(Graph *graph, Node *subscript, Node *index) {
+  Linear sum = linear_of(graph, subscript), lower = {0};
+  int64_t factor = 0, next = INT64_MAX;
+  FOR_EACH (term, sum.terms) {
+    if (term->atom == index) factor = llabs(term->factor);
+  }
+  FOR_EACH (term, sum.terms) {
+    if (llabs(term->factor) > factor) next = smaller(next, llabs(term->factor));
+  }
+  FOR_EACH (term, sum.terms) {
+    if (term->atom != index && term->factor % next) linear_add(graph, &lower, term->atom, term->factor);
+  }
+  Interval rest = interval_of(graph, linear_node(graph, &lower)), own = interval_of(graph, index);
+  double span = rest.most - rest.least;
+  return span < (double)factor &&
+         (next == INT64_MAX || span + (own.most - own.least) * (double)factor < (double)next);
+}
+
 bool owns_its_targets(Graph *graph, const Statement *statement, Node *index) {
   FOR_EACH (subscript, statement->subscripts) {
-    Linear sum = linear_of(graph, *subscript);
-    int64_t factor = 0;
-    FOR_EACH (term, sum.terms) {
-      if (term->atom == index) factor = term->factor;
-    }
-    Interval rest = interval_of(graph, int_combine(graph, *subscript, -factor, index));
-    if (*subscript == index || (factor && rest.most - rest.least < (double)llabs(factor))) return true;
+    if (*subscript == index || is_digit_of(graph, *subscript, index)) return true;
   }
   return false;
 }

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "ir/linear.h"
+#include "ir/prove.h"
 #include "transform/laws/laws.h"
 
 enum { MAX_SEARCHED = 8, MAX_FACTORS = 32, MAX_INDICES = 64 };
@@ -234,10 +235,12 @@ static Node *ordered(Rewriter *rewriter, Node *node) {
   bool fits = network.factors.count >= 2 && network.factors.count <= MAX_FACTORS &&
               network.indices.count < MAX_INDICES &&
               size_of(&network, used_by(&network, ~(uint64_t)0)) >= LEAST_TERMS;
-  // Over an empty range, an infinite factor must not turn the 0 into NaN.
+  Node *has_terms = NULL;
   for (int at = 0; at < network.summed_count; at++) {
     const Node *index = network.indices.items[at];
-    fits &= depends_on(term, index) && (has_known_range(index) || network.product == OP_CHAIN);
+    fits &= depends_on(term, index);
+    Node *own = BINARY(index->low, LT, index->high);
+    if (!own->known && !proves_condition(graph, own, true)) has_terms = has_terms ? BINARY(has_terms, AND, own) : own;
   }
   if (!fits) return rewrite_arguments(rewriter, node);
   FOR_EACH (factor, network.factors) {
@@ -249,7 +252,9 @@ static Node *ordered(Rewriter *rewriter, Node *node) {
     Scale scale = network.scales.items[i];
     result = make_binary(graph, scale.op, result, rewrite(rewriter, scale.value));
   }
-  return result;
+  // Over an empty range, an infinite factor must not turn the 0 into NaN.
+  bool is_safe = network.product == OP_CHAIN || !has_terms || (result->op == OP_SUM && !network.scales.count);
+  return is_safe ? result : make_ifelse(graph, has_terms, result, make_real(graph, 0));
 }
 
 Node *order_factors(Graph *graph, Node *node) { return rewrite_with(graph, node, ordered, NULL); }

@@ -35,6 +35,8 @@ Statements find_running_positions(Algebra *algebra, Statements statements, bool 
 Statement split_into_digits(Graph *graph, Statement statement);
 // The loops of a `+=` that do not move its target become sums.
 Statement sum_before_scattering(Graph *graph, Statement statement);
+// A long sum that counts only in a section of an axis is computed for that alone.
+Statements compute_in_sections(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
 // Whether the node is zero wherever some condition on two of its indices fails.

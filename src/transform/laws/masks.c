@@ -88,6 +88,9 @@ static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **hig
   Linear sum = linear_of(graph, fact);
   FOR_EACH (term, sum.terms) {
     Node *atom = term->atom, *rest = int_combine(graph, fact, -term->factor, atom);
+    if (atom->op == OP_ABS && term->factor < 0 && depends_on(atom, index))
+      return narrow(graph, int_combine(graph, rest, term->factor, atom->args[0]), index, low, high) &&
+             narrow(graph, int_combine(graph, rest, -term->factor, atom->args[0]), index, low, high);
     if (atom->op != (term->factor > 0 ? OP_MIN : OP_MAX) || !depends_on(atom, index)) continue;
     return narrow(graph, int_combine(graph, rest, term->factor, atom->args[0]), index, low, high) &&
            narrow(graph, int_combine(graph, rest, term->factor, atom->args[1]), index, low, high);
@@ -119,6 +122,15 @@ static Node *within_its_mask(Graph *graph, Node *reducer) {
   if (low == index->low && high == index->high && !used.count) return reducer;
   return over_range(graph, reducer->op, index, simplify(graph, rewrite_with(graph, term, decided, &used)), low,
                     high);
+}
+
+// A mask that is the same for all terms would keep them from being running results.
+static Node *outside_its_mask(Graph *graph, Node *reducer) {
+  Node *index, *term = open_reducer(graph, reducer, &index), *empty = empty_reduction(graph, reducer->op, TYPE_REAL);
+  if (term->op != OP_IFELSE || depends_on(term->args[0], index) || !equals_constant(term->args[2], empty))
+    return reducer;
+  Node *unmasked = outside_its_mask(graph, make_reducer(graph, reducer->op, index, term->args[1], NULL));
+  return make_ifelse(graph, term->args[0], unmasked, empty);
 }
 
 static Node *around_the_gap(Graph *graph, Node *product) {
@@ -159,7 +171,8 @@ static Node *bounded(Rewriter *rewriter, Node *original) {
     return node;
   if (node->op == OP_PROD) return around_the_gap(graph, node);
   node = within_its_mask(graph, node);
-  return node->args[ARG_HIGH]->has_load ? over_packed_positions(graph, node) : node;
+  if (node->args[ARG_HIGH]->has_load) return over_packed_positions(graph, node);
+  return node->args[ARG_LOW]->known == node->args[ARG_HIGH]->known ? node : outside_its_mask(graph, node);
 }
 
 Node *bounds_from_masks(Graph *graph, Node *node) { return rewrite_with(graph, node, bounded, NULL); }

@@ -1,0 +1,100 @@
+// A term of running results is the same for all steps that reach it.
+//
+//   y[t] = sum[u <= t](f(x[at[u]]))   becomes   terms[u] = f(x[at[u]]);  y[t] = sum[u <= t](terms[u])
+//   y[t] = prod[u <= t](x[u])         becomes   scan u { products[u] = products[u-1] * x[u] };  y[t] = products[t]
+//
+// Its cotangent is then one running sum, or one scan, whatever the term holds.
+#include "transform/running_terms.h"
+
+#include "ir/linear.h"
+#include "ir/scan.h"
+#include "transform/derivation.h"
+#include "transform/naming.h"
+
+typedef struct {
+  Program *program;
+  Statements statements;
+} Namer;
+
+// The bound where it reaches furthest, if it rises with loops that the term lacks. NULL for any other bound.
+static Node *furthest(Graph *graph, Node *bound, const Node *term, bool is_upper) {
+  Linear sum = linear_of(graph, bound);
+  FOR_EACH (part, sum.terms) {
+    Node *loop = part->atom;
+    if (!loop->free.count || loop->op == OP_ROW_SIZE) continue;
+    if (loop->op != OP_INDEX || part->factor < 0 || depends_on(term, loop) || !starts_an_axis(loop)) return NULL;
+    bound = substitute_one(graph, bound, loop, is_upper ? int_offset(graph, loop->high, -1) : loop->low);
+  }
+  return int_offset(graph, bound, 0);
+}
+
+static bool is_plain_read(const Node *node) {
+  bool is_plain = node->op == OP_LOAD;
+  for (int axis = 0; is_plain && axis < node->count; axis++) is_plain = node->args[axis]->op == OP_INDEX;
+  return is_plain;
+}
+
+// Makes a scan of the definition, in which each step is multiplied by the one before it.
+static void multiply_along(Program *program, Statement *definition, int axis, bool is_reverse) {
+  Graph *graph = program->graph;
+  Node *step = definition->indices.items[axis];
+  definition->tensor->scan = (ScanPlace){.number = ++program->scan_count, .time_axis = axis, .is_reverse = is_reverse};
+  Node *earlier = substitute_one(graph, load_at(graph, definition->tensor, definition->indices), step,
+                                 int_offset(graph, step, is_reverse ? 1 : -1));
+  earlier = make_ifelse(graph, has_previous_step(graph, step, is_reverse), earlier, make_int(graph, 1));
+  definition->value = BINARY(earlier, MUL, definition->value);
+}
+
+// NULL unless just one end of the range moves, and the terms are worth a name.
+static Node *over_named_terms(Rewriter *rewriter, Op op, Node *index, Node *term) {
+  Namer *namer = rewriter->state;
+  Graph *graph = rewriter->graph;
+  Context *context = graph->context;
+  Node *zero = make_int(graph, 0), *one = make_int(graph, 1);
+  if (term->type < TYPE_OPEN || !depends_on(term, index) || (op != OP_PROD && is_plain_read(term))) return NULL;
+  Node *low = furthest(graph, index->low, term, false), *high = furthest(graph, index->high, term, true);
+  if (!low || !high || low->op != OP_CONSTANT || low->value.integer < 0) return NULL;
+  bool is_reverse = !same_integer(graph, low, index->low);
+  if (is_reverse != same_integer(graph, high, index->high)) return NULL;
+  Node *all = make_index(graph, index->name, zero, high), *value = substitute_one(graph, term, index, all);
+  Nodes axes = indices_needed(context, indices_in_order(context, value));
+  if (!span_axes(context, axes)) return NULL;
+  value = low->value.integer ? make_ifelse(graph, BINARY(all, GE, low), value, one) : rewrite(rewriter, value);
+  bool multiplies = op == OP_PROD;
+  if (multiplies) {
+    // A scan would take the term's reducers step by step.
+    Statement terms = define_apart(namer->program, "terms", axes, value);
+    PUSH(context, namer->statements, terms);
+    value = load_at(graph, terms.tensor, axes);
+  }
+  Statement definition = define_apart(namer->program, multiplies ? "products" : "terms", axes, value);
+  if (multiplies) multiply_along(namer->program, &definition, nodes_find(&axes, all), is_reverse);
+  PUSH(context, namer->statements, definition);
+  Node *read = load_at(graph, definition.tensor, axes);
+  if (!multiplies) return make_reducer(graph, op, index, substitute_one(graph, read, all, index), NULL);
+  read = substitute_one(graph, read, all, is_reverse ? index->low : int_offset(graph, index->high, -1));
+  return make_ifelse(graph, BINARY(index->low, LT, index->high), read, one);
+}
+
+// The reads in a branch, or in a range that may be empty, need not be in bounds outside it.
+static Node *with_named_terms(Rewriter *rewriter, Node *node) {
+  Op op = node->op;
+  if (!node->nesting || op == OP_IFELSE || op == OP_AND || op == OP_OR || op_is_ranked(op)) return node;
+  if (!op_is_reducer(op)) return rewrite_arguments(rewriter, node);
+  Node *index, *term = open_reducer(rewriter->graph, node, &index);
+  if (starts_an_axis(index)) return rewrite_arguments(rewriter, node);
+  Node *named = over_named_terms(rewriter, op, index, term);
+  return named ? named : node;
+}
+
+void name_running_terms(Program *program) {
+  Namer namer = {.program = program};
+  // A bound program has no room for new tensors.
+  if (program->inputs.count && program->inputs.items[0]->is_bound) return;
+  FOR_EACH (statement, program->statements) {
+    if (!statement->tensor->scan.number && !statement->condition)
+      statement->value = rewrite_with(program->graph, statement->value, with_named_terms, &namer);
+    PUSH(program->graph->context, namer.statements, *statement);
+  }
+  program->statements = namer.statements;
+}
