@@ -85,3 +85,27 @@ def test_a_division_by_a_number_rounds_as_any_other(compiled, rng, divisor, dtyp
     got, want = compiled(f"y[i] = x[i] / {divisor}", x=x), x / np.dtype(dtype).type(divisor)
     np.testing.assert_array_equal(got, want)
     assert np.array_equal(np.signbit(got[:2]), np.signbit(want[:2]))
+
+
+NEIGHBOURS = {
+    "y[b,k] = sum[t](x[at[b,t],k] * w[b,0])": lambda x, w, at: x[at].sum(1) * w[:, :1],
+    "y[b,t] = sum[k](x[at[b,t],k] * w[b,k])": lambda x, w, at: (x[at] * w[:, None]).sum(2),
+}
+
+
+@pytest.mark.parametrize("text", NEIGHBOURS)
+def test_looked_up_rows_are_read_four_at_a_time(text):
+    x = np.empty((20_000, 32), "float32")
+    assert "load_neighbour<4>" in explain_for_a_gpu(ricci.formula(text), x=x, w=x, at=np.empty((20_000, 20), int))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("width", "offset"), [(32, 0), (32, 1), (36, 2), (50, 0), (50, 1), (200, 4)])
+@pytest.mark.parametrize("text", NEIGHBOURS)
+def test_neighbours_at_any_alignment(gpu, text, width, offset, dtype):
+    torch.manual_seed(0)
+    flat = torch.randn(offset + 2 * 20_001 * width, device=gpu).to(dtype)
+    x, w = flat[offset:].view(2, 20_001, width)
+    at = torch.randint(len(x), (len(w), 19), device=gpu)
+    got = ricci.formula(text)(x=x, w=w, at=at)
+    assert_near(got, NEIGHBOURS[text](x.double(), w.double(), at), 8 * torch.finfo(got.dtype).eps)

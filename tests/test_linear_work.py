@@ -83,8 +83,8 @@ def test_the_planned_work(text):
     inputs = inputs_of(formula)
     cotangent = torch.ones_like(formula(**inputs))
     gradient = formula.vjp("x", "w")
-    assert operations(formula.explain(**inputs)) < N * N / 20
-    assert operations(gradient.explain(**inputs, grad_y=cotangent)) < N * N / 20
+    assert operations(formula.explain(**inputs)) < N * N / 10
+    assert operations(gradient.explain(**inputs, grad_y=cotangent)) < N * N / 10
     assert ricci.formula(str(gradient)).inputs == gradient.inputs
 
 

@@ -20,6 +20,7 @@ from statistics import geometric_mean
 import torch
 
 from .cases import everyday_cases
+from .chains import chained_cases
 from .drawn import drawn_cases
 from .scores import LEAST_RATIO, Row, count_losses, ratio, ratios_by_family
 from .suite import Case
@@ -34,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--draw", type=int, metavar="SEED", help="drawn cases, in place of the everyday ones")
+    parser.add_argument("--chains", action="store_true", help="draw chains of steps, not one of each family")
     parser.add_argument("--only", nargs="+", default=[""], help="families, or the starts of names")
     parser.add_argument("--show", action="store_true", help="print the cases, and time nothing")
     parser.add_argument("--json", type=Path, help="a file for the rows")
@@ -43,7 +45,10 @@ def parse_arguments() -> argparse.Namespace:
         "--goal", type=float, nargs=2, default=(0, 0), metavar=("MEAN", "WORST"), help="exit 1 below these"
     )
     parser.add_argument("--one", help=argparse.SUPPRESS)
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.chains and options.draw is None:
+        parser.error("--chains needs --draw")
+    return options
 
 
 def measure_in_process(options: argparse.Namespace, case: Case, free_cores: Queue[str]) -> Row:
@@ -51,6 +56,7 @@ def measure_in_process(options: argparse.Namespace, case: Case, free_cores: Queu
     command = [sys.executable, "-m", f"{__package__}.run", "--device", options.device]
     command += ["--one", case.name, "--repeats", str(repeats)]
     command += [] if options.draw is None else [f"--draw={options.draw}"]
+    command += ["--chains"] if options.chains else []
     environment = {name: value for name, value in os.environ.items() if name not in UNSET}
     cores = free_cores.get()
     try:
@@ -124,9 +130,8 @@ def run(options: argparse.Namespace, cases: list[Case]) -> None:
 
 def main() -> None:
     options = parse_arguments()
-    cases = (
-        everyday_cases(options.device) if options.draw is None else drawn_cases(options.device, options.draw)
-    )
+    draw = chained_cases if options.chains else drawn_cases
+    cases = everyday_cases(options.device) if options.draw is None else draw(options.device, options.draw)
     cases = [case for case in cases if case.family in options.only or case.name.startswith(tuple(options.only))]
     if options.one:
         [case] = (case for case in cases if case.name == options.one)

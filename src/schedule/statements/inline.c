@@ -44,7 +44,7 @@ static void note_subscripts(Inliner *inliner, const Node *read) {
     const Node *subscript = read->args[axis];
     if (!subscript->free.count || has_known_range(subscript)) continue;
     map_visit(context, &inliner->irregular, read->tensor);
-    if (subscript->op == OP_CHECKED && subscript->args[0]->has_load && !read->tensor->rows)
+    if ((subscript->op == OP_CHECKED ? subscript->args[0] : subscript)->has_load && !read->tensor->rows)
       map_visit(context, &inliner->looked_up, read->tensor);
   }
 }
@@ -94,8 +94,9 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   bool pays =
       work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
   // Its reducers read memory in order only as they stand.
-  bool is_gathered = map_get(&inliner->looked_up, tensor) && statement->value->nesting && repeats >= 0.5 &&
-                     work > LEAST_NAMED_WORK;
+  if (map_get(&inliner->looked_up, tensor) && statement->value->nesting && repeats >= 0.5 && work > LEAST_NAMED_WORK &&
+      tensor_bytes(tensor) <= scheduler->room / 2)
+    return false;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                     (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
@@ -104,13 +105,13 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
                 tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                 (map_get(&inliner->exponents, tensor) ||
                  has_operation(scheduler->context, just(scheduler->context, statement->value), OP_PINNED));
-  if (is_partial && !is_gathered && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
+  if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
     return true;
   }
   // A bad subscript is an error even in an element that nothing reads.
-  return pays && !is_gathered && !can_fault(scheduler->context, just(scheduler->context, statement->value));
+  return pays && !can_fault(scheduler->context, just(scheduler->context, statement->value));
 }
 
 // Stores a part of a definition that at least two of its elements share. Returns a read of it, or NULL.

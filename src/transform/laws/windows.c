@@ -117,6 +117,8 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
   // In a band, each row reads what its neighbours read; a window would hide that.
   bool is_window = 2 * (double)known_size(offset) <= indices_size(graph, bounds->free) &&
                    sliding_reads(context, moved, bounds) <= larger(1, sliding_reads(context, term, bounds));
+  // Where nothing slides, the reducer has running results.
+  is_window &= sliding_reads(context, moved, bounds) > 0 || position->free.count > 1;
   if (known_size(offset) > SHORT_WINDOW && !is_window) return reducer;
   Node *padding = empty_reduction(graph, reducer->op, TYPE_REAL);
   moved = with_safe_reads(graph, moved, offset);
