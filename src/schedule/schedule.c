@@ -11,6 +11,7 @@ enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 enum { LEAST_CPU_GROUPS = 16, LEAST_GPU_GROUPS = 256 };
 // Above what the parts of a reducer take.
 enum { UNSHARED_MIB = 17 };
+enum { FEW_ADDITIONS = 32 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
   Nodes extents = {0};
@@ -21,15 +22,17 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
 }
 
 // The tensors of which an element may receive more than a few additions.
-static Map find_long_sums(Graph *graph, Statements statements) {
+static Map find_long_sums(Graph *graph, Statements statements, double few) {
   Map added = {0}, long_sums = {0};
   FOR_EACH (statement, statements) {
     if (statement->accumulates != ADDS) continue;
     bool repeats = !map_visit(graph->context, &added, statement->tensor) || statement->tensor->scan.number;
+    double additions = 1;
     FOR_EACH (index, statement->indices) {
-      repeats |= !owns_its_targets(graph, statement, *index);
+      if (!owns_its_targets(graph, statement, *index))
+        additions *= has_known_range(*index) && !(*index)->high->is_capacity ? fmax(2, index_size(graph, *index)) : INFINITY;
     }
-    if (repeats) map_visit(graph->context, &long_sums, statement->tensor);
+    if (repeats || additions > few) map_visit(graph->context, &long_sums, statement->tensor);
   }
   return long_sums;
 }
@@ -37,7 +40,8 @@ static Map find_long_sums(Graph *graph, Statements statements) {
 // Additions into a float32 tensor are made in float64 where their number has no bound.
 static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
   Statements widened = {0}, copies = {0};
-  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements);
+  // Atomic additions in float32 would flush tiny terms to 0.
+  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements, adds_atomically(scheduler->target) ? 1 : FEW_ADDITIONS);
   FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;

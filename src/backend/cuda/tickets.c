@@ -7,6 +7,8 @@
 
 // The number of slots that counters share is a prime, so that those of a regular pattern do not meet.
 enum { DRAWING_THREADS = 1024, LEAST_ROWS_OF_BLOCK = 2 * DRAWING_THREADS, SHARED_SLOTS = 4093 };
+// Within a wave, tickets come in any order. Its sorted rows stay in the cache until their lines are full.
+enum { MOST_ROWS_OF_WAVE = 5 << 19 };
 
 const char *write_tickets(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
@@ -19,7 +21,9 @@ const char *write_tickets(Emitter *emitter, Launch *launch) {
   bool shares_slots = counters * slot_bytes > target->shared_bytes;
   launch->shared_bytes = shares_slots ? SHARED_SLOTS * (slot_bytes + 4) : (int)counters * slot_bytes;
   launch->block_size = DRAWING_THREADS;
-  launch->tasks = smaller(target->threads * (shares_slots ? 2L : 1L), llround(ceil(rows / LEAST_ROWS_OF_BLOCK)));
+  int64_t waves = larger(1, llround(ceil(rows / MOST_ROWS_OF_WAVE))), wave_rows = divide_up(llround(rows), waves);
+  int64_t wave_blocks = smaller(target->threads * (shares_slots ? 2L : 1L), divide_up(wave_rows, LEAST_ROWS_OF_BLOCK));
+  launch->tasks = waves * wave_blocks;
 
   Holes holes = {0};
   open_scope(emitter);
@@ -34,6 +38,8 @@ const char *write_tickets(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "counter", "%s", counter);
   fill(emitter, &holes, "counts", "%s", tensor_field(emitter, kernel->scatter.counts));
   fill(emitter, &holes, "units", "%s", emit_count(emitter, kernel->indices));
+  fill(emitter, &holes, "wave_rows", "%s", emit_parameter(emitter, wave_rows));
+  fill(emitter, &holes, "wave_blocks", "%s", emit_parameter(emitter, wave_blocks));
   fill(emitter, &holes, "block_size", "%d", DRAWING_THREADS);
   fill(emitter, &holes, "shares_slots", "%d", shares_slots);
   fill(emitter, &holes, "slots", "%s",

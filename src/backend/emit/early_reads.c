@@ -51,11 +51,11 @@ static bool has_branches(const Loop *loop) {
 }
 
 // Neighbours share one address. Rows that are looked up are served best by many threads with few registers.
-static int most_early_reads(const Kernel *kernel, Nodes reads) {
+static int most_early_reads(const Kernel *kernel, Nodes reads, bool has_lengths_from_data) {
   if (!kernel->neighbours) return MOST_EARLY_READS;
+  if (has_lengths_from_data) return MOST_EARLY_VALUES / 2;
   FOR_EACH (read, reads) {
-    for (int axis = 0; axis < (*read)->count; axis++)
-      if ((*read)->args[axis]->has_load && !(*read)->args[axis]->known) return MOST_EARLY_VALUES / 2;
+    if (is_looked_up(*read)) return MOST_EARLY_VALUES / 2;
   }
   return MOST_EARLY_VALUES;
 }
@@ -72,7 +72,7 @@ bool emit_with_early_reads(Loop *loop) {
   if (!kernel->reads_early && !has_lengths_from_data && !has_branches(loop)) return false;
   Nodes reads = streamed_reads(loop);
   int size = MOST_BATCH_TERMS, apart = loop->has_group ? kernel->group : 1;
-  while (size * reads.count > most_early_reads(kernel, reads)) size /= 2;
+  while (size * reads.count > most_early_reads(kernel, reads, has_lengths_from_data)) size /= 2;
   if (!reads.count || size < 2) return false;
   const char *first = fresh_name(emitter, "t"), *step = format_string(context, "%s + n * %d", first, apart);
   // Without a test of each term, the assembler would move the reads back to where they are used.

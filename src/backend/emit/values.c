@@ -66,6 +66,17 @@ static bool works_in_32_bits(Emitter *emitter, Node *node) {
          (compares || fits_32_bits(emitter->graph, node));
 }
 
+// A GPU takes dozens of instructions to divide numbers of 64 bits.
+static bool divides_in_32_bits(Emitter *emitter, Node *node) {
+  bool is_narrow = emitter->schedule->target.is_gpu && node->type == TYPE_INT &&
+                   (node->op == OP_MOD || node->op == OP_FLOOR_DIV);
+  for (int side = 0; is_narrow && side < 2; side++) {
+    Interval interval = interval_of(emitter->graph, node->args[side]);
+    is_narrow = interval.least >= side && interval.most <= INT32_MAX && !interval.is_capacity;
+  }
+  return is_narrow;
+}
+
 static const char *operand_code(Emitter *emitter, Node *node, int number, bool vector) {
   const char *code = emit_as(emitter, node->args[number], vector);
   return works_in_32_bits(emitter, node) ? format_string(emitter->context, "(int)%s", code) : code;
@@ -126,6 +137,9 @@ static const char *operation_code(Emitter *emitter, Node *node, bool vector) {
     return format_string(context, op == OP_MOD ? "%s & %" PRId64 "LL" : "%s >> %" PRId64,
                          emit_value(emitter, node->args[0]),
                          op == OP_MOD ? divisor - 1 : (int64_t)__builtin_ctzll((uint64_t)divisor));
+  if (divides_in_32_bits(emitter, node))
+    return format_string(context, "(unsigned)%s %c (unsigned)%s", emit_value(emitter, node->args[0]),
+                         op == OP_MOD ? '%' : '/', emit_value(emitter, node->args[1]));
   const char *by_distance = vector ? lane_comparison(emitter, node) : NULL;
   if (by_distance) return by_distance;
   const char *operands[3] = {"", "", ""}, *symbol = op == OP_AND  ? "&"

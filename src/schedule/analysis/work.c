@@ -80,6 +80,14 @@ static double work_within(Graph *graph, Node *root, const Node *index) {
 
 double expression_work(Graph *graph, Node *node) { return work_within(graph, node, NULL); }
 
+bool is_looked_up(const Node *node) {
+  for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++) {
+    const Node *subscript = node->args[axis]->op == OP_CHECKED ? node->args[axis]->args[0] : node->args[axis];
+    if (subscript->has_load && !subscript->known) return true;
+  }
+  return false;
+}
+
 int64_t step_along(Graph *graph, const Node *read, const Node *index) {
   int64_t step = 0;
   for (int axis = 0; axis < read->count; axis++) {
@@ -97,7 +105,9 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
 int place_among_neighbours(Graph *graph, const Node *access, int count) {
   Tensor *tensor = access->tensor;
   int place = -1;
-  if (access->type != TYPE_REAL || tensor->rows || tensor->is_local) return -1;
+  if (access->type != TYPE_REAL || tensor->rows || tensor->is_local ||
+      count * dtype_size(tensor->dtype) > WIDEST_ACCESS_BYTES)
+    return -1;
   for (int axis = 0; axis < access->count; axis++) {
     if (tensor->strides[axis] % count == 0 || tensor->shape[axis] == 1) continue;
     Linear sum = linear_of(graph, access->args[axis]);

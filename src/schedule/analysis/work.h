@@ -20,9 +20,13 @@ Nodes shared_operands(Context *context, Nodes roots, const Node *index, const No
 // The arguments of exponentials that depend on `index`.
 Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 
+// Whether the node is a read with a subscript from data.
+bool is_looked_up(const Node *node);
+
 enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);
+enum { WIDEST_ACCESS_BYTES = 16 };
 // Where the access lies in a group of `count` neighbours that is aligned to its size, if the tensor is; or -1.
 int place_among_neighbours(Graph *graph, const Node *access, int count);
 // The read of a table of offsets, if that is the only way in which `read` depends on the index. `step` receives

@@ -42,6 +42,15 @@ static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, 
   return shared >= LEAST_SHARED_GATHERS;
 }
 
+// Whether the index is divided, which its values then spare.
+static bool is_divided(Context *context, Node *value, const Node *index) {
+  Nodes nodes = outer_nodes(context, just(context, value));
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_MOD && (*node)->type == TYPE_INT && (*node)->free.count == 1 && depends_on(*node, index)) return true;
+  }
+  return false;
+}
+
 // The short index whose values share most; NULL if none shares anything, or there is no room for its stores.
 static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bool is_gpu) {
   int nodes = nodes_under(graph->context, value).count;
@@ -52,6 +61,7 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
     double shared = fmax(0, work_shared_across(graph, value, index, is_gpu)) + (!is_gpu && shares_gathers_across(graph, value, index, last));
+    shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);
     if (shared <= most) continue;
     most = shared;
     chosen = index;

@@ -40,13 +40,10 @@ static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
 
 static void note_subscripts(Inliner *inliner, const Node *read) {
   Context *context = inliner->scheduler->context;
-  for (int axis = 0; axis < read->count; axis++) {
-    const Node *subscript = read->args[axis];
-    if (!subscript->free.count || has_known_range(subscript)) continue;
-    map_visit(context, &inliner->irregular, read->tensor);
-    if ((subscript->op == OP_CHECKED ? subscript->args[0] : subscript)->has_load && !read->tensor->rows)
-      map_visit(context, &inliner->looked_up, read->tensor);
-  }
+  for (int axis = 0; axis < read->count; axis++)
+    if (read->args[axis]->free.count && !has_known_range(read->args[axis]))
+      map_visit(context, &inliner->irregular, read->tensor);
+  if (is_looked_up(read) && !read->tensor->rows) map_visit(context, &inliner->looked_up, read->tensor);
 }
 
 // A read counts once for each pass of the loops around it, but for those further in than its own indices.

@@ -88,15 +88,13 @@ static Node *with_named_searches(Rewriter *rewriter, Node *node) {
   return named->read;
 }
 
-// Other sums are better left to the scatter, which shares them out among threads.
-static Statement with_product_summed(Graph *graph, Statement statement) {
+// A CPU's scatter shares a few terms out among its threads as well as a sum would.
+static Statement with_terms_summed(const Scheduler *scheduler, Statement statement) {
+  Graph *graph = scheduler->graph;
   if (statement.value->nesting || statement.tensor->scan.number) return statement;
   Statement summed = sum_before_scattering(graph, statement);
-  if (!summed.value->nesting) return statement;
-  Nodes reducers = outer_reducers(graph->context, just(graph->context, group_depths(graph, summed.value)));
-  bool is_product = reducers.count == 1 && expression_work(graph, reducers.items[0]) > 2 * MAX_UNROLLED &&
-                    has_pair_shape(graph, summed.indices, reducers.items[0]);
-  return is_product ? summed : statement;
+  double terms = indices_size(graph, statement.indices) / indices_size(graph, summed.indices);
+  return terms > MAX_UNROLLED || scheduler->target->is_gpu ? summed : statement;
 }
 
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
@@ -110,7 +108,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   algebra.statements = (Statements){0};
   Namer namer = {scheduler, &algebra, {0}};
   FOR_EACH (original, statements) {
-    Statement statement = with_product_summed(graph, *original);
+    Statement statement = with_terms_summed(scheduler, *original);
     statement.value = simplify(graph, statement.value);
     if (statement.value->nesting && !statement.tensor->scan.number &&
         has_operation(graph->context, just(graph->context, statement.value), OP_MOD))

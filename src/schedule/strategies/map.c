@@ -87,7 +87,7 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
         access->count > CACHED_ELEMENTS && !scheduler->target->is_gpu &&
         access->count * indices_size(graph, kernel->indices) > lanes * tensor_elements(access->read->tensor);
     if (is_reread && !lane) time += access->count * FAR_READ_WORK / lanes;
-    if (step != 0 && step != 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
+    if (llabs(step) > 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
     // The lines that such lanes begin have left the first cache when the next row needs them.
     if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 && length > CACHED_LINES &&
         tensor_elements(access->read->tensor) > CACHED_ELEMENTS)

@@ -8,7 +8,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-enum { MOST_NEIGHBOURS = 4, WIDEST_ACCESS_BYTES = 16, MOST_REPEATED_NODES = 400 };
+enum { MOST_NEIGHBOURS = 4, MOST_REPEATED_NODES = 400 };
 // Fewer would leave multiprocessors idle.
 enum { LEAST_THREADS = 1 << 17 };
 
@@ -27,8 +27,7 @@ static int count_neighbours(const Scheduler *scheduler, Nodes roots, Node *index
   if (!is_constant(index->low, 0) || !has_known_range(index) || index->high->is_capacity ||
       nodes.count > MOST_REPEATED_NODES)
     return 0;
-  int most = (int)smaller(MOST_NEIGHBOURS, WIDEST_ACCESS_BYTES / dtype_size(scheduler->schedule->real));
-  for (int count = most; count > 1; count /= 2) {
+  for (int count = MOST_NEIGHBOURS; count > 1; count /= 2) {
     bool suits = known_size(index) % count == 0;
     Node *first = neighbour(graph, in_groups(graph, index, count), count, 0);
     FOR_EACH (access, nodes) {
@@ -62,13 +61,16 @@ bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel) {
   int count = MOST_NEIGHBOURS;
   FOR_EACH (reducer, reducers) {
     Node *index, *term = open_reducer(graph, *reducer, &index);
-    if ((*reducer)->op != OP_SUM || term->nesting) return false;
+    if ((*reducer)->op != OP_SUM || term->nesting || index->high != reducers.items[0]->args[ARG_HIGH]) return false;
     count = (int)smaller(count, count_neighbours(scheduler, just(graph->context, term), index));
   }
   if (!count) return false;
   Rewriter rewriter = {.graph = graph};
+  Node *group = NULL;
   FOR_EACH (reducer, reducers) {
-    Node *index, *term = open_reducer(graph, *reducer, &index), *group = in_groups(graph, index, count);
+    Node *index, *term = open_reducer(graph, *reducer, &index);
+    // With one range, the sums share their loop and their parts.
+    group = group ? group : in_groups(graph, index, count);
     Node *terms = substitute_one(graph, term, index, neighbour(graph, group, count, 0));
     for (int n = 1; n < count; n++)
       terms = make_binary(graph, OP_ADD, terms,

@@ -136,6 +136,13 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
     take_shares(graph, kernel, lane, count, 32);
 }
 
+static bool looks_up_rows(Graph *graph, Nodes nodes, const Node *lane) {
+  FOR_EACH (read, nodes) {
+    if (is_looked_up(*read) && step_along(graph, *read, lane) == 1) return true;
+  }
+  return false;
+}
+
 // A CPU's lanes go along the stores, and each of its vectors takes a square.
 static void turn_squares(Graph *graph, Kernel *kernel, int64_t lanes) {
   Nodes roots = kernel_roots(graph, kernel);
@@ -296,7 +303,8 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
   Node *lane = kernel->indices.items[kernel->indices.count - 1];
   bool may_repeat = kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
   if (scheduler->target->is_gpu) {
-    if (may_repeat && kernel->has_lanes && !reducers.count) patch_for_gpu(graph, kernel, nodes, lane);
+    if (may_repeat && kernel->has_lanes && !reducers.count &&
+ !(looks_up_rows(graph, nodes, lane) && take_neighbouring_lanes(scheduler, kernel))) patch_for_gpu(graph, kernel, nodes, lane);
     if (may_repeat && kernel->has_lanes && reducers.count)
       patch_reducers_for_gpu(scheduler, kernel, reducers, lane);
   } else if (reducers.count) {

@@ -8,6 +8,15 @@
 
 enum { PARTIAL_RESULTS_MIB = 16 };
 
+// A known range from which the parts are cut, if that of the reducers moves; otherwise NULL.
+static const Node *box_of_terms(Graph *graph, const Kernel *kernel, Node *low, Node *high) {
+  if (kernel->pair.is_bounded) return kernel->pair.box;
+  if (low->known && high->known) return NULL;
+  Interval terms = interval_of(graph, make_index(graph, "term", low, high));
+  bool is_filled = !terms.is_capacity && terms.least >= 0 && terms.most < 2 * range_size(graph, low, high);
+  return is_filled ? make_index(graph, "term", make_int(graph, 0), make_parameter(graph, (int64_t)terms.most + 1)) : NULL;
+}
+
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
   Nodes reducers = outer_reducers(scheduler->context, kernel_roots(scheduler->graph, kernel));
   if (!reducers.count || !is_plain_kernel(kernel) || kernel->indices.count >= RICCI_MAX_RANK) return 1;
@@ -20,7 +29,7 @@ int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {
       return 1;
     bytes += reducer->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 16;
   }
-  if ((!low->known || !high->known) && !kernel->pair.is_bounded) return 1;
+  if ((!low->known || !high->known) && !box_of_terms(scheduler->graph, kernel, low, high)) return 1;
   double room = fmin(scheduler->room / 4, PARTIAL_RESULTS_MIB << 20);
   return larger(1, (int64_t)(room / bytes / indices_size(scheduler->graph, kernel->indices)));
 }
@@ -64,7 +73,7 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
   Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, kernel_roots(graph, kernel));
   Node *low = reducers.items[0]->args[ARG_LOW], *high = reducers.items[0]->args[ARG_HIGH];
-  const Node *box = kernel->pair.is_bounded ? kernel->pair.box : NULL;
+  const Node *box = box_of_terms(graph, kernel, low, high);
   Node *length = box ? box->high : int_subtract(graph, high, low),
        *size = size_of_parts(scheduler, length, parts, multiple);
   Node *count = length->is_capacity

@@ -17,15 +17,17 @@ FUNCTION whole draw(const K(Arguments) & a, whole counter, whole count) {
   return atomicAdd((unsigned long long *)$counts + counter, (unsigned long long)count);
 }
 
-// The counters of a batch of rows are read before any is used.
+// Each wave of blocks takes its own run of the rows. The counters of a batch are read before any is used.
 template <typename Visit> FUNCTION void visit_rows(const K(Arguments) & a, Visit visit) {
-  const whole apart = gridDim.x * $block_size;
-  COLD_LOOP for (whole first = blockIdx.x * $block_size + threadIdx.x; first < $units; first += BATCH * apart) {
+  const unsigned blocks = $wave_blocks;
+  const whole start = blockIdx.x / blocks * $wave_rows, end = s_min_int(start + $wave_rows, $units),
+              apart = blocks * $block_size;
+  COLD_LOOP for (whole first = start + blockIdx.x % blocks * $block_size + threadIdx.x; first < end; first += BATCH * apart) {
     $counter counters[BATCH];
-    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * apart < $units) {
+    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * apart < end) {
       counters[n] = counter_of(a, first + n * apart);
     }
-    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * apart < $units) visit(first + n * apart, counters[n]);
+    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * apart < end) visit(first + n * apart, counters[n]);
   }
 }
 }
