@@ -121,6 +121,22 @@ def test_an_infinite_factor_leaves_an_empty_sum_0(compiled):
     assert compiled.formula("y[t] = sum[u < t](x[u] * w[t])")(x, w).tolist() == list(range(N))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v = mean[i]((x[i,0] - x[i,1])^2); y = logsumexp[i](x[i,0] / v)",
+        "m[k] = mean[i](x[i,k]); y[k] = m[k] == max[l](m[l])",
+        "y[k] = sum[i](x[i,0] * tanh(x[i,1]) * x[i,1]^k) where k < 12",
+        "y[k] = sum[i if i >= k](x[i,0] * x[i-k,1]) where k < 20",
+        "y[c] = 0 where c < 2; y[k % 2] += mean[i](tanh(x[i,k]))",
+    ],
+)
+def test_many_gpu_threads_share_a_long_sum(text):
+    plan = explain_for_a_gpu(ricci.formula(text), x=torch.empty(4, 4_000_000).T)
+    kernels = re.findall(r"; (\d+) blocks?\n +about (\S+) operations", plan)
+    assert max(float(work) / int(blocks) for blocks, work in kernels) < 1e7
+
+
 def test_slabs_do_not_cut_running_results():
     formula = ricci.formula("c[t,k] = sum[u <= t](x[u,k]) where t < size(x,0); y[t] = logsumexp[k]((c[t,k] - x[t,k])^2)")
     x = torch.empty(3_000_000, 10)

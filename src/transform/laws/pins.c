@@ -10,12 +10,16 @@
 
 // A shorter distance is written out, in the same way everywhere.
 enum { LEAST_TILED_DEPTH = 17 };
+// One thread would take too long over so many terms of a sum with few results.
+enum { LEAST_UNPINNED_TERMS = 1 << 14 };
 
 typedef struct {
   Graph *graph;
   Map definitions;        // statements, by tensor
   Map sums;               // for a node, the kinds of sums that its value comes from
   Map compared, measured; // kinds of sums
+  Map seen, repeated;     // kinds of sums that stand at least once, and twice
+  Statement *statement;   // at hand
   Map exponents;          // the tensors that are parts of pinned exponents
 } Pinner;
 
@@ -101,13 +105,24 @@ static Node *pinned_exponent(Pinner *pinner, Node *exponent) {
   return make_unary(pinner->graph, OP_PINNED, rewrite_with(pinner->graph, exponent, with_reciprocals, pinner));
 }
 
+// A long sum that stands only once, and is stored, has one value in whatever order it is added.
+static bool is_stored_instead(const Pinner *pinner, Node *sum, const Node *kind) {
+  Graph *graph = pinner->graph;
+  Statement *statement = pinner->statement;
+  double terms = range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
+  if (terms < LEAST_UNPINNED_TERMS || indices_size(graph, statement->indices) > terms || statement->accumulates ||
+      statement->value->nesting > 1 || map_get(&pinner->repeated, kind))
+    return false;
+  return statement->tensor->stays_stored = true;
+}
+
 static Node *pinned(Rewriter *rewriter, Node *original) {
   Pinner *pinner = rewriter->state;
   Graph *graph = rewriter->graph;
   Node *kind = is_innermost_sum(original) ? kind_of(graph, original) : NULL,
        *node = rewrite_arguments(rewriter, original);
   int argument = pinned_argument(pinner, original);
-  bool is_pinned = kind && (map_get(&pinner->compared, kind) || map_get(&pinner->measured, kind));
+  bool is_pinned = kind && (map_get(&pinner->compared, kind) || map_get(&pinner->measured, kind)) && !is_stored_instead(pinner, original, kind);
   if (argument < 0 && !is_pinned) return node;
   if (node->op == OP_SUB)
     return make_binary(graph, OP_SUB, pinned_exponent(pinner, node->args[0]), node->args[1]);
@@ -124,6 +139,8 @@ Statements pin_sensitive_values(Graph *graph, Statements statements) {
     Nodes nodes = statement->tensor->scan.number ? (Nodes){0} : statement_nodes(graph->context, statement);
     FOR_EACH (node, nodes) {
       note_sensitive(&pinner, *node);
+      Node *kind = is_innermost_sum(*node) ? kind_of(graph, *node) : NULL;
+      if (kind && !map_visit(graph->context, &pinner.seen, kind)) map_visit(graph->context, &pinner.repeated, kind);
       has_exponents |= pinned_argument(&pinner, *node) >= 0;
     }
     // In this order, no search goes further back than one statement.
@@ -133,7 +150,7 @@ Statements pin_sensitive_values(Graph *graph, Statements statements) {
     PUSH(graph->context, result, *statement);
   }
   for (int i = result.count - 1; i >= 0 && (has_exponents || pinner.compared.count); i--) {
-    Statement *statement = &result.items[i];
+    Statement *statement = pinner.statement = &result.items[i];
     if (statement->tensor->scan.number) continue;
     *statement = rewrite_statement(&(Rewriter){graph, pinned, &pinner, {0}}, statement);
     if (map_get(&pinner.exponents, statement->tensor))
