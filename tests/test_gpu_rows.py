@@ -96,7 +96,9 @@ NEIGHBOURS = {
 @pytest.mark.parametrize("text", NEIGHBOURS)
 def test_looked_up_rows_are_read_four_at_a_time(text):
     x = np.empty((20_000, 32), "float32")
-    assert "load_neighbour<4>" in explain_for_a_gpu(ricci.formula(text), x=x, w=x, at=np.empty((20_000, 20), int))
+    assert "load_neighbour<4>" in explain_for_a_gpu(
+        ricci.formula(text), x=x, w=x, at=np.empty((20_000, 20), int)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])

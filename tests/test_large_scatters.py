@@ -46,8 +46,14 @@ def test_a_gpu_sorts_each_of_several_additions(rng):
 
 @pytest.mark.parametrize(
     ("nodes", "edges", "width", "dtype"),
-    [(3, 400_001, 13, "float32"), (70_000, 300_001, 21, "float64"), (40_000, 4000, 130, "float32"),
-    (70_000, 300_001, 24, "float32"), (9000, 900_001, 20, "float32"), (50_000, 200_000, 22, "float64")],
+    [
+        (3, 400_001, 13, "float32"),
+        (70_000, 300_001, 21, "float64"),
+        (40_000, 4000, 130, "float32"),
+        (70_000, 300_001, 24, "float32"),
+        (9000, 900_001, 20, "float32"),
+        (50_000, 200_000, 22, "float64"),
+    ],
 )
 def test_messages_on_a_graph(gpu, rng, nodes, edges, width, dtype):
     inputs = graph(rng, nodes, edges, width, dtype)
@@ -89,7 +95,7 @@ def test_the_slope_of_a_looked_up_element_is_taken_once(compiled, rng, term):
 
 
 def test_plans_with_many_and_few_counters_share_a_kernel(gpu, rng):
-    text = "y[n,f] = 0 where n < size(z,0), f < size(x,1); y[to[e],f] += x[e,f]; inputs x, to, z"
+    text = "inputs x, to, z; y[n,f] = 0 where n < size(z,0), f < size(x,1); y[to[e],f] += x[e,f]"
     formula, x = ricci.formula(text).options(device=gpu), rng.integers(9, size=(400_000, 16)).astype("float32")
     for targets in 50_000, 15_000, 50_000:
         to, want = skewed(rng, targets, len(x)), np.zeros((targets, 16))

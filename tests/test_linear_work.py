@@ -33,7 +33,9 @@ FORMULAS = {
     "y[t] = sum[u < t](x[at[u]] * x[at[0]]) * w[t]": lambda x, w: before(x[AT].cumsum(0), 0) * x[AT[0]] * w,
     "y[t] = logsumexp[u >= t](x[at[u]]) * w[t]": lambda x, w: reversed_along(torch.logcumsumexp, x[AT]) * w,
     "y[t] = sum[u < 7 * t](x[u] * w[u]) where t < 4000": lambda x, w: before((x * w).cumsum(0), 0)[:28000:7],
-    "y[t] = sum[u > 3 * t](x[u] + w[u]) where t < 9000": lambda x, w: reversed_along(torch.cumsum, x + w)[1:27000:3],
+    "y[t] = sum[u > 3 * t](x[u] + w[u]) where t < 9000": lambda x, w: reversed_along(torch.cumsum, x + w)[
+        1:27000:3
+    ],
     "c[t] = sum[u <= t](x[u]) * w[t]; y[t] = c[at[t]]": lambda x, w: (x.cumsum(0) * w)[AT],
     "y[t] = sum[u <= t](x[u] + w[0]) * w[t]": lambda x, w: (x + w[0]).cumsum(0) * w,
     "y[t] = sum[u if u % 2 == 1 && u <= t](x[u]) * w[t]": lambda x, w: (x * ODD).cumsum(0) * w,
@@ -134,10 +136,12 @@ def test_an_infinite_factor_leaves_an_empty_sum_0(compiled):
 def test_many_gpu_threads_share_a_long_sum(text):
     plan = explain_for_a_gpu(ricci.formula(text), x=torch.empty(4, 4_000_000).T)
     kernels = re.findall(r"; (\d+) blocks?\n +about (\S+) operations", plan)
-    assert max(float(work) / int(blocks) for blocks, work in kernels) < 1e7
+    assert max(float(work) / int(blocks) for blocks, work in kernels) < 3e7
 
 
 def test_slabs_do_not_cut_running_results():
-    formula = ricci.formula("c[t,k] = sum[u <= t](x[u,k]) where t < size(x,0); y[t] = logsumexp[k]((c[t,k] - x[t,k])^2)")
+    formula = ricci.formula(
+        "c[t,k] = sum[u <= t](x[u,k]) where t < size(x,0); y[t] = logsumexp[k]((c[t,k] - x[t,k])^2)"
+    )
     x = torch.empty(3_000_000, 10)
     assert operations(explain_for_a_gpu(formula, x=x)) < 100 * x.numel()

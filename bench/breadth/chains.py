@@ -3,6 +3,7 @@
 The peer takes the same steps one by one. A step is named, or is written out where it is read.
 """
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -80,7 +81,11 @@ class Chain:
 
     def bound(self, axis: str, text: str) -> str:
         """The index, with its extent unless it stands alone in a read of the text."""
-        return axis if re.search(rf"\b(x|at|step|sums)\d+\[([^\[\]]*,)?{axis}[,\]]", text) else f"{axis} < {self.extents[axis]}"
+        return (
+            axis
+            if re.search(rf"\b(x|at|step|sums)\d+\[([^\[\]]*,)?{axis}[,\]]", text)
+            else f"{axis} < {self.extents[axis]}"
+        )
 
     def reducer(self, name: str, axes: Iterable[str], term: str) -> str:
         return f"{name}[{', '.join(self.bound(axis, term) for axis in axes)}]({term})"
@@ -121,7 +126,10 @@ def mapped(chain: Chain, x: Value) -> Value:
 
 def reduced(chain: Chain, x: Value, _: str) -> Value:
     over = chain.pick.sample(x.axes, chain.pick.randint(1, max(1, len(x.axes) - 1)))
-    name, own = chain.pick.choice(["mean", *REDUCERS]), {axis: chain.new_axis(chain.extents[axis]) for axis in over}
+    name, own = (
+        chain.pick.choice(["mean", *REDUCERS]),
+        {axis: chain.new_axis(chain.extents[axis]) for axis in over},
+    )
     return Value(
         [axis for axis in x.axes if axis not in over],
         lambda at: chain.reducer(name, own.values(), x.text(at | own)),
@@ -178,7 +186,7 @@ def pooled(chain: Chain, x: Value, axis: str) -> Value:
     return Value(
         x.with_axis(axis, new),
         lambda at: f"mean[{own} < {POOLED}]({x.text(at | {axis: f'{POOLED} * ({at.get(new, new)}) + {own}'})})",
-        lambda t: x.compute(t).narrow(dim, 0, POOLED * count).unflatten(dim, (count, POOLED)).mean(dim + 1),
+        lambda t: torch.unflatten(x.compute(t).narrow(dim, 0, POOLED * count), dim, (count, -1)).mean(dim + 1),
     )
 
 
@@ -192,8 +200,10 @@ def filtered(chain: Chain, x: Value, axis: str) -> Value:
 
     def compute(t: Tensors) -> Tensor:
         padded = F.pad(x.compute(t), [0, 0] * (len(x.axes) - 1 - dim) + [TAPS - 1, 0])
-        terms = [weight * padded.narrow(dim, TAPS - 1 - n, length) for n, weight in enumerate(weights.compute(t))]
-        return sum(terms[1:], terms[0])
+        terms: list[Tensor] = [
+            weight * padded.narrow(dim, TAPS - 1 - n, length) for n, weight in enumerate(weights.compute(t))
+        ]
+        return functools.reduce(torch.add, terms)
 
     return Value(x.axes, text, compute)
 
@@ -236,7 +246,11 @@ def scattered(chain: Chain, x: Value, axis: str) -> Value:
     return Value(axes, totals.text, compute)
 
 
-STEPS = [reduced] * 4 + [multiplied] * 2 + [turned, running, normalised, rolled, pooled, filtered, gathered, scattered]
+STEPS = (
+    [reduced] * 4
+    + [multiplied] * 2
+    + [turned, running, normalised, rolled, pooled, filtered, gathered, scattered]
+)
 
 
 def draw_extents(pick: Random, elements: float) -> list[int]:
@@ -244,7 +258,9 @@ def draw_extents(pick: Random, elements: float) -> list[int]:
     extents: list[int] = []
     for _ in range(pick.choice([0, 1, 1, 1, 2, 2, 3])):
         most = (elements / math.prod(extents)) ** 0.7
-        extents.append(pick.choice([pick.choice([2, 3, 4, 7, 10, 16, 24]), max(2, round(most ** pick.random()))]))
+        extents.append(
+            pick.choice([pick.choice([2, 3, 4, 7, 10, 16, 24]), max(2, round(most ** pick.random()))])
+        )
     extents.append(round(elements / math.prod(extents)))
     return pick.sample(extents, len(extents))
 

@@ -30,7 +30,9 @@ static Map find_long_sums(Graph *graph, Statements statements, double few) {
     double additions = 1;
     FOR_EACH (index, statement->indices) {
       if (!owns_its_targets(graph, statement, *index))
-        additions *= has_known_range(*index) && !(*index)->high->is_capacity ? fmax(2, index_size(graph, *index)) : INFINITY;
+        additions *= has_known_range(*index) && !(*index)->high->is_capacity
+                         ? fmax(2, index_size(graph, *index))
+                         : INFINITY;
     }
     if (repeats || additions > few) map_visit(graph->context, &long_sums, statement->tensor);
   }
@@ -41,7 +43,8 @@ static Map find_long_sums(Graph *graph, Statements statements, double few) {
 static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
   Statements widened = {0}, copies = {0};
   // Atomic additions in float32 would flush tiny terms to 0.
-  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements, adds_atomically(scheduler->target) ? 1 : FEW_ADDITIONS);
+  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements,
+                                             adds_atomically(scheduler->target) ? 1 : FEW_ADDITIONS);
   FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;

@@ -81,7 +81,8 @@ bool owns_its_targets(Graph *graph, const Statement *statement, Node *index);
 void group_rows(const Scheduler *scheduler, Kernel *kernel);
 // Gives it several elements of a map, where that pays.
 void take_patches(const Scheduler *scheduler, Kernel *kernel);
-// Gives a GPU's thread neighbours along the last index, or among the terms of sums. False if they do not lie so.
+// Gives a GPU's thread neighbours along the last index, or among the terms of sums. False if they do not lie
+// so.
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel);
 bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel);
 

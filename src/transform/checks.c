@@ -89,10 +89,12 @@ static Rewriter *for_any_other_index(Rewriter *rewriter, Node *reducer) {
   Context *context = graph->context;
   const Guard *guard = rewriter->state;
   if (!guard->active || guard->is_in_scan) return rewriter;
-  Nodes own = indices_needed(context, just(context, reducer)), all = indices_needed(context, just(context, guard->active));
+  Nodes own = indices_needed(context, just(context, reducer)),
+        all = indices_needed(context, just(context, guard->active));
   Node *holds = cast(graph, guard->active, TYPE_INT), *anywhere = holds;
   for (int i = all.count - 1; i >= 0; i--)
-    if (nodes_find(&own, all.items[i]) < 0) anywhere = make_reducer(graph, OP_MAXIMUM, all.items[i], anywhere, NULL);
+    if (nodes_find(&own, all.items[i]) < 0)
+      anywhere = make_reducer(graph, OP_MAXIMUM, all.items[i], anywhere, NULL);
   if (anywhere == holds) return rewriter;
   Guard *wider = NEW(context, Guard, 1);
   *wider = *guard;
@@ -108,7 +110,8 @@ static Node *checked_reducer(Rewriter *rewriter, Node *node) {
   Node *index = make_index(graph, node->name, low, high), *has_terms = make_binary(graph, OP_LT, low, high);
   // What does not depend on the index is evaluated before the loop, even if that is empty.
   Rewriter in_range = under_condition(rewriter, has_terms, true);
-  Node *body = rewrite(has_terms->known || proves_condition(graph, has_terms, true) ? rewriter : &in_range, reducer_body_at(graph, node, index));
+  Node *body = rewrite(has_terms->known || proves_condition(graph, has_terms, true) ? rewriter : &in_range,
+                       reducer_body_at(graph, node, index));
   return make_reducer(graph, node->op, index, body, rewrite(rewriter, reducer_rank(node)));
 }
 
@@ -119,7 +122,8 @@ static Node *checked_logic(Rewriter *rewriter, Node *node) {
   return make_binary(rewriter->graph, node->op, first, rewrite(&open, node->args[1]));
 }
 
-// A reducer that is checked under fewer conditions anyway stays one node, which lacks the indices of the others.
+// A reducer that is checked under fewer conditions anyway stays one node, which lacks the indices of the
+// others.
 static Node *checked_outside(const Guard *guard, const Node *node) {
   for (; guard->outer; guard = guard->outer->state) {
     Node *done = map_get(&guard->outer->done, node);
@@ -194,7 +198,13 @@ FaultSites check_subscripts(Program *program) {
   Statements kept = {0};
   FOR_EACH (statement, program->statements) {
     if (is_empty_statement(statement)) continue;
-    check_statement(&(Rewriter){program->graph, checked, &(Guard){.program = program, .sites = &sites, .safe = &safe, .is_in_scan = statement->tensor->scan.number}, {0}},
+    check_statement(&(Rewriter){program->graph,
+                                checked,
+                                &(Guard){.program = program,
+                                         .sites = &sites,
+                                         .safe = &safe,
+                                         .is_in_scan = statement->tensor->scan.number},
+                                {0}},
                     statement);
     PUSH(program->graph->context, kept, *statement);
   }

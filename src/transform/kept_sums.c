@@ -203,7 +203,7 @@ static Node *from_kept(Keeper *keeper, const KeptSum *kept, const Map *partners,
   Tensor *tensor = program_find(program, kept->name);
   if (!tensor)
     tensor = keeper->room ? define_kept(keeper, kept->name, indices, sum)
-                             : program_add_tensor(program, kept->name, TYPE_REAL, indices.count);
+                          : program_add_tensor(program, kept->name, TYPE_REAL, indices.count);
   Node *is_kept = BINARY(tensor_extent(graph, tensor, 0), GT, make_int(graph, 0));
   return make_ifelse(graph, is_kept, load_at(graph, tensor, indices), sum);
 }
@@ -238,6 +238,4 @@ void keep_sums(Program *forward, KeptSums sums) {
   rewrite_sums(&(Keeper){forward, sums, {0}, whole_room(forward)});
 }
 
-void read_kept_sums(Program *backward, KeptSums sums) {
-  rewrite_sums(&(Keeper){backward, sums, {0}, NULL});
-}
+void read_kept_sums(Program *backward, KeptSums sums) { rewrite_sums(&(Keeper){backward, sums, {0}, NULL}); }

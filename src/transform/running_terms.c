@@ -1,7 +1,8 @@
 // A term of running results is the same for all steps that reach it.
 //
 //   y[t] = sum[u <= t](f(x[at[u]]))   becomes   terms[u] = f(x[at[u]]);  y[t] = sum[u <= t](terms[u])
-//   y[t] = prod[u <= t](x[u])         becomes   scan u { products[u] = products[u-1] * x[u] };  y[t] = products[t]
+//   y[t] = prod[u <= t](x[u])         becomes   scan u { products[u] = products[u-1] * x[u] };  y[t] =
+//   products[t]
 //
 // Its cotangent is then one running sum, or one scan, whatever the term holds.
 #include "transform/running_terms.h"
@@ -22,7 +23,8 @@ static Node *furthest(Graph *graph, Node *bound, const Node *term, bool is_upper
   FOR_EACH (part, sum.terms) {
     Node *loop = part->atom;
     if (!loop->free.count || loop->op == OP_ROW_SIZE) continue;
-    if (loop->op != OP_INDEX || part->factor < 0 || depends_on(term, loop) || !starts_an_axis(loop)) return NULL;
+    if (loop->op != OP_INDEX || part->factor < 0 || depends_on(term, loop) || !starts_an_axis(loop))
+      return NULL;
     bound = substitute_one(graph, bound, loop, is_upper ? int_offset(graph, loop->high, -1) : loop->low);
   }
   return int_offset(graph, bound, 0);
@@ -34,11 +36,21 @@ static bool is_plain_read(const Node *node) {
   return is_plain;
 }
 
+static Nodes in_order_of_widest_read(Context *context, Node *value) {
+  Nodes nodes = nodes_under(context, value), order = {0};
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && (*read)->free.count > order.count && !has_index_apart(*read, value))
+      order = indices_in_order(context, *read);
+  }
+  return indices_needed(context, nodes_with(context, order, value));
+}
+
 // Makes a scan of the definition, in which each step is multiplied by the one before it.
 static void multiply_along(Program *program, Statement *definition, int axis, bool is_reverse) {
   Graph *graph = program->graph;
   Node *step = definition->indices.items[axis];
-  definition->tensor->scan = (ScanPlace){.number = ++program->scan_count, .time_axis = axis, .is_reverse = is_reverse};
+  definition->tensor->scan =
+      (ScanPlace){.number = ++program->scan_count, .time_axis = axis, .is_reverse = is_reverse};
   Node *earlier = substitute_one(graph, load_at(graph, definition->tensor, definition->indices), step,
                                  int_offset(graph, step, is_reverse ? 1 : -1));
   earlier = make_ifelse(graph, has_previous_step(graph, step, is_reverse), earlier, make_int(graph, 1));
@@ -57,7 +69,7 @@ static Node *over_named_terms(Rewriter *rewriter, Op op, Node *index, Node *term
   bool is_reverse = !same_integer(graph, low, index->low);
   if (is_reverse != same_integer(graph, high, index->high)) return NULL;
   Node *all = make_index(graph, index->name, zero, high), *value = substitute_one(graph, term, index, all);
-  Nodes axes = indices_needed(context, indices_in_order(context, value));
+  Nodes axes = in_order_of_widest_read(context, value);
   if (!span_axes(context, axes)) return NULL;
   value = low->value.integer ? make_ifelse(graph, BINARY(all, GE, low), value, one) : rewrite(rewriter, value);
   bool multiplies = op == OP_PROD;

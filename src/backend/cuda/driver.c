@@ -41,7 +41,7 @@ enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
   X(cuEventSynchronize, void *)                                                                                \
   X(cuModuleLoadData, void **, const void *)                                                                   \
   X(cuModuleGetFunction, void **, void *, const char *)                                                        \
-  X(cuFuncGetAttribute, int *, int, void *) \
+  X(cuFuncGetAttribute, int *, int, void *)                                                                    \
   X(cuFuncSetAttribute, void *, int, int)                                                                      \
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,      \
     void **, void **)
@@ -251,7 +251,8 @@ static int allow_shared_memory(void *function, int bytes) {
   int allowed = 0;
   pthread_mutex_lock(&lock);
   int result = driver.cuFuncGetAttribute(&allowed, MAX_DYNAMIC_SHARED_SIZE_BYTES, function);
-  if (!result && allowed < bytes) result = driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+  if (!result && allowed < bytes)
+    result = driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
   pthread_mutex_unlock(&lock);
   return result;
 }

@@ -14,15 +14,18 @@ const char *write_tickets(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   const Target *target = &emitter->schedule->target;
   Node *ticket = kernel->stores.items[0].value;
-  double rows = indices_size(emitter->graph, kernel->indices), counters = tensor_elements(kernel->scatter.counts);
+  double rows = indices_size(emitter->graph, kernel->indices),
+         counters = tensor_elements(kernel->scatter.counts);
   bool is_narrow = fmax(rows, counters) < INT32_MAX;
   const char *counter = is_narrow ? "unsigned" : "unsigned long long";
   int slot_bytes = is_narrow ? 4 : 8;
   bool shares_slots = counters * slot_bytes > target->shared_bytes;
   launch->shared_bytes = shares_slots ? SHARED_SLOTS * (slot_bytes + 4) : (int)counters * slot_bytes;
   launch->block_size = DRAWING_THREADS;
-  int64_t waves = larger(1, llround(ceil(rows / MOST_ROWS_OF_WAVE))), wave_rows = divide_up(llround(rows), waves);
-  int64_t wave_blocks = smaller(target->threads * (shares_slots ? 2L : 1L), divide_up(wave_rows, LEAST_ROWS_OF_BLOCK));
+  int64_t waves = larger(1, llround(ceil(rows / MOST_ROWS_OF_WAVE))),
+          wave_rows = divide_up(llround(rows), waves);
+  int64_t wave_blocks =
+      smaller(target->threads * (shares_slots ? 2L : 1L), divide_up(wave_rows, LEAST_ROWS_OF_BLOCK));
   launch->tasks = waves * wave_blocks;
 
   Holes holes = {0};

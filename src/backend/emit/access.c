@@ -125,14 +125,16 @@ static const char *first_neighbour(Emitter *emitter, Node *access, int *place) {
   *place = count ? place_among_neighbours(emitter->graph, access, count) : -1;
   if (*place < 0) return NULL;
   const char *tensor = tensor_field(emitter, access->tensor);
-  if (!tensors_contain(&emitter->aligned, access->tensor)) PUSH(emitter->context, emitter->aligned, access->tensor);
+  if (!tensors_contain(&emitter->aligned, access->tensor))
+    PUSH(emitter->context, emitter->aligned, access->tensor);
   Node *subscripts[RICCI_MAX_RANK];
   for (int axis = 0; axis < access->count; axis++) {
     bool is_along = access->tensor->strides[axis] == 1 && access->tensor->shape[axis] > 1;
     subscripts[axis] = is_along ? int_offset(emitter->graph, access->args[axis], -*place) : access->args[axis];
   }
-  return format_string(emitter->context, "%s + %s", tensor,
-                       emit_value(emitter, element_offset(emitter, remake(emitter->graph, access, subscripts))));
+  return format_string(
+      emitter->context, "%s + %s", tensor,
+      emit_value(emitter, element_offset(emitter, remake(emitter->graph, access, subscripts))));
 }
 
 const char *read_code(Emitter *emitter, Node *read) {

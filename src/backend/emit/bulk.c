@@ -35,7 +35,8 @@ bool has_many_calls(Graph *graph, const Target *target, const Kernel *kernel) {
 }
 
 bool has_many_reads(Graph *graph, const Kernel *kernel) {
-  Nodes nodes = is_one_function(kernel) ? nodes_under_all(graph->context, kernel_roots(graph, kernel)) : (Nodes){0};
+  Nodes nodes =
+      is_one_function(kernel) ? nodes_under_all(graph->context, kernel_roots(graph, kernel)) : (Nodes){0};
   int reads = 0;
   FOR_EACH (node, nodes) {
     reads += (*node)->op == OP_LOAD && (*node)->free.count;

@@ -61,7 +61,7 @@ typedef struct {
   Map vectors, lanes; // the leaves that are vectors; for each lane index, its Lanes
   HeldRow row;
   Map strides, fields;
-  Tensors aligned; // those whose neighbours a GPU moves together
+  Tensors aligned;                // those whose neighbours a GPU moves together
   LIST(int64_t) compiled_strides; // sizes that the kernel has compiled in anyway
   Arguments arguments;
   Text declarations; // of the fields

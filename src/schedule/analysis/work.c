@@ -257,7 +257,8 @@ void store_at_each(Graph *graph, Kernel *kernel, Node *index, Nodes places) {
 
 void unroll_index(Graph *graph, Kernel *kernel, Node *index) {
   Nodes places = {0};
-  for (int64_t place = 0; place < known_size(index); place++) PUSH(graph->context, places, make_int(graph, place));
+  for (int64_t place = 0; place < known_size(index); place++)
+    PUSH(graph->context, places, make_int(graph, place));
   store_at_each(graph, kernel, index, places);
   kernel->indices = nodes_without(graph->context, kernel->indices, index);
 }

@@ -23,7 +23,9 @@ static double work_shared_across(Graph *graph, Node *value, Node *index, bool is
       if (!node->has_load || !depends_on(node, inner)) continue;
       bool is_read = node->op == OP_LOAD;
       if (!depends_on(node, index))
-        work += !is_read ? operations[node->op].cost : tensor_elements(node->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK : 1;
+        work += !is_read                                          ? operations[node->op].cost
+                : tensor_elements(node->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK
+                                                                  : 1;
       else if (is_read && !is_gpu && known_size(index) > SHORT_VECTOR && step_along(graph, node, index) == 1)
         work -= tensor_elements(node->tensor) > CACHED_ELEMENTS;
     }
@@ -46,7 +48,9 @@ static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, 
 static bool is_divided(Context *context, Node *value, const Node *index) {
   Nodes nodes = outer_nodes(context, just(context, value));
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_MOD && (*node)->type == TYPE_INT && (*node)->free.count == 1 && depends_on(*node, index)) return true;
+    if ((*node)->op == OP_MOD && (*node)->type == TYPE_INT && (*node)->free.count == 1 &&
+        depends_on(*node, index))
+      return true;
   }
   return false;
 }
@@ -60,7 +64,8 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
     Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
-    double shared = fmax(0, work_shared_across(graph, value, index, is_gpu)) + (!is_gpu && shares_gathers_across(graph, value, index, last));
+    double shared = fmax(0, work_shared_across(graph, value, index, is_gpu)) +
+                    (!is_gpu && shares_gathers_across(graph, value, index, last));
     shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);
     if (shared <= most) continue;
     most = shared;
@@ -71,7 +76,8 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
 
 static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
   Node *value = kernel->stores.items[0].value;
-  for (Node *index; (index = index_to_unroll(graph, kernel, value, is_gpu));) unroll_index(graph, kernel, index);
+  for (Node *index; (index = index_to_unroll(graph, kernel, value, is_gpu));)
+    unroll_index(graph, kernel, index);
 }
 
 // Without atomic additions, one thread reads each counter and raises it, so the tickets are in the order of the

@@ -9,7 +9,7 @@
 #include "transform/lower.h"
 
 enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
-enum { FEW_ELEMENTS = 1 << 10, LONG_WORK = 1 << 14, LEAST_INVARIANT_TERMS = 32 };
+enum { FEW_ELEMENTS = 1 << 10, FEW_GPU_ELEMENTS = 1 << 14, LONG_WORK = 1 << 14, LEAST_INVARIANT_TERMS = 32 };
 
 // A result that later reducers may share. Its axes belong to the reducer's indices as they first appear in it.
 typedef struct Stored {
@@ -213,7 +213,8 @@ static void note_steps(Site *site, Node *value) {
     Node *index, *term = open_reducer(graph, *reducer, &index);
     bool runs = is_running(graph, site->loops, *reducer);
     for (int i = 0; runs && i < site->loops.count; i++)
-      site->shares[i].is_step |= depends_on(index->low, site->loops.items[i]) || depends_on(index->high, site->loops.items[i]);
+      site->shares[i].is_step |=
+          depends_on(index->low, site->loops.items[i]) || depends_on(index->high, site->loops.items[i]);
     note_steps(site, term);
   }
 }
@@ -279,9 +280,10 @@ Node *nested_reducer(const Hoister *hoister, const Statement *statement) {
 }
 
 // A kernel with few elements has to split its reducers into parts, which it can do only if they have one range.
-static bool has_mixed_ranges(Graph *graph, const Statement *statement, Nodes reducers) {
+static bool has_mixed_ranges(const Scheduler *scheduler, const Statement *statement, Nodes reducers) {
   if (statement->tensor->scan.number || op_is_reducer(statement->value->op) ||
-      indices_size(graph, statement->indices) > FEW_ELEMENTS)
+      indices_size(scheduler->graph, statement->indices) >
+          (scheduler->target->is_gpu ? FEW_GPU_ELEMENTS : FEW_ELEMENTS))
     return false;
   FOR_EACH (reducer, reducers) {
     const Node *first = reducers.items[0];
@@ -297,9 +299,11 @@ static Nodes invariant_reducers(Graph *graph, Nodes reducers) {
   Nodes invariants = {0};
   FOR_EACH (outer, reducers) {
     Node *index, *term = open_reducer(graph, *outer, &index);
-    Nodes inner = has_known_range(index) ? outer_reducers(graph->context, just(graph->context, term)) : (Nodes){0};
+    Nodes inner =
+        has_known_range(index) ? outer_reducers(graph->context, just(graph->context, term)) : (Nodes){0};
     FOR_EACH (reducer, inner) {
-      if (!depends_on(*reducer, index) && range_size(graph, (*reducer)->args[ARG_LOW], (*reducer)->args[ARG_HIGH]) >= LEAST_INVARIANT_TERMS)
+      if (!depends_on(*reducer, index) &&
+          range_size(graph, (*reducer)->args[ARG_LOW], (*reducer)->args[ARG_HIGH]) >= LEAST_INVARIANT_TERMS)
         nodes_add(graph->context, &invariants, *reducer);
     }
   }
@@ -319,7 +323,7 @@ Statement hoist_from(Site *site, const Statement *statement) {
                           !owns_its_targets(graph, statement, *index);
   }
   site->invariants = invariant_reducers(graph, reducers);
-  site->has_mixed_ranges = has_mixed_ranges(graph, statement, reducers);
+  site->has_mixed_ranges = has_mixed_ranges(site->hoister->scheduler, statement, reducers);
   FOR_EACH (reducer, reducers) {
     if (!statement->accumulates &&
         (has_pair_shape(graph, site->loops, *reducer) || is_running(graph, site->loops, *reducer)))

@@ -34,9 +34,9 @@ typedef struct {
   Node *kept;       // the one reducer that stays in a pair kernel
   bool keeps_inner; // so do the products in its terms
   bool is_in_kept;
-  bool is_added;    // the statement is a `+=`, whose kernel has no tiles
+  bool is_added;     // the statement is a `+=`, whose kernel has no tiles
   bool is_scattered; // and its targets may repeat, so that no threads share the terms of a reducer
-  bool only_survey; // nothing is stored; `shares` is filled in
+  bool only_survey;  // nothing is stored; `shares` is filled in
   Map surveyed;
   LoopShare *shares;     // for each loop
   bool has_mixed_ranges; // so that its long reducers are better off apart

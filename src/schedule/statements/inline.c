@@ -13,23 +13,23 @@ enum { STORAGE_WORK = 8, MAX_INLINED_DEPTH = 100, LEAST_NAMED_WORK = 4 * STORAGE
 typedef struct {
   Scheduler *scheduler;
   Map evaluations; // for each tensor, how often its elements are read
+  Map look_ups;    // the same, of reads at subscripts from data
   Map bounded;     // the tensors of which each row is read only between bounds of its own
   Map irregular;   // the tensors that are read at more than indices with known ranges
-  Map looked_up;   // those of them whose subscripts come from data
   Map compared;    // the tensors that must have one value
   Map exponents;   // the tensors in the terms of a logsumexp
   Map inlined;     // its statement
 } Inliner;
 
-static double *evaluations_of(Inliner *inliner, Tensor *tensor) {
-  double *count = map_get(&inliner->evaluations, tensor);
+static double *count_in(const Inliner *inliner, Map *counts, Tensor *tensor) {
+  double *count = map_get(counts, tensor);
   if (!count) count = NEW(inliner->scheduler->context, double, 1);
-  map_put(inliner->scheduler->context, &inliner->evaluations, tensor, count);
+  map_put(inliner->scheduler->context, counts, tensor, count);
   return count;
 }
 
 static double repeats_of(Inliner *inliner, Tensor *tensor) {
-  return *evaluations_of(inliner, tensor) / tensor_elements(tensor);
+  return *count_in(inliner, &inliner->evaluations, tensor) / tensor_elements(tensor);
 }
 
 static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
@@ -38,12 +38,13 @@ static bool is_read_by_rows(Graph *graph, Node *read, Node *index) {
          box_of(graph, index, read);
 }
 
-static void note_subscripts(Inliner *inliner, const Node *read) {
+static void count_read(Inliner *inliner, const Node *read, double passes) {
   Context *context = inliner->scheduler->context;
+  *count_in(inliner, &inliner->evaluations, read->tensor) += passes;
   for (int axis = 0; axis < read->count; axis++)
     if (read->args[axis]->free.count && !has_known_range(read->args[axis]))
       map_visit(context, &inliner->irregular, read->tensor);
-  if (is_looked_up(read) && !read->tensor->rows) map_visit(context, &inliner->looked_up, read->tensor);
+  if (is_looked_up(read) && !read->tensor->rows) *count_in(inliner, &inliner->look_ups, read->tensor) += passes;
 }
 
 // A read counts once for each pass of the loops around it, but for those further in than its own indices.
@@ -54,8 +55,7 @@ static void count_reads(Inliner *inliner, Nodes roots, double passes, Node *inne
     Node *node = *item, *index;
     double own_passes =
         !innermost || depends_on(node, innermost) ? passes : passes / fmax(1, index_size(graph, innermost));
-    if (node->op == OP_LOAD) *evaluations_of(inliner, node->tensor) += own_passes;
-    if (node->op == OP_LOAD) note_subscripts(inliner, node);
+    if (node->op == OP_LOAD) count_read(inliner, node, own_passes);
     if (node->op == OP_LOAD && innermost && is_read_by_rows(graph, node, innermost))
       map_visit(graph->context, &inliner->bounded, node->tensor);
     Nodes pinned = node->op == OP_PINNED ? outer_nodes(graph->context, just(graph->context, node)) : (Nodes){0};
@@ -91,8 +91,9 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   bool pays =
       work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
   // Its reducers read memory in order only as they stand.
-  if (map_get(&inliner->looked_up, tensor) && statement->value->nesting && repeats >= 0.5 && work > LEAST_NAMED_WORK &&
-      tensor_bytes(tensor) <= scheduler->room / 2)
+  if (statement->value->nesting &&
+      2 * *count_in(inliner, &inliner->look_ups, tensor) >= tensor_elements(tensor) &&
+      work > LEAST_NAMED_WORK && tensor_bytes(tensor) <= scheduler->room / 2)
     return false;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
@@ -177,7 +178,7 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
                         ? indices_size(graph, statement->indices)
                         : tensor_elements(statement->tensor);
     count_reads(&inliner, kernel_roots(graph, &whole), passes, NULL);
-    *evaluations_of(&inliner, statement->tensor) -= passes;
+    *count_in(&inliner, &inliner.evaluations, statement->tensor) -= passes;
   }
   Statements stored = {0};
   FOR_EACH (original, statements) {

@@ -21,7 +21,8 @@ static Node *all_positions(const Algebra *algebra, const Node *reducer, Node *in
   if (index->low->known == index->high->known || positions.is_capacity || positions.least < 0 ||
       !(count >= LEAST_PREFIX) || !are_dense(chains) || chains.count >= RICCI_MAX_RANK - 1 ||
       indices_size(graph, reducer->free) < LEAST_READS_OF_CHAIN * chain_count ||
-      indices_size(graph, reducer->free) * index_size(graph, index) < LEAST_READS_OF_CHAIN * chain_count * count ||
+      indices_size(graph, reducer->free) * index_size(graph, index) <
+          LEAST_READS_OF_CHAIN * chain_count * count ||
       count * chain_count * dtype_size(reducer->type == TYPE_REAL ? algebra->real : DTYPE_I64) > algebra->room)
     return NULL;
   return counting(graph, index->name, (int64_t)count);
@@ -31,7 +32,8 @@ static Node *all_positions(const Algebra *algebra, const Node *reducer, Node *in
 static bool reaches_all(Graph *graph, const Node *index, Nodes chains) {
   Linear sum = linear_of(graph, index->low->known ? index->high : index->low);
   FOR_EACH (term, sum.terms) {
-    if (!term->atom->known && (!are_dense(just(graph->context, term->atom)) || nodes_find(&chains, term->atom) >= 0))
+    if (!term->atom->known &&
+        (!are_dense(just(graph->context, term->atom)) || nodes_find(&chains, term->atom) >= 0))
       return false;
   }
   return true;
@@ -59,7 +61,8 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
   Nodes axes = in_order_of_reads(graph, term);
   if (!is_safe) {
     term = define_over(algebra, "terms", axes, term);
-    node = make_reducer(graph, node->op, index, substitute_one(graph, term, all, int_offset(graph, index, -first)), NULL);
+    node = make_reducer(graph, node->op, index,
+                        substitute_one(graph, term, all, int_offset(graph, index, -first)), NULL);
     if (is_running(graph, node->free, node)) return node;
   }
   Node *bound = counting(graph, "p", count + 1), *moving = index->low->known ? index->high : index->low;
@@ -67,8 +70,9 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
                                    : make_index(graph, index->name, bound, all->high);
   axes = nodes_without(context, axes, NULL);
   axes.items[nodes_find(&axes, all)] = bound;
-  Node *results = define_over(algebra, "running", axes,
-                              make_reducer(graph, node->op, within, substitute_one(graph, term, all, within), NULL));
+  Node *results =
+      define_over(algebra, "running", axes,
+                  make_reducer(graph, node->op, within, substitute_one(graph, term, all, within), NULL));
   Node *place = BINARY(BINARY(int_offset(graph, moving, -first), MAX, all->low), MIN, all->high);
   return substitute_one(graph, results, bound, in_linear_form(graph, place));
 }

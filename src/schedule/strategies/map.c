@@ -23,6 +23,7 @@ enum {
   LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   THREADS_PER_MULTIPROCESSOR = 2048,
+  HEAVY_TERM_WORK = 256,
   LEAST_ROWS_TO_GROUP = 64
 };
 
@@ -89,8 +90,8 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
     if (is_reread && !lane) time += access->count * FAR_READ_WORK / lanes;
     if (llabs(step) > 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
     // The lines that such lanes begin have left the first cache when the next row needs them.
-    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 && length > CACHED_LINES &&
-        tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
+    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 &&
+        length > CACHED_LINES && tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
       time += access->count * 2 * FAR_READ_WORK;
   }
   return time;
@@ -111,10 +112,11 @@ static bool kernel_allows_lanes(const Scheduler *scheduler, const Kernel *kernel
 // The GPU threads that share each reducer.
 static void size_group(const Scheduler *scheduler, Kernel *kernel, Survey survey) {
   if (take_neighbouring_terms(scheduler, kernel)) survey = survey_kernel(scheduler->graph, kernel);
-  kernel->group = survey.length > (kernel->neighbours ? 64 : 128) ? 32 : survey.length > 24 || survey.has_ranks ? 8 : 4;
+  kernel->group = survey.length > (kernel->neighbours ? 64 : 128) ? 32
+                  : survey.length > 24 || survey.has_ranks        ? 8
+                                                                  : 4;
   // An order statistic cannot be split into parts, so a long row gets a whole block.
-  while (survey.has_ranks && kernel->group < 1024 &&
-         survey.length > (double)MOST_RANKED_TERMS * kernel->group)
+  while (survey.has_ranks && kernel->group < 1024 && survey.length > (double)MOST_RANKED_TERMS * kernel->group)
     kernel->group *= 2;
   // The compiler leaves the last terms of a loop to wait for memory one by one, which a short one does not
   // hide.
@@ -197,7 +199,9 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, co
   }
   double resident =
       (double)scheduler->target->threads * THREADS_PER_MULTIPROCESSOR / (elements * kernel->group);
-  double terms = survey->length / kernel->group; // for each thread
+  // For each thread. A very heavy term counts as several.
+  double terms = fmax(survey->length * fmax(1, kernel->neighbours), survey->reducer_work / HEAVY_TERM_WORK) /
+                 kernel->group;
   if (terms <= 64) return 1;
   // While parts stay long, several waves of blocks make a last one that is half empty matter less.
   return (int64_t)(kernel->rows_at_once > 1

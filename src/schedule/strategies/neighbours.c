@@ -61,7 +61,8 @@ bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel) {
   int count = MOST_NEIGHBOURS;
   FOR_EACH (reducer, reducers) {
     Node *index, *term = open_reducer(graph, *reducer, &index);
-    if ((*reducer)->op != OP_SUM || term->nesting || index->high != reducers.items[0]->args[ARG_HIGH]) return false;
+    if ((*reducer)->op != OP_SUM || term->nesting || index->high != reducers.items[0]->args[ARG_HIGH])
+      return false;
     count = (int)smaller(count, count_neighbours(scheduler, just(graph->context, term), index));
   }
   if (!count) return false;

@@ -17,10 +17,12 @@ typedef struct {
   Kernels staged;
 } Stager;
 
-static bool reads_across_lanes(Graph *graph, Node *node, const Node *lane) {
+static bool reads_across_lanes(Graph *graph, const Kernel *kernel, Node *node, const Node *lane) {
   Nodes nodes = outer_nodes(graph->context, (Nodes){&node, 1, 1});
   FOR_EACH (item, nodes) {
-    if ((*item)->op == OP_LOAD && depends_on(*item, lane) && step_along(graph, *item, lane) != 1) return true;
+    if ((*item)->op == OP_LOAD && depends_on(*item, lane) &&
+        step_along(graph, *item, lane) != larger(1, kernel->neighbours))
+      return true;
   }
   return false;
 }
@@ -54,7 +56,8 @@ static Node *staged(Rewriter *rewriter, Node *original) {
               evaluations >= LEAST_REUSE * elements && 8 * elements <= scheduler->room / 4 &&
               elements <= (STAGED_MIB << 20) / 4.0;
   if (!storable) return rewrite_arguments(rewriter, original);
-  if (!reads_across_lanes(graph, node, lane) && expression_work(graph, node) < LEAST_WORK) return original;
+  if (!reads_across_lanes(graph, stager->kernel, node, lane) && expression_work(graph, node) < LEAST_WORK)
+    return original;
   if (depends_on(node, lane)) axes = nodes_ending_in(graph->context, axes, lane);
   Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
   PUSH(graph->context, stager->staged,

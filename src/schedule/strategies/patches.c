@@ -200,7 +200,8 @@ static void share_rows_of_stencil(Graph *graph, Kernel *kernel, const Node *lane
 
 // The reads in the reducer's term that move with its index.
 static Nodes reads_of_terms(Graph *graph, Node *reducer, Node **index) {
-  Nodes nodes = outer_nodes(graph->context, just(graph->context, open_reducer(graph, reducer, index))), reads = {0};
+  Nodes nodes = outer_nodes(graph->context, just(graph->context, open_reducer(graph, reducer, index))),
+        reads = {0};
   FOR_EACH (read, nodes) {
     if ((*read)->op == OP_LOAD && depends_on(*read, *index)) PUSH(graph->context, reads, *read);
   }
@@ -304,7 +305,8 @@ void take_patches(const Scheduler *scheduler, Kernel *kernel) {
   bool may_repeat = kernel->stores.count <= PATCH && nodes.count * PATCH <= MAX_PATCH_NODES;
   if (scheduler->target->is_gpu) {
     if (may_repeat && kernel->has_lanes && !reducers.count &&
- !(looks_up_rows(graph, nodes, lane) && take_neighbouring_lanes(scheduler, kernel))) patch_for_gpu(graph, kernel, nodes, lane);
+        !(looks_up_rows(graph, nodes, lane) && take_neighbouring_lanes(scheduler, kernel)))
+      patch_for_gpu(graph, kernel, nodes, lane);
     if (may_repeat && kernel->has_lanes && reducers.count)
       patch_reducers_for_gpu(scheduler, kernel, reducers, lane);
   } else if (reducers.count) {

@@ -73,7 +73,9 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
   }
   growth->step = moving < 0 ? NULL : bounds.items[moving]->free.items[0];
   if (!growth->step || nodes_find(&indices, growth->step) < 0 || !has_known_range(growth->step) ||
-      known_size(growth->step) < (indices_size(graph, indices) < MANY_RESULTS ? LEAST_PREFIX : LEAST_OF_MANY_CHAINS) || growth->step->high->is_capacity)
+      known_size(growth->step) <
+          (indices_size(graph, indices) < MANY_RESULTS ? LEAST_PREFIX : LEAST_OF_MANY_CHAINS) ||
+      growth->step->high->is_capacity)
     return false;
   Linear sum = linear_of(graph, bounds.items[moving]);
   int64_t factor;

@@ -211,8 +211,8 @@ static void size_groups(const Scheduler *scheduler, Kernel *kernel) {
   double terms = own_length(graph, kernel) / kernel->group;
   bool is_short = nodes_under_all(graph->context, kernel_roots(graph, kernel)).count <= MOST_UNROLLED_NODES;
   // A block of twice the size pays only if its registers then hold the row.
-  if (is_short && terms > MOST_HELD_TERMS && terms <= 2 * MOST_HELD_TERMS && !kernel->part && !kernel->abreast &&
-      scheduler->schedule->real == DTYPE_F32)
+  if (is_short && terms > MOST_HELD_TERMS && terms <= 2 * MOST_HELD_TERMS && !kernel->part &&
+      !kernel->abreast && scheduler->schedule->real == DTYPE_F32)
     kernel->group *= 2, terms /= 2;
   if (is_short && terms <= MOST_HELD_TERMS)
     kernel->held_terms = (int)round_up((int64_t)ceil(terms), HELD_MULTIPLE);

@@ -14,7 +14,9 @@ static const Node *box_of_terms(Graph *graph, const Kernel *kernel, Node *low, N
   if (low->known && high->known) return NULL;
   Interval terms = interval_of(graph, make_index(graph, "term", low, high));
   bool is_filled = !terms.is_capacity && terms.least >= 0 && terms.most < 2 * range_size(graph, low, high);
-  return is_filled ? make_index(graph, "term", make_int(graph, 0), make_parameter(graph, (int64_t)terms.most + 1)) : NULL;
+  return is_filled
+             ? make_index(graph, "term", make_int(graph, 0), make_parameter(graph, (int64_t)terms.most + 1))
+             : NULL;
 }
 
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel) {

@@ -142,9 +142,10 @@ static bool stays_a_divisor(const Network *network, Factor factor, Factor other)
 }
 
 static Factor joined(const Network *network, Factor a, Factor b, IndexSet kept) {
-  Node *product = stays_a_divisor(network, b, a)   ? make_binary(network->graph, OP_DIV, a.value, b.value->args[1])
-                  : stays_a_divisor(network, a, b) ? make_binary(network->graph, OP_DIV, b.value, a.value->args[1])
-                                           : make_binary(network->graph, network->product, a.value, b.value);
+  Node *product =
+      stays_a_divisor(network, b, a)   ? make_binary(network->graph, OP_DIV, a.value, b.value->args[1])
+      : stays_a_divisor(network, a, b) ? make_binary(network->graph, OP_DIV, b.value, a.value->args[1])
+                                       : make_binary(network->graph, network->product, a.value, b.value);
   return summed_to(network, (Factor){product, a.indices | b.indices}, kept);
 }
 
@@ -217,8 +218,8 @@ static Node *as_multiple(Graph *graph, Node *sum) {
   Node *inner = term->op == OP_SUM ? as_multiple(graph, term) : NULL;
   if (depends_on(term, index)) return inner ? make_reducer(graph, OP_SUM, index, inner, NULL) : NULL;
   Node *count = int_subtract(graph, index->high, index->low);
-  return make_ifelse(graph, BINARY(count, GT, make_int(graph, 0)), BINARY(make_unary(graph, OP_REAL, count), MUL, term),
-                     make_real(graph, 0));
+  return make_ifelse(graph, BINARY(count, GT, make_int(graph, 0)),
+                     BINARY(make_unary(graph, OP_REAL, count), MUL, term), make_real(graph, 0));
 }
 
 static Node *ordered(Rewriter *rewriter, Node *node) {
@@ -240,7 +241,8 @@ static Node *ordered(Rewriter *rewriter, Node *node) {
     const Node *index = network.indices.items[at];
     fits &= depends_on(term, index);
     Node *own = BINARY(index->low, LT, index->high);
-    if (!own->known && !proves_condition(graph, own, true)) has_terms = has_terms ? BINARY(has_terms, AND, own) : own;
+    if (!own->known && !proves_condition(graph, own, true))
+      has_terms = has_terms ? BINARY(has_terms, AND, own) : own;
   }
   if (!fits) return rewrite_arguments(rewriter, node);
   FOR_EACH (factor, network.factors) {

@@ -18,7 +18,8 @@
 // A CPU's additions are quick while their targets stay in the cache. A GPU's are atomic.
 enum { LEAST_CPU_WIDTH = 64, LEAST_GPU_WIDTH = 12, LEAST_ELEMENTS = 1 << 22 };
 enum { BYTES_FOR_EACH_ROW = 48, MOST_TABLES = 4, RUN = 64 };
-// A target with no more rows takes them one by one. Among such targets, most threads of a pass over runs would idle.
+// A target with no more rows takes them one by one. Among such targets, most threads of a pass over runs would
+// idle.
 enum { MOST_SINGLE_ROWS = 3 * RUN };
 
 typedef struct {
@@ -91,10 +92,11 @@ static Node *sorted_table(const Gather *gather, Node *value, Nodes fields) {
   return load_at(graph, table, axes);
 }
 
-// A GPU's scattered stores cost the same for one number as for several. So the values of a row lie side by side,
-// if real numbers hold its positions exactly.
+// A GPU's scattered stores cost the same for one number as for several. So the values of a row lie side by
+// side, if real numbers hold its positions exactly.
 static bool fit_one_record(const Gather *gather) {
-  bool fits = gather->algebra->is_for_gpu && gather->values.count > 1 && gather->keyed.rows.count < RICCI_MAX_RANK;
+  bool fits =
+      gather->algebra->is_for_gpu && gather->values.count > 1 && gather->keyed.rows.count < RICCI_MAX_RANK;
   FOR_EACH (value, gather->values) {
     fits &= (*value)->type == TYPE_REAL || gather->algebra->real == DTYPE_F64 ||
             interval_of(gather->algebra->graph, *value).most <= 0x1p24;
@@ -160,7 +162,8 @@ static Node *are_many(Graph *graph, Node *low, Node *high) {
   return BINARY(BINARY(high, SUB, low), GT, make_int(graph, MOST_SINGLE_ROWS));
 }
 
-// The sum of each run of the term along `index`. For a run of rows, it is 0 unless one target has them and many more.
+// The sum of each run of the term along `index`. For a run of rows, it is 0 unless one target has them and many
+// more.
 static Node *sums_of_runs(Gather *gather, Node *term, Node *index, Node *run) {
   Graph *graph = gather->algebra->graph;
   Node *first = times(graph, run, RUN), *end = int_offset(graph, first, RUN);
@@ -193,8 +196,8 @@ static Node *sum_of_target(Gather *gather, Node *term, Node *index, Node *low, N
        *end_run = make_ifelse(graph, are_many(graph, low, high), BINARY(high, FLOOR_DIV, size), first_run);
   // One loop takes the terms before those runs and after them.
   Node *skipped = times(graph, BINARY(end_run, SUB, first_run), RUN);
-  Node *edge =
-      make_index(graph, "p", low, BINARY(BINARY(high, SUB, skipped), MIN, int_offset(graph, low, MOST_SINGLE_ROWS)));
+  Node *edge = make_index(graph, "p", low,
+                          BINARY(BINARY(high, SUB, skipped), MIN, int_offset(graph, low, MOST_SINGLE_ROWS)));
   Node *at =
       make_ifelse(graph, BINARY(edge, LT, times(graph, first_run, RUN)), edge, BINARY(edge, ADD, skipped));
   return BINARY(make_reducer(graph, OP_SUM, edge, substitute_one(graph, term, index, at), NULL), ADD,
@@ -213,8 +216,8 @@ static Node *gathered_sum(Gather *gather, Node *value) {
       make_reducer(graph, OP_SUM, lower, substitute_one(graph, keyed->count, keyed->group, lower), NULL));
   gather->any = counting(graph, "p", (int64_t)indices_size(graph, keyed->rows));
   gather->place = BINARY(substitute_one(graph, gather->starts, keyed->group, keyed->own_key), ADD, keyed->rank);
-  return sum_of_target(gather, with_sorted_reads(gather, rewrite_with(graph, value, from_sorted_rows, gather)), gather->any,
-                       start_of(gather, gather->target),
+  return sum_of_target(gather, with_sorted_reads(gather, rewrite_with(graph, value, from_sorted_rows, gather)),
+                       gather->any, start_of(gather, gather->target),
                        start_of(gather, int_offset(graph, gather->target, 1)));
 }
 

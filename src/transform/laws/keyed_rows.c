@@ -32,8 +32,7 @@ void count_rows(Algebra *algebra, KeyedRows *keyed) {
   Graph *graph = algebra->graph;
   Node *counter = keyed->group = counting(graph, "g", keyed->keys + 1), *key = keyed->key;
   if (keyed->condition) key = make_ifelse(graph, keyed->condition, key, make_parameter(graph, keyed->keys));
-  keyed->own_key =
-      define_over(algebra, "keys", keyed->rows, key);
+  keyed->own_key = define_over(algebra, "keys", keyed->rows, key);
   keyed->count = define_over(algebra, "counts", just(graph->context, counter), make_int(graph, 0));
   keyed->count->tensor->is_accumulated = true;
   keyed->rank =

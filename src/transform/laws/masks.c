@@ -126,7 +126,8 @@ static Node *within_its_mask(Graph *graph, Node *reducer) {
 
 // A mask that is the same for all terms would keep them from being running results.
 static Node *outside_its_mask(Graph *graph, Node *reducer) {
-  Node *index, *term = open_reducer(graph, reducer, &index), *empty = empty_reduction(graph, reducer->op, TYPE_REAL);
+  Node *index, *term = open_reducer(graph, reducer, &index),
+               *empty = empty_reduction(graph, reducer->op, TYPE_REAL);
   if (term->op != OP_IFELSE || depends_on(term->args[0], index) || !equals_constant(term->args[2], empty))
     return reducer;
   Node *unmasked = outside_its_mask(graph, make_reducer(graph, reducer->op, index, term->args[1], NULL));

@@ -110,8 +110,8 @@ static bool is_stored_instead(const Pinner *pinner, Node *sum, const Node *kind)
   Graph *graph = pinner->graph;
   Statement *statement = pinner->statement;
   double terms = range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
-  if (terms < LEAST_UNPINNED_TERMS || indices_size(graph, statement->indices) > terms || statement->accumulates ||
-      statement->value->nesting > 1 || map_get(&pinner->repeated, kind))
+  if (terms < LEAST_UNPINNED_TERMS || indices_size(graph, statement->indices) > terms ||
+      statement->accumulates || statement->value->nesting > 1 || map_get(&pinner->repeated, kind))
     return false;
   return statement->tensor->stays_stored = true;
 }
@@ -122,7 +122,8 @@ static Node *pinned(Rewriter *rewriter, Node *original) {
   Node *kind = is_innermost_sum(original) ? kind_of(graph, original) : NULL,
        *node = rewrite_arguments(rewriter, original);
   int argument = pinned_argument(pinner, original);
-  bool is_pinned = kind && (map_get(&pinner->compared, kind) || map_get(&pinner->measured, kind)) && !is_stored_instead(pinner, original, kind);
+  bool is_pinned = kind && (map_get(&pinner->compared, kind) || map_get(&pinner->measured, kind)) &&
+                   !is_stored_instead(pinner, original, kind);
   if (argument < 0 && !is_pinned) return node;
   if (node->op == OP_SUB)
     return make_binary(graph, OP_SUB, pinned_exponent(pinner, node->args[0]), node->args[1]);
@@ -140,7 +141,8 @@ Statements pin_sensitive_values(Graph *graph, Statements statements) {
     FOR_EACH (node, nodes) {
       note_sensitive(&pinner, *node);
       Node *kind = is_innermost_sum(*node) ? kind_of(graph, *node) : NULL;
-      if (kind && !map_visit(graph->context, &pinner.seen, kind)) map_visit(graph->context, &pinner.repeated, kind);
+      if (kind && !map_visit(graph->context, &pinner.seen, kind))
+        map_visit(graph->context, &pinner.repeated, kind);
       has_exponents |= pinned_argument(&pinner, *node) >= 0;
     }
     // In this order, no search goes further back than one statement.

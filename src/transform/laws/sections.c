@@ -56,7 +56,8 @@ static Node *in_sections(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
   if (!node->nesting) return node;
-  if (node->op != OP_IFELSE || !node->args[1]->nesting || node->type != TYPE_REAL || !are_dense(node->args[1]->free))
+  if (node->op != OP_IFELSE || !node->args[1]->nesting || node->type != TYPE_REAL ||
+      !are_dense(node->args[1]->free))
     return rewrite_arguments(rewriter, node);
   Node *value = node->args[1];
   Nodes facts = {0}, indices = indices_in_order(context, value), axes = {0}, places = {0}, inside = {0};
@@ -70,15 +71,20 @@ static Node *in_sections(Rewriter *rewriter, Node *node) {
          *low = is_whole || !section.low ? index->low : make_parameter(graph, section.low);
     PUSH(context, axes, axis);
     PUSH(context, inside, int_combine(graph, axis, 1, low));
-    PUSH(context, places, is_whole ? index : BINARY(BINARY(int_subtract(graph, index, low), MAX, index->low), MIN, int_offset(graph, axis->high, -1)));
+    PUSH(context, places,
+         is_whole ? index
+                  : BINARY(BINARY(int_subtract(graph, index, low), MAX, index->low), MIN,
+                           int_offset(graph, axis->high, -1)));
   }
   double all = indices_size(graph, indices), kept = indices_size(graph, axes);
-  if (4 * kept > 3 * all || (all - kept) * most_terms(graph, value) < LEAST_SPARED_TERMS || axes.count > RICCI_MAX_RANK ||
-      8 * kept > algebra->room)
+  if (4 * kept > 3 * all || (all - kept) * most_terms(graph, value) < LEAST_SPARED_TERMS ||
+      axes.count > RICCI_MAX_RANK || 8 * kept > algebra->room)
     return rewrite_arguments(rewriter, node);
   value = in_linear_form(graph, substitute(graph, value, indices.items, inside.items, indices.count));
-  Node *section = define_over(algebra, "section", axes, rewrite(rewriter, rewrite_with(graph, value, without_needless_checks, NULL)));
-  return make_ifelse(graph, rewrite(rewriter, node->args[0]), substitute(graph, section, axes.items, places.items, axes.count),
+  Node *section = define_over(algebra, "section", axes,
+                              rewrite(rewriter, rewrite_with(graph, value, without_needless_checks, NULL)));
+  return make_ifelse(graph, rewrite(rewriter, node->args[0]),
+                     substitute(graph, section, axes.items, places.items, axes.count),
                      rewrite(rewriter, node->args[2]));
 }
 

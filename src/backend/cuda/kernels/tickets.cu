@@ -1,17 +1,13 @@
-// Each row draws a ticket from its counter. Atomic additions in global memory are slow, and those to one counter
-// wait for each other. So a block counts its rows in shared memory, draws all the tickets of a counter at once,
-// and then hands them out. If the counters outnumber its slots, the first to come owns a slot, and the rows of
-// the others draw their own.
+// Each row draws a ticket from its counter. Atomic additions in global memory are slow, and those to one
+// counter wait for each other. So a block counts its rows in shared memory, draws all the tickets of a counter
+// at once, and then hands them out. If the counters outnumber its slots, the first to come owns a slot, and the
+// rows of the others draw their own.
 namespace K(tickets) {
 constexpr int BATCH = 8, NO_OWNER = -1;
 
-FUNCTION whole counter_of(const K(Arguments) & a, $counter unit) {
-  $key;
-}
+FUNCTION whole counter_of(const K(Arguments) & a, $counter unit) { $key; }
 
-FUNCTION void hand_out(const K(Arguments) & a, $counter unit, whole ticket) {
-  $element;
-}
+FUNCTION void hand_out(const K(Arguments) & a, $counter unit, whole ticket) { $element; }
 
 FUNCTION whole draw(const K(Arguments) & a, whole counter, whole count) {
   return atomicAdd((unsigned long long *)$counts + counter, (unsigned long long)count);
@@ -22,7 +18,8 @@ template <typename Visit> FUNCTION void visit_rows(const K(Arguments) & a, Visit
   const unsigned blocks = $wave_blocks;
   const whole start = blockIdx.x / blocks * $wave_rows, end = s_min_int(start + $wave_rows, $units),
               apart = blocks * $block_size;
-  COLD_LOOP for (whole first = start + blockIdx.x % blocks * $block_size + threadIdx.x; first < end; first += BATCH * apart) {
+  COLD_LOOP for (whole first = start + blockIdx.x % blocks * $block_size + threadIdx.x; first < end;
+                 first += BATCH * apart) {
     $counter counters[BATCH];
     UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * apart < end) {
       counters[n] = counter_of(a, first + n * apart);
@@ -55,9 +52,11 @@ extern "C" __global__ void __launch_bounds__($block_size, 1 + $shares_slots) K(k
     $counter drawn[BATCH] = {};
     UNROLLED for (int n = 0; n < BATCH; n++) {
       const int slot = first + n * $block_size;
-      if (slot < slots && next[slot]) drawn[n] = draw(a, SHARES_SLOTS ? (whole)owners[slot] * slots + slot : slot, next[slot]);
+      if (slot < slots && next[slot])
+        drawn[n] = draw(a, SHARES_SLOTS ? (whole)owners[slot] * slots + slot : slot, next[slot]);
     }
-    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * $block_size < slots) next[first + n * $block_size] = drawn[n];
+    UNROLLED for (int n = 0; n < BATCH; n++) if (first + n * $block_size < slots)
+        next[first + n * $block_size] = drawn[n];
   }
   __syncthreads();
   visit_rows(a, [&](whole unit, $counter counter) {
