@@ -11,6 +11,7 @@ enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 enum { LEAST_CPU_GROUPS = 16, LEAST_GPU_GROUPS = 256 };
 // Above what the parts of a reducer take.
 enum { UNSHARED_MIB = 17 };
+// So many additions into an element lose few digits in float32.
 enum { FEW_ADDITIONS = 32 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {

@@ -27,6 +27,7 @@ bool join_siblings(Scheduler *scheduler, Statements *statements);
 void hoist_into_stages(Scheduler *scheduler, Statements statements);
 // The kernel of one statement; with `labels`, that of a selection.
 Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels);
+void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu);
 void merge_indices(Graph *graph, Kernel *kernel);
 // Replaces the digits of grouped indices in addresses, and appends the kernels that make tables for that.
 void tabulate_digits(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
@@ -81,8 +82,7 @@ bool owns_its_targets(Graph *graph, const Statement *statement, Node *index);
 void group_rows(const Scheduler *scheduler, Kernel *kernel);
 // Gives it several elements of a map, where that pays.
 void take_patches(const Scheduler *scheduler, Kernel *kernel);
-// Gives a GPU's thread neighbours along the last index, or among the terms of sums. False if they do not lie
-// so.
+// Gives a GPU's thread neighbours along the last index, or among the terms of sums, where memory allows that.
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel);
 bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel);
 

@@ -1,3 +1,4 @@
+// A step of the normal form that comes before derivatives.
 #pragma once
 
 #include "ir/program.h"

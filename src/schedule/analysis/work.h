@@ -6,6 +6,10 @@
 
 // Reducers, and indices around them, with at most this many values are written out.
 enum { MAX_UNROLLED = 16 };
+// A kernel takes no more stores once it has so many operations.
+enum { MAX_KERNEL_NODES = 2000 };
+// A read of a larger tensor misses a core's own cache, and costs as much as so many operations.
+enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4 };
 
 // The simple operations that one evaluation takes.
 double expression_work(Graph *graph, Node *node);

@@ -1,84 +1,10 @@
 // From statements to kernels, and from several kernels to one.
-#include <math.h>
-
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 
-enum { MAX_STORES = 32, MAX_KERNEL_NODES = 2000, FUSION_REACH = 8, LEAST_SHARED_GATHERS = 4 };
-enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4, SHORT_VECTOR = 4 };
-
-// What the values of `index` could share of the terms of reducers. On a CPU, it counts against that if they
-// would fill a good part of a vector as they lie.
-static double work_shared_across(Graph *graph, Node *value, Node *index, bool is_gpu) {
-  Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
-  double work = 0;
-  FOR_EACH (reducer, reducers) {
-    Node *inner, *term = open_reducer(graph, *reducer, &inner);
-    if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
-    Nodes nodes = nodes_under(graph->context, term);
-    FOR_EACH (item, nodes) {
-      Node *node = *item;
-      if (!node->has_load || !depends_on(node, inner)) continue;
-      bool is_read = node->op == OP_LOAD;
-      if (!depends_on(node, index))
-        work += !is_read                                          ? operations[node->op].cost
-                : tensor_elements(node->tensor) > CACHED_ELEMENTS ? FAR_READ_WORK
-                                                                  : 1;
-      else if (is_read && !is_gpu && known_size(index) > SHORT_VECTOR && step_along(graph, node, index) == 1)
-        work -= tensor_elements(node->tensor) > CACHED_ELEMENTS;
-    }
-  }
-  return work;
-}
-
-// Whether several reads that a vector along `lane` has to gather are the same for all values of `index`.
-static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, const Node *lane) {
-  Nodes nodes = outer_nodes(graph->context, just(graph->context, value));
-  int shared = 0;
-  FOR_EACH (read, nodes) {
-    shared += (*read)->op == OP_LOAD && depends_on(*read, lane) && !depends_on(*read, index) &&
-              step_along(graph, *read, lane) != 1;
-  }
-  return shared >= LEAST_SHARED_GATHERS;
-}
-
-// Whether the index is divided, which its values then spare.
-static bool is_divided(Context *context, Node *value, const Node *index) {
-  Nodes nodes = outer_nodes(context, just(context, value));
-  FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_MOD && (*node)->type == TYPE_INT && (*node)->free.count == 1 &&
-        depends_on(*node, index))
-      return true;
-  }
-  return false;
-}
-
-// The short index whose values share most; NULL if none shares anything, or there is no room for its stores.
-static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bool is_gpu) {
-  int nodes = nodes_under(graph->context, value).count;
-  Node *chosen = NULL;
-  double most = 0;
-  for (int i = kernel->indices.count - 1; i >= 0; i--) {
-    Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
-    int64_t stores = known_size(index) * kernel->stores.count;
-    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
-    double shared = fmax(0, work_shared_across(graph, value, index, is_gpu)) +
-                    (!is_gpu && shares_gathers_across(graph, value, index, last));
-    shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);
-    if (shared <= most) continue;
-    most = shared;
-    chosen = index;
-  }
-  return chosen;
-}
-
-static void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
-  Node *value = kernel->stores.items[0].value;
-  for (Node *index; (index = index_to_unroll(graph, kernel, value, is_gpu));)
-    unroll_index(graph, kernel, index);
-}
+enum { MAX_STORES = 32, FUSION_REACH = 8 };
 
 // Without atomic additions, one thread reads each counter and raises it, so the tickets are in the order of the
 // indices. The kernel goes to no strategy, since a patch could draw a ticket twice.

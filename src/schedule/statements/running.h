@@ -1,3 +1,4 @@
+// Running results that the prefix strategy does not take as they stand.
 #pragma once
 
 #include "transform/laws/laws.h"

@@ -19,7 +19,6 @@
 enum {
   SCATTERED_READ_WORK = 2,
   LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
-  FAR_READ_WORK = 4,
   LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   THREADS_PER_MULTIPROCESSOR = 2048,
@@ -28,7 +27,7 @@ enum {
 };
 
 enum { MOST_RANKED_TERMS = 64, MOST_EARLY_TERMS = 32, MOST_WRITTEN_TERMS = 16, MOST_HELD_NODES = 30 };
-enum { CACHED_LINES = 256, CACHED_ELEMENTS = 1 << 18, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
+enum { CACHED_LINES = 256, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
 typedef struct {

@@ -110,10 +110,10 @@ static Node *with_sorted_reads(const Gather *gather, Node *term) {
   Nodes values = gather->values, reads = {0};
   Node *field = make_index(graph, "field", make_int(graph, 0), make_int(graph, values.count)), *record = NULL;
   if (fit_one_record(gather)) {
-    for (int i = 0; i < values.count; i++) {
-      Node *value = cast(graph, values.items[i], TYPE_REAL);
-      record = i ? make_ifelse(graph, BINARY(field, EQ, make_int(graph, i)), value, record) : value;
-    }
+    record = cast(graph, values.items[0], TYPE_REAL);
+    for (int i = 1; i < values.count; i++)
+      record = make_ifelse(graph, BINARY(field, EQ, make_int(graph, i)),
+                           cast(graph, values.items[i], TYPE_REAL), record);
     record = sorted_table(gather, record, just(graph->context, field));
   }
   for (int i = 0; i < values.count; i++) {
