@@ -91,7 +91,8 @@ static void test_a_run_checks_its_tensors(void) {
 static bool is_third_check(void *count) { return ++*(int *)count == 3; }
 
 static void test_a_cancelled_plan_serves_again(ricci_backend backend) {
-  ricci_formula *formula = parse("y[i] = sum[j < n[0]](x[i] * cos(j))");
+  // The cosine reads both indices, so that no law can shorten the work.
+  ricci_formula *formula = parse("y[i] = sum[j < n[0]](x[i] * cos(x[i] * j))");
   enum { COUNT = 100000 };
   static double x[COUNT], y[COUNT];
   double n = 1e5;
