@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,10 @@ def explain_for_a_gpu(formula, architecture=90, **values):
         if "need NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
+
+
+def planned_operations(plan):
+    return sum(map(float, re.findall(r"about (\S+) operations", plan)))
 
 
 def in_a_new_process(script):

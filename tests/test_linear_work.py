@@ -6,7 +6,7 @@ import pytest
 import ricci
 import torch
 import torch.nn.functional as F
-from support import explain_for_a_gpu
+from support import explain_for_a_gpu, planned_operations
 
 N = 30_011
 AT = torch.randint(N, (N,), generator=torch.Generator().manual_seed(1))
@@ -56,10 +56,6 @@ FORMULAS = {
 }
 
 
-def operations(plan):
-    return sum(map(float, re.findall(r"about (\S+) operations", plan)))
-
-
 def inputs_of(formula, device="cpu"):
     torch.manual_seed(0)
     made = {"x": torch.randn(N, dtype=torch.float64), "w": torch.randn(N, dtype=torch.float64), "at": AT}
@@ -85,8 +81,8 @@ def test_the_planned_work(text):
     inputs = inputs_of(formula)
     cotangent = torch.ones_like(formula(**inputs))
     gradient = formula.vjp("x", "w")
-    assert operations(formula.explain(**inputs)) < N * N / 10
-    assert operations(gradient.explain(**inputs, grad_y=cotangent)) < N * N / 10
+    assert planned_operations(formula.explain(**inputs)) < N * N / 10
+    assert planned_operations(gradient.explain(**inputs, grad_y=cotangent)) < N * N / 10
     assert ricci.formula(str(gradient)).inputs == gradient.inputs
 
 
@@ -144,4 +140,4 @@ def test_slabs_do_not_cut_running_results():
         "c[t,k] = sum[u <= t](x[u,k]) where t < size(x,0); y[t] = logsumexp[k]((c[t,k] - x[t,k])^2)"
     )
     x = torch.empty(3_000_000, 10)
-    assert operations(explain_for_a_gpu(formula, x=x)) < 100 * x.numel()
+    assert planned_operations(explain_for_a_gpu(formula, x=x)) < 100 * x.numel()

@@ -133,7 +133,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   Scheduler scheduler = {.context = context, .graph = lowered->graph, .target = &target, .room = (double)limit};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
-  Algebra algebra = {lowered, lowered->graph, real, scheduler.room / 4, {0}, target.is_gpu};
+  Algebra algebra = {lowered, lowered->graph, real, scheduler.room / 4, {0}, target.is_gpu, {0}};
   int least_groups = !target.is_gpu             ? LEAST_CPU_GROUPS
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;

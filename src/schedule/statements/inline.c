@@ -119,7 +119,7 @@ static Node *name_if_shared(Scheduler *scheduler, const Statement *definition, N
   if (!are_dense(part->free) || 2 * elements > indices_size(graph, definition->indices) ||
       8 * elements > scheduler->room / 4)
     return NULL;
-  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, 0, *stored, false};
+  Algebra algebra = {scheduler->schedule->program, graph, scheduler->schedule->real, .statements = *stored};
   Node *read = name_over(&algebra, "shared", part->free, part);
   *stored = algebra.statements;
   return read;

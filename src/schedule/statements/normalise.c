@@ -6,6 +6,7 @@
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 #include "schedule/statements/running.h"
+#include "schedule/strategies/prefix.h"
 #include "transform/lower.h"
 
 enum { MAX_UNROLLED_NODES = 600 };
@@ -88,6 +89,13 @@ static Node *with_named_searches(Rewriter *rewriter, Node *node) {
   return named->read;
 }
 
+static Node *with_decays_summed(Rewriter *rewriter, Node *original) {
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  return node->op != OP_SUM || is_running(rewriter->graph, node->free, node)
+             ? node
+             : sum_with_decay(rewriter->state, node);
+}
+
 // A CPU's scatter shares a few terms out among its threads as well as a sum would.
 static Statement with_terms_summed(const Scheduler *scheduler, Statement statement) {
   Graph *graph = scheduler->graph;
@@ -125,6 +133,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
       if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
       value = rewrite_with(graph, value, with_named_searches, &namer);
       value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
+      value = rewrite_with(graph, value, with_decays_summed, &algebra);
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
       statement.value = split_long_windows(&algebra, statement.value);
     }

@@ -81,6 +81,15 @@ Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value
   return read;
 }
 
+Node *define_once(Algebra *algebra, const char *name, Nodes indices, Node *value, Node *key) {
+  Graph *graph = algebra->graph;
+  key = closed_over(graph, key, indices, indices);
+  Tensor *tensor = map_get(&algebra->shared, key);
+  if (!tensor) tensor = define_over(algebra, name, indices, value)->tensor;
+  map_put(graph->context, &algebra->shared, key, tensor);
+  return load_at(graph, tensor, indices);
+}
+
 Node *chain_of(Graph *graph, Node *a, Node *b) {
   return a && b ? make_binary(graph, OP_CHAIN, a, b) : a ? a : b;
 }

@@ -10,6 +10,7 @@ typedef struct {
   double room;           // the bytes that one new tensor may take
   Statements statements; // so far; a law adds those that define its own tensors
   bool is_for_gpu;
+  Map shared; // what has been stored for several readers, by a key for its value
 } Algebra;
 
 // Values that two kernels must agree on are marked, so that none takes a quicker form of them.
@@ -52,6 +53,8 @@ Node *join_sums(Graph *graph, Node *node);
 Node *fix_windows(Algebra *algebra, Node *node);
 // A long sliding window is put together from short ones.
 Node *split_long_windows(Algebra *algebra, Node *node);
+// A sum whose weights decay with the gap between two places is read from running sums.
+Node *sum_with_decay(Algebra *algebra, Node *sum);
 // A product over a padded window is taken for each tap without the padding, and the taps are then added.
 Node *store_taps(Algebra *algebra, Node *node);
 // What a window reads under a guard, or has to compute, is stored once with its padding.
@@ -75,6 +78,8 @@ Statements replace_additions(Algebra *algebra, Statements statements,
 Node *name_over(Algebra *algebra, const char *name, Nodes indices, Node *value);
 // The same, and the tensor stays stored.
 Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value);
+// The same, unless an earlier call has stored a value whose key is equal but for the names of these indices.
+Node *define_once(Algebra *algebra, const char *name, Nodes indices, Node *value, Node *key);
 // The product of two factors of a derivative. NULL stands for 1.
 Node *chain_of(Graph *graph, Node *a, Node *b);
 // A new index from 0.
