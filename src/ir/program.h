@@ -55,6 +55,7 @@ struct Tensor {
   Tensor *rows_like;               // an earlier input with equal rows, whose lengths stand for its own
   Tensor *last_step;               // takes the place of a scan's tensor that is only read at its end
   bool is_last_step, stays_stored; // the latter is never computed where it is read
+  bool is_finite;                  // each element, whatever the inputs hold
   bool is_capacity;    // its size stands for the total of a packed axis, which a run may find smaller
   bool is_host_scalar; // passed by value
   bool known;          // a scalar whose `value` the plan is made for

@@ -8,36 +8,16 @@
 #include <math.h>
 
 #include "ir/linear.h"
+#include "transform/laws/equalities.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
-enum { LEAST_PICKED_RANGE = 8, LEAST_TERMS = 1 << 16, MAX_CONDITION_DEPTH = 8 };
+enum { LEAST_PICKED_RANGE = 8, LEAST_TERMS = 1 << 16 };
 
 typedef struct {
   Algebra *algebra;
   int least_groups;
 } Grouper;
-
-// Adds the equalities that hold wherever the node differs from `neutral`.
-static void find_equalities(Graph *graph, Node *node, Node *neutral, int depth, Nodes *found) {
-  Node **args = node->args;
-  Op op = node->op;
-  if (depth++ > MAX_CONDITION_DEPTH) return;
-  if (op == OP_IFELSE && equals_constant(args[2], neutral)) {
-    find_equalities(graph, args[0], make_int(graph, 0), depth, found);
-    find_equalities(graph, args[1], neutral, depth, found);
-  }
-  if (!is_constant(neutral, 0)) return;
-  if (op == OP_EQ) PUSH(graph->context, *found, node);
-  // A real product is NaN if its other factor is not finite.
-  bool vanishes = op == OP_AND || op == OP_CHAIN || op == OP_NEG || op == OP_REAL ||
-                  (op == OP_INT && args[0]->type == TYPE_BOOL) || (op == OP_MUL && node->type == TYPE_INT);
-  for (int i = 0; i < node->count; i++) {
-    const Node *other = args[node->count - 1 - i];
-    if (vanishes || (op == OP_MUL && other->known && isfinite(number_real(other->value))))
-      find_equalities(graph, args[i], neutral, depth, found);
-  }
-}
 
 // The only value of the index for which the equality can hold, within its range; NULL if that is not plain.
 static Node *label_for(Graph *graph, const Node *equality, Node *index) {
@@ -164,14 +144,7 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
   bool is_position = node->op == OP_ARGMIN || node->op == OP_ARGMAX;
   if (!merges_with_itself(node->op) && !is_position) return node;
   Node *term = open_reducer(graph, node, &index);
-  Nodes equalities = {0};
-  find_equalities(graph, term,
-                  empty_reduction(graph,
-                                  !is_position            ? node->op
-                                  : node->op == OP_ARGMIN ? OP_MINIMUM
-                                                          : OP_MAXIMUM,
-                                  term->type),
-                  0, &equalities);
+  Nodes equalities = equalities_in(graph, term, neutral_term(graph, node->op, term->type));
   if (!equalities.count || indices_size(graph, node->free) * index_size(graph, index) < LEAST_TERMS ||
       can_fault(context, just(context, term)))
     return node;

@@ -4,6 +4,11 @@
 
 #include "ir/layout.h"
 
+// A sort, or a bisection, takes about as long as so many terms for each key or query.
+enum { LEAST_KEYS = 512, LEAST_QUERIES = 512 };
+// A GPU visits so many pairs in the time that it takes to launch a sort's kernels.
+enum { LEAST_GPU_PAIRS = 1 << 28 };
+
 Tensor *define_intermediate(Algebra *algebra, const char *name, Nodes extents, Statement definition) {
   definition.tensor =
       add_laid_out_tensor(algebra->program, name, definition.value->type, extents, algebra->real);
@@ -108,6 +113,10 @@ Node *count_by_bisection(Graph *graph, Node *index, Node *condition) {
         trial, passed);
   }
   return passed;
+}
+
+bool sorting_pays(const Algebra *algebra, double keys, double queries, double pairs) {
+  return keys >= LEAST_KEYS && queries >= LEAST_QUERIES && (!algebra->is_for_gpu || pairs >= LEAST_GPU_PAIRS);
 }
 
 bool are_dense(Nodes indices) {

@@ -23,6 +23,8 @@ Statements split_peaks(Algebra *algebra, Statements statements);
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups);
 // A condition that keys pass a threshold makes a sort and running results.
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
+// A condition that keys equal one from the data makes a sort, and a reducer over a run of it.
+Statement reduce_by_equal_keys(Algebra *algebra, Statement statement);
 // Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
 Statements group_by_matrix(Algebra *algebra, Statements statements);
 // A large `+=` of rows becomes a sort of the rows, and a sum for each target.
@@ -86,6 +88,8 @@ Node *chain_of(Graph *graph, Node *a, Node *b);
 Node *counting(Graph *graph, const char *name, int64_t count);
 // How many values of a dense index meet a condition that holds up to some value, and for none after it.
 Node *count_by_bisection(Graph *graph, Node *index, Node *condition);
+// Whether to sort the keys and look up the queries takes less time than to visit the pairs.
+bool sorting_pays(const Algebra *algebra, double keys, double queries, double pairs);
 // Whether each runs from 0 over a fixed range.
 bool are_dense(Nodes indices);
 // Whether the node is a constant of just that value.

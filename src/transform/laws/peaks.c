@@ -60,6 +60,11 @@ static Node *finite_peak(Graph *graph, Node *node) {
   return make_ifelse(graph, is_finite, largest, make_real(graph, 0));
 }
 
+static Node *known_finite(Node *read) {
+  read->tensor->is_finite = true;
+  return read;
+}
+
 static Node *rest_under(Graph *graph, Node *node, Node *peak) {
   return make_unary(graph, OP_LOG, reduced_by(graph, node, OP_SUM, peak));
 }
@@ -96,7 +101,7 @@ static Node *with_pairs(Rewriter *rewriter, Node *original) {
     if (!known) {
       known = NEW(graph->context, Named, 1);
       Node *peak = finite_peak(graph, total);
-      if (is_dense) peak = name_over(splitter->algebra, "peak", total->free, peak);
+      if (is_dense) peak = known_finite(name_over(splitter->algebra, "peak", total->free, peak));
       Node *rest = rest_under(graph, total, peak);
       *known =
           (Named){indices, {peak, is_dense ? name_over(splitter->algebra, "rest", total->free, rest) : rest}};
@@ -156,7 +161,7 @@ Statements split_peaks(Algebra *algebra, Statements statements) {
     if (map_get(&splitter.subtracted, tensor) && !tensor->scan.number && !tensor->is_accumulated &&
         is_worth_splitting(graph, statement.value)) {
       Named *named = NEW(graph->context, Named, 1);
-      Node *peak = stored_like(algebra, "peak", &statement, finite_peak(graph, statement.value));
+      Node *peak = known_finite(stored_like(algebra, "peak", &statement, finite_peak(graph, statement.value)));
       Node *rest = stored_like(algebra, "rest", &statement, rest_under(graph, statement.value, peak));
       *named = (Named){statement.subscripts, {peak, rest}};
       map_put(graph->context, &splitter.named, tensor, named);

@@ -10,10 +10,7 @@
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
-// A sort, or a bisection, takes about as long as so many terms for each key or threshold.
-enum { LEAST_KEYS = 512, LEAST_THRESHOLDS = 512, MAX_TERM_DEPTH = 20 };
-// A GPU visits so many pairs in the time that it takes to launch a sort's kernels.
-enum { LEAST_GPU_PAIRS = 1 << 28 };
+enum { MAX_TERM_DEPTH = 20 };
 
 typedef struct {
   Node *index, *key, *threshold;
@@ -106,8 +103,7 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
   Node *node = rewrite_arguments(rewriter, original);
   Threshold found = {0};
   if (!merges_with_itself(node->op) || !is_constant(node->args[ARG_LOW], 0) || !node->args[ARG_HIGH]->known ||
-      node->args[ARG_HIGH]->is_capacity || node->args[ARG_HIGH]->value.integer < LEAST_KEYS ||
-      !read_term(graph, node, &found))
+      node->args[ARG_HIGH]->is_capacity || !read_term(graph, node, &found))
     return node;
   double thresholds = 1;
   FOR_EACH (index, node->free) {
@@ -117,7 +113,7 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
   bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
               16 * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
   double pairs = thresholds * indices_size(graph, found.axes) * index_size(graph, found.index);
-  bool pays = thresholds >= LEAST_THRESHOLDS && (!algebra->is_for_gpu || pairs >= LEAST_GPU_PAIRS);
+  bool pays = sorting_pays(algebra, index_size(graph, found.index), thresholds, pairs);
   return fits && pays ? by_bisection(algebra, node->op, &found) : node;
 }
 

@@ -1,0 +1,9 @@
+// The equalities under which the term of a reducer counts.
+#pragma once
+
+#include "ir/node.h"
+
+// The term that leaves a reducer as it is, or that is picked only if no other beats it.
+Node *neutral_term(Graph *graph, Op op, Type type);
+// Those that hold wherever the node differs from `neutral`.
+Nodes equalities_in(Graph *graph, Node *node, Node *neutral);
