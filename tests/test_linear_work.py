@@ -46,6 +46,9 @@ FORMULAS = {
     "y[i] = tanh(x[i] * w[0] + sum[k < 8](x[at[i]]^k * w[100 + k]))": lambda x, w: (
         x * w[0] + x[AT, None] ** torch.arange(8) @ w[100:108]
     ).tanh(),
+    "y = max[t](tanh(sum[u <= t](x[u]^2 - 1) / 999) - w[t]^2)": lambda x, w: (
+        ((x.square() - 1).cumsum(0) / 999).tanh() - w.square()
+    ).max(),
     "y = max[i](x[at[i]] * w[i])": lambda x, w: (x[AT] * w).max(),
     "y[i] = sum[j if abs(i - j) < 4](x[j]) * w[i]": lambda x, w: F.pad(x, (3, 3)).unfold(0, 7, 1).sum(1) * w,
     "y[a] = mean[b < 4](mean[c < 4](x[16*a + 4*b + c])^2 * w[b]) where a < 1875": lambda x, w: (

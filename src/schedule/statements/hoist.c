@@ -310,7 +310,21 @@ static Nodes invariant_reducers(Graph *graph, Nodes reducers) {
   return invariants;
 }
 
-Statement hoist_from(Site *site, const Statement *statement) {
+// Nothing can be stored over a range that ends at a reducer, as in the derivative of what an argmax picks.
+static Statement with_hoisted_ranges(Hoister *hoister, const Statement *statement) {
+  Rewriter hoisting = {hoister->graph, hoisted, &(Site){.hoister = hoister, .loops = statement->indices}, {0}};
+  Rewriter rewriter = {.graph = hoister->graph};
+  FOR_EACH (index, statement->indices) {
+    Node *bounds[] = {(*index)->low, (*index)->high};
+    for (int i = 0; i < 2; i++) {
+      Node *stored = rewrite(&hoisting, bounds[i]);
+      if (stored != bounds[i]) map_put(hoister->graph->context, &rewriter.done, bounds[i], stored);
+    }
+  }
+  return rewriter.done.count ? rewrite_statement(&rewriter, statement) : *statement;
+}
+
+static Statement hoist_from_values(Site *site, const Statement *statement) {
   Graph *graph = site->hoister->graph;
   Rewriter rewriter = {graph, hoisted, site, {0}};
   Statement result = *statement;
@@ -340,6 +354,12 @@ Statement hoist_from(Site *site, const Statement *statement) {
   // With their inner sums stored, the outer ones may have become products.
   if (!site->kept && !site->only_survey && result.value->nesting &&
       result.value->nesting < statement->value->nesting)
-    return hoist_from(site, &result);
+    return hoist_from_values(site, &result);
   return result;
+}
+
+Statement hoist_from(Site *site, const Statement *statement) {
+  if (site->only_survey || statement->tensor->scan.number) return hoist_from_values(site, statement);
+  Statement ranged = with_hoisted_ranges(site->hoister, statement);
+  return hoist_from_values(site, &ranged);
 }
