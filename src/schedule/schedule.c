@@ -137,7 +137,8 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   int least_groups = !target.is_gpu             ? LEAST_CPU_GROUPS
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
-  Statements statements = reduce_by_groups(&algebra, lowered->statements, least_groups);
+  Statements statements = unroll_remainders(&algebra, lowered->statements);
+  statements = reduce_by_groups(&algebra, statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
   // A GPU's counting sort leaves the rows of one key in any order.

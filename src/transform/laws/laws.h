@@ -27,6 +27,8 @@ Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 Statement reduce_by_equal_keys(Algebra *algebra, Statement statement);
 // Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
 Statements group_by_matrix(Algebra *algebra, Statements statements);
+// A `+=` at remainders of its indices becomes a sum of reads.
+Statements unroll_remainders(Algebra *algebra, Statements statements);
 // A large `+=` of rows becomes a sort of the rows, and a sum for each target.
 Statements gather_by_target(Algebra *algebra, Statements statements);
 // A factor of a `+=` in a derivative that follows from the target is applied after the additions.
