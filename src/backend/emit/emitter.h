@@ -142,7 +142,13 @@ enum { ROWS_AHEAD = 8, LEAST_FAR_BYTES = 1 << 20 };
 void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, Node *lane, Node *condition);
 // The same for one value of the index.
 void emit_row_prefetches(Emitter *emitter, Nodes roots, Node *index, Node *ahead, Node *lane, Node *condition);
-// The same in the loop of reducers over `index`.
+// How far ahead a scatter asks for the rows along `lane` that it adds to.
+int additions_ahead(const Emitter *emitter, const Node *lane);
+// The long loop that picks the targets of a scatter, if those lie beyond the near caches. Else NULL.
+Node *index_of_far_targets(const Emitter *emitter);
+// Asks for the target, and the looked-up terms, some steps after `position` in that loop.
+void emit_element_prefetches(Emitter *emitter, Node *index, Node *position);
+// Asks for rows in the loop of reducers over `index`.
 void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes);
 // rows.c
 // Stores, after which reads of the same elements take the stored values.

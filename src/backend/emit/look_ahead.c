@@ -6,6 +6,8 @@
 #include "schedule/analysis/work.h"
 
 enum { MOST_LINES = 16, LINE_BYTES = 64 };
+// An addition takes so little time that this many lines have to be on their way.
+enum { LINES_AHEAD = 128, MAX_TARGET_WORK = 32 };
 
 static bool looks_up(Context *context, Nodes roots, const Node *index) {
   Nodes nodes = nodes_under_all(context, roots);
@@ -70,6 +72,48 @@ void emit_look_ahead(Emitter *emitter, Nodes roots, Node *index, double rows, No
   Node *ahead = int_offset(graph, index, divide_up(ROWS_AHEAD, larger(1, (int64_t)rows)));
   emit_row_prefetches(emitter, roots, index,
                       make_binary(graph, OP_MIN, ahead, int_offset(graph, index->high, -1)), lane, condition);
+}
+
+int additions_ahead(const Emitter *emitter, const Node *lane) {
+  int64_t bytes =
+      has_known_range(lane) ? known_size(lane) * dtype_size(emitter->kernel->stores.items->tensor->dtype) : 0;
+  return (int)larger(ROWS_AHEAD, LINES_AHEAD / (1 + divide_up(bytes, LINE_BYTES)) / 2);
+}
+
+// Whether the index picks among more lines than the near caches hold, by subscripts that cost little.
+static bool picks_far_elements(Graph *graph, Node *access, const Node *index) {
+  if (access->op != OP_LOAD || access->nesting || tensor_bytes(access->tensor) < LEAST_FAR_BYTES) return false;
+  double lines = 1;
+  for (int axis = 0; axis < access->count; axis++)
+    if (looks_up(graph->context, just(graph->context, access->args[axis]), index))
+      lines *= (double)access->tensor->shape[axis];
+  return lines * LINE_BYTES >= LEAST_FAR_BYTES && expression_work(graph, access) <= MAX_TARGET_WORK;
+}
+
+Node *index_of_far_targets(const Emitter *emitter) {
+  const Kernel *kernel = emitter->kernel;
+  if (!has_vectors(emitter) || !kernel->collides) return NULL;
+  const Statement *store = kernel->stores.items;
+  Node *target = load_at(emitter->graph, store->tensor, store->subscripts), *found = NULL;
+  FOR_EACH (index, kernel->serial) {
+    if (found && (depends_on((*index)->low, found) || depends_on((*index)->high, found))) return NULL;
+    if (index_size(emitter->graph, *index) > 4 * LINES_AHEAD &&
+        picks_far_elements(emitter->graph, target, *index))
+      found = *index;
+  }
+  return found;
+}
+
+void emit_element_prefetches(Emitter *emitter, Node *index, Node *position) {
+  Graph *graph = emitter->graph;
+  Node *ahead = BINARY(int_offset(graph, position, LINES_AHEAD), MIN, int_offset(graph, index->high, -1));
+  Nodes nodes = outer_nodes(emitter->context, kernel_roots(graph, emitter->kernel));
+  FOR_EACH (access, nodes) {
+    if (!picks_far_elements(graph, *access, index)) continue;
+    Node *later = row_start(graph, *access, index, ahead, index, ahead);
+    emit_line(emitter, "__builtin_prefetch(%s + %s, 0, 2);", tensor_field(emitter, later->tensor),
+              emit_value(emitter, element_offset(emitter, later)));
+  }
 }
 
 void look_ahead_of_terms(Emitter *emitter, Nodes terms, Node *index, bool has_lanes) {

@@ -14,6 +14,13 @@ static void emit_in_lanes(Emitter *emitter, Node *lane, Statement store) {
   if (is_uniform) store.condition = NULL;
   open_scope(emitter);
   emit_line(emitter, "const int lanes = (int)s_min_int(LANES, %s - %s);", high, name);
+  if (index_of_far_targets(emitter) == lane) {
+    open_scope(emitter);
+    emit_element_prefetches(
+        emitter, lane, bind_variable(emitter, format_string(context, "(%s + one)", name), TYPE_INT, false));
+    const char *request = close_scope(emitter);
+    emit_block(emitter, "for (int one = 0; one < LANES; one++)", request);
+  }
   bind_lanes(emitter, lane, name, "lanes");
   emit_stores(emitter, (Statements){&store, 1, 1}, "");
   const char *body = close_scope(emitter);
@@ -41,9 +48,10 @@ static void emit_in_share(Emitter *emitter, Node *index, Node *lane) {
       body);
   open_scope(emitter);
   bind_leaf(emitter, index, "(start + own[at])", false);
-  Node *ahead =
-      bind_variable(emitter, format_string(context, "(start + own[s_min_int(at + %d, owned - 1)])", ROWS_AHEAD),
-                    TYPE_INT, false);
+  Node *ahead = bind_variable(
+      emitter,
+      format_string(context, "(start + own[s_min_int(at + %d, owned - 1)])", additions_ahead(emitter, lane)),
+      TYPE_INT, false);
   emit_row_prefetches(emitter, kernel_roots(emitter->graph, emitter->kernel), index, ahead, lane, NULL);
   store.condition = NULL;
   emit_in_lanes(emitter, lane, store);
@@ -62,6 +70,8 @@ void emit_in_loops(Emitter *emitter, Nodes loops, const char *guard) {
     return;
   }
   if (!loops.count) {
+    Node *picking = index_of_far_targets(emitter);
+    if (picking) emit_element_prefetches(emitter, picking, picking);
     emit_stores(emitter, emitter->kernel->stores, guard);
     return;
   }
