@@ -56,3 +56,51 @@ def test_a_histogram_of_each_column(rng, threads):
     want = np.zeros((9, 603))
     np.add.at(want, (at, np.arange(603)), w)
     np.testing.assert_array_equal(formula.options(threads=threads)(at, w), want)
+
+
+TABULATED = {
+    "y[n] = tanh(a[at[n],0] * b[at[n],1]) * x[n]": lambda a, b, at, x: np.tanh(a[at, 0] * b[at, 1]) * x,
+    "y[n,o] = sum[k](exp(a[at[n],k]) * b[o,k]) + x[n] where o < 3": lambda a, b, at, x: (
+        np.exp(a[at]) @ b[:3].T + x[:, None]
+    ),
+    "y[k] = sum[n](x[n] * sin(a[at[n],k] - b[at[n],k]))": lambda a, b, at, x: (x @ np.sin(a[at] - b[at])),
+    "y[n] = ifelse(x[n] > 0.5, log(a[at[n],2]), b[at[n],3])": lambda a, b, at, x: np.where(
+        x > 0.5, np.log(a[at, 2]), b[at, 3]
+    ),
+}
+
+
+@pytest.mark.parametrize("text", TABULATED)
+def test_what_follows_from_a_place_is_computed_once_for_each(rng, text):
+    inputs = {"a": rng.random((97, 20)), "b": rng.random((97, 20)), "x": rng.random(3 * COUNT)}
+    inputs["at"] = rng.integers(1, 97, size=3 * COUNT)
+    # No place is 0, so nothing may show of that row.
+    inputs["a"][0] = np.nan
+    formula = ricci.formula(text)
+    assert_close(formula(**inputs), TABULATED[text](**inputs), 1e-9, 1)
+    assert "-> table" in formula.explain(**inputs)
+    inputs["at"][77], inputs["x"][77] = 97, 1
+    with pytest.raises(ricci.Error, match="97"):
+        formula(**inputs)
+
+
+def test_a_bad_place_that_nothing_looks_up_is_no_error(rng):
+    x, inner, at = rng.random(50), rng.integers(50, size=40), rng.integers(39, size=COUNT)
+    inner[39] = 50
+    got = ricci.formula("y[n] = sin(x[inner[at[n]]])")(x=x, inner=inner, at=at)
+    assert_close(got, np.sin(x[inner[at]]))
+
+
+@pytest.mark.parametrize("term", ["g[k,n]", "g[k,n] * tanh(s[at[n]] + g[k,n])"])
+@pytest.mark.parametrize("target", ["k,at[n]", "at[n],k"])
+def test_targets_that_are_asked_for_ahead(rng, target, term):
+    count = 300_007
+    g, s, at = rng.random((2, COUNT)), rng.random(count), rng.integers(count, size=COUNT)
+    axes = target.replace("at[n]", "r")
+    formula = ricci.formula(f"inputs g, s, at; y[{axes}] = s[r] where k < 2; y[{target}] += {term}")
+    terms = g if term == "g[k,n]" else g * np.tanh(s[at] + g)
+    want = s + np.array([np.bincount(at, row, count) for row in terms])
+    assert_close(formula(g, s, at), want if axes == "k,r" else want.T)
+    at[-1] = 2**60
+    with pytest.raises(ricci.Error, match=str(2**60)):
+        formula(g, s, at)

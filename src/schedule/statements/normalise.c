@@ -6,6 +6,7 @@
 #include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 #include "schedule/statements/running.h"
+#include "schedule/statements/tables.h"
 #include "schedule/strategies/prefix.h"
 #include "transform/lower.h"
 
@@ -96,15 +97,6 @@ static Node *with_decays_summed(Rewriter *rewriter, Node *original) {
              : sum_with_decay(rewriter->state, node);
 }
 
-// A CPU's scatter shares a few terms out among its threads as well as a sum would.
-static Statement with_terms_summed(const Scheduler *scheduler, Statement statement) {
-  Graph *graph = scheduler->graph;
-  if (statement.value->nesting || statement.tensor->scan.number) return statement;
-  Statement summed = sum_before_scattering(graph, statement);
-  double terms = indices_size(graph, statement.indices) / indices_size(graph, summed.indices);
-  return terms > MAX_UNROLLED || scheduler->target->is_gpu ? summed : statement;
-}
-
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {.program = scheduler->schedule->program,
@@ -116,7 +108,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   algebra.statements = (Statements){0};
   Namer namer = {scheduler, &algebra, {0}};
   FOR_EACH (original, statements) {
-    Statement statement = with_terms_summed(scheduler, *original);
+    Statement statement = sum_before_scattering(graph, *original);
     statement.value = simplify(graph, statement.value);
     if (statement.value->nesting && !statement.tensor->scan.number &&
         has_operation(graph->context, just(graph->context, statement.value), OP_MOD))
@@ -140,7 +132,8 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     }
     PUSH(graph->context, algebra.statements, statement);
   }
-  statements = read_running_results(&algebra, share_contractions(scheduler, algebra.statements));
+  statements = scheduler->target->is_gpu ? algebra.statements : read_from_tables(&algebra, algebra.statements);
+  statements = read_running_results(&algebra, share_contractions(scheduler, statements));
   // A scan first looks for its products.
   FOR_EACH (statement, statements) {
     if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;

@@ -16,6 +16,7 @@ static bool shapes_the_targets(const Statement *statement, const Node *index) {
 }
 
 Statement sum_before_scattering(Graph *graph, Statement statement) {
+  if (statement.value->nesting || statement.tensor->scan.number) return statement;
   Nodes loops = statement.indices;
   for (int i = loops.count - 1; i >= 0 && statement.accumulates == ADDS; i--) {
     Node *index = loops.items[i];
