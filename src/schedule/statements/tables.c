@@ -30,13 +30,14 @@ static bool is_same_key(const Node *node, const Node *key) {
 }
 
 // How many separate pieces of memory hold what one place has, where each may be a miss.
-static double pieces_of(Graph *graph, const Node *read, const Node *place) {
+static double pieces_of(const Node *read, const Node *place) {
   double pieces = 1;
   int64_t stride = 0;
   for (int axis = 0; axis < read->count; axis++)
     if (depends_on(read->args[axis], place)) stride = read->tensor->strides[axis];
   for (int axis = 0; axis < read->count; axis++)
-    if (read->tensor->strides[axis] > stride) pieces *= indices_size(graph, read->args[axis]->free);
+    if (read->tensor->strides[axis] > stride && read->args[axis]->free.count)
+      pieces *= (double)read->tensor->shape[axis];
   return tensor_elements(read->tensor) < NEAR_ELEMENTS * pieces ? 0 : pieces;
 }
 
@@ -47,7 +48,7 @@ static double misses_in(Graph *graph, Node *entry, const Node *place) {
   double misses = 0;
   FOR_EACH (read, nodes) {
     if ((*read)->op == OP_LOAD && depends_on(*read, place) && map_visit(graph->context, &seen, (*read)->tensor))
-      misses += pieces_of(graph, *read, place);
+      misses += pieces_of(*read, place);
   }
   return misses;
 }
