@@ -11,6 +11,8 @@
 #include "schedule/analysis/work.h"
 
 enum { MAX_SUBSCRIPT_NODES = 40 };
+// A compiler takes a tenth of a second for each read whose lanes are written out. The busiest loop comes first.
+enum { MAX_UNROLLED_READS = 24 };
 
 // By how much an integer may change from one lane to the next.
 typedef struct {
@@ -146,7 +148,7 @@ const char *computed_read(Emitter *emitter, Node *read) {
   emit_line(emitter, "%s[l] = %s%s;", name, read->type == TYPE_BOOL ? "-" : "",
             emit_value(emitter, rewrite_arguments(&own, read)));
   const char *body = close_scope(emitter);
-  emit_block(emitter, format_string(context, "%sfor (int l = 0; l < LANES; l++)", *head ? head : "UNROLLED "),
-             body);
+  if (!*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS) head = "UNROLLED ";
+  emit_block(emitter, format_string(context, "%sfor (int l = 0; l < LANES; l++)", head), body);
   return name;
 }

@@ -68,6 +68,7 @@ typedef struct {
   int name_count;
   bool calls_apart;              // costly functions are not inlined
   bool gathers_apart;            // nor are reads with a stride
+  int unrolled_reads;            // so far, of those that take each lane by itself
   Map constants;                 // the real ones that it has written
   const Map *compiled_constants; // unless it is NULL, all other real constants are arguments
 } Emitter;
