@@ -45,6 +45,7 @@ typedef struct {
 static bool split_exponential(Graph *graph, Node *term, const Node *index, const Node *step,
                               Exponential *split) {
   Node *weight = make_real(graph, 1);
+  bool is_chain = term->op == OP_CHAIN;
   if (term->op == OP_MUL || term->op == OP_CHAIN) {
     weight = term->args[depends_on(term->args[0], step)];
     term = term->args[!depends_on(term->args[0], step)];
@@ -52,6 +53,10 @@ static bool split_exponential(Graph *graph, Node *term, const Node *index, const
   if (term->op != OP_EXP || term->args[0]->op != OP_SUB) return false;
   Node *a = term->args[0]->args[0], *b = make_unary(graph, OP_NEG, term->args[0]->args[1]);
   *split = depends_on(a, step) ? (Exponential){weight, b, a} : (Exponential){weight, a, b};
+  // In a derivative, a weight of 0 hides even a NaN.
+  if (is_chain)
+    split->own =
+        make_ifelse(graph, BINARY(weight, EQ, make_real(graph, 0)), make_real(graph, -INFINITY), split->own);
   return !depends_on(weight, step) && !depends_on(split->own, step) && !depends_on(split->outer, index);
 }
 
