@@ -50,7 +50,11 @@ static Interval atom_interval(Graph *graph, Node *atom, int *steps) {
     double divisor = number_real(args[1]->value);
     return (Interval){floor(a.least / divisor), floor(a.most / divisor), a.is_capacity};
   }
-  case OP_MOD: return args[1]->value.integer > 0 ? below(args[1]) : unbounded;
+  case OP_MOD: {
+    if (args[1]->value.integer <= 0) return unbounded;
+    Interval a = sum_interval(graph, args[0], steps), all = below(args[1]);
+    return a.least >= 0 && args[1]->known && a.most < all.most && !a.is_capacity && !all.is_capacity ? a : all;
+  }
   case OP_IFELSE: {
     Interval a = sum_interval(graph, args[1], steps), b = sum_interval(graph, args[2], steps);
     return (Interval){fmin(a.least, b.least), fmax(a.most, b.most), a.is_capacity || b.is_capacity};

@@ -4,7 +4,9 @@
 //   y[t] = prod[u <= t](x[u])         becomes   scan u { products[u] = products[u-1] * x[u] };  y[t] =
 //   products[t]
 //
-// Its cotangent is then one running sum, or one scan, whatever the term holds.
+//   y[t] = max[u < 7 * t](x[u])       becomes   running[p] = max[u < p](x[u]);  y[t] = running[7 * t]
+//
+// Its cotangent is then one running sum, or one scan, whatever the term and the bound hold.
 #include "transform/running_terms.h"
 
 #include "ir/linear.h"
@@ -88,6 +90,78 @@ static Node *over_named_terms(Rewriter *rewriter, Op op, Node *index, Node *term
   return make_ifelse(graph, BINARY(index->low, LT, index->high), read, one);
 }
 
+// Whether the derivative as written would visit all pairs of a bound and a term.
+static bool moves_unevenly(Graph *graph, Op op, Node *bound) {
+  Linear sum = linear_of(graph, bound);
+  int moving = 0;
+  FOR_EACH (part, sum.terms) {
+    if (!part->atom->free.count) continue;
+    bool is_even = part->atom->op == OP_INDEX && (part->factor == 1 || (op == OP_SUM && part->factor > 1));
+    moving += is_even ? 1 : 2;
+  }
+  return moving > 1;
+}
+
+// How many terms can be read. NULL unless all subscripts are indices, and one read has all of those, so that a
+// table of running results is no larger than that tensor.
+static Node *readable_terms(Graph *graph, Node *term, const Node *index) {
+  Nodes nodes = nodes_under(graph->context, term);
+  Node *count = NULL;
+  bool is_small = false;
+  FOR_EACH (item, nodes) {
+    Node *read = *item;
+    if (read->op == OP_ROW_SIZE || (read->op == OP_LOAD && (!is_plain_read(read) || read->tensor->levels)))
+      return NULL;
+    is_small |= read->op == OP_LOAD && !has_index_apart(term, read);
+    for (int axis = 0; read->op == OP_LOAD && axis < read->count; axis++) {
+      Node *extent = tensor_extent(graph, read->tensor, axis);
+      if (read->args[axis] == index) count = count ? int_extreme(graph, OP_MIN, count, extent) : extent;
+    }
+  }
+  return is_small && count && !count->free.count ? count : NULL;
+}
+
+// Where the result for a bound lies. All empty ranges have one place: `end` for a lower bound, and else 0.
+static Node *place_of(Graph *graph, Node *bound, Node *end) {
+  Node *zero = make_int(graph, 0);
+  Node *whole = bound->type == TYPE_INT ? bound : make_unary(graph, OP_CEIL, bound);
+  if (end) return BINARY(whole, MIN, end);
+  Node *least = bound->has_load ? NULL : extreme_over_ranges(graph, bound, false);
+  if (least && least->op == OP_CONSTANT && number_real(least->value) >= 0) return whole;
+  return make_ifelse(graph, BINARY(bound, GT, zero), whole, zero);
+}
+
+static Node *with_named_terms(Rewriter *rewriter, Node *node);
+
+// NULL unless just one end of the range moves, unevenly, and with indices that the term lacks.
+static Node *from_running_results(Rewriter *rewriter, Op op, Node *index, Node *term) {
+  Namer *namer = rewriter->state;
+  Graph *graph = rewriter->graph;
+  Context *context = graph->context;
+  bool is_reverse = !index->high->free.count;
+  Node *zero = make_int(graph, 0), *bound = is_reverse ? index->low : index->high;
+  if (!merges_with_itself(op) || term->type < TYPE_OPEN || term->nesting ||
+      (is_reverse ? index->high->type != TYPE_INT : !is_constant(index->low, 0)) ||
+      !moves_unevenly(graph, op, bound))
+    return NULL;
+  FOR_EACH (loop, bound->free) {
+    if (depends_on(term, *loop)) return NULL;
+  }
+  Node *count = readable_terms(graph, term, index);
+  if (!count) return NULL;
+  // A range that passes the end of the terms stays an error.
+  Node *end = is_reverse ? int_extreme(graph, OP_MAX, index->high, zero) : count;
+  Node *place = make_index(graph, "p", zero, int_offset(graph, end, 1));
+  Node *within = make_index(graph, index->name, is_reverse ? place : zero, is_reverse ? end : place);
+  Nodes axes = in_order_of_widest_read(context, substitute_one(graph, term, index, place));
+  if (!span_axes(context, axes)) return NULL;
+  Node *results = make_reducer(graph, op, within, substitute_one(graph, term, index, within), NULL);
+  Statement definition = define_apart(namer->program, "running", axes, with_named_terms(rewriter, results));
+  PUSH(context, namer->statements, definition);
+  return substitute_one(graph, load_at(graph, definition.tensor, axes), place,
+                        place_of(graph, bound, is_reverse ? end : NULL));
+}
+
 // The reads in a branch, or in a range that may be empty, need not be in bounds outside it.
 static Node *with_named_terms(Rewriter *rewriter, Node *node) {
   Op op = node->op;
@@ -95,7 +169,8 @@ static Node *with_named_terms(Rewriter *rewriter, Node *node) {
   if (!op_is_reducer(op)) return rewrite_arguments(rewriter, node);
   Node *index, *term = open_reducer(rewriter->graph, node, &index);
   if (starts_an_axis(index)) return rewrite_arguments(rewriter, node);
-  Node *named = over_named_terms(rewriter, op, index, term);
+  Node *named = from_running_results(rewriter, op, index, term);
+  if (!named) named = over_named_terms(rewriter, op, index, term);
   return named ? named : node;
 }
 

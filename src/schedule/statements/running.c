@@ -18,11 +18,12 @@ static Node *all_positions(const Algebra *algebra, const Node *reducer, Node *in
   Graph *graph = algebra->graph;
   Interval positions = interval_of(graph, index);
   double count = positions.most - positions.least + 1, chain_count = indices_size(graph, chains);
+  // A bound from data may lie anywhere.
+  double length = index->low->has_load || index->high->has_load ? count / 2 : index_size(graph, index);
   if (index->low->known == index->high->known || positions.is_capacity || positions.least < 0 ||
       !(count >= LEAST_PREFIX) || !are_dense(chains) || chains.count >= RICCI_MAX_RANK - 1 ||
       indices_size(graph, reducer->free) < LEAST_READS_OF_CHAIN * chain_count ||
-      indices_size(graph, reducer->free) * index_size(graph, index) <
-          LEAST_READS_OF_CHAIN * chain_count * count ||
+      indices_size(graph, reducer->free) * length < LEAST_READS_OF_CHAIN * chain_count * count ||
       count * chain_count * dtype_size(reducer->type == TYPE_REAL ? algebra->real : DTYPE_I64) > algebra->room)
     return NULL;
   return counting(graph, index->name, (int64_t)count);
@@ -39,6 +40,29 @@ static bool reaches_all(Graph *graph, const Node *index, Nodes chains) {
   return true;
 }
 
+// A bound from data takes over the check of the shortest axis that the index reads, and so keeps within it.
+// Returns the index with that bound, and puts it into the term.
+static Node *with_checked_bound(Graph *graph, Node *index, Node **term) {
+  Nodes nodes = nodes_under(graph->context, *term);
+  Node *shortest = NULL, *has_terms = BINARY(index->low, LT, index->high);
+  Rewriter rewriter = {.graph = graph};
+  FOR_EACH (item, nodes) {
+    Node *check = *item;
+    if (check->op != OP_CHECKED || check->args[0] != index || check->args[2] != has_terms) continue;
+    if (!check->args[1]->known || check->args[1]->is_capacity) return index;
+    if (!shortest || check->args[1]->value.integer < shortest->args[1]->value.integer) shortest = check;
+    map_put(graph->context, &rewriter.done, check, index);
+  }
+  if (!shortest || index->low->known == index->high->known) return index;
+  bool rises = index->low->known;
+  Node *end = rises ? BINARY(int_offset(graph, index->high, -1), MIN, shortest->args[1]) : index->low;
+  end = make_op(graph, OP_CHECKED, (Node *[]){end, shortest->args[1], has_terms, shortest->args[3]});
+  end = make_ifelse(graph, has_terms, int_offset(graph, end, rises), rises ? index->low : index->high);
+  Node *checked = make_index(graph, index->name, rises ? index->low : end, rises ? end : index->high);
+  *term = substitute_one(graph, rewrite(&rewriter, *term), index, checked);
+  return checked;
+}
+
 static Node *from_running_results(Rewriter *rewriter, Node *original) {
   Algebra *algebra = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -49,6 +73,7 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
   Rewriter with_terms = {.graph = graph};
   Node *term = open_reducer(graph, node, &index), *has_terms = BINARY(index->low, LT, index->high);
   if (has_terms->known) return node;
+  if (has_terms->has_load) index = with_checked_bound(graph, index, &term);
   map_put(context, &with_terms.done, has_terms, make_bool(graph, true));
   term = rewrite(&with_terms, term);
   Nodes chains = nodes_without(context, term->free, index);
