@@ -104,3 +104,14 @@ def test_targets_that_are_asked_for_ahead(rng, target, term):
     at[-1] = 2**60
     with pytest.raises(ricci.Error, match=str(2**60)):
         formula(g, s, at)
+
+
+def test_additions_at_the_same_targets_are_made_together(rng):
+    (a, b), (at, to) = rng.random((2, COUNT)), rng.integers(50_000, size=(2, COUNT))
+    formula = ricci.formula(
+        "inputs a, b, at, to; y[r] = 0 where r < 50000; y[at[n]] += a[n]; y[to[n]] += b[n]; y[at[m]] += b[m]^2;"
+        "y[at[n]] += a[n] where n < 100; y[at[n]] += a[n] if b[n] > 0.5"
+    )
+    want = np.bincount(at, a + b**2 + a * (np.arange(COUNT) < 100) + a * (b > 0.5), 50_000)
+    assert_close(formula(a, b, at, to), want + np.bincount(to, b, 50_000))
+    assert formula.explain(a, b, at, to).count(": scatter") == 4

@@ -141,6 +141,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   statements = reduce_by_groups(&algebra, statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
+  if (!target.is_gpu) statements = join_scatters(lowered->graph, statements);
   // A GPU's counting sort leaves the rows of one key in any order.
   if (!target.is_gpu || adds_atomically(&target))
     statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));

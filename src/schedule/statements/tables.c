@@ -10,7 +10,7 @@
 // In operations: a read out of order from beyond the near caches, any looked-up read, and an element in a
 // table.
 enum { MISS_WORK = 100, LOOK_UP_WORK = 8, TABLE_WORK = 24, LEAST_SAVED_WORK = 1 << 20 };
-enum { NEAR_ELEMENTS = 1 << 18, MAX_TABLE_DEPTH = 48 };
+enum { NEAR_ELEMENTS = 1 << 18, MAX_TABLE_DEPTH = 48, SHORT_ROW = 8 };
 static const double LEAST_GAIN = 1.25;
 
 static bool is_key_of(const Node *node, const Node *value) {
@@ -75,16 +75,18 @@ static Node *from_table(Algebra *algebra, Node *value, Nodes parts, Node *key) {
     if (is_same_key(*part, key)) map_put(context, &rewriter.done, *part, place);
   }
   Node *entry = rewrite(&rewriter, value);
-  // In the order of the loops that read it.
+  // In the order of the loops that read it, or else with all that a place has in one line.
   Nodes axes = {0};
   FOR_EACH (index, value->free) {
     if (depends_on(entry, *index)) PUSH(context, axes, *index);
     if (*index == key->free.items[key->free.count - 1]) PUSH(context, axes, place);
   }
   // A bad subscript in an entry that nothing looks up is no error.
-  if (axes.count > RICCI_MAX_RANK || !table_pays(algebra, value, key, entry, axes, place) ||
-      can_fault(context, just(context, entry)))
-    return NULL;
+  if (axes.count > RICCI_MAX_RANK || can_fault(context, just(context, entry))) return NULL;
+  Nodes row = nodes_without(context, axes, place);
+  if (!table_pays(algebra, value, key, entry, axes, place) && indices_size(graph, row) <= SHORT_ROW)
+    axes = nodes_joined(context, just(context, place), row);
+  if (!table_pays(algebra, value, key, entry, axes, place)) return NULL;
   return substitute_one(graph, define_once(algebra, "table", axes, entry, entry), place, key);
 }
 

@@ -40,6 +40,8 @@ Statements find_running_positions(Algebra *algebra, Statements statements, bool 
 Statement split_into_digits(Graph *graph, Statement statement);
 // The loops of a `+=` that do not move its target become sums.
 Statement sum_before_scattering(Graph *graph, Statement statement);
+// Two `+=` into one tensor at the same targets become one.
+Statements join_scatters(Graph *graph, Statements statements);
 // A long sum that counts only in a section of an axis is computed for that alone.
 Statements compute_in_sections(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
