@@ -77,3 +77,19 @@ def test_a_running_logsumexp_ignores_what_lies_past_its_cotangents(compiled, rng
     got = compiled.formula("y[t] = logsumexp[u <= t](x[u]) where t < size(x,0)").vjp("x")(x=x, grad_y=g)
     shares = np.tril(np.exp(x[:300]) / np.exp(x[:300]).cumsum()[:, None])
     assert_close(got, np.pad(g[:300] @ shares, (0, 100)), 1e-10, 1)
+
+
+def test_a_bound_may_pass_what_a_condition_reads(compiled, rng):
+    x, at, g = rng.random(200), rng.integers(400, size=90), rng.random(90)
+    formula = compiled.formula("y[t] = sum[u < at[t] if u < size(x,0)](x[u])")
+    reaches = np.arange(200) < at[:, None]
+    assert_close(formula(x=x, at=at), reaches @ x, 1e-10, 1)
+    assert_close(formula.vjp("x")(x=x, at=at, grad_y=g), g @ reaches, 1e-10, 1)
+
+
+def test_a_stride_in_ragged_rows(compiled, rng):
+    rows = [rng.random(length) for length in (70, 9, 130)]
+    gradient = compiled.formula("y[s,t] = max[u <= 2 * t](x[s,u]) where t < 5").vjp("x")
+    got = gradient(x=ricci.ragged(rows), grad_y=np.ones((3, 5)))
+    want = [np.bincount([row[: 2 * t + 1].argmax() for t in range(5)], minlength=len(row)) for row in rows]
+    assert_close(got.packed, np.concatenate(want))

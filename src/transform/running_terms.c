@@ -110,6 +110,9 @@ static Node *readable_terms(Graph *graph, Node *term, const Node *index) {
   bool is_small = false;
   FOR_EACH (item, nodes) {
     Node *read = *item;
+    // The range may pass the end of what is read under a condition.
+    for (int i = 1; i < read->count && (read->op == OP_IFELSE || read->op == OP_AND || read->op == OP_OR); i++)
+      if (read->args[i]->has_load && depends_on(read->args[i], index)) return NULL;
     if (read->op == OP_ROW_SIZE || (read->op == OP_LOAD && (!is_plain_read(read) || read->tensor->levels)))
       return NULL;
     is_small |= read->op == OP_LOAD && !has_index_apart(term, read);
