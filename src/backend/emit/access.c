@@ -83,7 +83,8 @@ static const char *strided_place(Emitter *emitter, Node *read, Node *lane) {
 }
 
 // A guarded shift along one axis: all lanes are in bounds, except at the edges.
-static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int axis, bool is_falling) {
+static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int axis, bool is_falling,
+                                bool is_apart) {
   Graph *graph = emitter->graph;
   const Lanes *lanes = map_get(&emitter->lanes, lane);
   Node *subscripts[RICCI_MAX_RANK], *check = read->args[axis];
@@ -98,9 +99,12 @@ static const char *shifted_read(Emitter *emitter, Node *read, Node *lane, int ax
     first = format_string(emitter->context, "%s - 1 - %s", extent, first);
     stride = format_string(emitter->context, "-%s", stride);
   }
-  return format_string(emitter->context, "v_load_shifted(%s, %s + %s, %s, %s, %s, %s)",
-                       type_name(read->type, true), tensor_field(emitter, read->tensor), row, stride,
-                       lanes->count, first, extent);
+  const char *place =
+      format_string(emitter->context, "%s + %s, %s, %s, %s, %s", tensor_field(emitter, read->tensor), row,
+                    stride, lanes->count, first, extent);
+  return is_apart
+             ? format_string(emitter->context, "v_load_shifted_apart(%s)", place)
+             : format_string(emitter->context, "v_load_shifted(%s, %s)", type_name(read->type, true), place);
 }
 
 // The arguments `address, offsets of the lanes, usual step, count`; NULL unless a table lists those offsets.
@@ -159,7 +163,7 @@ const char *read_code(Emitter *emitter, Node *read) {
     code = format_string(emitter->context, "%s(%s, %s)", streams ? "v_load_ahead" : "v_load", type,
                          strided_place(emitter, read, lane));
   else if (step != IRREGULAR_STEP && varying == 1 && llabs(step) == llabs(read->tensor->strides[guarded]))
-    code = shifted_read(emitter, read, lane, guarded, step != read->tensor->strides[guarded]);
+    code = shifted_read(emitter, read, lane, guarded, step != read->tensor->strides[guarded], is_apart);
   if (code) return code;
   const char *listed = listed_place(emitter, read, lane);
   bool has_runs = listed && listed_offset(graph, read, lane, &step)->tensor->run >= LEAST_RUN && step == 1;

@@ -110,6 +110,9 @@ FUNCTION vreal v_load_between(const real *address, int low, int high) {
                                                 (int)s_min_int(LANES, (extent) - (first))),                    \
                                  Type)                                                                         \
        : LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride))))
+COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int count, whole first, whole extent) {
+  return v_load_shifted(vreal, row, stride, count, first, extent);
+}
 #define v_store(address, step, count, values)                                                                  \
   do {                                                                                                         \
     typedef VECTOR_OF(*(address)) Stored;                                                                      \
