@@ -105,6 +105,14 @@ def assert_close(got, want, tolerance=1e-9, scale=None):
     )
 
 
+def assert_values_and_gradients_as_interpreted(backend, text, inputs, *variables):
+    ours, theirs = backend.formula(text), interpreted(text)
+    for a, b in [(ours, theirs), (ours.vjp(*variables), theirs.vjp(*variables))]:
+        got = results_by_name(a, inputs)
+        for name, want in results_by_name(b, inputs).items():
+            assert_close(got[name], want, 1e-10, 1)
+
+
 def pair_distances(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return np.sqrt(((a[:, None] - b[None]) ** 2).sum(-1))

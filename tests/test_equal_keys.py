@@ -6,7 +6,13 @@ import random
 import numpy as np
 import pytest
 import ricci
-from support import assert_close, explain_for_a_gpu, interpreted, planned_operations, results_by_name
+from support import (
+    assert_close,
+    assert_values_and_gradients_as_interpreted,
+    explain_for_a_gpu,
+    interpreted,
+    planned_operations,
+)
 
 SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 12)))
 LONG = 70_001
@@ -56,11 +62,7 @@ def test_random_reducers_and_their_gradients(compiled, seed):
     # Rounded, so that there are ties.
     inputs |= {"x": rng.normal(size=(rows, length)).round(1), "z": rng.normal(size=(length, rows))}
     inputs["grad_y"] = rng.normal(size=(rows, length))
-    ours, theirs = compiled.formula(text), interpreted(text)
-    for a, b in [(ours, theirs), (ours.vjp("x", "z"), theirs.vjp("x", "z"))]:
-        got = results_by_name(a, inputs)
-        for name, want in results_by_name(b, inputs).items():
-            assert_close(got[name], want, 1e-10, 1)
+    assert_values_and_gradients_as_interpreted(compiled, text, inputs, "x", "z")
 
 
 @pytest.mark.parametrize("text", SORTED)

@@ -6,7 +6,11 @@ import random
 import numpy as np
 import pytest
 import ricci
-from support import assert_close, explain_for_a_gpu, interpreted, results_by_name
+from support import (
+    assert_close,
+    assert_values_and_gradients_as_interpreted,
+    explain_for_a_gpu,
+)
 
 SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 12)))
 LONG = 70_001
@@ -42,11 +46,7 @@ def test_random_places_and_their_gradients(compiled, seed):
     shapes = {"x": (rows, columns), "w": (*lengths, 3), "grad_y": lengths, "grad_z": (rows, columns)}
     inputs = {name: rng.normal(size=shape) for name, shape in shapes.items()}
     inputs["at"] = rng.integers(rows, size=rows)
-    ours, theirs = compiled.formula(text), interpreted(text)
-    for a, b in [(ours, theirs), (ours.vjp("x", "w"), theirs.vjp("x", "w"))]:
-        got = results_by_name(a, inputs)
-        for name, want in results_by_name(b, inputs).items():
-            assert_close(got[name], want, 1e-10, 1)
+    assert_values_and_gradients_as_interpreted(compiled, text, inputs, "x", "w")
 
 
 @pytest.mark.parametrize("text", WRAPPED)

@@ -14,13 +14,8 @@ enum { NEAR_ELEMENTS = 1 << 18, MAX_TABLE_DEPTH = 48, SHORT_ROW = 8 };
 static const double LEAST_GAIN = 1.25;
 
 static bool is_key_of(const Node *node, const Node *value) {
-  if (node->op != OP_CHECKED || !node->args[0]->has_load || !node->free.count || !node->args[1]->known ||
-      node->args[1]->is_capacity || node->args[1]->value.integer < 1)
-    return false;
-  FOR_EACH (index, node->free) {
-    if (!depends_on(value, *index)) return false;
-  }
-  return true;
+  return node->op == OP_CHECKED && node->args[0]->has_load && node->free.count && node->args[1]->known &&
+         !node->args[1]->is_capacity && node->args[1]->value.integer >= 1 && !has_index_apart(node, value);
 }
 
 // Each tensor has a check of its own, but those of equal axes pass and fail together.
@@ -83,10 +78,12 @@ static Node *from_table(Algebra *algebra, Node *value, Nodes parts, Node *key) {
   }
   // A bad subscript in an entry that nothing looks up is no error.
   if (axes.count > RICCI_MAX_RANK || can_fault(context, just(context, entry))) return NULL;
-  Nodes row = nodes_without(context, axes, place);
-  if (!table_pays(algebra, value, key, entry, axes, place) && indices_size(graph, row) <= SHORT_ROW)
+  if (!table_pays(algebra, value, key, entry, axes, place)) {
+    Nodes row = nodes_without(context, axes, place);
     axes = nodes_joined(context, just(context, place), row);
-  if (!table_pays(algebra, value, key, entry, axes, place)) return NULL;
+    if (indices_size(graph, row) > SHORT_ROW || !table_pays(algebra, value, key, entry, axes, place))
+      return NULL;
+  }
   return substitute_one(graph, define_once(algebra, "table", axes, entry, entry), place, key);
 }
 
