@@ -39,6 +39,11 @@ static Interval atom_interval(Graph *graph, Node *atom, int *steps) {
     double (*pick)(double, double) = atom->op == OP_MIN ? fmin : fmax;
     return (Interval){pick(a.least, b.least), pick(a.most, b.most), a.is_capacity || b.is_capacity};
   }
+  case OP_ABS: {
+    Interval a = sum_interval(graph, args[0], steps);
+    if (!isfinite(a.most - a.least)) return unbounded;
+    return (Interval){fmax(0, fmax(a.least, -a.most)), fmax(a.most, -a.least), a.is_capacity};
+  }
   case OP_MUL: {
     const Node *factor = args[args[1]->known];
     if (!factor->known || factor->is_capacity) return unbounded;
@@ -92,9 +97,10 @@ static Node *without_multiples(Graph *graph, Node *node) {
   int64_t divisor = node->args[1]->value.integer;
   Linear sum = linear_of(graph, node->args[0]), multiples = {0}, rest = {.constant = sum.constant};
   FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom;
+    if (node->op == OP_MOD && atom->op == OP_MOD && atom->args[1] == node->args[1]) atom = atom->args[0];
     bool divides = term->factor % divisor == 0;
-    linear_add(graph, divides ? &multiples : &rest, term->atom,
-               divides ? term->factor / divisor : term->factor);
+    linear_add(graph, divides ? &multiples : &rest, atom, divides ? term->factor / divisor : term->factor);
   }
   Node *left = linear_node(graph, &rest);
   Interval interval = interval_of(graph, left);
@@ -108,8 +114,8 @@ static Node *without_multiples(Graph *graph, Node *node) {
 static Node *linearised(Rewriter *rewriter, Node *original) {
   Node *node = original->known ? original : rewrite_arguments(rewriter, original);
   if (node->type != TYPE_INT || node->known) return node;
-  bool divides = (node->op == OP_FLOOR_DIV || node->op == OP_MOD) && node->args[1]->op == OP_CONSTANT &&
-                 node->args[1]->value.integer > 0 && !node->has_load;
+  bool divides = (node->op == OP_FLOOR_DIV || node->op == OP_MOD) && node->args[1]->known &&
+                 !node->args[1]->is_capacity && node->args[1]->value.integer > 0 && !node->args[0]->has_load;
   return divides ? without_multiples(rewriter->graph, node) : int_offset(rewriter->graph, node, 0);
 }
 

@@ -127,3 +127,42 @@ Node *extreme_over_ranges(Graph *graph, Node *node, bool upward) {
   }
   return node;
 }
+
+bool is_quotient(const Node *node) {
+  return node->op == OP_FLOOR_DIV && node->type == TYPE_INT && node->args[1]->op == OP_CONSTANT &&
+         node->args[1]->value.integer > 1 && node->args[1]->value.integer < 1 << 16;
+}
+
+int64_t fixed_length(Graph *graph, Node *low, Node *high) {
+  Linear sum = linear_of(graph, int_subtract(graph, high, low)), rest = {.constant = sum.constant};
+  Node *quotient = NULL;
+  FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom;
+    if (atom->known || !is_quotient(atom) || term->factor != 1 ||
+        (quotient && quotient->args[1] != atom->args[1]))
+      linear_add(graph, &rest, atom, term->factor);
+    else // div(a, s) + div(b, s) is at most div(a + b, s)
+      quotient = !quotient
+                     ? atom
+                     : make_binary(graph, OP_FLOOR_DIV, int_combine(graph, quotient->args[0], 1, atom->args[0]),
+                                   atom->args[1]);
+  }
+  if (quotient) linear_add(graph, &rest, quotient, 1);
+  Node *length = linear_node(graph, &rest);
+  return length->known && !length->is_capacity ? larger(0, length->value.integer) : -1;
+}
+
+Node *without_quotient(Graph *graph, Node *fact, const Node *index) {
+  Linear sum = linear_of(graph, fact);
+  FOR_EACH (term, sum.terms) {
+    Node *atom = term->atom;
+    if (atom->known || !is_quotient(atom) || llabs(term->factor) != 1 || (index && !depends_on(atom, index)))
+      continue;
+    int64_t divisor = atom->args[1]->value.integer;
+    Node *dividend =
+        term->factor > 0 ? atom->args[0] : int_subtract(graph, make_int(graph, divisor - 1), atom->args[0]);
+    return without_quotient(
+        graph, int_combine(graph, dividend, divisor, int_combine(graph, fact, -term->factor, atom)), index);
+  }
+  return fact;
+}

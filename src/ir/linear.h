@@ -34,3 +34,10 @@ Node *range_length(Graph *graph, Node *low, Node *high);
 // An expression free of indices that `node` never exceeds (`upward`) or never falls below, within the ranges of
 // its indices. NULL if the node is not affine in them.
 Node *extreme_over_ranges(Graph *graph, Node *node, bool upward);
+
+// Whether it divides an integer by a small constant.
+bool is_quotient(const Node *node);
+// The most that high - low can be, if that follows from the two alone; otherwise -1.
+int64_t fixed_length(Graph *graph, Node *low, Node *high);
+// What is at least 0 just where `fact` is, with fewer quotients. With an index, only those of that index go.
+Node *without_quotient(Graph *graph, Node *fact, const Node *index);

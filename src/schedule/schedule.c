@@ -22,12 +22,11 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
   return add_laid_out_tensor(scheduler->schedule->program, name, type, extents, scheduler->schedule->real);
 }
 
-// The tensors of which an element may receive more than a few additions.
+// The tensors of which an element may receive more than a few additions in all, or `few` from one statement.
 static Map find_long_sums(Graph *graph, Statements statements, double few) {
-  Map added = {0}, long_sums = {0};
+  Map totals = {0}, long_sums = {0};
   FOR_EACH (statement, statements) {
     if (statement->accumulates != ADDS) continue;
-    bool repeats = !map_visit(graph->context, &added, statement->tensor) || statement->tensor->scan.number;
     double additions = 1;
     FOR_EACH (index, statement->indices) {
       if (!owns_its_targets(graph, statement, *index))
@@ -35,7 +34,11 @@ static Map find_long_sums(Graph *graph, Statements statements, double few) {
                          ? fmax(2, index_size(graph, *index))
                          : INFINITY;
     }
-    if (repeats || additions > few) map_visit(graph->context, &long_sums, statement->tensor);
+    double *total = map_get(&totals, statement->tensor);
+    if (!total) map_put(graph->context, &totals, statement->tensor, total = NEW(graph->context, double, 1));
+    *total += additions;
+    if (statement->tensor->scan.number || additions > few || *total > FEW_ADDITIONS)
+      map_visit(graph->context, &long_sums, statement->tensor);
   }
   return long_sums;
 }
@@ -137,7 +140,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   int least_groups = !target.is_gpu             ? LEAST_CPU_GROUPS
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
-  Statements statements = unroll_remainders(&algebra, lowered->statements);
+  Statements statements = take_single_terms(&algebra, read_preimages(&algebra, lowered->statements));
   statements = reduce_by_groups(&algebra, statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);

@@ -21,6 +21,8 @@ void trust_padded_reads(Program *program);
 
 // Folds constants and removes casts that cancel. It keeps a program lowered.
 Node *simplify(Graph *graph, Node *node);
+// The same in linear form, without the comparisons and checks that the ranges of the indices decide.
+Node *within_ranges(Graph *graph, Node *node);
 Node *cast(Graph *graph, Node *node, Type type);
 // What a reducer other than a mean gives over an empty range.
 Node *empty_reduction(Graph *graph, Op op, Type type);

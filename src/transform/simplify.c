@@ -1,4 +1,8 @@
 // Rewrites of a lowered expression that lose no accuracy.
+#include <math.h>
+
+#include "ir/interval.h"
+#include "ir/linear.h"
 #include "transform/lower.h"
 
 static bool is_never_negative(const Node *node) {
@@ -45,3 +49,36 @@ static Node *simplified(Rewriter *rewriter, Node *original) {
 }
 
 Node *simplify(Graph *graph, Node *node) { return rewrite_with(graph, node, simplified, NULL); }
+
+static Node *decided_comparison(Graph *graph, Node *node, Interval gap) {
+  bool at_each = true, at_any = false;
+  for (int sign = -1; sign <= 1; sign++) {
+    if (sign < 0 ? gap.least >= 0 : sign > 0 ? gap.most <= 0 : gap.least > 0 || gap.most < 0) continue;
+    bool holds = op_apply(node->op, (Number[4]){integer_number(sign), integer_number(0)}).integer;
+    at_each &= holds;
+    at_any |= holds;
+  }
+  return at_each == at_any ? make_bool(graph, at_each) : node;
+}
+
+static Node *decided_by_ranges(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = original->known ? original : rewrite_arguments(rewriter, original), **args = node->args;
+  bool compares = node->op >= OP_LT && node->op <= OP_NE;
+  if (node->known || !(compares || node->op == OP_MIN || node->op == OP_MAX || node->op == OP_CHECKED) ||
+      args[0]->type != TYPE_INT || can_fault(graph->context, (Nodes){args, 2, 2}))
+    return node;
+  Interval first = interval_of(graph, args[0]), gap = interval_of(graph, int_subtract(graph, args[0], args[1]));
+  // A number without bounds could wrap around.
+  if (first.is_capacity || gap.is_capacity || !isfinite(first.most - first.least) ||
+      !isfinite(gap.most - gap.least))
+    return node;
+  if (compares) return decided_comparison(graph, node, gap);
+  if (node->op == OP_CHECKED) return first.least >= 0 && gap.most < 0 ? args[0] : node;
+  return gap.least >= 0 || gap.most <= 0 ? args[(gap.least >= 0) == (node->op == OP_MIN)] : node;
+}
+
+Node *within_ranges(Graph *graph, Node *node) {
+  node = rewrite_with(graph, in_linear_form(graph, node), decided_by_ranges, NULL);
+  return in_linear_form(graph, simplify(graph, node));
+}

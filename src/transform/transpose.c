@@ -104,6 +104,33 @@ static bool solve_quotient(Transposition *t, Node *quotient, Node *target) {
   return true;
 }
 
+// A loop that stays below a common factor of the others is the last digit of the target.
+static bool solve_digit(Transposition *t, const Linear *sum, Node *target, bool *is_solved) {
+  Graph *graph = t->graph;
+  Node *digit = NULL;
+  int64_t radix = INT64_MAX;
+  FOR_EACH (term, sum->terms) {
+    if (nodes_find(&t->loops, term->atom) < 0) return false;
+    if (term->factor == 1 && !digit)
+      digit = term->atom;
+    else
+      radix = smaller(radix, llabs(term->factor));
+  }
+  if (!digit || sum->terms.count < 2 || !is_constant(digit->low, 0) || !digit->high->known ||
+      digit->high->is_capacity || number_real(digit->high->value) > (double)radix)
+    return false;
+  Linear others = {0};
+  FOR_EACH (term, sum->terms) {
+    if (term->atom == digit) continue;
+    if (term->factor % radix) return false;
+    linear_add(graph, &others, term->atom, term->factor / radix);
+  }
+  Node *rest = int_offset(graph, target, -sum->constant), *divisor = make_int(graph, radix);
+  record_solution(t, digit, BINARY(rest, MOD, divisor));
+  *is_solved = solve(t, linear_node(graph, &others), BINARY(rest, FLOOR_DIV, divisor));
+  return true;
+}
+
 // Solves `subscript == target` for the innermost loop index that has a factor of 1 or -1.
 static bool solve(Transposition *t, Node *subscript, Node *target) {
   Node *known = in_new_terms(t, subscript);
@@ -112,6 +139,8 @@ static bool solve(Transposition *t, Node *subscript, Node *target) {
        (known->op == OP_FLOOR_DIV && solve_quotient(t, known, target))))
     return true;
   Linear sum = linear_of(t->graph, known);
+  bool is_solved;
+  if (!t->read->tensor->scan.number && solve_digit(t, &sum, target, &is_solved)) return is_solved;
   Node *chosen = NULL;
   int64_t chosen_factor = 0;
   int loops = 0;

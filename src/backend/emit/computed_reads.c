@@ -142,13 +142,21 @@ const char *computed_read(Emitter *emitter, Node *read) {
     const char *trial = close_scope(emitter);
     emit_line(emitter, "int %s_is_run;", name);
     emit_block(emitter, "", trial);
-    head = format_string(context, "if (RARELY(!%s_is_run)) ", name);
+    head = format_string(context, "if (RARELY(!%s_is_run))", name);
   }
   Rewriter own = open_lane(emitter, subscripts, lane, format_string(context, "LANE(%s)", lanes->count));
-  emit_line(emitter, "%s[l] = %s%s;", name, read->type == TYPE_BOOL ? "-" : "",
+  // A loop that set the lanes of a vector in turn would wait for each before the next.
+  bool is_unrolled = !*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS;
+  emit_line(emitter, "%s[l] = %s%s;", is_unrolled ? name : "elements", read->type == TYPE_BOOL ? "-" : "",
             emit_value(emitter, rewrite_arguments(&own, read)));
   const char *body = close_scope(emitter);
-  if (!*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS) head = "UNROLLED ";
-  emit_block(emitter, format_string(context, "%sfor (int l = 0; l < LANES; l++)", head), body);
+  if (is_unrolled)
+    emit_block(emitter, "UNROLLED for (int l = 0; l < LANES; l++)", body);
+  else
+    emit_block(emitter, head,
+               format_string(context,
+                             "__typeof__(%s[0]) elements[LANES];\nfor (int l = 0; l < LANES; l++) {\n%s}\n"
+                             "__builtin_memcpy(&%s, elements, sizeof elements);\n",
+                             name, body, name));
   return name;
 }

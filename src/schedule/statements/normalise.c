@@ -110,10 +110,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   FOR_EACH (original, statements) {
     Statement statement = sum_before_scattering(graph, *original);
     statement.value = simplify(graph, statement.value);
-    if (statement.value->nesting && !statement.tensor->scan.number &&
-        has_operation(graph->context, just(graph->context, statement.value), OP_MOD))
-      statement = split_into_digits(graph, statement);
-    statement = reduce_by_equal_keys(&algebra, statement);
+    statement = split_into_digits(&algebra, reduce_by_equal_keys(&algebra, statement));
     if (statement.accumulates && !statement.tensor->scan.number && !scheduler->target->is_gpu) {
       statement.subscripts = nodes_without(graph->context, statement.subscripts, NULL);
       FOR_EACH (subscript, statement.subscripts) {

@@ -65,6 +65,14 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
   return survey;
 }
 
+// Whether the read moves only along its contiguous axis, to places that follow from the indices.
+static bool stays_in_its_row(const Node *read, const Node *index) {
+  for (int axis = 0; axis < read->count; axis++)
+    if (depends_on(read->args[axis], index) && (read->tensor->strides[axis] != 1 || read->args[axis]->has_load))
+      return false;
+  return true;
+}
+
 // The time for each element with lanes over `lane`, or over the reducers if that is NULL.
 static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey,
                               const Node *lane) {
@@ -81,6 +89,7 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     int64_t step = index ? step_along(graph, access->read, index) : 0;
+    if (step == IRREGULAR_STEP && !scheduler->target->is_gpu && stays_in_its_row(access->read, index)) step = 2;
     if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
     // Each element would fetch so long a row anew from beyond the cache.
     bool is_reread =

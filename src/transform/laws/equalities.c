@@ -11,7 +11,7 @@ Node *neutral_term(Graph *graph, Op op, Type type) {
   return empty_reduction(graph, op == OP_ARGMIN ? OP_MINIMUM : op == OP_ARGMAX ? OP_MAXIMUM : op, type);
 }
 
-static bool is_shift(const Node *node) {
+bool is_finite_shift(const Node *node) {
   return node->op == OP_SUB && node->args[1]->op == OP_LOAD && node->args[1]->tensor->is_finite;
 }
 
@@ -25,7 +25,7 @@ static void find_equalities(Graph *graph, Node *node, Node *neutral, int depth, 
     find_equalities(graph, args[1], neutral, depth, found);
   }
   if (!is_constant(neutral, 0)) return;
-  if (op == OP_EXP && is_shift(args[0]))
+  if (op == OP_EXP && is_finite_shift(args[0]))
     find_equalities(graph, args[0]->args[0], make_real(graph, -INFINITY), depth, found);
   if (op == OP_EQ) PUSH(graph->context, *found, node);
   // A real product is NaN if its other factor is not finite.

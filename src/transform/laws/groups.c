@@ -2,6 +2,7 @@
 //
 //   sum[c if c == label[i]](e)    is one term:     e at c = label[i]
 //   sum[i if label[i] == c](e)    is a scatter:    total[label[i]] += e
+//   sum[i if i % 24 == c](e)      takes a stride:  sum[lap](e at i = 24 * lap + c)
 //
 // The label is first brought into the range of c. The condition stays, and so takes care of one that lay
 // outside.
@@ -48,6 +49,40 @@ static bool repeats_a_reducer(Context *context, Node *term, const Node *group, c
     }
   }
   return false;
+}
+
+// Whether a stride would hide a product, whose reads must each lack a side, or a condition that saves more.
+static bool needs_whole_index(Context *context, Node *term, const Node *index, const Node *equality) {
+  Nodes nodes = nodes_under(context, term);
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    if (node == equality || !depends_on(node, index)) continue;
+    if (operations[node->op].binding == BINDS_COMPARE && node->free.count > 1) return true;
+    FOR_EACH (other, equality->free) {
+      if (node->op == OP_LOAD && *other != index && depends_on(node, *other)) return true;
+    }
+  }
+  return term->nesting;
+}
+
+// The reducer over only those terms whose remainder can meet the equality; NULL if that is of another kind.
+static Node *by_strides(Graph *graph, Op op, Node *index, Node *term, const Node *equality) {
+  int side = depends_on(equality->args[1], index);
+  Node *remainder = equality->args[side], *label = equality->args[!side];
+  if (remainder->op != OP_MOD || remainder->type != TYPE_INT || remainder->args[0]->has_load ||
+      depends_on(label, index) || !are_dense(just(graph->context, index)))
+    return NULL;
+  Node *modulus = remainder->args[1], *shift = int_subtract(graph, remainder->args[0], index);
+  int64_t stride = modulus->value.integer;
+  Node *phase = BINARY(int_subtract(graph, label, shift), MOD, modulus);
+  if (!modulus->known || modulus->is_capacity || stride < 2 || stride > known_size(index) ||
+      depends_on(shift, index) || needs_whole_index(graph->context, term, index, equality))
+    return NULL;
+  Node *lap = counting(graph, "lap", divide_up(known_size(index), stride)),
+       *place = int_combine(graph, phase, stride, lap);
+  term = make_ifelse(graph, BINARY(place, LT, index->high), substitute_one(graph, term, index, place),
+                     neutral_term(graph, op, term->type));
+  return make_reducer(graph, op, lap, with_safe_reads(graph, within_ranges(graph, term), lap), NULL);
 }
 
 // A reducer whose term counts only for one of its results.
@@ -153,6 +188,8 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
     if (label && !is_position && known_size(index) >= LEAST_PICKED_RANGE &&
         !repeats_a_reducer(context, term, index, label))
       return substitute_one(graph, term, index, label);
+    Node *strided = is_position ? NULL : by_strides(graph, node->op, index, term, *equality);
+    if (strided) return strided;
   }
   Scatter scatter = {.algebra = grouper->algebra, .index = index, .axes = node->free};
   FOR_EACH (equality, equalities) {

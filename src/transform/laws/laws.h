@@ -27,8 +27,8 @@ Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 Statement reduce_by_equal_keys(Algebra *algebra, Statement statement);
 // Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
 Statements group_by_matrix(Algebra *algebra, Statements statements);
-// A `+=` at remainders of its indices becomes a sum of reads.
-Statements unroll_remainders(Algebra *algebra, Statements statements);
+// A `+=` at places that follow from its indices alone becomes a sum of reads.
+Statements read_preimages(Algebra *algebra, Statements statements);
 // A large `+=` of rows becomes a sort of the rows, and a sum for each target.
 Statements gather_by_target(Algebra *algebra, Statements statements);
 // A factor of a `+=` in a derivative that follows from the target is applied after the additions.
@@ -36,8 +36,11 @@ Statements factor_out_targets(Algebra *algebra, Statements statements);
 // The position of a running maximum or minimum becomes a running result, which is real if that is
 // preferred and exact.
 Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
-// An index that is read as a quotient and a remainder becomes two.
-Statement split_into_digits(Graph *graph, Statement statement);
+// A sum whose range holds at most one term becomes that term.
+Statements take_single_terms(Algebra *algebra, Statements statements);
+// An index that is divided in a read, or in a target, becomes two.
+Statement split_into_digits(const Algebra *algebra, Statement statement);
+Statement split_by_targets(Graph *graph, Statement additions);
 // The loops of a `+=` that do not move its target become sums.
 Statement sum_before_scattering(Graph *graph, Statement statement);
 // Two `+=` into one tensor at the same targets become one.

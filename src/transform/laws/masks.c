@@ -1,6 +1,7 @@
 // Masks as bounds, so that what they leave out is never computed.
 //
 //   sum[j](ifelse(j <= i, e, 0))         becomes   sum[j <= i](e)
+//   sum[j if div(j, 64) == b](e)         becomes   sum[64 * b <= j < 64 * b + 64](e)
 //   prod[j](ifelse(j == i, 1, e))        becomes   prod[j < i](e) * prod[j > i](e)
 //   sum[j < n[s]](x[start[s] + j] * e)   becomes   sum[start[s] <= j < start[s] + n[s]](x[j] * e)
 //
@@ -10,6 +11,7 @@
 #include "ir/linear.h"
 #include "ir/prove.h"
 #include "ir/rows.h"
+#include "transform/laws/equalities.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
@@ -44,6 +46,15 @@ static Nodes support_of(Graph *graph, Node *node, double neutral, int depth) {
       return support_of(graph, args[!side], 0, depth + 1);
   }
   if (node->op == OP_NEG) return support_of(graph, args[0], 0, depth);
+  if (node->op == OP_EXP && is_finite_shift(args[0]))
+    return support_of(graph, args[0]->args[0], -INFINITY, depth);
+  if (node->op == OP_SUM) {
+    Nodes inner = support_of(graph, args[ARG_BODY], 0, depth + 1);
+    FOR_EACH (fact, inner) {
+      if (!depends_on(*fact, canonical_index(graph, node->tag))) PUSH(graph->context, facts, *fact);
+    }
+    return facts;
+  }
   if (node->op != OP_CHAIN && node->op != OP_ADD && node->op != OP_SUB) return facts;
   return (node->op == OP_CHAIN ? nodes_joined : common_to)(
       graph->context, support_of(graph, args[0], 0, depth + 1), support_of(graph, args[1], 0, depth + 1));
@@ -59,10 +70,11 @@ bool is_masked(Graph *graph, Node *node) {
 
 // The state holds the facts that are now true.
 static Node *decided(Rewriter *rewriter, Node *node) {
-  for (int truth = 0; truth < 2 && node->op >= OP_LT && node->op <= OP_GE; truth++) {
+  for (int truth = 0; truth < 2 && node->op >= OP_LT && node->op <= OP_NE; truth++) {
     Nodes facts = {0};
     add_facts(rewriter->graph, &facts, node, truth);
-    if (facts.count && nodes_find(rewriter->state, facts.items[0]) >= 0)
+    if (facts.count &&
+        common_to(rewriter->graph->context, facts, *(Nodes *)rewriter->state).count == facts.count)
       return make_bool(rewriter->graph, truth);
   }
   return rewrite_arguments(rewriter, node);
@@ -85,6 +97,7 @@ static Node *tighter(Graph *graph, Op op, Node *bound, Node *other) {
 
 // Narrows the range to where `fact` is at least 0. False if that is no range.
 static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **high) {
+  fact = without_quotient(graph, fact, index);
   Linear sum = linear_of(graph, fact);
   FOR_EACH (term, sum.terms) {
     Node *atom = term->atom, *rest = int_combine(graph, fact, -term->factor, atom);

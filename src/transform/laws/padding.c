@@ -6,6 +6,8 @@
 //
 //   padded[p] = ifelse(p >= 1 && p <= n, f(x[p - 1]), 0)
 //   y[i] = sum[u](w[u] * padded[i + u])
+//
+// So it is with padding that wraps around, repeats the edge or mirrors it, as in x[(i + u) % n].
 #include <math.h>
 #include <stdlib.h>
 
@@ -52,6 +54,23 @@ static Node *on_an_axis(Forms *forms, Node *node) {
   return int_combine(graph, int_combine(graph, node, -sign, form), sign, value);
 }
 
+// Whether the integer moves only with one function of several indices, as (i + u) % n + 1 does.
+static bool folds_a_sum(Graph *graph, Node *node) {
+  if (node->type != TYPE_INT || node->has_load || node->free.count < 2) return false;
+  Linear sum = linear_of(graph, node);
+  int moving = 0;
+  FOR_EACH (term, sum.terms) {
+    moving += term->atom->free.count > 0;
+  }
+  return moving == 1;
+}
+
+static bool is_plain_read(Graph *graph, const Node *node) {
+  for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++)
+    if (node->args[axis]->op != OP_CHECKED && folds_a_sum(graph, node->args[axis])) return false;
+  return node->op == OP_LOAD;
+}
+
 static Node *over_axes(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   if (!node->free.count) return node;
@@ -59,7 +78,8 @@ static Node *over_axes(Rewriter *rewriter, Node *node) {
     return make_binary(graph, node->op,
                        on_an_axis(rewriter->state, int_subtract(graph, node->args[0], node->args[1])),
                        make_int(graph, 0));
-  bool is_sum = node->type == TYPE_INT && node->op != OP_CHECKED && !node->has_load;
+  bool is_sum =
+      node->type == TYPE_INT && node->op != OP_CHECKED && !node->has_load && !folds_a_sum(graph, node);
   return is_sum ? on_an_axis(rewriter->state, node) : rewrite_arguments(rewriter, node);
 }
 
@@ -90,7 +110,7 @@ static Node *padded(Rewriter *rewriter, Node *node) {
         indices_size(graph, node->free) * range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
   if (node->nesting || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
   double evaluations = fmax(padder->evaluations, indices_size(graph, node->free));
-  if (node->op == OP_LOAD || !node->has_load || evaluations < LEAST_EVALUATIONS) return node;
+  if (is_plain_read(graph, node) || !node->has_load || evaluations < LEAST_EVALUATIONS) return node;
   Forms forms = {.graph = graph, .fits = true};
   Rewriter mover = {graph, over_axes, &forms, {0}};
   // The axes follow the order of the first read.

@@ -11,6 +11,7 @@
 #include "ir/linear.h"
 #include "ir/prove.h"
 #include "transform/laws/laws.h"
+#include "transform/lower.h"
 
 // The elements that a section has to spare, times the terms of each.
 enum { LEAST_SPARED_TERMS = 1 << 16 };
@@ -21,11 +22,12 @@ typedef struct {
 
 static Section section_of(Graph *graph, Nodes facts, Node *index) {
   Section section = {0, known_size(index)};
-  FOR_EACH (fact, facts) {
-    Linear sum = linear_of(graph, *fact);
+  FOR_EACH (written, facts) {
+    Node *fact = without_quotient(graph, *written, index);
+    Linear sum = linear_of(graph, fact);
     int64_t factor;
     if (!linear_factor(&sum, index, &factor) || (factor != 1 && factor != -1)) continue;
-    Node *rest = int_combine(graph, *fact, -factor, index);
+    Node *rest = int_combine(graph, fact, -factor, index);
     if (!rest->known || rest->is_capacity || rest->value.integer == INT64_MIN) continue;
     if (factor > 0) section.low = larger(section.low, -rest->value.integer);
     if (factor < 0) section.high = smaller(section.high - 1, rest->value.integer) + 1;
@@ -41,14 +43,6 @@ static double most_terms(Graph *graph, Node *value) {
       terms = fmax(terms, range_size(graph, (*node)->args[ARG_LOW], (*node)->args[ARG_HIGH]));
   }
   return terms;
-}
-
-static Node *without_needless_checks(Rewriter *rewriter, Node *original) {
-  Node *node = original->known ? original : rewrite_arguments(rewriter, original);
-  if (node->op != OP_CHECKED || !node->args[1]->known || node->args[1]->is_capacity) return node;
-  Interval interval = interval_of(rewriter->graph, node->args[0]);
-  bool is_inside = interval.least >= 0 && interval.most < number_real(node->args[1]->value);
-  return is_inside && !node->args[0]->has_load ? node->args[0] : node;
 }
 
 static Node *in_sections(Rewriter *rewriter, Node *node) {
@@ -80,9 +74,8 @@ static Node *in_sections(Rewriter *rewriter, Node *node) {
   if (4 * kept > 3 * all || (all - kept) * most_terms(graph, value) < LEAST_SPARED_TERMS ||
       axes.count > RICCI_MAX_RANK || 8 * kept > algebra->room)
     return rewrite_arguments(rewriter, node);
-  value = in_linear_form(graph, substitute(graph, value, indices.items, inside.items, indices.count));
-  Node *section = define_over(algebra, "section", axes,
-                              rewrite(rewriter, rewrite_with(graph, value, without_needless_checks, NULL)));
+  value = within_ranges(graph, substitute(graph, value, indices.items, inside.items, indices.count));
+  Node *section = define_over(algebra, "section", axes, rewrite(rewriter, value));
   return make_ifelse(graph, rewrite(rewriter, node->args[0]),
                      substitute(graph, section, axes.items, places.items, axes.count),
                      rewrite(rewriter, node->args[2]));

@@ -15,31 +15,6 @@
 
 enum { SHORT_WINDOW = 16, MAX_PHASES = 8, LEAST_TERMS = 1 << 14 };
 
-static bool is_quotient(const Node *node) {
-  return node->op == OP_FLOOR_DIV && node->type == TYPE_INT && node->args[1]->op == OP_CONSTANT &&
-         node->args[1]->value.integer > 1 && node->args[1]->value.integer < 1 << 16;
-}
-
-// The most that high - low can be, if that follows from the two alone; otherwise -1.
-static int64_t fixed_length(Graph *graph, Node *low, Node *high) {
-  Linear sum = linear_of(graph, int_subtract(graph, high, low)), rest = {.constant = sum.constant};
-  Node *quotient = NULL;
-  FOR_EACH (term, sum.terms) {
-    Node *atom = term->atom;
-    if (atom->known || !is_quotient(atom) || term->factor != 1 ||
-        (quotient && quotient->args[1] != atom->args[1]))
-      linear_add(graph, &rest, atom, term->factor);
-    else // div(a, s) + div(b, s) is at most div(a + b, s)
-      quotient = !quotient
-                     ? atom
-                     : make_binary(graph, OP_FLOOR_DIV, int_combine(graph, quotient->args[0], 1, atom->args[0]),
-                                   atom->args[1]);
-  }
-  if (quotient) linear_add(graph, &rest, quotient, 1);
-  Node *length = linear_node(graph, &rest);
-  return length->known && !length->is_capacity ? larger(0, length->value.integer) : -1;
-}
-
 // That `slack` is at least 0, with no quotient but that of `position`; NULL if it always is.
 static Node *condition_of(Graph *graph, Node *slack, Node *position) {
   Nodes own = nodes_under(graph->context, position);
