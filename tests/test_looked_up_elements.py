@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import ricci
-from support import assert_close
+from support import assert_close, assert_values_and_gradients_as_interpreted
 
 COUNT = 70_003
 
@@ -115,3 +115,22 @@ def test_additions_at_the_same_targets_are_made_together(rng):
     want = np.bincount(at, a + b**2 + a * (np.arange(COUNT) < 100) + a * (b > 0.5), 50_000)
     assert_close(formula(a, b, at, to), want + np.bincount(to, b, 50_000))
     assert formula.explain(a, b, at, to).count(": scatter") == 4
+
+
+REPEATED = [
+    "d[n] = 0 where n < size(x,0); d[at[e,a]] += sum[b](w[e,a] * w[e,b] * x[at[e,b],0])",
+    "y[e] = softmax[e]((x[at[e,0],1] - x[at[e,0],2])^2) * mean[f](x[at[f,0],1] * w[f,0]) + x[at[e,0],1]",
+    "y[k,e] = ifelse(w[e,0] > 0, sigmoid(x[at[e,0] + (w[e,0] <= 0) * 999999,k] - w[e,k]), 0) where k < 3",
+]
+
+
+@pytest.mark.parametrize("text", REPEATED)
+def test_look_ups_that_are_needed_again(compiled, rng, text):
+    inputs = {"x": rng.normal(size=(90_001, 3)), "w": rng.normal(size=(70_003, 4))}
+    inputs["at"] = rng.integers(90_001, size=(70_003, 4))
+    formula = compiled.formula(text)
+    inputs[f"grad_{formula.outputs[0]}"] = rng.normal(size=formula(*map(inputs.get, formula.inputs)).shape)
+    assert_values_and_gradients_as_interpreted(compiled, text, inputs, "x", "w")
+    inputs["at"][-1], inputs["w"][-1] = 90_001, 1
+    with pytest.raises(ricci.Error, match="90001"):
+        formula(*map(inputs.get, formula.inputs))

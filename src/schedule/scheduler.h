@@ -21,6 +21,8 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
 // Stores the contractions that several statements need.
 Statements share_contractions(Scheduler *scheduler, Statements statements);
+// The same for values that gather single numbers.
+Statements share_gathers(Scheduler *scheduler, Statements statements);
 // Makes one product of long sums that share a large factor. Returns whether it found any.
 bool join_siblings(Scheduler *scheduler, Statements *statements);
 // Gives reducers kernels of their own where that saves work, and slabs where their results are large.

@@ -145,18 +145,14 @@ const char *computed_read(Emitter *emitter, Node *read) {
     head = format_string(context, "if (RARELY(!%s_is_run))", name);
   }
   Rewriter own = open_lane(emitter, subscripts, lane, format_string(context, "LANE(%s)", lanes->count));
-  // A loop that set the lanes of a vector in turn would wait for each before the next.
-  bool is_unrolled = !*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS;
-  emit_line(emitter, "%s[l] = %s%s;", is_unrolled ? name : "elements", read->type == TYPE_BOOL ? "-" : "",
-            emit_value(emitter, rewrite_arguments(&own, read)));
+  const char *element = format_string(context, "%s%s", read->type == TYPE_BOOL ? "-" : "",
+                                      emit_value(emitter, rewrite_arguments(&own, read)));
   const char *body = close_scope(emitter);
-  if (is_unrolled)
-    emit_block(emitter, "UNROLLED for (int l = 0; l < LANES; l++)", body);
+  if (!*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS)
+    emit_block(emitter, "UNROLLED for (int l = 0; l < LANES; l++)",
+               format_string(context, "%s%s[l] = %s;\n", body, name, element));
   else
     emit_block(emitter, head,
-               format_string(context,
-                             "__typeof__(%s[0]) elements[LANES];\nfor (int l = 0; l < LANES; l++) {\n%s}\n"
-                             "__builtin_memcpy(&%s, elements, sizeof elements);\n",
-                             name, body, name));
+               format_string(context, "%s = GATHERED(%s, ({\n%s%s; }));\n", name, type, body, element));
   return name;
 }

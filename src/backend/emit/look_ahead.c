@@ -7,7 +7,7 @@
 
 enum { MOST_LINES = 16, LINE_BYTES = 64 };
 // An addition takes so little time that this many lines have to be on their way.
-enum { LINES_AHEAD = 128, MAX_TARGET_WORK = 32 };
+enum { LINES_AHEAD = 128, MAX_TARGET_WORK = 96 };
 
 static bool looks_up(Context *context, Nodes roots, const Node *index) {
   Nodes nodes = nodes_under_all(context, roots);

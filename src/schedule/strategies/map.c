@@ -91,6 +91,10 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
     int64_t step = index ? step_along(graph, access->read, index) : 0;
     if (step == IRREGULAR_STEP && !scheduler->target->is_gpu && stays_in_its_row(access->read, index)) step = 2;
     if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
+    // Lanes along the look-up would keep to one row of the table at a time.
+    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 &&
+        is_looked_up(access->read) && tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
+      time += access->count * (LOOKED_UP_WORK + FAR_READ_WORK);
     // Each element would fetch so long a row anew from beyond the cache.
     bool is_reread =
         access->count > CACHED_ELEMENTS && !scheduler->target->is_gpu &&

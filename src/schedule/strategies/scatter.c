@@ -8,6 +8,7 @@
 //   few targets:            each part of e adds into a copy of its own, and the copies are summed
 //   very few, on a GPU:     those copies lie in the shared memory of each block
 //   many targets, on a CPU: each thread goes through all e, and adds those whose target is in its share
+//                           (single numbers go on one thread, after all threads have computed them)
 //   many targets, on a GPU: the additions are atomic
 //
 // Unless they are atomic, the order of the additions into an element follows from the sizes alone.
@@ -17,10 +18,12 @@
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+#include "transform/laws/laws.h"
 #include "transform/lower.h"
 
 enum {
   LEAST_SHARED_ADDITIONS = 1 << 16,
+  FEW_OWNERS = 4,
   ENOUGH_OWNERS = 16,
   MAX_SHARES = 16,
   SHARE_RUN = 8,
@@ -28,7 +31,8 @@ enum {
   MOST_OWNER_RUN = 256,
   LEAST_LANE_WORK = 12,
   LEAST_BUSY_LANES = 3,
-  LEAST_SHARED_WIDTH = 2
+  LEAST_SHARED_WIDTH = 2,
+  SHORT_ROW = 8
 };
 // Copies stay in the cache, and take less time to clear and sum than the additions do.
 enum { CPU_COPIES = 16, GPU_COPIES = 1024, COPIES_MIB = 16, ADDITIONS_FOR_EACH_COPIED = 8 };
@@ -224,6 +228,46 @@ static void take_runs_of_owners(const Scheduler *scheduler, Kernel *kernel) {
   PUSH(graph->context, kernel->serial, within);
 }
 
+// Whether the terms take longer than it does to store and read them.
+static bool has_costly_terms(Graph *graph, const Kernel *kernel, const Node *row) {
+  Nodes value = just(graph->context, kernel->stores.items[0].value), nodes = outer_nodes(graph->context, value);
+  FOR_EACH (read, nodes) {
+    if ((*read)->op != OP_LOAD || (*read)->type != TYPE_REAL) continue;
+    if (is_looked_up(*read) && tensor_elements((*read)->tensor) > CACHED_ELEMENTS) return true;
+    if (row && llabs(step_along(graph, *read, row)) > 1) return true;
+  }
+  return work_on_reals(graph, value) > LEAST_LANE_WORK;
+}
+
+// Where the additions of single numbers or short rows keep few threads busy, a map computes their terms first.
+// It stores those of each owner together, unless the owners make up a row.
+static void store_terms(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Statement *store = kernel->stores.items;
+  Node *target = load_at(graph, store->tensor, store->subscripts), *row = NULL;
+  Nodes owners = {0}, sources = {0};
+  FOR_EACH (index, kernel->indices) {
+    Nodes *kind = owns_its_targets(graph, store, *index) ? &owners : &sources;
+    if (step_along(graph, target, *index) == 1 && !row)
+      row = *index;
+    else
+      PUSH(context, *kind, *index);
+  }
+  Nodes axes = nodes_joined(context, nodes_joined(context, owners, sources), just(context, row));
+  if (kernel->serial.count || store->tensor->scan.number || store->value->type != TYPE_REAL ||
+      (row && known_size(row) > SHORT_ROW) || axes.count > RICCI_MAX_RANK || !are_dense(axes) ||
+      !has_costly_terms(graph, kernel, row) ||
+      indices_size(graph, axes) * dtype_size(scheduler->schedule->real) > scheduler->room / 4)
+    return;
+  Tensor *terms = add_intermediate(scheduler, "terms", TYPE_REAL, axes);
+  schedule_map(scheduler,
+               make_kernel(scheduler, &(Statement){terms, axes, axes, store->value, DEFINES, NULL}, NULL),
+               scheduled);
+  store->value = load_at(graph, terms, axes);
+  kernel->indices = axes;
+}
+
 // Owners run side by side, and the other indices in turn around the lanes.
 static void order_loops(Graph *graph, Kernel *kernel, Node *lane) {
   Nodes parallel = {0}, serial = {0};
@@ -256,6 +300,10 @@ bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   int64_t copies = is_spread ? copies_wanted(scheduler, &kernel, source) : 1;
   int64_t blocks = is_atomic && copies > 1 ? share_copies(scheduler, &kernel) : 0;
   if (blocks) copies = blocks;
+  if (is_spread && copies <= 1 && owners < FEW_OWNERS && !scheduler->target->is_gpu) {
+    store_terms(scheduler, &kernel, scheduled);
+    lane = choose_lane(graph, &kernel);
+  }
   Kernel joining[2];
   if (copies > 1) add_into_copies(scheduler, &kernel, source, copies, scheduled, joining);
   kernel.work = additions * (4 + expression_work(graph, kernel.stores.items[0].value));

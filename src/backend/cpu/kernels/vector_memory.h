@@ -5,7 +5,16 @@
   __builtin_choose_expr(IS_16_BIT(address),                                                                    \
                         v_round_to_16_bits(__builtin_convertvector(values, vreal), IS_BFLOAT16(address)),      \
                         values)
-#define v_gather(Type, address, offsets) LANEWISE(Type, s_load((address) + (offsets)[l]))
+// A loop that set the lanes of a vector in turn would wait for each before the next.
+#define GATHERED(Type, value)                                                                                  \
+  ({                                                                                                           \
+    Type lanes_;                                                                                               \
+    __typeof__(lanes_[0]) elements_[LANES];                                                                    \
+    for (int l = 0; l < LANES; l++) elements_[l] = (value);                                                    \
+    __builtin_memcpy(&lanes_, elements_, sizeof lanes_);                                                       \
+    lanes_;                                                                                                    \
+  })
+#define v_gather(Type, address, offsets) GATHERED(Type, s_load((address) + (offsets)[l]))
 #define v_scatter(address, offsets, values)                                                                    \
   for (int l = 0; l < LANES; l++) (address)[(offsets)[l]] = v_storable(address, values)[l]
 
@@ -31,7 +40,7 @@ FUNCTION vreal v_load_part(const real *address, int count) {
   return v_select(mask, x, v_splat(address[count - 1]));
 }
 #else
-FUNCTION vreal v_load_part(const real *address, int count) { return LANEWISE(vreal, address[LANE(count)]); }
+FUNCTION vreal v_load_part(const real *address, int count) { return GATHERED(vreal, address[LANE(count)]); }
 #endif
 #if VECTOR_BYTES < 64
 FUNCTION void v_store_part(real *address, int count, vreal x) {
@@ -58,7 +67,7 @@ FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
     const vreal x = UNALIGNED(address + 1 - LANES);
     return SHUFFLED(x, x, LANES - 1 - l);
   }
-  return RARELY(count != LANES) ? LANEWISE(vreal, address[LANE(count) * step])
+  return RARELY(count != LANES) ? GATHERED(vreal, address[LANE(count) * step])
                                 : (vreal){EACH_LANE(address[l * step])};
 }
 
@@ -67,8 +76,8 @@ COLD_FUNCTION vreal v_load_apart(const real *address, whole step, int count) {
 }
 
 #define v_load_converted(Type, address, step, count)                                                           \
-  (RARELY((count) != LANES)               ? LANEWISE(Type, s_load((address) + LANE(count) * (step)))           \
-   : (step) != 1 || sizeof *(address) < 4 ? LANEWISE(Type, s_load((address) + l * (step)))                     \
+  (RARELY((count) != LANES)               ? GATHERED(Type, s_load((address) + LANE(count) * (step)))           \
+   : (step) != 1 || sizeof *(address) < 4 ? GATHERED(Type, s_load((address) + l * (step)))                     \
                                           : __builtin_convertvector(UNALIGNED(address), Type))
 #define v_load(Type, address, step, count)                                                                     \
   __builtin_choose_expr(IS_REAL(address), v_load_reals((const real *)(address), step, count),                  \
@@ -97,7 +106,7 @@ FUNCTION vreal v_load_between(const real *address, int low, int high) {
 }
 #else
 FUNCTION vreal v_load_between(const real *address, int low, int high) {
-  return LANEWISE(vreal, l >= low && l < high ? address[l] : 0);
+  return GATHERED(vreal, l >= low && l < high ? address[l] : 0);
 }
 #endif
 // What the lanes outside the axis hold does not count.
@@ -109,7 +118,7 @@ FUNCTION vreal v_load_between(const real *address, int low, int high) {
        ? __builtin_convertvector(v_load_between((const real *)(row) + (first), (int)s_max_int(0, -(first)),    \
                                                 (int)s_min_int(LANES, (extent) - (first))),                    \
                                  Type)                                                                         \
-       : LANEWISE(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride))))
+       : GATHERED(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride))))
 COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int count, whole first, whole extent) {
   return v_load_shifted(vreal, row, stride, count, first, extent);
 }
@@ -159,8 +168,8 @@ FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
                         v_load_listed(Type, address, offsets, step, count))
 #define v_load_listed(Type, address, offsets, step, count)                                                     \
   (lie_evenly(offsets, step, count) ? v_load(Type, (address) + *(offsets), step, LANES)                        \
-   : (count) == LANES               ? LANEWISE(Type, s_load((address) + (offsets)[l]))                         \
-                                    : LANEWISE(Type, s_load((address) + (offsets)[LANE(count)])))
+   : (count) == LANES               ? GATHERED(Type, s_load((address) + (offsets)[l]))                         \
+                                    : GATHERED(Type, s_load((address) + (offsets)[LANE(count)])))
 #define v_store_listed(address, offsets, step, count, values)                                                  \
   do {                                                                                                         \
     if ((step) == 1 && lie_evenly(offsets, 1, count))                                                          \
