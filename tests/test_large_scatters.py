@@ -108,3 +108,12 @@ def test_a_product_that_is_scattered_keeps_its_tiles():
               y[n,o] = 0 where n < 5000, o < size(W,0); y[to[e],o] += m[e,o]"""
     x, to = np.empty((200_000, 64), "float32"), np.empty(200_000, int)
     assert "tensor cores" in explain_for_a_gpu(ricci.formula(text), x=x, W=x[:64], to=to).split("source:")[0]
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e-42])
+@pytest.mark.parametrize("count", [2, 128, 129])
+def test_few_additions_keep_tiny_terms(compiled, rng, count, scale):
+    w, at = (scale * rng.normal(size=(300, count))).astype("float32"), rng.integers(3, size=(300, count))
+    got = compiled("y[i,k] = 0 where i < 300, k < 3; y[i,at[i,t]] += w[i,t]", w=w, at=at)
+    terms = w[..., None].astype(float) * (at[..., None] == np.arange(3))
+    assert_close(got, terms.sum(1), 1e-5, abs(terms).sum(1))

@@ -11,8 +11,6 @@ enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 enum { LEAST_CPU_GROUPS = 16, LEAST_GPU_GROUPS = 256 };
 // Above what the parts of a reducer take.
 enum { UNSHARED_MIB = 17 };
-// So many additions into an element lose few digits in float32.
-enum { FEW_ADDITIONS = 32 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
   Nodes extents = {0};
@@ -22,8 +20,8 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
   return add_laid_out_tensor(scheduler->schedule->program, name, type, extents, scheduler->schedule->real);
 }
 
-// The tensors of which an element may receive more than a few additions in all, or `few` from one statement.
-static Map find_long_sums(Graph *graph, Statements statements, double few) {
+// The tensors of which an element may receive more additions than a block of a sum has.
+static Map find_long_sums(Graph *graph, Statements statements) {
   Map totals = {0}, long_sums = {0};
   FOR_EACH (statement, statements) {
     if (statement->accumulates != ADDS) continue;
@@ -37,7 +35,7 @@ static Map find_long_sums(Graph *graph, Statements statements, double few) {
     double *total = map_get(&totals, statement->tensor);
     if (!total) map_put(graph->context, &totals, statement->tensor, total = NEW(graph->context, double, 1));
     *total += additions;
-    if (statement->tensor->scan.number || additions > few || *total > FEW_ADDITIONS)
+    if (statement->tensor->scan.number || *total > BLOCK_TERMS)
       map_visit(graph->context, &long_sums, statement->tensor);
   }
   return long_sums;
@@ -46,9 +44,7 @@ static Map find_long_sums(Graph *graph, Statements statements, double few) {
 // Additions into a float32 tensor are made in float64 where their number has no bound.
 static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
   Statements widened = {0}, copies = {0};
-  // Atomic additions in float32 would flush tiny terms to 0.
-  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements,
-                                             adds_atomically(scheduler->target) ? 1 : FEW_ADDITIONS);
+  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements);
   FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;

@@ -7,10 +7,15 @@
 
 #include "schedule/analysis/work.h"
 
-// In operations: a read out of order from beyond the near caches, any looked-up read, and an element in a
-// table.
-enum { MISS_WORK = 100, LOOK_UP_WORK = 8, TABLE_WORK = 24, LEAST_SAVED_WORK = 1 << 20 };
-enum { NEAR_ELEMENTS = 1 << 18, MAX_TABLE_DEPTH = 48, SHORT_ROW = 8 };
+typedef struct {
+  // In operations: a read out of order from beyond the near caches, any looked-up read, an element in a table,
+  // and one more kernel.
+  double miss, look_up, entry, kernel;
+  double near_elements;
+} Costs;
+
+static const Costs cpu_costs = {100, 8, 24, 1 << 20, 1 << 18}, gpu_costs = {800, 8, 100, 1 << 29, 1 << 23};
+enum { MAX_TABLE_DEPTH = 48, SHORT_ROW = 8 };
 static const double LEAST_GAIN = 1.25;
 
 static bool is_key_of(const Node *node, const Node *value) {
@@ -25,7 +30,7 @@ static bool is_same_key(const Node *node, const Node *key) {
 }
 
 // How many separate pieces of memory hold what one place has, where each may be a miss.
-static double pieces_of(const Node *read, const Node *place) {
+static double pieces_of(const Costs *costs, const Node *read, const Node *place) {
   double pieces = 1;
   int64_t stride = 0;
   for (int axis = 0; axis < read->count; axis++)
@@ -33,30 +38,32 @@ static double pieces_of(const Node *read, const Node *place) {
   for (int axis = 0; axis < read->count; axis++)
     if (read->tensor->strides[axis] > stride && read->args[axis]->free.count)
       pieces *= (double)read->tensor->shape[axis];
-  return tensor_elements(read->tensor) < NEAR_ELEMENTS * pieces ? 0 : pieces;
+  return tensor_elements(read->tensor) < costs->near_elements * pieces ? 0 : pieces;
 }
 
 // For one look-up. Reads of one tensor are taken to be neighbours.
-static double misses_in(Graph *graph, Node *entry, const Node *place) {
+static double misses_in(Graph *graph, const Costs *costs, Node *entry, const Node *place) {
   Nodes nodes = nodes_under(graph->context, entry);
   Map seen = {0};
   double misses = 0;
   FOR_EACH (read, nodes) {
     if ((*read)->op == OP_LOAD && depends_on(*read, place) && map_visit(graph->context, &seen, (*read)->tensor))
-      misses += pieces_of(*read, place);
+      misses += pieces_of(costs, *read, place);
   }
   return misses;
 }
 
 static bool table_pays(const Algebra *algebra, Node *value, Node *key, Node *entry, Nodes axes, Node *place) {
   Graph *graph = algebra->graph;
+  const Costs *costs = algebra->is_for_gpu ? &gpu_costs : &cpu_costs;
   double entries = indices_size(graph, axes), uses = indices_size(graph, value->free);
   double pieces = indices_size(graph, (Nodes){axes.items, nodes_find(&axes, place), 0});
   double work = expression_work(graph, entry), look_ups = indices_size(graph, key->free);
-  double before = uses * (work + LOOK_UP_WORK) + look_ups * MISS_WORK * misses_in(graph, entry, place);
-  double after = uses * (1 + LOOK_UP_WORK) + entries * (work + TABLE_WORK) +
-                 look_ups * MISS_WORK * (entries < NEAR_ELEMENTS * pieces ? 0 : pieces);
-  return before > LEAST_GAIN * after + LEAST_SAVED_WORK &&
+  double before =
+      uses * (work + costs->look_up) + look_ups * costs->miss * misses_in(graph, costs, entry, place);
+  double after = uses * (1 + costs->look_up) + entries * (work + costs->entry) +
+                 look_ups * costs->miss * (entries < costs->near_elements * pieces ? 0 : pieces);
+  return before > LEAST_GAIN * after + costs->kernel &&
          entries * dtype_size(algebra->real) <= algebra->room / 2;
 }
 

@@ -7,7 +7,8 @@
 //
 //   y[i] = sum[first[i] <= r < last[i]](f(sorted_x[r], z[i]))
 //
-// Terms that do not depend on i are reduced once, at the start of each run.
+// Terms that do not depend on i are reduced once, at the start of each run. Keys that are matched with
+// themselves need no bisection.
 #include "ir/linear.h"
 #include "transform/laws/equalities.h"
 #include "transform/laws/laws.h"
@@ -91,6 +92,28 @@ static void store_keys(Join *join) {
     join->wanted = substitute_one(graph, join->key, join->index, own);
 }
 
+// Where each key is itself what is wanted, the sort has put it into its run. NULL for any other.
+static Node *first_of_own_run(const Join *join, Node *starts) {
+  Algebra *algebra = join->algebra;
+  Graph *graph = algebra->graph;
+  Node *own = join->apart.items[0], *rank = join->rank, *key = join->key;
+  if (known_size(own) != known_size(rank) || substitute_one(graph, key, join->index, own) != join->wanted)
+    return NULL;
+  Tensor *firsts = map_get(&algebra->shared, starts->tensor);
+  if (!firsts) {
+    Node *earlier = make_index(graph, "r", rank->low, int_offset(graph, rank, 1));
+    Node *mark = at_rank(join, make_ifelse(graph, BINARY(starts, EQ, rank), rank, rank->low), earlier);
+    Node *head = stored(join, "heads", make_reducer(graph, OP_MAXIMUM, earlier, mark, NULL));
+    Node *place = substitute_one(graph, key, join->index, join->order);
+    firsts = define_intermediate(
+        algebra, "first", (Nodes){key->tensor->extents, key->count, 0},
+        (Statement){.indices = head->free, .subscripts = {place->args, place->count, 0}, .value = head});
+    firsts->stays_stored = true;
+    map_put(graph->context, &algebra->shared, starts->tensor, firsts);
+  }
+  return make_load(graph, firsts, join->wanted->args, key->count);
+}
+
 static void find_runs(Join *join) {
   Algebra *algebra = join->algebra;
   Graph *graph = algebra->graph;
@@ -111,10 +134,12 @@ static void find_runs(Join *join) {
       stored(join, "ends", make_ifelse(graph, BINARY(starts, EQ, rank), BINARY(next, MIN, count), rank));
   Node *is_before = BINARY(sorted, LT, join->wanted);
   Nodes axes = nodes_without(graph->context, is_before->free, rank);
-  join->first =
-      define_once(algebra, "first", axes,
-                  BINARY(count_by_bisection(graph, rank, is_before), MIN, int_offset(graph, count, -1)),
-                  closed_over(graph, is_before, just(graph->context, rank), just(graph->context, rank)));
+  join->first = first_of_own_run(join, starts);
+  if (!join->first)
+    join->first =
+        define_once(algebra, "first", axes,
+                    BINARY(count_by_bisection(graph, rank, is_before), MIN, int_offset(graph, count, -1)),
+                    closed_over(graph, is_before, just(graph->context, rank), just(graph->context, rank)));
   join->last = stored(join, "last",
                       make_ifelse(graph, BINARY(at_rank(join, sorted, join->first), EQ, join->wanted),
                                   at_rank(join, join->ends, join->first), join->first));
@@ -133,6 +158,7 @@ static Node *in_sorted_order(Rewriter *rewriter, Node *node) {
 
 static Node *over_run(const Join *join, Node *term, Node *first, Node *last) {
   Graph *graph = join->algebra->graph;
+  if (join->op == OP_SUM && is_constant(term, 1)) return cast(graph, BINARY(last, SUB, first), term->type);
   Node *rank = make_index(graph, "r", first, last);
   return make_reducer(graph, join->op, rank, at_rank(join, term, rank), NULL);
 }

@@ -53,6 +53,16 @@ FUNCTION int claim(whole *place, whole value) {
   return atomicCAS((unsigned long long *)place, 0ULL, (unsigned long long)value) == 0;
 }
 FUNCTION void add_atomically(double *place, double value) { atomicAdd(place, value); }
+// The instruction flushes subnormal numbers to 0, which beside a larger term is less than a rounding.
+FUNCTION void add_atomically(float *place, float value) {
+  if (!(fabsf(value) < 0x1p-101f)) {
+    atomicAdd(place, value);
+  } else if (value != 0) {
+    unsigned *const word = (unsigned *)place;
+    for (unsigned seen = *word, before = ~seen; seen != before;)
+      seen = atomicCAS(word, before = seen, __float_as_uint(__uint_as_float(seen) + value));
+  }
+}
 FUNCTION void add_atomically(whole *place, whole value) {
   atomicAdd((unsigned long long *)place, (unsigned long long)value);
 }
