@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import ricci
-from support import explain_for_a_gpu
+from support import Backend, explain_for_a_gpu
 
 SORTS = """
 up[s,r,f] = smallest[t](x[s,t,f], r) where r < size(x[s], 0)
@@ -88,3 +88,15 @@ def test_a_median_and_its_place(compiled, rng, length):
     )
     np.testing.assert_array_equal(value, np.sort(x)[:, middle])
     np.testing.assert_array_equal(place, np.argsort(-x, kind="stable")[:, middle])
+
+
+@pytest.mark.parametrize("reducer", ["smallest", "largest", "argsmallest", "arglargest"])
+@pytest.mark.parametrize("count", [1, 2, 9, 16])
+def test_ranks_among_a_few_terms(compiled, rng, reducer, count):
+    reals = rng.choice([np.nan, -np.inf, np.inf, 0.0, -0.0, 1, 2, -3], (301, count))
+    whole = rng.choice([-(2**63), 2**63 - 1, 2**53, 2**53 + 1, 0], (301, count))
+    text = f"y[i,r] = {reducer}[k](x[i,k], at[i] + r) where r < 2"
+    for x in reals, reals.astype("float32"), whole:
+        for fixed in text, text.replace("at[i]", f"{count // 2} + 0 * size(at,0)"):
+            inputs = {"x": x, "at": rng.integers(-1, count, 301)}
+            np.testing.assert_array_equal(compiled(fixed, **inputs), Backend("reference")(fixed, **inputs))

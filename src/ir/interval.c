@@ -127,6 +127,16 @@ Nodes bounds_in(Graph *graph, Node *bound, Op op) {
                       bounds_in(graph, bound->args[1], op));
 }
 
+Node *tighter_bound(Graph *graph, Op op, Node *bound, Node *other) {
+  if (nodes_find(&(Nodes){bound->args, bound->op == op ? 2 : 0, 0}, other) >= 0) return bound;
+  for (int turn = 0; turn < 2; turn++) {
+    Node *kept = turn ? other : bound, *gap = int_subtract(graph, kept, turn ? bound : other);
+    Interval interval = interval_of(graph, gap);
+    if (!interval.is_capacity && (op == OP_MAX ? interval.least >= 0 : interval.most <= 0)) return kept;
+  }
+  return make_binary(graph, op, bound, other);
+}
+
 bool can_fault(Context *context, Nodes roots) {
   Nodes nodes = nodes_under_all(context, roots);
   FOR_EACH (node, nodes) {

@@ -13,6 +13,8 @@ Interval interval_of(Graph *graph, Node *node);
 Node *in_linear_form(Graph *graph, Node *node);
 // The bounds of which `bound` is the largest (OP_MAX) or the smallest (OP_MIN).
 Nodes bounds_in(Graph *graph, Node *bound, Op op);
+// The larger (OP_MAX) or the smaller of two bounds, without the one that never matters.
+Node *tighter_bound(Graph *graph, Op op, Node *bound, Node *other);
 
 // Puts a check that reports nothing on each subscript that depends on `index` and may leave its axis.
 Node *with_safe_reads(Graph *graph, Node *node, const Node *index);

@@ -102,6 +102,9 @@ Kernels schedule_cells(Scheduler *scheduler, const Statement *statement);
 // The same for a reducer that picks the nearest points. The first `preparing` kernels are the same for all
 // rows.
 Kernels schedule_tree(Scheduler *scheduler, const Statement *statement, Tensor *labels, int *preparing);
+// Whether the node is an order statistic that is best written out, and the value with those written out.
+bool is_short_rank(Graph *graph, const Node *node);
+Node *count_short_ranks(Graph *graph, Node *value);
 // Whether there is room to sort a row of such keys.
 bool can_sort(const Scheduler *scheduler, double longest, Type type);
 // Whether the keys of an ordering will come straight from a pair tile, and so need no storage.

@@ -106,8 +106,10 @@ typedef struct {
   Statements *statements;
   Map *named;
   Nodes loops;
-  bool is_guarded;   // by a condition, or by a range other than the one below
-  const Node *range; // the index of a range around it that may be empty; may be NULL
+  bool is_guarded; // by a condition or a range, other than those below
+  Node *range;     // the index of a reducer around it that may have no terms; may be NULL
+  Node *condition; // of that reducer; may be NULL
+  Node *term;      // of the innermost reducer around it; may be NULL
 } Place;
 
 bool starts_an_axis(const Node *index) {
@@ -125,11 +127,18 @@ static bool is_repeated(const Place *place, const Node *reducer) {
   return span_axes(place->program->graph->context, reducer->free) && reducer->free.count < place->loops.count;
 }
 
-// A reducer over the very range around it has no terms where that is empty, so it reads nothing there.
-static bool is_evaluated_anyway(const Place *place, const Node *reducer) {
-  const Node *range = place->range;
-  return !place->is_guarded &&
-         (!range || (reducer->args[ARG_LOW] == range->low && reducer->args[ARG_HIGH] == range->high));
+// The condition of a term that reads nothing where that fails; or NULL.
+static Node *condition_of_term(const Node *term) {
+  return term->op == OP_IFELSE && !term->args[2]->has_load ? term->args[0] : NULL;
+}
+
+// A reducer over the very terms of the one around it has none where that has none, so it reads nothing there.
+static bool is_evaluated_anyway(const Place *place, Node *reducer) {
+  Node *range = place->range;
+  if (place->is_guarded || !range) return !place->is_guarded;
+  return reducer->args[ARG_LOW] == range->low && reducer->args[ARG_HIGH] == range->high &&
+         (!place->condition ||
+          place->condition == condition_of_term(reducer_body_at(place->program->graph, reducer, range)));
 }
 
 static Node *named_once(Rewriter *rewriter, Node *original) {
@@ -141,7 +150,13 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   if (original->op == OP_IFELSE || original->op == OP_AND || original->op == OP_OR) {
     // The first operand is never left out, and what it names serves the others.
     rewrite(rewriter, original->args[0]);
-    inner.is_guarded = true;
+    if (original != place->term || !condition_of_term(original)) {
+      inner.is_guarded = true;
+    } else {
+      inner.range = place->loops.items[place->loops.count - 1];
+      inner.is_guarded |= place->range && place->range != inner.range;
+      inner.condition = original->args[0];
+    }
     return rewrite_arguments(place->is_guarded ? rewriter : &inside, original);
   }
   if (!op_is_reducer(original->op)) return rewrite_arguments(rewriter, original);
@@ -151,7 +166,8 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
                   (is_evaluated_anyway(place, original) || has_plain_reads(graph, &(Map){0}, original));
   Node *index, *term = open_reducer(graph, original, &index);
   inner.loops = nodes_with(graph->context, is_named ? original->free : place->loops, index);
-  if (is_named) inner.is_guarded = false, inner.range = NULL;
+  if (is_named) inner.is_guarded = false, inner.range = inner.condition = NULL;
+  inner.term = term;
   if (index->low->free.count || index->high->free.count) {
     inner.is_guarded |= inner.range != NULL;
     inner.range = index;
@@ -168,7 +184,8 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
 void name_repeated_reducers(Program *program) {
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
-    Place place = {program, &statements, &(Map){0}, statement->indices, statement->condition != NULL, NULL};
+    Place place = {program, &statements, &(Map){0}, statement->indices,
+                   .is_guarded = statement->condition != NULL};
     if (!statement->tensor->scan.number)
       statement->value = rewrite_with(program->graph, statement->value, named_once, &place);
     PUSH(program->graph->context, statements, *statement);

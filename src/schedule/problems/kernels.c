@@ -50,6 +50,7 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   Statement loose = *statement;
   loose.indices = (Nodes){0};
   Statement store = rewrite_statement(&renamer, &loose);
+  if (!labels) store.value = count_short_ranks(graph, store.value);
   if (labels) {
     store.value = open_reducer(graph, store.value, &kernel.selection.index);
     kernel.selection.label = kernel.selection.index;

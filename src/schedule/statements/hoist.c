@@ -46,6 +46,7 @@ static int64_t ranks_needed(Graph *graph, Node *reducer) {
 
 // One high rank of each row is found sooner by counting than by keeping all ranks below it.
 static bool needs_ordering(Graph *graph, Node *reducer) {
+  if (is_short_rank(graph, reducer)) return false;
   FOR_EACH (index, reducer_rank(reducer)->free) {
     bool picks_row = false;
     for (int i = 0; i < ARG_RANK; i++) picks_row |= depends_on(reducer->args[i], *index);
@@ -188,7 +189,8 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (repeats > 1 || (!is_nested && nodes_find(&site->invariants, reducer) >= 0)) return true;
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   bool is_long = range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
-                 reducer->args[ARG_BODY]->nesting || is_running(graph, reducer->free, reducer);
+                 reducer->args[ARG_BODY]->nesting || op_is_ranked(reducer->op) ||
+                 is_running(graph, reducer->free, reducer);
   if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;

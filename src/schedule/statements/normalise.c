@@ -10,35 +10,6 @@
 #include "schedule/strategies/prefix.h"
 #include "transform/lower.h"
 
-enum { MAX_UNROLLED_NODES = 600 };
-
-static Node *unrolled(Rewriter *rewriter, Node *original) {
-  Graph *graph = rewriter->graph;
-  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
-      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
-    return node;
-  int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
-  Node *body = node->args[ARG_BODY];
-  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
-    return node;
-  Nodes inner = nodes_under(graph->context, body);
-  FOR_EACH (part, inner) {
-    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
-      return node;
-  }
-  FoldState state = {{reducer_body_at(graph, node, make_int(graph, low)), make_int(graph, low)}};
-  for (int64_t at = low + 1; at < low + count; at++) {
-    Node *position = make_int(graph, at);
-    state = fold_step(graph, node->op, state, reducer_body_at(graph, node, position), position);
-  }
-  return state.parts[op_gives_position(node->op)];
-}
-
-Node *unroll_reducers(Graph *graph, Node *node) {
-  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
-}
-
 // Vectors count much faster in reals than in integers, and exactly up to 2^24.
 static Node *counted_in_reals(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
@@ -110,6 +81,9 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   FOR_EACH (original, statements) {
     Statement statement = sum_before_scattering(graph, *original);
     statement.value = simplify(graph, statement.value);
+    // A read such as x[u + (t - u)] would seem to depend on u.
+    if (statement.value->nesting && !statement.tensor->scan.number)
+      statement.value = in_linear_form(graph, statement.value);
     statement = split_into_digits(&algebra, reduce_by_equal_keys(&algebra, statement));
     if (statement.accumulates && !statement.tensor->scan.number && !scheduler->target->is_gpu) {
       statement.subscripts = nodes_without(graph->context, statement.subscripts, NULL);

@@ -9,6 +9,7 @@
 
 // With two indices there is nothing to group, and inside a reducer a sweep may do without storing it.
 enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = 4 * MAX_UNROLLED, LEAST_MIXED_ELEMENTS = 1 << 18 };
+enum { MOST_SMALL_ELEMENTS = 1 << 21 };
 // A longer row that is looked up is read about as quickly as a copy of it.
 enum { LEAST_GATHERED_ELEMENTS = 1 << 16, SHORT_ROW = 8, LEAST_REPEATS = 4 };
 
@@ -63,7 +64,7 @@ static bool is_inside_a_reducer(const Statement *reader, const Node *node) {
   return false;
 }
 
-// Whether one statement gathers it anew for each value of its other indices. A definition writes out a short
+// Whether one statement computes it anew for each value of its other indices. A definition writes out a short
 // one, whose values then share the reads.
 static bool is_repeated(Graph *graph, const Statement *reader, const Node *node) {
   double repeats = 1;
@@ -72,6 +73,12 @@ static bool is_repeated(Graph *graph, const Statement *reader, const Node *node)
   }
   return repeats >= (reader->accumulates ? LEAST_REPEATS : 2 * LEAST_REPEATS) &&
          is_inside_a_reducer(reader, node);
+}
+
+// Once so short a sum is written out, nothing could store it as the product that it is.
+static bool is_small_product(Graph *graph, Node *node) {
+  return node->op == OP_SUM && range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]) <= MAX_UNROLLED &&
+         indices_size(graph, node->free) <= MOST_SMALL_ELEMENTS;
 }
 
 static bool is_worth_sharing(const Sharer *sharer, Node *node) {
@@ -130,7 +137,8 @@ static Node *shared(Rewriter *rewriter, Node *node) {
   }
   // What is inside a shared node is needed only once for it.
   if (!sharer->statements)
-    use->is_shared |= is_again || (sharer->takes_gathers && is_repeated(graph, sharer->reader, node));
+    use->is_shared |= is_again || ((sharer->takes_gathers || is_small_product(graph, node)) &&
+                                   is_repeated(graph, sharer->reader, node));
   if (!use->is_shared) return with_shared_parts(rewriter, node);
   if (!sharer->statements) return node;
   if (!use->tensor) {

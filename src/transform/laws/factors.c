@@ -4,7 +4,7 @@
 //
 // Every way to split the factors in two is tried, or with many factors the cheapest pair is joined first. Each
 // index is summed as soon as no other factor needs it. Factors that add no index to each other stay as written.
-// A divisor is a factor too.
+// A divisor is a factor too, and so is a condition around the product of a derivative.
 #include <math.h>
 
 #include "ir/linear.h"
@@ -58,11 +58,19 @@ static Node *under_scales(Node *node) {
   return node;
 }
 
+// Whether the node is a derivative's product under a condition. That is 0 wherever any factor is.
+static bool is_masked_chain(Node *node) {
+  if (node->op != OP_IFELSE || !is_constant(node->args[2], 0)) return false;
+  Node *product = under_scales(node->args[1]);
+  return product->op == OP_CHAIN || is_masked_chain(product);
+}
+
 // Whether the node is a product in which no single factor has all the indices.
 static bool is_compound(Network *network, Node *node) {
   static char yes, no;
   const char *known = map_get(&network->compound, node);
   if (known) return known == &yes;
+  if (is_masked_chain(node)) return is_compound(network, node->args[1]);
   int scaled = scaled_side(node);
   bool divides = node->type == TYPE_REAL && node->op == OP_DIV;
   bool compound = scaled >= 0 ? is_compound(network, node->args[scaled]) : is_product(node) || divides;
@@ -93,10 +101,32 @@ static IndexSet indices_of(Network *network, const Node *node) {
   return set;
 }
 
+// The condition goes to the smallest factor from `first` on that has all its indices, or is one of its own.
+static void mask_a_factor(Network *network, int first, Node *condition) {
+  Graph *graph = network->graph;
+  Factor *chosen = NULL;
+  for (Factor *factor = network->factors.items + first;
+       factor < network->factors.items + network->factors.count; factor++)
+    if (!has_index_apart(condition, factor->value) &&
+        (!chosen || factor->value->free.count < chosen->value->free.count))
+      chosen = factor;
+  Node *masked =
+      make_ifelse(graph, condition, chosen ? chosen->value : make_real(graph, 1), make_real(graph, 0));
+  if (chosen)
+    chosen->value = masked;
+  else
+    PUSH(graph->context, network->factors, (Factor){masked, indices_of(network, condition)});
+}
+
 static void collect_factors(Network *network, Node *node) {
   if (network->factors.count > MAX_FACTORS) return;
   if (!is_compound(network, node)) {
     PUSH(network->graph->context, network->factors, (Factor){node, indices_of(network, node)});
+  } else if (node->op == OP_IFELSE) {
+    int first = network->factors.count;
+    collect_factors(network, node->args[1]);
+    network->product = OP_CHAIN;
+    mask_a_factor(network, first, node->args[0]);
   } else if (scaled_side(node) >= 0) {
     collect_factors(network, without_scale(network, node));
   } else if (node->op == OP_DIV) {

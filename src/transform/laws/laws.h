@@ -36,6 +36,8 @@ Statements factor_out_targets(Algebra *algebra, Statements statements);
 // The position of a running maximum or minimum becomes a running result, which is real if that is
 // preferred and exact.
 Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
+// A range from the data is checked at its ends, and kept within its axes.
+Statements check_lengths_once(Algebra *algebra, Statements statements);
 // A sum whose range holds at most one term becomes that term.
 Statements take_single_terms(Algebra *algebra, Statements statements);
 // An index that is divided in a read, or in a target, becomes two.

@@ -85,16 +85,6 @@ static Node *over_range(Graph *graph, Op op, Node *index, Node *term, Node *low,
   return make_reducer(graph, op, part, substitute_one(graph, term, index, part), NULL);
 }
 
-// The tighter of two bounds, without the one that never matters.
-static Node *tighter(Graph *graph, Op op, Node *bound, Node *other) {
-  for (int turn = 0; turn < 2; turn++) {
-    Node *kept = turn ? other : bound, *gap = int_subtract(graph, kept, turn ? bound : other);
-    Interval interval = interval_of(graph, gap);
-    if (!interval.is_capacity && (op == OP_MAX ? interval.least >= 0 : interval.most <= 0)) return kept;
-  }
-  return make_binary(graph, op, bound, other);
-}
-
 // Narrows the range to where `fact` is at least 0. False if that is no range.
 static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **high) {
   fact = without_quotient(graph, fact, index);
@@ -115,8 +105,8 @@ static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **hig
   if (factor == 0) return interval.least >= 0 && !interval.is_capacity;
   // A number from the data could wrap around where the comparison does not.
   if (!isfinite(interval.most - interval.least)) return false;
-  if (factor > 0) *low = tighter(graph, OP_MAX, *low, int_subtract(graph, make_int(graph, 0), rest));
-  if (factor < 0) *high = tighter(graph, OP_MIN, *high, int_offset(graph, rest, 1));
+  if (factor > 0) *low = tighter_bound(graph, OP_MAX, *low, int_subtract(graph, make_int(graph, 0), rest));
+  if (factor < 0) *high = tighter_bound(graph, OP_MIN, *high, int_offset(graph, rest, 1));
   return true;
 }
 
@@ -125,8 +115,8 @@ static Node *within_its_mask(Graph *graph, Node *reducer) {
   Nodes facts = support_of(graph, term, number_real(empty_reduction(graph, reducer->op, TYPE_REAL)->value), 0);
   Nodes used = {0};
   // Equal ranges get equal bounds, by which stored results are shared.
-  if (low->op == OP_MAX) low = tighter(graph, OP_MAX, low->args[0], low->args[1]);
-  if (high->op == OP_MIN) high = tighter(graph, OP_MIN, high->args[0], high->args[1]);
+  if (low->op == OP_MAX) low = tighter_bound(graph, OP_MAX, low->args[0], low->args[1]);
+  if (high->op == OP_MIN) high = tighter_bound(graph, OP_MIN, high->args[0], high->args[1]);
   FOR_EACH (fact, facts) {
     bool may_bound = depends_on(*fact, index) && (*fact)->free.count > 1 && !(*fact)->nesting &&
                      nodes_find(&used, *fact) < 0 && !can_fault(graph->context, just(graph->context, *fact));

@@ -1,0 +1,80 @@
+"""Padded tensors with lengths from the data, against PyTorch with masks."""
+
+import math
+
+import pytest
+import ricci
+import torch
+import torch.nn.functional as F
+from support import assert_close, explain_for_a_gpu, planned_operations
+
+STEPS, WIDTH = 200, 32
+PLACES = torch.arange(STEPS)
+
+
+def attention(x, mask):
+    scores = (x @ x.mT / 8).masked_fill(~mask, -math.inf)
+    return scores.softmax(-1) @ x
+
+
+def nearest(x, n):
+    squares = (x[:, :, None] - x[:, None] / 2).square().sum(-1)
+    inside = n[:, None] > PLACES
+    return (squares.masked_fill(~inside[:, None], math.inf).min(-1).values * inside).sum(1)
+
+
+ATTENTION = "y[b,i,d] = sum[{}](softmax[j](sum[e](x[b,i,e] * x[b,j,e]) / 8) * x[b,j,d]) + 0 * n[b]"
+FORMULAS = {
+    ATTENTION.format("j < n[b]"): lambda x, n: attention(x, n[:, None, None] > PLACES),
+    ATTENTION.format("j >= n[b] - 1"): lambda x, n: attention(x, n[:, None, None] - 1 <= PLACES),
+    ATTENTION.format("j <= i if (x[b,j,0] > 0) == (x[b,i,0] > 0)"): lambda x, n: attention(
+        x, ((x[..., :1] > 0) == (x[..., :1] > 0).mT).tril()
+    ),
+    "y[b,c,d] = sum[t < n[b] - 1](x[b,t,c] * x[b,t+1,d])": lambda x, n: (
+        x * (n[:, None] - 1 > PLACES)[..., None]
+    ).mT
+    @ F.pad(x[:, 1:], (0, 0, 0, 1)),
+    "y[b] = sum[i < n[b]](min[j < n[b]](sum[e]((x[b,i,e] - x[b,j,e] / 2)^2)))": nearest,
+}
+
+
+def operands():
+    x = torch.randn(5, STEPS, WIDTH, dtype=torch.float64, generator=torch.Generator().manual_seed(2))
+    return x, torch.tensor([1, STEPS, 77, 128, STEPS - 1])
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float64, 1e-11), (torch.float32, 2e-5)])
+@pytest.mark.parametrize("text", FORMULAS)
+def test_values_and_gradients(compiled, text, dtype, tolerance):
+    x, n = operands()
+    want = FORMULAS[text](x.requires_grad_(), n)
+    seed, own = want.detach().cos(), x.detach().to(compiled.name, dtype).requires_grad_()
+    got = ricci.formula(text)(x=own, n=n.to(compiled.name))
+    pairs = (got, want), (*torch.autograd.grad(got, own, seed.to(got)), *torch.autograd.grad(want, x, seed))
+    for a, b in pairs:
+        assert_close(a.detach().cpu(), b.detach(), tolerance, float(b.detach().abs().max()))
+
+
+@pytest.mark.parametrize("explain", [lambda formula, **inputs: formula.explain(**inputs), explain_for_a_gpu])
+@pytest.mark.parametrize("text", FORMULAS)
+def test_gradients_take_a_few_products(text, explain):
+    x, n = operands()
+    plan = explain(ricci.formula(text).vjp("x"), x=x.float(), n=n, grad_y=FORMULAS[text](x, n).float())
+    assert planned_operations(plan) < 60 * x.numel() * STEPS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y[b] = sum[m[b] <= t < n[b]](x[b,t])",
+        "y[b] = max[m[b] - 2 <= t < n[b] - 2](x[b,t+2])",
+        "y[b] = 0 where b < 3; y[b] += x[b,t] where m[b] <= t < n[b]",
+    ],
+)
+def test_a_length_beyond_the_axis_is_an_error_unless_the_range_is_empty(backend, text):
+    x, counts = torch.ones(3, 9), torch.tensor
+    got = backend(text, x=x, m=counts([8, 50, -4]), n=counts([9, 20, -7]))
+    assert got[0] == 1 and got[1] == got[2] <= 0
+    for m, n, place in [(0, 10, 9), (0, 2**40, 9), (-1, 3, -1), (12, 14, 12)]:
+        with pytest.raises(ricci.Error, match=rf" {place}\b"):
+            backend(text, x=x, m=counts([0, m, 0]), n=counts([1, n, 9]))
