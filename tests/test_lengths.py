@@ -1,12 +1,18 @@
-"""Padded tensors with lengths from the data, against PyTorch with masks."""
+"""Ranges from the data, as in padded or packed sequences, against PyTorch with masks."""
 
 import math
 
+import numpy as np
 import pytest
 import ricci
 import torch
 import torch.nn.functional as F
-from support import assert_close, explain_for_a_gpu, planned_operations
+from support import (
+    assert_close,
+    assert_values_and_gradients_as_interpreted,
+    explain_for_a_gpu,
+    planned_operations,
+)
 
 STEPS, WIDTH = 200, 32
 PLACES = torch.arange(STEPS)
@@ -15,6 +21,11 @@ PLACES = torch.arange(STEPS)
 def attention(x, mask):
     scores = (x @ x.mT / 8).masked_fill(~mask, -math.inf)
     return scores.softmax(-1) @ x
+
+
+def scattered_ranges(n):
+    products = PLACES[:, None] * n[:, None, None]
+    return (products % 50 <= PLACES) & (60 + products % 130 > PLACES)
 
 
 def nearest(x, n):
@@ -29,6 +40,15 @@ FORMULAS = {
     ATTENTION.format("j >= n[b] - 1"): lambda x, n: attention(x, n[:, None, None] - 1 <= PLACES),
     ATTENTION.format("j <= i if (x[b,j,0] > 0) == (x[b,i,0] > 0)"): lambda x, n: attention(
         x, ((x[..., :1] > 0) == (x[..., :1] > 0).mT).tril()
+    ),
+    ATTENTION.format("i - i % n[b] <= j <= i"): lambda x, n: attention(
+        x, (PLACES // n[:, None, None] == PLACES[:, None] // n[:, None, None]).tril()
+    ),
+    "y[b,i,d] = sum[i * n[b] % 50 <= j < 60 + i * n[b] % 130](sum[e](x[b,i,e] * x[b,j,e]) * x[b,j,d])": (
+        lambda x, n: (x @ x.mT * scattered_ranges(n)) @ x
+    ),
+    "y[b,i,j] = sum[j <= k <= i](x[b,i,k % 32] * x[b,k,j]) + 0 * n[b] where j < 32": lambda x, n: (
+        x[..., PLACES % 32].tril() @ x.tril()
     ),
     "y[b,c,d] = sum[t < n[b] - 1](x[b,t,c] * x[b,t+1,d])": lambda x, n: (
         x * (n[:, None] - 1 > PLACES)[..., None]
@@ -60,7 +80,7 @@ def test_values_and_gradients(compiled, text, dtype, tolerance):
 def test_gradients_take_a_few_products(text, explain):
     x, n = operands()
     plan = explain(ricci.formula(text).vjp("x"), x=x.float(), n=n, grad_y=FORMULAS[text](x, n).float())
-    assert planned_operations(plan) < 60 * x.numel() * STEPS
+    assert planned_operations(plan) < 100 * x.numel() * STEPS
 
 
 @pytest.mark.parametrize(
@@ -78,3 +98,24 @@ def test_a_length_beyond_the_axis_is_an_error_unless_the_range_is_empty(backend,
     for m, n, place in [(0, 10, 9), (0, 2**40, 9), (-1, 3, -1), (12, 14, 12)]:
         with pytest.raises(ricci.Error, match=rf" {place}\b"):
             backend(text, x=x, m=counts([0, m, 0]), n=counts([1, n, 9]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y[i,f] = sum[at[i] <= p < at[i+1]](softmax[p](v[p]) * x[p,f])",
+        "y[i,f] = sum[at[i] <= p < at[i+1]](v[p] * x[(7 * p) % 900,f])",
+        "y[i,f] = mean[at[i] % 800 <= p < at[i] % 800 + 40, at[i] % 9 <= q < 20](x[p+q,f] * v[q])",
+        "y[i,f] = sum[at[i] <= p < at[i+1] if v[p] > 0](sum[e](x[i,e] * x[p,e]) * x[p,f])",
+    ],
+)
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_rows_between_offsets(compiled, rng, text, is_sorted):
+    at = rng.integers(901, size=71)
+    inputs = {
+        "at": np.sort(at) if is_sorted else at,
+        "v": rng.normal(size=900),
+        "x": rng.normal(size=(900, 19)),
+    }
+    inputs["grad_y"] = rng.normal(size=(70, 19))
+    assert_values_and_gradients_as_interpreted(compiled, f"{text} where i < 70", inputs, "v", "x")

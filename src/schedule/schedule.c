@@ -137,7 +137,8 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
   Statements statements = take_single_terms(&algebra, read_preimages(&algebra, lowered->statements));
-  statements = reduce_by_groups(&algebra, check_lengths_once(&algebra, statements), least_groups);
+  statements = read_covering_rows(&algebra, check_lengths_once(&algebra, statements));
+  statements = reduce_by_groups(&algebra, statements, least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
   if (!target.is_gpu) statements = join_scatters(lowered->graph, statements);

@@ -35,7 +35,7 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
   Rewriter renamer = {.graph = graph};
   FOR_EACH (item, statement->indices) {
     Node *old = *item, *position = old->low;
-    if (kernel.serial.count || !has_known_range(old)) {
+    if ((kernel.serial.count && statement->tensor->scan.number) || !has_known_range(old)) {
       PUSH(graph->context, kernel.serial, rewrite_index(&renamer, old));
       continue;
     }

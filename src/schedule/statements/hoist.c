@@ -122,6 +122,15 @@ static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes ap
   Node *value = substitute(graph, reducer, old.items, positions.items, old.count),
        *region = region_of(graph, reducer);
   if (region) stored->needed = substitute(graph, region, old.items, positions.items, old.count);
+  // Only a tile skips what is not needed, so any other reducer gets no terms there.
+  if (region && merges_with_itself(value->op) && !value->args[ARG_HIGH]->known &&
+      !value->args[ARG_BODY]->nesting && !has_pair_shape(graph, stored->axes, value) &&
+      !is_running(graph, stored->axes, value)) {
+    Node **args = value->args;
+    value = remake(graph, value,
+                   (Node *[]){args[ARG_BODY], args[ARG_LOW],
+                              make_ifelse(graph, stored->needed, args[ARG_HIGH], args[ARG_LOW])});
+  }
   Nodes shape = stored->axes;
   if (is_ordering) {
     shape = nodes_with(graph->context, shape,

@@ -96,7 +96,8 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     if (value->nesting && !statement.tensor->scan.number) {
       if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
       value = rewrite_with(graph, value, with_named_searches, &namer);
-      value = join_sums(graph, order_factors(graph, bounds_from_masks(graph, value)));
+      value =
+          join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
       value = rewrite_with(graph, value, with_decays_summed, &algebra);
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
       statement.value = split_long_windows(&algebra, statement.value);

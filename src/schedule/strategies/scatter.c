@@ -188,7 +188,10 @@ static Node *choose_lane(Graph *graph, const Kernel *kernel) {
   Node *target = load_at(graph, store->tensor, store->subscripts), *lane = NULL, *contiguous = NULL;
   Nodes roots = kernel_roots(graph, kernel);
   FOR_EACH (index, kernel->indices) {
-    bool allowed = !kernel->serial.count;
+    bool allowed = !kernel->serial.count || step_along(graph, target, *index) == 1;
+    FOR_EACH (loop, kernel->serial) {
+      allowed &= !depends_on((*loop)->low, *index) && !depends_on((*loop)->high, *index);
+    }
     FOR_EACH (root, roots) {
       allowed &= allows_lanes(graph->context, *root, *index);
     }

@@ -27,6 +27,11 @@ static void find_equalities(Graph *graph, Node *node, Node *neutral, int depth, 
   if (!is_constant(neutral, 0)) return;
   if (op == OP_EXP && is_finite_shift(args[0]))
     find_equalities(graph, args[0]->args[0], make_real(graph, -INFINITY), depth, found);
+  Nodes inner = {0};
+  if (op == OP_SUM) find_equalities(graph, args[ARG_BODY], neutral, depth, &inner);
+  FOR_EACH (equality, inner) {
+    if (!depends_on(*equality, canonical_index(graph, node->tag))) PUSH(graph->context, *found, *equality);
+  }
   if (op == OP_EQ) PUSH(graph->context, *found, node);
   // A real product is NaN if its other factor is not finite.
   bool vanishes = op == OP_AND || op == OP_CHAIN || op == OP_NEG || op == OP_REAL ||

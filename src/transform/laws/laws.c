@@ -59,6 +59,19 @@ Statement take_statement(Algebra *algebra, Statement *found) {
   return taken;
 }
 
+bool adds_to_a_plain_start(const Algebra *algebra, const Statement *statement) {
+  const Tensor *tensor = statement->tensor;
+  return statement->accumulates == ADDS && tensor->type == TYPE_REAL && !tensor->scan.number && !tensor->rows &&
+         tensor_elements(tensor) > 0 && plain_start(algebra, tensor);
+}
+
+void add_to_start(Algebra *algebra, const Tensor *tensor, Node *total) {
+  Graph *graph = algebra->graph;
+  Statement whole = take_statement(algebra, plain_start(algebra, tensor));
+  whole.value = is_constant(whole.value, 0) ? total : BINARY(whole.value, ADD, total);
+  PUSH(graph->context, algebra->statements, whole);
+}
+
 Statements replace_additions(Algebra *algebra, Statements statements,
                              bool (*replace)(Algebra *, const Statement *)) {
   algebra->statements = (Statements){0};

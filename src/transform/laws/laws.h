@@ -29,6 +29,8 @@ Statement reduce_by_equal_keys(Algebra *algebra, Statement statement);
 Statements group_by_matrix(Algebra *algebra, Statements statements);
 // A `+=` at places that follow from its indices alone becomes a sum of reads.
 Statements read_preimages(Algebra *algebra, Statements statements);
+// So does one of products for each pair, over ranges from the data.
+Statements read_covering_rows(Algebra *algebra, Statements statements);
 // A large `+=` of rows becomes a sort of the rows, and a sum for each target.
 Statements gather_by_target(Algebra *algebra, Statements statements);
 // A factor of a `+=` in a derivative that follows from the target is applied after the additions.
@@ -51,6 +53,8 @@ Statements join_scatters(Graph *graph, Statements statements);
 Statements compute_in_sections(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
+// Of bounds that follow both sides of a product, those of one become a mask again.
+Node *bounds_of_one_side(Graph *graph, Node *node);
 // Whether the node is zero wherever some condition on two of its indices fails.
 bool is_masked(Graph *graph, Node *node);
 // A sum of a product of several factors gets its cheapest order.
@@ -80,6 +84,10 @@ Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *
                                  void *state);
 // The last statement for the tensor so far, if that defines all of it.
 Statement *plain_start(const Algebra *algebra, const Tensor *tensor);
+// Whether the statement adds reals to such a definition of a dense tensor.
+bool adds_to_a_plain_start(const Algebra *algebra, const Statement *statement);
+// Adds a value to that definition, in terms of its indices, and makes it the last statement.
+void add_to_start(Algebra *algebra, const Tensor *tensor, Node *total);
 // Removes it from the statements so far.
 Statement take_statement(Algebra *algebra, Statement *found);
 // `replace` returns whether it has defined the statement's tensor anew, with that addition in it.

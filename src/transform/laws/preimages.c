@@ -15,7 +15,7 @@
 #include "transform/transpose.h"
 
 // A line, or a circle, may have so many places for each one that receives a term.
-enum { SPARSEST_LINE = 2, MAX_FOLDS = 16 };
+enum { SPARSEST_LINE = 2, MAX_FOLDS = 16, LONGEST_WINDOW = 64 };
 
 // A transposition gives a whole 0 outside its guards.
 static Node *with_real_zeros(Rewriter *rewriter, Node *original) {
@@ -100,6 +100,15 @@ static Node *sum_of_preimage(const Line *line, Op op, Node *number, Node *value)
   return BINARY(own, ADD, make_ifelse(graph, BINARY(value, EQ, number), clamped, zero));
 }
 
+// Sums along the diagonals of two long indices would keep the products in their terms from a tile.
+static bool has_long_diagonals(const Node *fold) {
+  int long_indices = 0;
+  FOR_EACH (index, fold->free) {
+    long_indices += known_size(*index) > LONGEST_WINDOW;
+  }
+  return long_indices > 1;
+}
+
 // Puts one loop over the values of the fold in place of the loops that it depends on.
 static bool undo_fold(Algebra *algebra, Statement *additions, Node *fold) {
   Graph *graph = algebra->graph;
@@ -107,7 +116,7 @@ static bool undo_fold(Algebra *algebra, Statement *additions, Node *fold) {
   Node *argument = folded_in(fold),
        *number = fold->op == OP_ABS ? make_int(graph, 0) : fold->args[argument == fold->args[0]];
   bool divides = fold->op == OP_MOD || fold->op == OP_FLOOR_DIV;
-  if (fold->type != TYPE_INT || !number->known || number->is_capacity ||
+  if (fold->type != TYPE_INT || has_long_diagonals(fold) || !number->known || number->is_capacity ||
       llabs(number->value.integer) > INT32_MAX ||
       (divides && (argument != fold->args[0] || number->value.integer < 1)))
     return false;
@@ -205,24 +214,17 @@ static bool waited_for_sizes(Context *context, const Statement *statement) {
 
 static bool read_instead(Algebra *algebra, const Statement *statement) {
   Graph *graph = algebra->graph;
-  Context *context = graph->context;
-  Tensor *tensor = statement->tensor;
-  if (statement->accumulates != ADDS || tensor->type != TYPE_REAL || tensor->scan.number || tensor->rows ||
-      !are_dense(statement->indices) || statement->indices.count > RICCI_MAX_RANK ||
-      !waited_for_sizes(context, statement) || !tensor_elements(tensor))
+  if (!adds_to_a_plain_start(algebra, statement) || !are_dense(statement->indices) ||
+      statement->indices.count > RICCI_MAX_RANK || !waited_for_sizes(graph->context, statement))
     return false;
-  Statement *start = plain_start(algebra, tensor);
-  if (!start) return false;
   int count = algebra->statements.count;
-  Node *total = as_reads(algebra, *statement, start->indices);
-  if (!total) {
+  Node *total = as_reads(algebra, sum_before_scattering(graph, *statement),
+                         plain_start(algebra, statement->tensor)->indices);
+  if (total)
+    add_to_start(algebra, statement->tensor, total);
+  else
     algebra->statements.count = count;
-    return false;
-  }
-  Statement whole = take_statement(algebra, plain_start(algebra, tensor));
-  whole.value = is_constant(whole.value, 0) ? total : BINARY(whole.value, ADD, total);
-  PUSH(context, algebra->statements, whole);
-  return true;
+  return total;
 }
 
 static bool goes_before(Context *context, const Statement *later, const Statement *earlier) {

@@ -19,11 +19,11 @@ static bool shapes_the_targets(const Statement *statement, const Node *index) {
 }
 
 Statement sum_before_scattering(Graph *graph, Statement statement) {
-  if (statement.value->nesting || statement.tensor->scan.number) return statement;
+  if (statement.tensor->scan.number) return statement;
   Nodes loops = statement.indices;
   for (int i = loops.count - 1; i >= 0 && statement.accumulates == ADDS; i--) {
     Node *index = loops.items[i];
-    if (!has_known_range(index) || shapes_the_targets(&statement, index)) continue;
+    if (shapes_the_targets(&statement, index)) continue;
     statement.value = make_reducer(graph, OP_SUM, index, statement.value, NULL);
     statement.indices = nodes_without(graph->context, statement.indices, index);
   }
