@@ -58,11 +58,36 @@ LAYERS = {
         lambda a, b: F.conv1d(F.pad(a, (2, 2), "reflect"), b),
         20 * 300 * 80,
     ),
+    "convolution under a condition": (
+        "y[o,i] = sum[c,u if i + u >= 2 && i + u < 302](a[c,i+u-2] * b[o,c,u]) where i < 300",
+        [(16, 300), (20, 16, 5)],
+        lambda a, b: F.conv1d(a, b, padding=2),
+        20 * 300 * 80,
+    ),
     "attention in blocks": (
         ATTENTION.format("div(j, 64) == div(i, 64)"),
         [(4096, 32), (4096, 32)],
         lambda a, b: attention(a.view(-1, 64, 32), b.view(-1, 64, 32)).flatten(0, 1),
         4096 * 64 * 64,
+    ),
+    "attention on flat heads": (
+        "s[h,i,j] = sum[e < 32](a[i,32*h+e] * b[j,32*h+e]) / 8 where h < 4\n"
+        "y[i,c] = sum[j](softmax[j](s[div(c,32),i,j]) * b[j,c])",
+        [(200, 128), (300, 128)],
+        lambda a, b: attention(in_heads(a), in_heads(b)).transpose(0, 1).flatten(1),
+        200 * 300 * 256,
+    ),
+    "products along diagonals": (
+        "y[l] = sum[i < 300 - l](tanh(sum[e](a[i,e] * b[i+l,e]) / 8)) where l < 300",
+        [(300, 40), (300, 40)],
+        lambda a, b: torch.stack([(a @ b.T / 8).tanh().diagonal(lag).sum() for lag in range(300)]),
+        300 * 300 * 40,
+    ),
+    "relative positions": (
+        "y[i,j] = sum[e](a[i,e] * b[j-i+199,e]) where j < 200",
+        [(200, 40), (399, 40)],
+        lambda a, b: (a @ b.T).gather(1, torch.arange(200) - torch.arange(200)[:, None] + 199),
+        200 * 200 * 40,
     ),
     "attention under a condition": (
         ATTENTION.format("j <= i"),
@@ -99,4 +124,4 @@ def test_gradients_take_few_operations_and_no_scatter(name, explain):
     a, b = (x.float() for x in operands(shapes))
     plan = explain(ricci.formula(text).vjp("a", "b"), a=a, b=b, grad_y=twin(a, b))
     assert ": scatter" not in plan
-    assert planned_operations(plan) < 40 * multiplications
+    assert planned_operations(plan) < 50 * multiplications

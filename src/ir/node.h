@@ -96,6 +96,12 @@ Nodes just(Context *context, Node *node);
 static inline bool depends_on(const Node *node, const Node *index) {
   return nodes_find(&node->free, index) >= 0;
 }
+static inline bool has_any_of(const Node *node, Nodes indices) {
+  FOR_EACH (index, indices) {
+    if (depends_on(node, *index)) return true;
+  }
+  return false;
+}
 // Whether the node depends on an index that the other does not.
 static inline bool has_index_apart(const Node *node, const Node *other) {
   FOR_EACH (index, node->free) {

@@ -141,6 +141,8 @@ enum {
   X(TICKET,     "ticket",    "ticket",      INTERNAL, 1, INT,    20, ATOM) \
   /* Its argument, which all kernels have to compute alike: see transform/laws/pins.c. */ \
   X(PINNED,     "pinned",    "pinned",      INTERNAL, 1, REAL,   0, ATOM) \
+  /* A product that is 0 if either side is -0: see transform/laws/masked_products.c. */ \
+  X(MARKED_MUL, "marked_mul","marked_mul",  INTERNAL, 2, REAL,   4, ATOM) \
   /* Cheaper forms for the terms of sums: see schedule/analysis/quick_term.h. The quick sign is twice the sign. */ \
   X(RECIPROCAL, "reciprocal","reciprocal",  INTERNAL, 1, REAL,   4, ATOM) \
   X(QUICK_SIGN, "quick_sign","quick_sign",  INTERNAL, 1, REAL,   2, ATOM) \
@@ -181,6 +183,7 @@ static inline bool op_takes_keys(Op op) { return op >= OP_HASH && op <= OP_NORMA
 static inline bool op_is_ranked(Op op) { return op >= OP_SMALLEST && op <= OP_ARGLARGEST; }
 // Whether one such reducer directly inside another is one over all their terms.
 static inline bool merges_with_itself(Op op) { return op >= OP_SUM && op <= OP_LOGSUMEXP && op != OP_MEAN; }
+static inline bool op_multiplies(Op op) { return op == OP_MUL || op == OP_CHAIN || op == OP_MARKED_MUL; }
 static inline bool op_gives_position(Op op) { return op_is_reducer(op) && operations[op].gives == GIVES_INT; }
 
 typedef struct {

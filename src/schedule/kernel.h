@@ -229,7 +229,8 @@ typedef struct {
 typedef struct {
   Op op;
   Node *term, *quick_term, *lane, *factor;
-  bool is_chain, by_column;
+  Op times;
+  bool by_column;
   Node *place; // a read of its results
 } Pass;
 

@@ -138,7 +138,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                                                 : INT32_MAX;
   Statements statements = take_single_terms(&algebra, read_preimages(&algebra, lowered->statements));
   statements = read_covering_rows(&algebra, check_lengths_once(&algebra, statements));
-  statements = reduce_by_groups(&algebra, statements, least_groups);
+  statements = reduce_by_groups(&algebra, name_coarse_reducers(&algebra, statements), least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
   if (!target.is_gpu) statements = join_scatters(lowered->graph, statements);

@@ -1,6 +1,7 @@
 #include "transform/naming.h"
 
 #include "ir/layout.h"
+#include "ir/linear.h"
 #include "ir/scan.h"
 #include "transform/derivation.h"
 
@@ -127,6 +128,27 @@ static bool is_repeated(const Place *place, const Node *reducer) {
   return span_axes(place->program->graph->context, reducer->free) && reducer->free.count < place->loops.count;
 }
 
+Node *over_quotients(Graph *graph, Node *reducer, Nodes *coarse, Nodes *quotients) {
+  Nodes nodes = nodes_under(graph->context, reducer);
+  FOR_EACH (item, nodes) {
+    Node *quotient = *item, *index = is_quotient(quotient) ? quotient->args[0] : NULL;
+    if (!index || index->op != OP_INDEX || !depends_on(reducer, index) || !is_constant(index->low, 0) ||
+        index->high->free.count || index->high->is_capacity)
+      continue;
+    Node *count = BINARY(int_offset(graph, index->high, quotient->args[1]->value.integer - 1), FLOOR_DIV,
+                         quotient->args[1]);
+    Node *axis = make_index(graph, index->name, index->low, count);
+    Rewriter rewriter = {.graph = graph};
+    map_put(graph->context, &rewriter.done, quotient, axis);
+    Node *shorter = rewrite(&rewriter, reducer);
+    if (depends_on(shorter, index)) continue;
+    reducer = shorter;
+    PUSH(graph->context, *coarse, axis);
+    PUSH(graph->context, *quotients, quotient);
+  }
+  return reducer;
+}
+
 // The condition of a term that reads nothing where that fails; or NULL.
 static Node *condition_of_term(const Node *term) {
   return term->op == OP_IFELSE && !term->args[2]->has_load ? term->args[0] : NULL;
@@ -162,6 +184,15 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   if (!op_is_reducer(original->op)) return rewrite_arguments(rewriter, original);
   Node *read = map_get(place->named, original);
   if (read) return read;
+  Nodes coarse = {0}, quotients = {0};
+  Node *shorter =
+      is_evaluated_anyway(place, original) ? over_quotients(graph, original, &coarse, &quotients) : original;
+  if (coarse.count && original->type >= TYPE_OPEN && span_axes(graph->context, shorter->free)) {
+    inner.loops = nodes_joined(graph->context, place->loops, coarse);
+    read = substitute(graph, rewrite(&inside, shorter), coarse.items, quotients.items, coarse.count);
+    map_put(graph->context, place->named, original, read);
+    return read;
+  }
   bool is_named = original->type >= TYPE_OPEN && is_repeated(place, original) &&
                   (is_evaluated_anyway(place, original) || has_plain_reads(graph, &(Map){0}, original));
   Node *index, *term = open_reducer(graph, original, &index);

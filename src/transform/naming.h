@@ -11,6 +11,9 @@ void name_costly_terms(Program *program, Names variables, bool with_functions, d
 // cotangent is then summed over that loop before it is passed on, as if the user had named it.
 void name_repeated_reducers(Program *program);
 
+// The reducer with an index for each quotient, such as div(c, 64), through which alone it depends on an index.
+Node *over_quotients(Graph *graph, Node *reducer, Nodes *coarse, Nodes *quotients);
+
 // Names the functions in a scan whose slopes follow from their values, so that a reverse scan need not wait for
 // them again at each step.
 void name_gates(Program *program);

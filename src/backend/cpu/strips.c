@@ -5,6 +5,12 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
+// The product as it is written, which is needed only where the plain one is not finite.
+static void fill_times(Emitter *emitter, Holes *holes, Op op) {
+  fill(emitter, holes, "is_plain", "%d", op == OP_MUL);
+  fill(emitter, holes, "times", "v_%s", operations[op == OP_MARKED_MUL ? op : OP_CHAIN].name);
+}
+
 // A function whose lanes are rows, from `row` on.
 static void open_rows(Emitter *emitter) {
   open_pair_function(emitter);
@@ -29,7 +35,7 @@ static const char *write_product(Emitter *emitter, int number) {
   Holes holes = {0};
   fill(emitter, &holes, "product", "%d", number);
   fill(emitter, &holes, "depth", "%s", emit_parameter(emitter, product->longest));
-  fill(emitter, &holes, "is_chain", "%d", product->term->op == OP_CHAIN);
+  fill_times(emitter, &holes, product->term->op);
   open_rows(emitter);
   bind_leaf(emitter, product->depth, "depth", false);
   emit_line(emitter, "return %s;", emit_as(emitter, product->operands[LEFT].values.items[0], true));
@@ -95,7 +101,7 @@ static const char *write_pass(Emitter *emitter, int number, Map *made) {
                                 : "-INFINITE");
   fill(emitter, &holes, "join", "%s", pass->op == OP_MINIMUM ? "v_min" : "v_max");
   fill(emitter, &holes, "has_lanes", "%d", pass->lane != NULL);
-  fill(emitter, &holes, "is_chain", "%d", pass->is_chain);
+  fill_times(emitter, &holes, pass->times);
   fill_terms(emitter, &holes, pass, made);
   if (pass->lane) {
     fill(emitter, &holes, "lanes", "%s", emit_parameter(emitter, known_size(pass->lane)));

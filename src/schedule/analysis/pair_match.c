@@ -161,7 +161,7 @@ static bool joins_operands(const Node *node, Op op) {
 }
 
 bool is_product_of_operands(const PairTile *pair) {
-  return (joins_operands(pair->term, OP_MUL) || joins_operands(pair->term, OP_CHAIN)) &&
+  return op_multiplies(pair->term->op) && joins_operands(pair->term, pair->term->op) &&
          pair->operands[LEFT].values.count == 1 && pair->operands[RIGHT].values.count == 1;
 }
 

@@ -191,6 +191,7 @@ static Product build_product(Quickener *q, Node *node, bool may_regroup) {
     if (may_regroup || !varies(q, args[0]) || !varies(q, args[1]))
       return joined(graph, product_of(q, args[0], may_regroup), product_of(q, args[1], may_regroup));
     return single(q, make_binary(graph, OP_MUL, quick(q, args[0]), quick(q, args[1])));
+  case OP_MARKED_MUL: return single(q, make_binary(graph, OP_MUL, quick(q, args[0]), quick(q, args[1])));
   case OP_DIV: return quotient_of(q, node, may_regroup);
   case OP_ADD:
   case OP_SUB: return sum_of(q, node, may_regroup || (args[0]->op == OP_CHAIN && args[1]->op == OP_CHAIN));

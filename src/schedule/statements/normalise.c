@@ -10,7 +10,7 @@
 #include "schedule/strategies/prefix.h"
 #include "transform/lower.h"
 
-// Vectors count much faster in reals than in integers, and exactly up to 2^24.
+// Vectors count much faster in reals than in integers, and exactly up to 2^24. So does a matrix product.
 static Node *counted_in_reals(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
@@ -20,7 +20,13 @@ static Node *counted_in_reals(Rewriter *rewriter, Node *original) {
                 (term->op == OP_IFELSE && is_constant(term->args[1], 1) && is_constant(term->args[2], 0));
   double most = interval_of(graph, int_subtract(graph, index->high, index->low)).most;
   if (!counts || most <= MAX_UNROLLED || !(most <= 0x1p24)) return node;
-  return cast(graph, make_reducer(graph, OP_SUM, index, cast(graph, term->args[0], TYPE_REAL), NULL), TYPE_INT);
+  Node *condition = term->args[0], **sides = condition->args;
+  bool is_product =
+      condition->op == OP_AND && has_index_apart(sides[0], sides[1]) && has_index_apart(sides[1], sides[0]);
+  if (!is_product && ((const Algebra *)rewriter->state)->is_for_gpu) return node;
+  term = is_product ? BINARY(cast(graph, sides[0], TYPE_REAL), MUL, cast(graph, sides[1], TYPE_REAL))
+                    : cast(graph, condition, TYPE_REAL);
+  return cast(graph, make_reducer(graph, OP_SUM, index, term, NULL), TYPE_INT);
 }
 
 typedef struct {
@@ -94,11 +100,12 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     }
     Node *value = statement.value;
     if (value->nesting && !statement.tensor->scan.number) {
-      if (!scheduler->target->is_gpu) value = rewrite_with(graph, value, counted_in_reals, NULL);
+      value = rewrite_with(graph, value, counted_in_reals, &algebra);
       value = rewrite_with(graph, value, with_named_searches, &namer);
       value =
           join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
-      value = rewrite_with(graph, value, with_decays_summed, &algebra);
+      value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, &algebra));
+      value = straighten_products(&algebra, value);
       statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
       statement.value = split_long_windows(&algebra, statement.value);
     }

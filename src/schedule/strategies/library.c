@@ -115,7 +115,7 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   }
   const Statement *store = kernel.stores.items;
   Node *target = load_at(graph, store->tensor, store->subscripts);
-  bool needs_guard = pair->term->op == OP_CHAIN || (copied > 0 && dtype == DTYPE_F16);
+  bool needs_guard = pair->term->op != OP_MUL || (copied > 0 && dtype == DTYPE_F16);
   bool is_direct = !needs_guard && kernel.stores.count == 1 && store->value == pair->reducer &&
                    step_along(graph, target, pair->column) == 1 &&
                    is_matrix(graph, target, pair->row, pair->column, batch) &&

@@ -55,21 +55,30 @@ static bool take_inner_products(Graph *graph, Kernel *kernel, Node *term) {
 }
 
 // The term with its one factor exp(key - peak - rest) measured from the running peak. `rest` may stay NULL.
-static Node *from_running_peak(Analysis *analysis, Node *term, Node **rest) {
+static Node *from_running_peak(Analysis *analysis, Node *term, Node *key, Node **rest) {
   Graph *graph = analysis->graph;
   const Nested *nested = &analysis->kernel->nested;
   Node **args = term->args;
   if (term->op == OP_EXP) {
-    Node *gap = BINARY(nested->key, SUB, analysis->peak_read);
+    Node *gap = BINARY(key, SUB, analysis->peak_read);
     if (args[0] != gap && (args[0]->op != OP_SUB || args[0]->args[0] != gap)) return NULL;
     *rest = args[0] == gap ? NULL : args[0]->args[1];
     bool is_by_row = !*rest || (!depends_on(*rest, analysis->kernel->pair.depth) && !(*rest)->nesting);
     return is_by_row ? make_unary(graph, OP_EXP, BINARY(nested->key, SUB, nested->peak)) : NULL;
   }
-  if (term->op != OP_MUL && term->op != OP_CHAIN) return NULL;
+  if (term->op == OP_IFELSE && is_constant(args[2], 0) &&
+      !reads_from(nodes_under(graph->context, args[0]), &analysis->own)) {
+    // Under its own condition, a key needs none.
+    Node *choice = key->op == OP_PINNED ? key->args[0] : key;
+    if (choice != key && choice->op == OP_IFELSE && choice->args[0] == args[0])
+      key = make_unary(graph, OP_PINNED, choice->args[1]);
+    Node *taken = from_running_peak(analysis, args[1], key, rest);
+    return taken ? make_ifelse(graph, args[0], taken, args[2]) : NULL;
+  }
+  if (!op_multiplies(term->op)) return NULL;
   for (int side = 0; side < 2; side++) {
     if (reads_from(nodes_under(graph->context, args[!side]), &analysis->own)) continue;
-    Node *factor = from_running_peak(analysis, args[side], rest);
+    Node *factor = from_running_peak(analysis, args[side], key, rest);
     return factor ? make_binary(graph, term->op, side ? args[0] : factor, side ? factor : args[1]) : NULL;
   }
   return NULL;
@@ -112,7 +121,7 @@ static Node *add_reducer(Analysis *analysis, Node *reducer) {
       reducer->args[ARG_HIGH] != depth->high || !take_inner_products(graph, kernel, term))
     return NULL;
   if (op == OP_SUM) {
-    if (nested->key) term = analysis->peak_read ? from_running_peak(analysis, term, &rest) : NULL;
+    if (nested->key) term = analysis->peak_read ? from_running_peak(analysis, term, nested->key, &rest) : NULL;
     Node *total = term ? add_sum(analysis, term) : NULL;
     if (!total || !rest) return total;
     return BINARY(total, MUL,

@@ -177,14 +177,14 @@ static void sort_factors(Graph *graph, Pass *pass, const Node *line, Node *node)
 // Splits the term of a sum with a lane into the weight of a pair, and a factor that the results' lines share.
 static bool split_off_factor(Graph *graph, const Strips *strips, Pass *pass) {
   Node *term = pass->term, *line = pass->by_column ? strips->column : strips->row;
-  pass->is_chain = term->op == OP_CHAIN;
+  pass->times = term->op;
   if (pass->op != OP_SUM || known_size(pass->lane) > MAX_STRIP_LANES || pass->lane->high->is_capacity ||
-      (!pass->is_chain && term->op != OP_MUL))
+      !op_multiplies(term->op))
     return false;
   pass->term = NULL;
   for (int i = 0; i < 2; i++) sort_factors(graph, pass, line, term->args[i]);
   return pass->term && pass->factor && !pass->factor->nesting && !depends_on(pass->factor, line) &&
-         (pass->is_chain || pass->term == term->args[0] || pass->term == term->args[1]);
+         (term->op == OP_CHAIN || pass->term == term->args[0] || pass->term == term->args[1]);
 }
 
 // A strip has only its own rows of the earlier passes' results. What the columns give is copied beforehand.

@@ -5,6 +5,7 @@
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
+#include "transform/naming.h"
 
 // The values of so short a digit are written out, so what is left of a division by it is constant.
 enum { SHORT_DIGIT = 4 };
@@ -147,4 +148,23 @@ Statement split_into_digits(const Algebra *algebra, Statement statement) {
   statement = with_split_indices(graph, statement, false);
   statement.value = rewrite_with(graph, statement.value, with_split_reducers, NULL);
   return statement;
+}
+
+static Node *named_by_quotients(Rewriter *rewriter, Node *node) {
+  Algebra *algebra = rewriter->state;
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  Nodes coarse = {0}, quotients = {0};
+  Node *shorter = op_is_reducer(node->op) && are_dense(node->free)
+                      ? over_quotients(graph, node, &coarse, &quotients)
+                      : node;
+  if (!coarse.count || shorter->free.count > RICCI_MAX_RANK ||
+      8 * indices_size(graph, shorter->free) > algebra->room)
+    return rewrite_arguments(rewriter, node);
+  Node *read = name_over(algebra, "coarse", shorter->free, rewrite_arguments(rewriter, shorter));
+  return substitute(graph, read, coarse.items, quotients.items, coarse.count);
+}
+
+Statements name_coarse_reducers(Algebra *algebra, Statements statements) {
+  return rewrite_outside_scans(algebra, statements, named_by_quotients, algebra);
 }

@@ -27,13 +27,6 @@ typedef struct {
   Node *ends;         // for the first rank of a run its end, and for any other that rank
 } Join;
 
-static bool has_any(const Node *node, Nodes indices) {
-  FOR_EACH (index, indices) {
-    if (depends_on(node, *index)) return true;
-  }
-  return false;
-}
-
 static bool read_equality(Join *join, Node *equality, Node *term) {
   Graph *graph = join->algebra->graph;
   int side = depends_on(equality->args[1], join->index);
@@ -151,7 +144,7 @@ static Node *in_sorted_order(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   if (!depends_on(node, join->index)) return node;
   if (node == join->index) return join->order;
-  if (node->type == TYPE_BOOL || has_any(node, join->apart)) return rewrite_arguments(rewriter, node);
+  if (node->type == TYPE_BOOL || has_any_of(node, join->apart)) return rewrite_arguments(rewriter, node);
   Node *value = substitute_one(graph, node, join->index, join->order);
   return define_once(join->algebra, "terms", indices_in_order(graph->context, value), value, value);
 }
@@ -168,7 +161,7 @@ static Node *without_outer_factors(const Join *join, Node *node, Node **outside)
   Graph *graph = join->algebra->graph;
   bool is_product =
       node->type == TYPE_REAL && (node->op == OP_MUL || node->op == OP_CHAIN || node->op == OP_DIV);
-  for (int side = node->op == OP_DIV; is_product && side < 2 && has_any(node, join->apart); side++) {
+  for (int side = node->op == OP_DIV; is_product && side < 2 && has_any_of(node, join->apart); side++) {
     if (depends_on(node->args[side], join->rank)) continue;
     *outside = make_binary(graph, node->op, *outside, node->args[side]);
     return without_outer_factors(join, node->args[!side], outside);
@@ -180,7 +173,7 @@ static Node *reduced(const Join *join, Node *term) {
   Graph *graph = join->algebra->graph;
   Node *hole = make_variable(graph, "sum", term->type), *outside = hole;
   Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term;
-  if (has_any(own, join->apart)) return over_run(join, term, join->first, join->last);
+  if (has_any_of(own, join->apart)) return over_run(join, term, join->first, join->last);
   Node *results = stored(join, "groups", over_run(join, own, join->rank, join->ends));
   return make_ifelse(graph, BINARY(join->first, LT, join->last),
                      substitute_one(graph, outside, hole, at_rank(join, results, join->first)),

@@ -77,6 +77,9 @@ static bool is_compound(Network *network, Node *node) {
   for (int side = 0; compound && scaled < 0 && side < 2; side++)
     compound = node->args[side]->free.count < node->free.count ||
                (!(divides && side) && is_compound(network, node->args[side]));
+  // A reducer is too costly a factor to stay inside a sum that it does not depend on.
+  for (int side = 0; node->op == OP_CHAIN && scaled < 0 && side < 2; side++)
+    compound |= node->args[side]->nesting && node->args[side]->free.count < node->free.count;
   map_put(network->graph->context, &network->compound, node, compound ? &yes : &no);
   return compound;
 }
@@ -101,13 +104,15 @@ static IndexSet indices_of(Network *network, const Node *node) {
   return set;
 }
 
-// The condition goes to the smallest factor from `first` on that has all its indices, or is one of its own.
+// A condition on the summed indices goes to the smallest factor from `first` on that has all its indices. Any
+// other is a factor of its own.
 static void mask_a_factor(Network *network, int first, Node *condition) {
   Graph *graph = network->graph;
   Factor *chosen = NULL;
+  bool moves = has_any_of(condition, (Nodes){network->indices.items, network->summed_count, 0});
   for (Factor *factor = network->factors.items + first;
        factor < network->factors.items + network->factors.count; factor++)
-    if (!has_index_apart(condition, factor->value) &&
+    if (moves && !has_index_apart(condition, factor->value) &&
         (!chosen || factor->value->free.count < chosen->value->free.count))
       chosen = factor;
   Node *masked =

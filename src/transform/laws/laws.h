@@ -42,6 +42,8 @@ Statements find_running_positions(Algebra *algebra, Statements statements, bool 
 Statements check_lengths_once(Algebra *algebra, Statements statements);
 // A sum whose range holds at most one term becomes that term.
 Statements take_single_terms(Algebra *algebra, Statements statements);
+// A reducer that sees only a quotient of an index is computed once for each value of that.
+Statements name_coarse_reducers(Algebra *algebra, Statements statements);
 // An index that is divided in a read, or in a target, becomes two.
 Statement split_into_digits(const Algebra *algebra, Statement statement);
 Statement split_by_targets(Graph *graph, Statement additions);
@@ -55,6 +57,10 @@ Statements compute_in_sections(Algebra *algebra, Statements statements);
 Node *bounds_from_masks(Graph *graph, Node *node);
 // Of bounds that follow both sides of a product, those of one become a mask again.
 Node *bounds_of_one_side(Graph *graph, Node *node);
+// A condition on the terms of a product goes to its factors.
+Node *mask_factors(Graph *graph, Node *node);
+// Whether the term of the sum is, under its conditions and inner sums, a product with rows and columns.
+bool is_masked_product(Graph *graph, const Node *term, const Node *sum);
 // Whether the node is zero wherever some condition on two of its indices fails.
 bool is_masked(Graph *graph, Node *node);
 // A sum of a product of several factors gets its cheapest order.
@@ -64,6 +70,8 @@ Node *order_factors(Graph *graph, Node *node);
 Node *with_common_factors(Graph *graph, Nodes summed, Node *term);
 // Makes one sum of those in a derivative that are added and share a factor.
 Node *join_sums(Graph *graph, Node *node);
+// A product along diagonals is read from a plain one.
+Node *straighten_products(Algebra *algebra, Node *node);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
 Node *fix_windows(Algebra *algebra, Node *node);
 // A long sliding window is put together from short ones.

@@ -123,6 +123,10 @@ static Node *within_its_mask(Graph *graph, Node *reducer) {
     if (may_bound && narrow(graph, *fact, index, &low, &high)) PUSH(graph->context, used, *fact);
   }
   if (low == index->low && high == index->high && !used.count) return reducer;
+  // To spare a few terms at the ends, as padding does, is not worth a tile.
+  if (has_known_range(index) && is_masked_product(graph, term, reducer) &&
+      8 * interval_of(graph, int_subtract(graph, high, low)).least > 7.0 * (double)known_size(index))
+    return reducer;
   return over_range(graph, reducer->op, index, simplify(graph, rewrite_with(graph, term, decided, &used)), low,
                     high);
 }

@@ -35,7 +35,7 @@ COLD_FUNCTION void K(pass_$pass)(STRIP_PARAMETERS) {
         for (int r = 0; r < strip->rows; r++) {
           const vreal weight = v_splat(weights[c * K(ROWS) + r]), factor = factors[r * width + v];
           if (block.first + c >= strip->lows[r] && block.first + c < strip->highs[r])
-            sums[c * width + v] += $is_chain ? v_chain(weight, factor) : weight * factor;
+            sums[c * width + v] += $is_plain ? weight * factor : $times(weight, factor);
         }
       }
     for (int c = 0; c < block.columns; c++) {

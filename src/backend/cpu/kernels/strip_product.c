@@ -17,9 +17,9 @@ COLD_FUNCTION void K(make_product_$product)(const K(Arguments) * arguments, cons
   K(Line) *left = scratch->left[$product], *sums = block->planes[$product];
   const int is_finite =
       multiply_small(&(SmallProduct){right, $pitch, 1, *left, *sums, block->columns, (int)$depth, K(VECTORS)});
-  for (int c = 0; $is_chain && RARELY(!is_finite) && c < block->columns; c++) EACH_VECTOR {
+  for (int c = 0; !$is_plain && RARELY(!is_finite) && c < block->columns; c++) EACH_VECTOR {
       sums[c][v] = v_splat(0);
       for (int depth = 0; depth < $depth; depth++)
-        sums[c][v] += v_chain(left[depth][v], v_splat(right[c * $pitch + depth]));
+        sums[c][v] += $times(left[depth][v], v_splat(right[c * $pitch + depth]));
     }
 }

@@ -22,7 +22,7 @@ COLD_FUNCTION void K(pass_$pass)(STRIP_PARAMETERS) {
         for (int c = 0; c < block.columns; c++) {
           const vreal weight = scratch->weights[c][v], factor = v_splat(factors[c * $pitch + lane]);
           sums[lane][v] += v_select(K(takes)(&block, c, v),
-                                    $is_chain ? v_chain(weight, factor) : weight * factor, v_splat(0));
+                                    $is_plain ? weight * factor : $times(weight, factor), v_splat(0));
         }
       }
     for (int lane = 0; lane < $lanes; lane++) UNROLLED EACH_VECTOR {

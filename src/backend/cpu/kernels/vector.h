@@ -253,6 +253,10 @@ FUNCTION vreal v_rsqrt(vreal x) { return 1 / v_sqrt(x); }
 FUNCTION vreal v_chain(vreal x, vreal y) {
   return (vreal)((vbool)(x * y) & v_ne(x, v_splat(0)) & v_ne(y, v_splat(0)));
 }
+FUNCTION vreal v_marked_mul(vreal x, vreal y) {
+  const vbool mark = (vbool)v_splat((real)-0.0);
+  return (vreal)((vbool)(x * y) & ((vbool)x != mark) & ((vbool)y != mark));
+}
 FUNCTION int v_is_finite(vreal x) { return !v_any(~v_lt(v_abs(x), v_splat(INFINITE))); }
 FUNCTION vreal v_reciprocal(vreal x) { return 1 / x; }
 

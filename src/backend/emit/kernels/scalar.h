@@ -80,6 +80,9 @@ FUNCTION real s_logaddexp(real x, real y) {
 #define s_any(condition) (condition)
 FUNCTION real s_splat(real x) { return x; }
 FUNCTION real s_with_sign(real size, real sign) { return MATH(copysign)(size, sign); }
+FUNCTION real s_marked_mul(real x, real y) {
+  return (x == 0 && s_with_sign(1, x) < 0) || (y == 0 && s_with_sign(1, y) < 0) ? 0 : x * y;
+}
 FUNCTION real s_less_product(real z, real x, real y) { return MATH(fma)(-x, y, z); }
 FUNCTION real s_polynomial(real x, const real *factors, int count) {
   real sum = factors[count - 1];
