@@ -81,7 +81,7 @@ LAYERS = {
         "y[l] = sum[i < 300 - l](tanh(sum[e](a[i,e] * b[i+l,e]) / 8)) where l < 300",
         [(300, 40), (300, 40)],
         lambda a, b: torch.stack([(a @ b.T / 8).tanh().diagonal(lag).sum() for lag in range(300)]),
-        300 * 300 * 40,
+        300 * 300 * (40 + 80),  # the slope of tanh is taken anew for each element of a row
     ),
     "relative positions": (
         "y[i,j] = sum[e](a[i,e] * b[j-i+199,e]) where j < 200",

@@ -104,11 +104,19 @@ static Nodes with_padded_rows(Graph *graph, const Target *target, Nodes axes) {
                     make_index(graph, last->name, last->low, int_offset(graph, last->high, padding)));
 }
 
+// Running results lie as their terms do.
+static Nodes indices_as_stored(Graph *graph, Node *reducer) {
+  Nodes steps = BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH])->free;
+  if (steps.count != 1 || !is_running(graph, reducer->free, reducer)) return reducer->free;
+  Nodes order = in_order_of_reads(graph, reducer_body_at(graph, reducer, steps.items[0]));
+  return order.count == reducer->free.count ? order : reducer->free;
+}
+
 static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
   Stored *stored = NEW(graph->context, Stored, 1);
-  Nodes old = {0}, positions = {0};
-  FOR_EACH (index, reducer->free) {
+  Nodes old = {0}, positions = {0}, indices = indices_as_stored(graph, reducer);
+  FOR_EACH (index, indices) {
     if ((*index)->op != OP_INDEX) continue;
     int at = nodes_find(&appearing, *index);
     const Node *range = ranges.items[at];

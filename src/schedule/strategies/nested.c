@@ -202,6 +202,10 @@ static bool pays(const Scheduler *scheduler, const Kernel *kernel) {
       return false;
   }
   double pairs = indices_size(graph, kernel->indices) / index_size(graph, pair->column) * (double)pair->longest;
+  // Few pairs would leave most of the GPU idle, while a long product can be cut into parts.
+  if (inner_terms > 2L * STORAGE_TERMS &&
+      pairs < (double)scheduler->target->threads * PRODUCT_ROWS * PRODUCT_ROWS)
+    return false;
   return pairs >= LEAST_PAIRS && pair->longest >= LEAST_SIDE && pair->longest < INT32_MAX / 2 &&
          (kernel->nested.rights.count < 2 || nested_registers(pair, &kernel->nested) <= MOST_SUM_REGISTERS) &&
          (divide_up(known_size(pair->column), pair->block_columns) - 1) * inner_terms <= STORAGE_TERMS &&

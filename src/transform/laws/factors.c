@@ -34,6 +34,7 @@ typedef struct {
   double sizes[MAX_INDICES];
   LIST(Factor) factors;
   LIST(Scale) scales;
+  Nodes conditions;
   Op product;
   Map compound;
   double costs[1 << MAX_SEARCHED];
@@ -65,6 +66,12 @@ static bool is_masked_chain(Node *node) {
   return product->op == OP_CHAIN || is_masked_chain(product);
 }
 
+// Whether a condition gives a factor indices that it lacks.
+static bool is_widened_by_mask(const Node *node) {
+  return node->op == OP_IFELSE && is_constant(node->args[2], 0) && node->args[1]->free.count &&
+         has_index_apart(node->args[0], node->args[1]);
+}
+
 // Whether the node is a product in which no single factor has all the indices.
 static bool is_compound(Network *network, Node *node) {
   static char yes, no;
@@ -79,7 +86,8 @@ static bool is_compound(Network *network, Node *node) {
                (!(divides && side) && is_compound(network, node->args[side]));
   // A reducer is too costly a factor to stay inside a sum that it does not depend on.
   for (int side = 0; node->op == OP_CHAIN && scaled < 0 && side < 2; side++)
-    compound |= node->args[side]->nesting && node->args[side]->free.count < node->free.count;
+    compound |= is_widened_by_mask(node->args[side]) ||
+                (node->args[side]->nesting && node->args[side]->free.count < node->free.count);
   map_put(network->graph->context, &network->compound, node, compound ? &yes : &no);
   return compound;
 }
@@ -104,17 +112,17 @@ static IndexSet indices_of(Network *network, const Node *node) {
   return set;
 }
 
-// A condition on the summed indices goes to the smallest factor from `first` on that has all its indices. Any
-// other is a factor of its own.
-static void mask_a_factor(Network *network, int first, Node *condition) {
+// A condition on the summed indices goes to the smallest factor that has all its indices. Any other is a factor
+// of its own.
+static void mask_a_factor(Network *network, Node *condition) {
   Graph *graph = network->graph;
   Factor *chosen = NULL;
   bool moves = has_any_of(condition, (Nodes){network->indices.items, network->summed_count, 0});
-  for (Factor *factor = network->factors.items + first;
-       factor < network->factors.items + network->factors.count; factor++)
+  FOR_EACH (factor, network->factors) {
     if (moves && !has_index_apart(condition, factor->value) &&
         (!chosen || factor->value->free.count < chosen->value->free.count))
       chosen = factor;
+  }
   Node *masked =
       make_ifelse(graph, condition, chosen ? chosen->value : make_real(graph, 1), make_real(graph, 0));
   if (chosen)
@@ -123,24 +131,26 @@ static void mask_a_factor(Network *network, int first, Node *condition) {
     PUSH(graph->context, network->factors, (Factor){masked, indices_of(network, condition)});
 }
 
-static void collect_factors(Network *network, Node *node) {
+static void collect_factors(Network *network, Node *node, bool is_in_chain) {
+  Context *context = network->graph->context;
   if (network->factors.count > MAX_FACTORS) return;
-  if (!is_compound(network, node)) {
-    PUSH(network->graph->context, network->factors, (Factor){node, indices_of(network, node)});
+  bool is_split = is_compound(network, node) || (is_in_chain && is_widened_by_mask(node));
+  if (!is_split) {
+    PUSH(context, network->factors, (Factor){node, indices_of(network, node)});
   } else if (node->op == OP_IFELSE) {
-    int first = network->factors.count;
-    collect_factors(network, node->args[1]);
     network->product = OP_CHAIN;
-    mask_a_factor(network, first, node->args[0]);
+    nodes_add(context, &network->conditions, node->args[0]);
+    collect_factors(network, node->args[1], true);
   } else if (scaled_side(node) >= 0) {
-    collect_factors(network, without_scale(network, node));
+    collect_factors(network, without_scale(network, node), is_in_chain);
   } else if (node->op == OP_DIV) {
-    collect_factors(network, node->args[0]);
-    collect_factors(network, make_binary(network->graph, OP_DIV, make_real(network->graph, 1), node->args[1]));
+    collect_factors(network, node->args[0], false);
+    collect_factors(network, make_binary(network->graph, OP_DIV, make_real(network->graph, 1), node->args[1]),
+                    false);
   } else {
     if (node->op == OP_CHAIN) network->product = OP_CHAIN;
-    collect_factors(network, node->args[0]);
-    collect_factors(network, node->args[1]);
+    collect_factors(network, node->args[0], node->op == OP_CHAIN);
+    collect_factors(network, node->args[1], node->op == OP_CHAIN);
   }
 }
 
@@ -267,7 +277,10 @@ static Node *ordered(Rewriter *rewriter, Node *node) {
   Node *term = open_sums(&network, node);
   term = with_common_factors(graph, network.indices, term);
   network.summed_count = network.indices.count;
-  collect_factors(&network, term);
+  collect_factors(&network, term, false);
+  FOR_EACH (condition, network.conditions) {
+    mask_a_factor(&network, *condition);
+  }
   bool fits = network.factors.count >= 2 && network.factors.count <= MAX_FACTORS &&
               network.indices.count < MAX_INDICES &&
               size_of(&network, used_by(&network, ~(uint64_t)0)) >= LEAST_TERMS;
