@@ -84,6 +84,5 @@ def test_values_and_gradients(compiled, seed):
         direction = rng.normal(size=shapes[name])
         ends = [reference(**inputs | {name: inputs[name] + step * direction}) for step in (1e-5, -1e-5)]
         slopes = seeds * (ends[0] - ends[1]) / 2e-5
-        assert abs((gradient * direction).sum() - slopes.sum()) <= tolerance * (1 + np.linalg.norm(slopes)), (
-            text
-        )
+        error = abs((gradient * direction).sum() - slopes.sum())
+        assert error <= tolerance * (1 + np.linalg.norm(slopes)), text

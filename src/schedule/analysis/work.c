@@ -147,13 +147,30 @@ double contiguity(Graph *graph, const Node *read, const Node *index) {
   return step && llabs(step) < LINE_ELEMENTS ? fmin(run / LINE_ELEMENTS, 1 / (double)llabs(step)) : 0;
 }
 
+// The one index of a subscript, which may be counted from the start of a slab; NULL for any other.
+static Node *plain_index_of(Graph *graph, Node *subscript) {
+  Node *index = NULL;
+  Linear sum = linear_of(graph, subscript);
+  FOR_EACH (term, sum.terms) {
+    if (term->atom->op == OP_VARIABLE) continue;
+    if (index || term->atom->op != OP_INDEX) return NULL;
+    index = term->atom;
+  }
+  return index;
+}
+
 Nodes in_order_of_reads(Graph *graph, Node *node) {
   Nodes nodes = outer_nodes(graph->context, just(graph->context, node)), order = node->free;
   FOR_EACH (item, nodes) {
     Node *read = *item;
-    bool has_all = read->op == OP_LOAD && read->count == node->free.count && read->free.count == read->count;
-    for (int axis = 0; has_all && axis < read->count; axis++) has_all = read->args[axis]->op == OP_INDEX;
-    if (has_all) order = (Nodes){read->args, read->count, 0};
+    bool has_all = read->op == OP_LOAD && read->free.count == node->free.count;
+    Nodes axes = {0};
+    for (int axis = 0; has_all && axis < read->count; axis++) {
+      Node *index = plain_index_of(graph, read->args[axis]);
+      has_all = index && nodes_add(graph->context, &axes, index) == axis;
+    }
+    for (int i = 0; has_all && i < node->free.count; i++) nodes_add(graph->context, &axes, node->free.items[i]);
+    if (has_all) order = axes;
   }
   return order;
 }
