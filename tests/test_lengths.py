@@ -50,6 +50,9 @@ FORMULAS = {
     "y[b,i,j] = sum[j <= k <= i](x[b,i,k % 32] * x[b,k,j]) + 0 * n[b] where j < 32": lambda x, n: (
         x[..., PLACES % 32].tril() @ x.tril()
     ),
+    ATTENTION.format("j < n[b] if j != i || j == 0"): lambda x, n: attention(
+        x, (n[:, None, None] > PLACES) & ((PLACES[:, None] != PLACES) | (PLACES == 0))
+    ),
     "y[b,c,d] = sum[t < n[b] - 1](x[b,t,c] * x[b,t+1,d])": lambda x, n: (
         x * (n[:, None] - 1 > PLACES)[..., None]
     ).mT
@@ -88,6 +91,7 @@ def test_gradients_take_a_few_products(text, explain):
     [
         "y[b] = sum[m[b] <= t < n[b]](x[b,t])",
         "y[b] = max[m[b] - 2 <= t < n[b] - 2](x[b,t+2])",
+        "y[b] = sum[m[b] <= t < n[b] if t != 3](x[b,t])",
         "y[b] = 0 where b < 3; y[b] += x[b,t] where m[b] <= t < n[b]",
     ],
 )
@@ -95,7 +99,7 @@ def test_a_length_beyond_the_axis_is_an_error_unless_the_range_is_empty(backend,
     x, counts = torch.ones(3, 9), torch.tensor
     got = backend(text, x=x, m=counts([8, 50, -4]), n=counts([9, 20, -7]))
     assert got[0] == 1 and got[1] == got[2] <= 0
-    for m, n, place in [(0, 10, 9), (0, 2**40, 9), (-1, 3, -1), (12, 14, 12)]:
+    for m, n, place in [(0, 10, 9), (0, 2**20, 9), (-1, 3, -1), (12, 14, 12)]:
         with pytest.raises(ricci.Error, match=rf" {place}\b"):
             backend(text, x=x, m=counts([0, m, 0]), n=counts([1, n, 9]))
 
@@ -119,3 +123,9 @@ def test_rows_between_offsets(compiled, rng, text, is_sorted):
     }
     inputs["grad_y"] = rng.normal(size=(70, 19))
     assert_values_and_gradients_as_interpreted(compiled, f"{text} where i < 70", inputs, "v", "x")
+
+
+def test_a_condition_may_keep_a_long_range_in_bounds(backend):
+    x, n = np.ones((2, 9)), np.array([50, 4])
+    assert backend("y[b] = sum[t < n[b] if t < 9](x[b,t])", x=x, n=n).tolist() == [9, 4]
+    assert backend("y[b] = sum[t < n[b]](ifelse(t < 9, x[b,t], 2))", x=x, n=n).tolist() == [91, 4]
