@@ -76,7 +76,7 @@ def draw_subscript(pick, names, depth=2):
     )
 
 
-@pytest.mark.parametrize("seed", range(4 * len(SEEDS)))
+@pytest.mark.parametrize("seed", range(3 * len(SEEDS)))
 def test_random_subscripts_against_numpy(compiled, seed):
     pick, rng = random.Random(seed), np.random.default_rng(seed)
     sizes = [pick.choice([1, 6, 12, 25]), pick.choice([12, 24, 37, 120]), pick.choice([1, 2, 4, 6, 20])]

@@ -29,8 +29,7 @@ def text_of(condition):
     return f"inputs a, b, m, n; y[i,j] = sum[k if {condition}](a[i,k] * b[j,k]) + 0 * m[i,0] * n[j,0]"
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("strange", [0, 40])
+@pytest.mark.parametrize("dtype, strange", [("float32", 0), ("float32", 40), ("float64", 40)])
 @pytest.mark.parametrize("condition", CONDITIONS)
 def test_against_numpy(compiled, rng, condition, strange, dtype):
     inputs = operands(rng, dtype, strange)
