@@ -25,12 +25,7 @@ typedef struct {
 
 static Product product_of(Quickener *q, Node *node, bool may_regroup);
 
-static bool varies(const Quickener *q, const Node *node) {
-  FOR_EACH (leaf, q->varying) {
-    if (depends_on(node, *leaf)) return true;
-  }
-  return false;
-}
+static bool varies(const Quickener *q, const Node *node) { return has_any_of(node, q->varying); }
 
 static Node *times(Graph *graph, Node *a, Node *b) {
   if (!a || !b) return a ? a : b;

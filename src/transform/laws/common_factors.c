@@ -20,11 +20,7 @@ typedef struct {
 static Node *or_one(Graph *graph, Node *node) { return node ? node : make_real(graph, 1); }
 
 static Parts parts_of(Graph *graph, Nodes summed, Node *node, int depth) {
-  bool moves = false;
-  FOR_EACH (index, summed) {
-    moves |= depends_on(node, *index);
-  }
-  if (!moves) return (Parts){NULL, node};
+  if (!has_any_of(node, summed)) return (Parts){NULL, node};
   if (depth == MAX_PRODUCT_DEPTH || (node->op != OP_CHAIN && node->op != OP_NEG)) return (Parts){node, NULL};
   Parts first = parts_of(graph, summed, node->args[0], depth + 1);
   if (node->op == OP_NEG) return (Parts){first.moving, make_unary(graph, OP_NEG, or_one(graph, first.fixed))};

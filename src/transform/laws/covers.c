@@ -69,8 +69,8 @@ static bool gather_from_covers(Algebra *algebra, const Statement *statement) {
       can_fault(context, statement_roots(context, statement)))
     return false;
   Node *ranged = cover.ranged, *zero = make_real(graph, 0);
-  Node *place =
-      plain_start(algebra, statement->tensor)->indices.items[nodes_find(&statement->subscripts, ranged)];
+  Nodes axes = plain_start(algebra, statement->tensor)->indices;
+  Node *place = axes.items[nodes_find(&statement->subscripts, ranged)];
   Node *counts = BINARY(BINARY(ranged->low, LE, ranged), AND, BINARY(ranged, LT, ranged->high));
   if (statement->condition) counts = BINARY(counts, AND, statement->condition);
   Node *total = make_ifelse(graph, counts, statement->value, zero);
@@ -82,7 +82,6 @@ static bool gather_from_covers(Algebra *algebra, const Statement *statement) {
   Node *first = rows_up_to(&cover, OP_MAXIMUM, ranged->high, place);
   Node *row = make_index(graph, cover.row->name, first, rows_up_to(&cover, OP_MINIMUM, ranged->low, place));
   total = make_reducer(graph, OP_SUM, row, substitute_one(graph, total, cover.row, row), NULL);
-  Nodes axes = plain_start(algebra, statement->tensor)->indices;
   add_to_start(algebra, statement->tensor,
                substitute(graph, total, statement->subscripts.items, axes.items, axes.count));
   return true;

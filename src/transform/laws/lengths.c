@@ -1,7 +1,10 @@
 // A range that ends at a length from the data is checked once, at its ends, and not in each term.
 //
-//   sum[j < n[b]](x[b,j])   becomes   a check of n[b] - 1 for each b, and   sum[j < min(n[b],
-//   size(x,1))](x[b,j])
+//   sum[j < n[b]](x[b,j])
+//
+// becomes a check of n[b] - 1 for each b, and
+//
+//   sum[j < min(n[b], size(x,1))](x[b,j])
 //
 // The terms then cannot fail, so other laws may move them and tiles may take them.
 #include "ir/linear.h"

@@ -137,9 +137,7 @@ static bool undo_fold(Algebra *algebra, Statement *additions, Node *fold) {
   map_put(context, &rewriter.done, fold, value);
   FOR_EACH (subscript, additions->subscripts) {
     Node *rewritten = rewrite(&rewriter, *subscript);
-    FOR_EACH (index, fold->free) {
-      if (depends_on(rewritten, *index)) return false;
-    }
+    if (has_any_of(rewritten, fold->free)) return false;
     PUSH(context, subscripts, rewritten);
   }
   // The other loops stay as they are, so the transposition is that of one axis.

@@ -9,7 +9,6 @@
 #include <math.h>
 
 #include "ir/linear.h"
-#include "ir/prove.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 

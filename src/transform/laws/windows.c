@@ -63,11 +63,7 @@ static int sliding_reads(Context *context, Node *term, const Node *bounds) {
   Nodes nodes = nodes_under(context, term);
   int count = 0;
   FOR_EACH (node, nodes) {
-    bool slides = false;
-    FOR_EACH (index, bounds->free) {
-      slides |= depends_on(*node, *index);
-    }
-    count += slides && (*node)->op == OP_LOAD && (*node)->type == TYPE_REAL;
+    count += has_any_of(*node, bounds->free) && (*node)->op == OP_LOAD && (*node)->type == TYPE_REAL;
   }
   return count;
 }
