@@ -26,13 +26,9 @@ static void describe_tile(Text *text, const PairTile *pair, bool is_gpu) {
   text_add(text, ", reducing %s", pair->depth->name);
 }
 
-static void describe_sweep(Text *text, const Kernel *kernel) {
-  static const char *const names[] = {[KERNEL_TWO_SIDED] = "two-sided sweep",
-                                      [KERNEL_TENSOR_CENTRE] = "centres for a sweep",
-                                      [KERNEL_TENSOR_PACK] = "packing for a sweep",
-                                      [KERNEL_TENSOR_REDUCE] = "sweep on tensor cores"};
+static void describe_sweep(Text *text, const char *name, const Kernel *kernel) {
   const Sweep *sweep = &kernel->sweep;
-  text_add(text, "%s over ", names[kernel->kind]);
+  text_add(text, "%s over ", name);
   describe_indices(text, (Nodes){(Node *[]){sweep->row, sweep->column, sweep->lanes.column},
                                  2 + (sweep->wide.count > 0), 3});
   if (kernel->pair.reducer) text_add(text, ", with an inner reducer over %s", kernel->pair.depth->name);
@@ -53,45 +49,59 @@ static void describe_recurrence(Text *text, const Recurrence *recurrence, bool i
   if (recurrence->cluster > 1) text_add(text, " across %d blocks", recurrence->cluster);
 }
 
+// NULL for tiles and scans, which are described in more words.
+static const char *strategy_name(const Kernel *kernel) {
+  switch (kernel->kind) {
+  case KERNEL_MAP:
+    return kernel->scatter.shared_copies ? "scatter into shared memory" : kernel->collides ? "scatter" : "map";
+  case KERNEL_REDUCE: return "reduction";
+  case KERNEL_ROWS:
+    return kernel->part ? "one pass over each row, which also adds up the columns"
+                        : "maps and reducers in one pass over each row";
+  case KERNEL_PREFIX: return "running results";
+  case KERNEL_CELLS:
+    return kernel->cell_starts ? "pairs within a cutoff, found through cells" : "counting sort";
+  case KERNEL_TREE: return "sorting points into a tree";
+  case KERNEL_NEAREST: return "nearest points, found through a tree";
+  case KERNEL_PANELS: return "copy of an operand for tensor cores";
+  case KERNEL_SQUARES: return "distances in float32 on tensor cores, for blocks without clusters";
+  case KERNEL_LIBRARY: return "matrix product by cuBLASLt";
+  case KERNEL_NESTED: return "nested products on tensor cores";
+  case KERNEL_SELECT:
+    return !kernel->selection.sorts_all ? "selection"
+           : kernel->selection.pass.run ? "merging sorted runs"
+                                        : "sort";
+  case KERNEL_TWO_SIDED: return "two-sided sweep";
+  case KERNEL_STRIPS: return "nested products in strips";
+  case KERNEL_TENSOR_CENTRE: return "centres for a sweep";
+  case KERNEL_TENSOR_PACK: return "packing for a sweep";
+  case KERNEL_TENSOR_REDUCE: return "sweep on tensor cores";
+  case KERNEL_PAIR:
+  case KERNEL_PRODUCT:
+  case KERNEL_SCAN: break;
+  }
+  return NULL;
+}
+
 static void describe_schedule(Text *text, const Kernel *kernel, bool is_gpu) {
+  const char *name = strategy_name(kernel);
   if (kernel->kind == KERNEL_SCAN) {
     FOR_EACH (recurrence, kernel->recurrences) {
       if (recurrence != kernel->recurrences.items) text_add(text, ", beside a ");
       describe_recurrence(text, *recurrence, is_gpu);
     }
-  } else if (kernel->kind == KERNEL_PANELS) {
-    text_add(text, "copy of an operand for tensor cores");
-  } else if (kernel->kind == KERNEL_SQUARES) {
-    text_add(text, "distances in float32 on tensor cores, for blocks without clusters");
-  } else if (kernel->kind == KERNEL_LIBRARY) {
-    text_add(text, "matrix product by cuBLASLt");
-  } else if (kernel->kind == KERNEL_NESTED) {
-    text_add(text, "nested products on tensor cores");
-  } else if (kernel->strips.row) {
-    text_add(text, "nested products in strips over ");
+  } else if (kernel->kind == KERNEL_STRIPS) {
+    text_add(text, "%s over ", name);
     describe_indices(text, (Nodes){(Node *[]){kernel->strips.row, kernel->strips.column}, 2, 2});
-  } else if (kernel->sweep.row) {
-    describe_sweep(text, kernel);
-  } else if (kernel->pair.reducer) {
-    text_add(text, "%s", kernel->kind == KERNEL_SELECT ? "selection from a " : "");
+  } else if (has_sweep(kernel)) {
+    describe_sweep(text, name, kernel);
+  } else if (!name || (kernel->kind == KERNEL_SELECT && kernel->pair.reducer)) {
+    if (name) text_add(text, "%s from a ", name);
     describe_tile(text, &kernel->pair, is_gpu);
   } else if (kernel->rows_at_once > 1) {
     text_add(text, "pair reduce, %d rows at once", kernel->rows_at_once);
   } else {
-    text_add(text, "%s",
-             kernel->selection.sorts_all      ? (kernel->selection.pass.run ? "merging sorted runs" : "sort")
-             : kernel->kind == KERNEL_SELECT  ? "selection"
-             : kernel->kind == KERNEL_NEAREST ? "nearest points, found through a tree"
-             : kernel->kind == KERNEL_TREE    ? "sorting points into a tree"
-             : kernel->cell_starts            ? "pairs within a cutoff, found through cells"
-             : kernel->kind == KERNEL_CELLS   ? "counting sort"
-             : kernel->part                   ? "one pass over each row, which also adds up the columns"
-             : kernel->kind == KERNEL_ROWS    ? "maps and reducers in one pass over each row"
-             : kernel->kind == KERNEL_PREFIX  ? "running results"
-             : kernel->kind == KERNEL_REDUCE  ? "reduction"
-             : kernel->scatter.shared_copies  ? "scatter into shared memory"
-             : kernel->collides               ? "scatter"
-                                              : "map");
+    text_add(text, "%s", name);
   }
   if (kernel->indices.count) text_add(text, ", for ");
   describe_indices(text, kernel->indices);

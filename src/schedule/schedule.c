@@ -76,15 +76,20 @@ static Statements widen_accumulators(Scheduler *scheduler, Statements statements
   return widened;
 }
 
+// The other kinds got theirs while statements were placed or fused.
+static bool awaits_strategy(const Kernel *kernel) {
+  return kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_NESTED || kernel->kind == KERNEL_SELECT ||
+         kernel->kind == KERNEL_PREFIX;
+}
+
 static void schedule_stage(Scheduler *scheduler, Stage *stage) {
   Kernels fused = fuse_rows(scheduler, fuse_kernels(scheduler, stage->kernels)), scheduled = {0};
   FOR_EACH (kernel, fused) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
-    if (kernel->sweep.row || kernel->kind == KERNEL_SCAN || kernel->kind == KERNEL_ROWS ||
-        kernel->kind == KERNEL_CELLS || kernel->tree.point || kernel->strips.row)
-      PUSH(scheduler->context, scheduled, *kernel);
-    else
+    if (awaits_strategy(kernel))
       schedule_kernel(scheduler, *kernel, &scheduled);
+    else
+      PUSH(scheduler->context, scheduled, *kernel);
   }
   stage->kernels = scheduled;
 }

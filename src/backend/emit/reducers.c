@@ -192,7 +192,7 @@ void emit_reducer(Emitter *emitter, Node *reducer) {
              *high = emit_value(emitter, reducer->args[ARG_HIGH]);
   bool shared = shares_terms(emitter->kernel) && !emitter->scope->in_reducer,
        is_gpu = emitter->schedule->target.is_gpu;
-  const Tensor *starts = emitter->kernel->cell_starts;
+  const Tensor *starts = emitter->kernel->kind == KERNEL_CELLS ? emitter->kernel->cell_starts : NULL;
   shared |= !is_gpu && starts && reducer->args[ARG_LOW]->tensor == starts;
   Loop loop = {.emitter = emitter,
                .index =

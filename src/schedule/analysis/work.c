@@ -230,15 +230,15 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
     PUSH(context, roots, load_at(graph, store->tensor, store->subscripts));
     if (store->condition) PUSH(context, roots, store->condition);
   }
-  const Selection *selection = &kernel->selection;
-  Nodes loops = selection->index ? nodes_with(context, kernel->serial, selection->index) : kernel->serial;
+  Nodes loops =
+      has_selection(kernel) ? nodes_with(context, kernel->serial, kernel->selection.index) : kernel->serial;
   FOR_EACH (index, loops) {
     PUSH(context, roots, make_binary(graph, OP_LT, (*index)->low, (*index)->high));
   }
-  if (selection->index) PUSH(context, roots, selection->label);
+  if (has_selection(kernel)) PUSH(context, roots, kernel->selection.label);
   if (kernel->undone) PUSH(context, roots, kernel->undone);
-  if (kernel->tree.bound) PUSH(context, roots, kernel->tree.bound);
-  for (int i = 0; i < 2 && kernel->prefix.term.parts[i]; i++) {
+  if (kernel->kind == KERNEL_NEAREST) PUSH(context, roots, kernel->tree.bound);
+  for (int i = 0; kernel->kind == KERNEL_PREFIX && i < 2 && kernel->prefix.term.parts[i]; i++) {
     PUSH(context, roots, kernel->prefix.term.parts[i]);
     if (kernel->prefix.carry.parts[i]) PUSH(context, roots, kernel->prefix.carry.parts[i]);
   }
@@ -291,31 +291,43 @@ static void add_tensor(Context *context, Tensors *tensors, Tensor *tensor) {
   if (tensor && !tensors_contain(tensors, tensor)) PUSH(context, *tensors, tensor);
 }
 
+// Those that no store and no expression names.
+static void add_tensors_of_plan(Context *context, const Kernel *kernel, Tensors *read, Tensors *written) {
+  add_tensor(context, written, kernel->scatter.counts);
+  if (kernel->panels && kernel->kind != KERNEL_PANELS) add_tensor(context, read, kernel->panels->tensor);
+  if (has_selection(kernel)) {
+    add_tensor(context, written, kernel->selection.labels);
+    for (int i = 0; i < 2; i++) {
+      add_tensor(context, read, kernel->selection.pass.from[i]);
+      add_tensor(context, written, kernel->selection.pass.to[i]);
+    }
+  } else if (has_sweep(kernel)) {
+    add_tensor(context, written, kernel->sweep.centres);
+    add_tensor(context, written, kernel->sweep.tiles);
+  } else if (kernel->kind == KERNEL_LIBRARY) {
+    add_tensor(context, written, kernel->library_scratch);
+  } else if (kernel->kind == KERNEL_SQUARES) {
+    add_tensor(context, written, kernel->undone->tensor);
+  } else if (kernel->kind == KERNEL_STRIPS) {
+    FOR_EACH (copy, kernel->strips.copies) {
+      add_tensor(context, read, *copy);
+    }
+  } else if (kernel->kind == KERNEL_NESTED) {
+    FOR_EACH (panels, kernel->nested.panels) {
+      add_tensor(context, read, (*panels)->tensor);
+    }
+  }
+}
+
 void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written) {
   Context *context = graph->context;
   Tensors own = {0};
   FOR_EACH (store, kernel->stores) {
     add_tensor(context, &own, store->tensor);
   }
-  add_tensor(context, &own, kernel->selection.labels);
-  for (int i = 0; i < 2; i++) {
-    add_tensor(context, read, kernel->selection.pass.from[i]);
-    add_tensor(context, &own, kernel->selection.pass.to[i]);
-  }
-  add_tensor(context, &own, kernel->scatter.counts);
-  add_tensor(context, &own, kernel->library_scratch);
-  if (kernel->kind == KERNEL_SQUARES) add_tensor(context, &own, kernel->undone->tensor);
-  add_tensor(context, &own, kernel->sweep.centres);
-  add_tensor(context, &own, kernel->sweep.tiles);
+  add_tensors_of_plan(context, kernel, read, &own);
   FOR_EACH (tensor, own) {
     add_tensor(context, written, *tensor);
-  }
-  FOR_EACH (copy, kernel->strips.copies) {
-    add_tensor(context, read, *copy);
-  }
-  if (kernel->panels && kernel->kind != KERNEL_PANELS) add_tensor(context, read, kernel->panels->tensor);
-  FOR_EACH (panels, kernel->nested.panels) {
-    add_tensor(context, read, (*panels)->tensor);
   }
   Nodes nodes = nodes_under_all(context, kernel_roots(graph, kernel));
   FOR_EACH (node, nodes) {

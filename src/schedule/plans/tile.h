@@ -1,0 +1,76 @@
+// The plan of a pair tile, in registers or on tensor cores.
+#pragma once
+
+#include "ir/layout.h"
+
+// Terms are added in float32 in blocks of this many, which bounds the error of a sum.
+enum { BLOCK_TERMS = 128 };
+// Up to this many terms, the sums of blocks are few enough to be added in float32.
+enum { MAX_NARROW_TERMS = 32 * BLOCK_TERMS };
+
+// Values that a pair kernel prepares, each for many terms.
+typedef struct {
+  Nodes values, variables;
+  bool contiguous_in_depth;
+} Operands;
+enum { LEFT, RIGHT, FIXED, SIDES };
+// The rows whose left operands a CPU prepares at a time: a multiple of all tile heights and vector widths.
+enum { CPU_PANEL_ROWS = 48 };
+// The panels in a block whose rows have bounds of their own, which then differ little.
+enum { CPU_BOUNDED_PANELS = 4 };
+// The most that one row of a CPU's block takes.
+enum { CPU_BLOCK_ROW_BYTES = 1024 };
+// The most terms that a GPU brings into shared memory at a time.
+enum { PAIR_STAGE_TERMS = 16 };
+
+// A term that is left * right, (left - right)^2, or left * (fixed - right).
+typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFERENCES } Bilinear;
+// A shorter sum does not repay the preparation of a bilinear form.
+enum { LEAST_BILINEAR_DEPTH = 24 };
+
+// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64.
+typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS } OperandFormat;
+
+typedef struct {
+  Node *row, *column, *depth; // the two tiled indices, and that of the reducer
+  Node *box;                  // covers the depth of all elements
+  bool is_bounded;            // the depth depends on the row or on the batch, and may be empty
+  Node *needed;               // low <= index && index < high: other results may be left out. May be NULL.
+  Node *reducer;
+  Operands operands[SIDES]; // by row and depth; by column and depth; by row and column
+  Node *term;               // in terms of the operands' variables
+  Bilinear bilinear;
+  OperandFormat format;
+  bool is_centred;               // a CPU first tries a cheaper form of the difference, about a centre
+  bool reads_in_place;           // a CPU does not pack the left operand
+  bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
+  int tile_rows, tile_columns;   // in registers
+  int block_rows, block_columns; // of one task
+  int64_t longest;               // the most terms of one sum
+} PairTile;
+
+// A product on tensor cores takes so many rows in a block.
+enum { PRODUCT_ROWS = 128 };
+static inline int product_stage_terms(const PairTile *pair) {
+  return pair->format == ROUNDED_OPERANDS ? 64 : 32;
+}
+static inline bool is_split_squares(const PairTile *pair) {
+  return pair->format == SPLIT_OPERANDS && pair->bilinear == BILINEAR_SQUARES;
+}
+// Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
+static inline int product_run_terms(const PairTile *pair) {
+  return pair->format == ROUNDED_OPERANDS ? 4096 : is_split_squares(pair) ? BLOCK_TERMS : 64;
+}
+static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
+// One stage of a panel. That of squares comes with its centre, and with a norm for each 16 terms of a column.
+static inline int stage_bytes(const PairTile *pair, int columns) {
+  int terms = product_stage_terms(pair);
+  return panel_operand_bytes(pair) * terms * columns +
+         (is_split_squares(pair) ? 4 * (terms + terms / 16 * columns) : 0);
+}
+// The blocks whose sums and operands fit the registers of one multiprocessor.
+static inline int resident_products(const PairTile *pair) {
+  if (pair->format == WIDE_OPERANDS)
+    return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= (is_split_squares(pair) ? BLOCK_TERMS : 64) ? 2 : 1;
+}
