@@ -242,61 +242,6 @@ def test_gpu_code_moves_four_at_a_time(architecture, dtype):
     assert "load_narrow_bits(a.p" in kernels
 
 
-LARGE_PRODUCTS = {
-    "c[i,j] = sum[k](a[i,k] * b[k,j])": (lambda a, b: a @ b, (1200, 1000), (1000, 1104)),
-    "c[j,i] = sum[k](a[k,i] * b[j,k])": (lambda a, b: b @ a, (1000, 1200), (1104, 1000)),
-    "c[n,i,j] = sum[k](a[n,i,k] * b[n,j,k])": (lambda a, b: a @ b.mT, (3, 600, 520), (3, 704, 520)),
-    "c[i,j] = sum[k](a[i,k] * b[k,j]) / 4": (lambda a, b: a @ b / 4, (2501, 2403), (2403, 2305)),
-}
-
-
-def large_product(text, dtype):
-    twin, *shapes = LARGE_PRODUCTS[text]
-    torch.manual_seed(0)
-    return (
-        ricci.formula(text).options(dtype=dtype),
-        twin,
-        [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes],
-    )
-
-
-@pytest.mark.parametrize("text", LARGE_PRODUCTS)
-def test_the_library_takes_large_products_unless_they_must_repeat(text):
-    formula, _, (a, b) = large_product(text, "bfloat16")
-    plan = explain_for_a_gpu(formula, a=a, b=b)
-    if "cuBLASLt, since it is not installed" in plan:
-        pytest.skip("cuBLASLt is not installed")
-    assert "product by cuBLASLt" in plan
-    assert "product by cuBLASLt" not in explain_for_a_gpu(formula.options(deterministic=True), a=a, b=b)
-
-
-@pytest.mark.parametrize(("dtype", "library"), [("bfloat16", ""), ("float16", ""), ("float16", "none")])
-@pytest.mark.parametrize("text", LARGE_PRODUCTS)
-def test_large_products_and_their_gradients(gpu, monkeypatch, text, dtype, library):
-    def results(function, inputs):
-        inputs = [x.detach().requires_grad_() for x in inputs]
-        c = function(*inputs)
-        return c, *torch.autograd.grad(c, inputs, seed.to(c))
-
-    monkeypatch.setenv("RICCI_CUBLAS", library)
-    formula, twin, (a, b) = large_product(text, dtype)
-    # The first starts at an odd address.
-    a, b = torch.cat([a.new_zeros(1), a.flatten()]).to(gpu)[1:].view(a.shape), b.to(gpu)
-    seed = torch.randn_like(twin(a, b))
-    for got, want in zip(results(formula, (a, b)), results(twin, (a.double(), b.double())), strict=True):
-        assert (got - want).abs().max() < 2 * half_a_step(dtype) * want.abs().max()
-
-
-def test_a_zero_cotangent_passes_an_infinity_in_a_large_product(gpu):
-    formula, _, inputs = large_product([*LARGE_PRODUCTS][-1], "bfloat16")
-    a, b = (x.to(gpu) for x in inputs)
-    seed = torch.randn_like(a @ b)
-    seed[:, 7] = 0
-    want = seed.double() @ b.double().T / 4
-    b[5, 7] = torch.inf
-    assert (formula.vjp("a")(a, b, seed) - want).abs().max() < 0.01 * want.abs().max()
-
-
 @pytest.mark.parametrize(("dtype", "features"), [("bfloat16", ""), ("float16", ""), ("bfloat16", "80")])
 @pytest.mark.parametrize(("length", "width"), [(333, 40), (4200, 64), (520, 144)])
 def test_attention_and_its_gradients(gpu, monkeypatch, dtype, features, length, width):

@@ -1,4 +1,4 @@
-// A large product of 16 bits, by the GPU's own library of matrix products.
+// A large product of 16 or 64 bits, by the GPU's own library of matrix products.
 //
 //   y[b,r,c] = f(sum[k](left(b,r,k) * right(b,k,c)))
 //
@@ -6,17 +6,24 @@
 //
 //   store each operand that is not a plain matrix of that type
 //   multiply them with cuBLASLt
+//   in a derivative, take each result that is not finite again as written
 //   unless y is that very product:   store f(product)
 #include <math.h>
 
+#include "ir/linear.h"
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-// The library's quick kernels need rows that start at multiples of 16 bytes.
-enum { ROW_MULTIPLE = 8, LEAST_TERMS = 1 << 28, LEAST_SIDE = 128, SCRATCH_FLOATS = 1 << 20 };
-// Measured on an H200: for each term, the library saves the time in which a 100th of a byte moves.
-enum { TERMS_FOR_EACH_BYTE = 100 };
+// The library's quick kernels of 16 bits need rows that start at multiples of 16 bytes.
+enum { ROW_MULTIPLE = 8, LEAST_TERMS = 1 << 28, LEAST_SIDE = 128, SCRATCH_BYTES = 4 << 20 };
+// Measured on an H100: over so many terms, the library saves the time in which one byte moves.
+enum { NARROW_TERMS_FOR_A_BYTE = 100, WIDE_TERMS_FOR_A_BYTE = 20 };
+enum { REPAIRING_THREADS = 32 };
+
+static Dtype operand_dtype(const Scheduler *scheduler) {
+  return scheduler->schedule->real == DTYPE_F64 ? DTYPE_F64 : scheduler->schedule->operands;
+}
 
 // Whether each subscript is a whole index, the elements along one side are neighbours, and rows are aligned.
 static bool is_matrix(Graph *graph, const Node *read, Node *first, Node *second, const Node *batch) {
@@ -25,12 +32,13 @@ static bool is_matrix(Graph *graph, const Node *read, Node *first, Node *second,
     if (read->args[axis] != first && read->args[axis] != second && read->args[axis] != batch &&
         !is_constant(read->args[axis], 0))
       return false;
+  int64_t multiple = read->tensor->dtype == DTYPE_F64 ? 1 : ROW_MULTIPLE;
   bool is_turned = step_along(graph, read, second) != 1;
   int64_t apart = step_along(graph, read, is_turned ? second : first),
           between = batch ? step_along(graph, read, batch) : 0;
   return step_along(graph, read, is_turned ? first : second) == 1 &&
-         apart >= known_size(is_turned ? first : second) && apart % ROW_MULTIPLE == 0 && between >= 0 &&
-         between % ROW_MULTIPLE == 0;
+         apart >= known_size(is_turned ? first : second) && apart % multiple == 0 && between >= 0 &&
+         between % multiple == 0;
 }
 
 // A read of a new matrix, or of one for each value of the batch.
@@ -59,7 +67,7 @@ static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, 
   const Operands *operands = &pair->operands[side];
   Node *value = operands->values.items[0], *line = side == LEFT ? pair->row : pair->column;
   Node *copy = add_matrix(
-      scheduler, scheduler->schedule->operands, batch && depends_on(value, batch) ? batch : NULL,
+      scheduler, operand_dtype(scheduler), batch && depends_on(value, batch) ? batch : NULL,
       operands->contiguous_in_depth ? line : pair->depth, operands->contiguous_in_depth ? pair->depth : line);
   Statement store = store_at(copy, value);
   schedule_map(scheduler,
@@ -68,14 +76,34 @@ static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, 
   return copy;
 }
 
-// The library knows no `chain`, and a copy may overflow. So a sum that is not finite is taken again as written,
-// by a loop that has no steps for any other.
-static Node *guarded(Graph *graph, const PairTile *pair, Node *product) {
-  Node *is_finite = make_binary(graph, OP_LT, make_unary(graph, OP_ABS, product), make_real(graph, INFINITY));
-  Node *index = make_index(graph, pair->depth->name, pair->depth->low,
-                           make_ifelse(graph, is_finite, pair->depth->low, pair->depth->high));
-  return make_ifelse(graph, is_finite, product,
-                     make_reducer(graph, OP_SUM, index, reducer_body_at(graph, pair->reducer, index), NULL));
+static Node *is_finite(Graph *graph, Node *value) {
+  return BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
+}
+
+// The library knows no `chain`, and a copy may overflow. One quick pass finds the rows with a result that is not
+// finite, and the loops that take those results again have no steps for any other.
+static void add_repairs(Scheduler *scheduler, const PairTile *pair, Nodes batches, Node *product,
+                        Kernels *scheduled) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  Nodes rows = nodes_with(context, batches, pair->row);
+  Node *size = load_at(graph, add_intermediate(scheduler, "size", TYPE_REAL, rows), rows);
+  Node *total = make_reducer(graph, OP_SUM, pair->column, make_unary(graph, OP_ABS, product), NULL);
+  schedule_map(scheduler, map_over(context, rows, store_at(size, total)), scheduled);
+
+  Node *zero = make_int(graph, 0), *threads = make_int(graph, REPAIRING_THREADS);
+  Node *thread = make_index(graph, "thread", zero, threads), *is_sound = is_finite(graph, product);
+  Node *left = int_offset(graph, int_subtract(graph, pair->column->high, thread), REPAIRING_THREADS - 1);
+  Node *turn = make_index(graph, "turn", zero,
+                          make_ifelse(graph, is_finite(graph, size), zero, BINARY(left, FLOOR_DIV, threads)));
+  Node *depth = make_index(graph, pair->depth->name, zero, make_ifelse(graph, is_sound, zero, pair->depth->high));
+  Node *as_written = make_reducer(graph, OP_SUM, depth, reducer_body_at(graph, pair->reducer, depth), NULL);
+  Kernel repairs = map_over(context, nodes_with(context, rows, thread),
+                            store_at(product, make_ifelse(graph, is_sound, product, as_written)));
+  substitute_in_kernel(graph, &repairs, pair->column, int_combine(graph, thread, REPAIRING_THREADS, turn));
+  repairs.serial = just(context, turn);
+  repairs.has_lanes = true;
+  PUSH(context, *scheduled, repairs);
 }
 
 static bool has_plain_ranges(Context *context, const Kernel *kernel) {
@@ -92,9 +120,9 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
   PairTile *pair = &kernel.pair;
-  Dtype dtype = scheduler->schedule->operands;
+  Dtype dtype = operand_dtype(scheduler), real = scheduler->schedule->real;
   const char *name = "cuBLASLt";
-  if (!scheduler->target->has_library || !is_16_bit(dtype) || scheduler->schedule->real != DTYPE_F32 ||
+  if (!scheduler->target->has_library || (!is_16_bit(dtype) && dtype != DTYPE_F64) ||
       !find_kernel_pair(graph, &kernel, pair) || !sums_products(pair))
     return false;
   if (scheduler->target->deterministic)
@@ -116,14 +144,17 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   const Statement *store = kernel.stores.items;
   Node *target = load_at(graph, store->tensor, store->subscripts);
   bool needs_guard = pair->term->op != OP_MUL || (copied > 0 && dtype == DTYPE_F16);
-  bool is_direct = !needs_guard && kernel.stores.count == 1 && store->value == pair->reducer &&
+  bool is_direct = kernel.stores.count == 1 && store->value == pair->reducer &&
                    step_along(graph, target, pair->column) == 1 &&
                    is_matrix(graph, target, pair->row, pair->column, batch) &&
-                   (store->tensor->dtype == dtype || store->tensor->dtype == DTYPE_F32);
-  double stored = 2 * copied + (is_direct ? 0 : 4 * results);
-  if ((2 * stored + 2 * copied) * TERMS_FOR_EACH_BYTE > kernel.work)
+                   (store->tensor->dtype == dtype || store->tensor->dtype == real);
+  double copy_bytes = copied * dtype_size(dtype),
+         result_bytes = results * dtype_size(is_direct ? store->tensor->dtype : real);
+  double stored = copy_bytes + (is_direct ? 0 : result_bytes);
+  double moved = 2 * stored + copy_bytes + (needs_guard ? result_bytes : 0);
+  if (moved * (real == DTYPE_F64 ? WIDE_TERMS_FOR_A_BYTE : NARROW_TERMS_FOR_A_BYTE) > kernel.work)
     return decline(scheduler, name, "its copies would cost more than it saves");
-  if (stored + 4.0 * SCRATCH_FLOATS > scheduler->room / 2)
+  if (stored + SCRATCH_BYTES > scheduler->room / 2)
     return decline(scheduler, name, "workspace_limit leaves no room for its copies");
   if (!scheduler->target->has_library()) return decline(scheduler, name, "it is not installed");
 
@@ -131,7 +162,7 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   for (int side = LEFT; side <= RIGHT; side++)
     matrices[side] = is_plain[side] ? pair->operands[side].values.items[0]
                                     : copy_operand(scheduler, pair, side, batch, scheduled);
-  Node *product = is_direct ? target : add_matrix(scheduler, DTYPE_F32, batch, pair->row, pair->column);
+  Node *product = is_direct ? target : add_matrix(scheduler, real, batch, pair->row, pair->column);
   Node *reducer = make_reducer(graph, OP_SUM, pair->depth,
                                make_binary(graph, OP_MUL, matrices[LEFT], matrices[RIGHT]), NULL);
   Kernel call = map_over(context, batches, store_at(product, reducer));
@@ -140,19 +171,14 @@ bool schedule_library(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   call.pair = *pair;
   for (int side = LEFT; side <= RIGHT; side++) call.pair.operands[side].values = just(context, matrices[side]);
   Node *zero = make_int(graph, 0),
-       *within = make_index(graph, "scratch", zero, make_parameter(graph, SCRATCH_FLOATS));
+       *within = make_index(graph, "scratch", zero, make_parameter(graph, SCRATCH_BYTES / dtype_size(real)));
   call.library_scratch = add_intermediate(scheduler, "scratch", TYPE_REAL, just(context, within));
   PUSH(context, *scheduled, call);
+  if (needs_guard) add_repairs(scheduler, pair, batches, product, scheduled);
   if (is_direct) return true;
-  replace_reducer(graph, kernel.stores, pair->reducer, needs_guard ? guarded(graph, pair, product) : product);
+  replace_reducer(graph, kernel.stores, pair->reducer, product);
   kernel.indices = nodes_with(context, nodes_with(context, batches, pair->row), pair->column);
   kernel.pair = (PairTile){0};
-  kernel.work = results;
-  // Left to itself, a map would share the guard's loop among threads.
-  kernel.has_lanes = needs_guard;
-  if (needs_guard)
-    PUSH(context, *scheduled, kernel);
-  else
-    schedule_map(scheduler, kernel, scheduled);
+  schedule_map(scheduler, kernel, scheduled);
   return true;
 }

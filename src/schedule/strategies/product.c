@@ -120,7 +120,8 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
     return NULL;
   }
   if (!has_tensor_cores(scheduler)) return "this GPU has them only for products in float32";
-  Bilinear form = is_single && sums_weighted_differences(scheduler->graph, pair) ? BILINEAR_DIFFERENCES
+  Bilinear form = sums_products(pair) ? BILINEAR_PRODUCT
+                  : is_single && sums_weighted_differences(scheduler->graph, pair) ? BILINEAR_DIFFERENCES
                   : is_large_tile(scheduler, pair)                               ? bilinear_form(pair)
                                                                                  : NOT_BILINEAR;
   if (!form) return "the reducer is no large sum of products, squared differences or weighted differences";
@@ -137,7 +138,7 @@ static void choose_right(const Scheduler *scheduler, const Kernel *kernel, PairT
   PairTile turned;
   if (pair->bilinear == BILINEAR_DIFFERENCES ||
       !match_pair(scheduler->graph, pair->reducer, pair->column, pair->row, &turned) ||
-      (pair->format == WIDE_OPERANDS && turned.is_bounded))
+      (pair->bilinear == BILINEAR_SQUARES && turned.is_bounded))
     return;
   turned.needed = pair->needed;
   turned.bilinear = pair->bilinear;

@@ -71,13 +71,6 @@ FUNCTION vnarrow v_round_to_16_bits(vreal x, int is_bfloat16) {
 FUNCTION float16 to_float16(real x) { return v_round_to_16_bits(v_splat(x), 0)[0]; }
 FUNCTION bfloat16 to_bfloat16(real x) { return v_round_to_16_bits(v_splat(x), 1)[0]; }
 
-FUNCTION vreal v_load_16_bits(const unsigned short *address, whole step, int count, int is_bfloat16) {
-  vnarrow x;
-  if (RARELY(count != LANES))
-    x = LANEWISE(vnarrow, address[LANE(count) * step]);
-  else if (step == 1)
-    __builtin_memcpy(&x, address, sizeof x);
-  else
-    x = LANEWISE(vnarrow, address[l * step]);
+FUNCTION vreal v_from_16_bits(vnarrow x, int is_bfloat16) {
   return __builtin_convertvector(is_bfloat16 ? v_from_bfloat16(x) : v_from_float16(x), vreal);
 }

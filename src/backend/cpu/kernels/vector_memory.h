@@ -109,6 +109,36 @@ FUNCTION vreal v_load_between(const real *address, int low, int high) {
   return GATHERED(vreal, l >= low && l < high ? address[l] : 0);
 }
 #endif
+
+// A part of a vector of 16 bits moves as the reals that its pairs fill, and its last element by itself.
+#define MOVES_PAIRS (REAL_BITS == 32 && VECTOR_BYTES >= 32)
+FUNCTION vreal v_load_16_bits(const unsigned short *address, whole step, int count, int is_bfloat16) {
+  vnarrow x;
+  if (MOVES_PAIRS && step == 1 && count != LANES) {
+    const vreal pairs = v_load_between((const real *)address, 0, count / 2);
+    __builtin_memcpy(&x, &pairs, sizeof x);
+    return v_select(LANEWISE(vbool, l) < count - 1, v_from_16_bits(x, is_bfloat16),
+                    v_splat(s_load_16_bits(address + count - 1, is_bfloat16)));
+  }
+  if (RARELY(count != LANES))
+    x = LANEWISE(vnarrow, address[LANE(count) * step]);
+  else if (step == 1)
+    __builtin_memcpy(&x, address, sizeof x);
+  else
+    x = LANEWISE(vnarrow, address[l * step]);
+  return v_from_16_bits(x, is_bfloat16);
+}
+FUNCTION void v_store_part_of_16_bits(unsigned short *address, int count, vnarrow x) {
+#if MOVES_PAIRS && VECTOR_BYTES == 64
+  vreal pairs = {0};
+  __builtin_memcpy(&pairs, &x, sizeof x);
+  v_store_part((real *)address, count / 2, pairs);
+  if (count % 2) address[count - 1] = x[count - 1];
+#else
+  for (int l = 0; l < count; l++) address[l] = x[l];
+#endif
+}
+
 // What the lanes outside the axis hold does not count.
 #define v_load_shifted(Type, row, stride, count, first, extent)                                                \
   ((first) + LANES <= 0 || (first) >= (extent) ? LANEWISE(Type, s_load(row))                                   \
@@ -132,6 +162,8 @@ COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int coun
       v_store_reversed((real *)(address), __builtin_convertvector(stored, vreal));                             \
     else if ((step) == 1 && IS_REAL(address))                                                                  \
       v_store_part((real *)(address), count, __builtin_convertvector(stored, vreal));                          \
+    else if ((step) == 1 && IS_16_BIT(address)) \
+      v_store_part_of_16_bits((unsigned short *)(address), count, __builtin_convertvector(stored, vnarrow)); \
     else                                                                                                       \
       for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
   } while (0)

@@ -36,7 +36,9 @@ COLD_FUNCTION void repair(const Arguments a, const Doubts &doubts) {
     real fixed[$fixed_count + 1];
     fixed_at(a, block.batch, block.top + row, block.side + column, fixed);
     double total = 0;
-    ROW_LOOP for (whole depth = block.low + threadIdx.x % 8; depth < block.high; depth += 8) {
+    whole low = block.low, high = block.high;
+    if ($is_bounded) range_of_row(a, block.batch, block.top + row, &low, &high);
+    ROW_LOOP for (whole depth = low + threadIdx.x % 8; depth < high; depth += 8) {
       const real left = operand_at<LeftHooks>(a, block, row, depth),
                  right = operand_at<RightHooks>(a, block, column, depth);
       total += step(a, block.batch, &left, &right, fixed, 0);
