@@ -29,7 +29,7 @@ bool join_siblings(Scheduler *scheduler, Statements *statements);
 void hoist_into_stages(Scheduler *scheduler, Statements statements);
 // The kernel of one statement; with `labels`, that of a selection.
 Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *labels);
-void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu);
+void unroll_short_indices(const Scheduler *scheduler, Kernel *kernel);
 void merge_indices(Graph *graph, Kernel *kernel);
 // Replaces the digits of grouped indices in addresses, and appends the kernels that make tables for that.
 void tabulate_digits(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
@@ -137,7 +137,9 @@ Kernel split_reducers(Scheduler *scheduler, Kernel *kernel, int64_t parts, int64
 int64_t most_parts(Scheduler *scheduler, const Kernel *kernel);
 // Stores what the kernel would compute, or read out of order, many times over.
 void stage_operands(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
-// The same for a kernel of which only the indices and the values need be set.
+// Whether it would store a part with so many elements.
+bool repays_staging(const Scheduler *scheduler, double elements, double evaluations);
+// Stages the operands of a kernel of which only the indices and the values need be set.
 void stage_parts(Scheduler *scheduler, Kernel *kernel, bool has_reducers, Kernels *scheduled);
 void replace_reducer(Graph *graph, Statements stores, Node *old, Node *new);
 // Makes the kernel's tile read the copies of its operands. Returns the kernel's new reducer.

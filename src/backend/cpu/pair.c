@@ -56,10 +56,15 @@ static void write_left_operands(Emitter *emitter, Holes *holes) {
 static bool fill_requests(Emitter *emitter, Holes *holes, const char *hole, Nodes values, const Node *row,
                           const Node *column) {
   Nodes nodes = outer_nodes(emitter->context, values);
+  const PairTile *pair = &emitter->kernel->pair;
   bool has_any = false;
   FOR_EACH (node, nodes) {
     if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_FAR_BYTES) continue;
-    if (indices_size(emitter->graph, (*node)->free) > MOST_REREADS * tensor_elements((*node)->tensor)) continue;
+    double reads = indices_size(emitter->graph, (*node)->free);
+    // Those of all parts of the sum.
+    if (!pair->is_bounded && depends_on(*node, pair->depth))
+      reads *= index_size(emitter->graph, pair->box) / index_size(emitter->graph, pair->depth);
+    if (reads > MOST_REREADS * tensor_elements((*node)->tensor)) continue;
     const char *address = safe_address(emitter, *node, row, column, true);
     if (address) emit_line(emitter, "REQUEST(%s);", address);
     has_any |= address != NULL;

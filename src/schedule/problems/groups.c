@@ -7,7 +7,7 @@
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 
-enum { MAX_LEAVES = 64, MOST_UNPACKED_ON_GPU = 4, LEAST_GPU_THREADS = 1 << 18 };
+enum { MAX_LEAVES = 64, MOST_UNPACKED_ON_GPU = 4, LEAST_GPU_THREADS = 1 << 18, LEAST_EFFICIENT_TILE = 64 };
 
 typedef struct {
   Nodes indices;  // after grouping
@@ -142,18 +142,26 @@ void group_sides(Graph *graph, Kernel *kernel, Node *reducer) {
   kernel->indices = grouping.indices;
 }
 
-bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Target *target) {
+static double busy_share(double length, int lanes) { return length / lanes / ceil(length / lanes); }
+
+bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Schedule *schedule) {
+  const Target *target = &schedule->target;
   Node *depth, *term = open_reducer(graph, reducer, &depth);
   Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2] = {0};
   if (!find_sides(graph, indices, leaves, sides)) return false;
   int shorter = indices_size(graph, sides[1]) < indices_size(graph, sides[0]);
+  double few = indices_size(graph, sides[shorter]), many = indices_size(graph, sides[!shorter]);
   double most = target->is_gpu ? MOST_UNPACKED_ON_GPU : fmin(MAX_UNROLLED, target->vector_registers * 0.75);
-  if (indices_size(graph, sides[shorter]) > most ||
-      (target->is_gpu && indices_size(graph, sides[!shorter]) < LEAST_GPU_THREADS))
-    return false;
+  if (few > most || (target->is_gpu && many < LEAST_GPU_THREADS)) return false;
+  int lanes = target_lanes(target, schedule->real);
+  bool is_long = !target->is_gpu && fmin(index_size(graph, depth), many) >= LEAST_EFFICIENT_TILE;
+  // As a share of the speed of whole vectors. A narrow tile loses about a fifth to its operands.
+  double tile_speed = is_long ? 0.8 * busy_share(few, lanes) : 0;
   FOR_EACH (index, sides[!shorter]) {
     FOR_EACH (leaf, leaves) {
-      if ((*leaf)->op == OP_LOAD && contiguity(graph, *leaf, *index) >= 0.5) return true;
+      double used = (*leaf)->op == OP_LOAD ? contiguity(graph, *leaf, *index) : 0;
+      if (used >= 0.5 && used * busy_share(index_size(graph, *index), lanes) > tile_speed)
+        return true;
     }
   }
   return false;

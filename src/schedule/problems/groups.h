@@ -16,4 +16,4 @@ void group_sides(Graph *graph, Kernel *kernel, Node *reducer);
 Node *group_depths(Graph *graph, Node *node);
 // Whether the target is better off without a tile: one side is so short that packing the other would take
 // longer than the products, and the other has rows that lanes can read in place.
-bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Target *target);
+bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Schedule *schedule);

@@ -66,9 +66,9 @@ Kernel make_kernel(Scheduler *scheduler, const Statement *statement, Tensor *lab
     return kernel;
   }
   if (reducers.count != 1 || !has_pair_shape(graph, kernel.indices, reducers.items[0]) ||
-      is_better_unpacked(graph, kernel.indices, reducers.items[0], scheduler->target)) {
+      is_better_unpacked(graph, kernel.indices, reducers.items[0], scheduler->schedule)) {
     if (reducers.count != 1 || !is_running(graph, kernel.indices, reducers.items[0]))
-      unroll_short_indices(graph, &kernel, scheduler->target->is_gpu);
+      unroll_short_indices(scheduler, &kernel);
     return kernel;
   }
   merge_indices(graph, &kernel);

@@ -34,12 +34,14 @@ static double work_shared_across(Graph *graph, Node *value, Node *index, bool is
 }
 
 // Whether several reads that a vector along `lane` has to gather are the same for all values of `index`.
-static bool shares_gathers_across(Graph *graph, Node *value, const Node *index, const Node *lane) {
+// One that many more elements share is copied into a better order instead.
+static bool shares_gathers_across(const Scheduler *scheduler, const Kernel *kernel, Node *value, const Node *index, const Node *lane) {
+  Graph *graph = scheduler->graph;
   Nodes nodes = outer_nodes(graph->context, just(graph->context, value));
   int shared = 0;
   FOR_EACH (read, nodes) {
     shared += (*read)->op == OP_LOAD && depends_on(*read, lane) && !depends_on(*read, index) &&
-              step_along(graph, *read, lane) != 1;
+              step_along(graph, *read, lane) != 1 && !repays_staging(scheduler, indices_size(graph, (*read)->free), indices_size(graph, kernel->indices) / index_size(graph, index));
   }
   return shared >= LEAST_SHARED_GATHERS;
 }
@@ -56,7 +58,9 @@ static bool is_divided(Context *context, Node *value, const Node *index) {
 }
 
 // The short index whose values share most; NULL if none shares anything, or there is no room for its stores.
-static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bool is_gpu) {
+static Node *index_to_unroll(const Scheduler *scheduler, const Kernel *kernel, Node *value) {
+  Graph *graph = scheduler->graph;
+  bool is_gpu = scheduler->target->is_gpu;
   int nodes = nodes_under(graph->context, value).count;
   Node *chosen = NULL;
   double most = 0;
@@ -65,7 +69,7 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
     double shared = work_shared_across(graph, value, index, is_gpu) +
-                    (!is_gpu && shares_gathers_across(graph, value, index, last));
+                    (!is_gpu && shares_gathers_across(scheduler, kernel, value, index, last));
     shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);
     if (shared <= most) continue;
     most = shared;
@@ -74,8 +78,8 @@ static Node *index_to_unroll(Graph *graph, const Kernel *kernel, Node *value, bo
   return chosen;
 }
 
-void unroll_short_indices(Graph *graph, Kernel *kernel, bool is_gpu) {
+void unroll_short_indices(const Scheduler *scheduler, Kernel *kernel) {
   Node *value = kernel->stores.items[0].value;
-  for (Node *index; (index = index_to_unroll(graph, kernel, value, is_gpu));)
-    unroll_index(graph, kernel, index);
+  for (Node *index; (index = index_to_unroll(scheduler, kernel, value));)
+    unroll_index(scheduler->graph, kernel, index);
 }

@@ -15,9 +15,11 @@
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+#include "transform/laws/laws.h"
 
 enum {
   SCATTERED_READ_WORK = 2,
+  ALTERNATE_READ_WORK = 3, // for a whole vector: two reads and a shuffle
   LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
   LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
@@ -33,6 +35,7 @@ enum { CACHED_LINES = 256, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 typedef struct {
   Node *read, *reducer_index; // the latter is NULL outside reducers
   double count;
+  bool is_store;
 } Access;
 
 typedef struct {
@@ -48,7 +51,7 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
   FOR_EACH (item, nodes) {
     Node *node = *item, *index;
     survey.work += node->known ? 0 : operations[node->op].cost;
-    if (node->op == OP_LOAD) PUSH(context, survey.accesses, (Access){node, NULL, 1});
+    if (node->op == OP_LOAD) PUSH(context, survey.accesses, (Access){node, NULL, 1, node->tensor == kernel->stores.items[0].tensor});
     if (!op_is_reducer(node->op)) continue;
     Node *term = open_reducer(graph, node, &index);
     double length = index_size(graph, index);
@@ -59,7 +62,7 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
     Nodes inner = nodes_under(context, term);
     FOR_EACH (read, inner) {
       if ((*read)->op == OP_LOAD)
-        PUSH(context, survey.accesses, (Access){*read, index, depends_on(*read, index) ? length : 1});
+        PUSH(context, survey.accesses, (Access){*read, index, depends_on(*read, index) ? length : 1, false});
     }
   }
   return survey;
@@ -73,38 +76,55 @@ static bool stays_in_its_row(const Node *read, const Node *index) {
   return true;
 }
 
+// How often each element reads it as it lies. What many share is copied once into the order of the lanes.
+static double reads_in_place(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey, const Access *access) {
+  const Node *read = access->read;
+  if (access->is_store || survey->length || read->type != TYPE_REAL || !are_dense(read->free)) return access->count;
+  double elements = indices_size(scheduler->graph, read->free), evaluations = indices_size(scheduler->graph, kernel->indices);
+  return repays_staging(scheduler, elements, evaluations) ? elements / evaluations : 1;
+}
+
+static double scattered_work(int64_t step) {
+  return llabs(step) > 16 ? 2 * SCATTERED_READ_WORK : llabs(step) > 1 ? SCATTERED_READ_WORK : 0;
+}
+
+// What an access takes a CPU beyond a plain read, each time.
+static double access_work(const Scheduler *scheduler, const Kernel *kernel, const Access *access, const Node *lane, double length, double busy) {
+  Graph *graph = scheduler->graph;
+  const Node *read = access->read, *index = lane ? lane : access->reducer_index;
+  double lanes = target_lanes(scheduler->target, scheduler->schedule->real), elements = tensor_elements(read->tensor);
+  int64_t step = index ? step_along(graph, read, index) : 0;
+  // Each element would fetch so long a row anew from beyond the cache.
+  bool is_reread = !lane && access->count > CACHED_ELEMENTS &&
+                   access->count * indices_size(graph, kernel->indices) > lanes * elements;
+  double work = is_reread ? FAR_READ_WORK / lanes : 0;
+  if (step == 2 && !access->is_store && read->tensor->dtype == scheduler->schedule->real)
+    return work + ALTERNATE_READ_WORK / busy;
+  if (step == IRREGULAR_STEP && stays_in_its_row(read, index)) step = 2;
+  // It gathers all lanes, busy or not.
+  work += (lane ? lanes / busy : 1) * scattered_work(step);
+  if (step == IRREGULAR_STEP) return work + LOOKED_UP_WORK;
+  if (!lane || llabs(step) <= 16 || elements <= CACHED_ELEMENTS) return work;
+  // Lanes along the look-up would keep to one row of the table at a time.
+  if (is_looked_up(read)) work += LOOKED_UP_WORK + FAR_READ_WORK;
+  // The lines that such lanes begin have left the first cache when the next row needs them.
+  return length > CACHED_LINES ? work + 2 * FAR_READ_WORK : work;
+}
+
 // The time for each element with lanes over `lane`, or over the reducers if that is NULL.
 static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey,
                               const Node *lane) {
   Graph *graph = scheduler->graph;
+  bool is_gpu = scheduler->target->is_gpu;
   double lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  double length = !lane                       ? survey->length
-                  : scheduler->target->is_gpu ? indices_size(graph, kernel->indices)
-                                              : index_size(graph, lane);
+  double length = !lane ? survey->length : is_gpu ? indices_size(graph, kernel->indices) : index_size(graph, lane);
   double busy = length / ceil(length / lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
-  // A CPU gathers all lanes, busy or not.
-  double idle = lane && !scheduler->target->is_gpu ? lanes / busy : 1;
-  if (lane && !scheduler->target->is_gpu && length < lanes / 2) time += ROW_WORK / length;
+  if (lane && !is_gpu && length < lanes / 2) time += ROW_WORK / length;
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
-    int64_t step = index ? step_along(graph, access->read, index) : 0;
-    if (step == IRREGULAR_STEP && !scheduler->target->is_gpu && stays_in_its_row(access->read, index)) step = 2;
-    if (step == IRREGULAR_STEP && !scheduler->target->is_gpu) time += access->count * LOOKED_UP_WORK;
-    // Lanes along the look-up would keep to one row of the table at a time.
-    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 &&
-        is_looked_up(access->read) && tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
-      time += access->count * (LOOKED_UP_WORK + FAR_READ_WORK);
-    // Each element would fetch so long a row anew from beyond the cache.
-    bool is_reread =
-        access->count > CACHED_ELEMENTS && !scheduler->target->is_gpu &&
-        access->count * indices_size(graph, kernel->indices) > lanes * tensor_elements(access->read->tensor);
-    if (is_reread && !lane) time += access->count * FAR_READ_WORK / lanes;
-    if (llabs(step) > 1) time += idle * access->count * SCATTERED_READ_WORK * (llabs(step) > 16 ? 2 : 1);
-    // The lines that such lanes begin have left the first cache when the next row needs them.
-    if (lane && !scheduler->target->is_gpu && step != IRREGULAR_STEP && llabs(step) > 16 &&
-        length > CACHED_LINES && tensor_elements(access->read->tensor) > CACHED_ELEMENTS)
-      time += access->count * 2 * FAR_READ_WORK;
+    time += is_gpu ? access->count * scattered_work(index ? step_along(graph, access->read, index) : 0)
+                   : reads_in_place(scheduler, kernel, survey, access) * access_work(scheduler, kernel, access, lane, length, busy);
   }
   return time;
 }

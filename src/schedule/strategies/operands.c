@@ -27,6 +27,11 @@ static bool reads_across_lanes(Graph *graph, const Kernel *kernel, Node *node, c
   return false;
 }
 
+bool repays_staging(const Scheduler *scheduler, double elements, double evaluations) {
+  return evaluations >= LEAST_EVALUATIONS && evaluations >= LEAST_REUSE * elements &&
+         8 * elements <= scheduler->room / 4 && elements <= (STAGED_MIB << 20) / 4.0;
+}
+
 static Node *staged(Rewriter *rewriter, Node *original) {
   Node *node = original;
   Stager *stager = rewriter->state;
@@ -52,9 +57,7 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   if (box) node = substitute_one(graph, node, dependent, box);
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
-  storable &= in_reducer == stager->has_reducers && evaluations >= LEAST_EVALUATIONS &&
-              evaluations >= LEAST_REUSE * elements && 8 * elements <= scheduler->room / 4 &&
-              elements <= (STAGED_MIB << 20) / 4.0;
+  storable &= in_reducer == stager->has_reducers && repays_staging(scheduler, elements, evaluations);
   if (!storable) return rewrite_arguments(rewriter, original);
   if (!reads_across_lanes(graph, stager->kernel, node, lane) && expression_work(graph, node) < LEAST_WORK)
     return original;

@@ -54,15 +54,19 @@ FUNCTION void v_store_reversed(real *address, vreal x) {
 }
 
 // The second read overlaps the first, so that it ends with the last element.
-FUNCTION vreal v_load_alternate(const real *address) {
-  const vreal first = UNALIGNED(address), second = UNALIGNED(address + LANES - 1);
+FUNCTION vreal v_load_alternate(const real *address, int count) {
+  const int span = 2 * count - 1;
+  const vreal first = span >= LANES ? UNALIGNED(address) : v_load_part(address, span),
+              second = count == LANES  ? UNALIGNED(address + LANES - 1)
+                       : span >= LANES ? v_load_part(address + LANES - 1, span - LANES + 1)
+                                       : v_splat(address[span - 1]);
   return SHUFFLED(first, second, 2 * l + (2 * l >= LANES));
 }
 
 FUNCTION vreal v_load_reals(const real *address, whole step, int count) {
   if (__builtin_constant_p(step) && step == 1)
     return count == LANES ? UNALIGNED(address) : v_load_part(address, count);
-  if (__builtin_constant_p(step) && step == 2 && count == LANES) return v_load_alternate(address);
+  if (__builtin_constant_p(step) && step == 2) return v_load_alternate(address, count);
   if (__builtin_constant_p(step) && step == -1 && count == LANES) {
     const vreal x = UNALIGNED(address + 1 - LANES);
     return SHUFFLED(x, x, LANES - 1 - l);
