@@ -20,7 +20,7 @@ def test_the_sizes_below_reach_their_paths():
 
     assert "for blocks without clusters" in plan(DISTANCES, a=(3300, 100), b=(3333, 100))
     batched = plan(BATCHED_SUM, x=(2, 3000, 50), y=(2, 3030, 50), w=(2, 3030))
-    assert "2 slabs of 1" in batched and "sweep on tensor cores" in batched
+    assert "sweep on tensor cores" in batched and "for b < 2" in batched
 
 
 @pytest.mark.parametrize("kind", HARD)

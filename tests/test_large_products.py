@@ -66,13 +66,13 @@ def test_a_zero_cotangent_passes_an_infinity(gpu, text, dtype):
     assert (formula.vjp("a")(a, b, seed) - want).abs().max() < TOLERANCES[dtype] * want.abs().max()
 
 
-@pytest.mark.parametrize("bound", ["k", "k <= i", "i < k < size(a,2)", "max(i - 40, 0) <= k < i"])
+@pytest.mark.parametrize("bound", ["k", "k <= i", "i < k < size(a,2)", "max(i - 140, 0) <= k < i"])
 @pytest.mark.parametrize(("rows", "columns"), [(901, 19), (450, 64), (333, 200)])
 def test_narrow_and_triangular_products_in_float64(gpu, bound, rows, columns):
     torch.manual_seed(0)
     a, b = (torch.randn(3, rows, width, dtype=torch.float64, device=gpu) for width in (rows, columns))
     i, k = torch.arange(rows, device=gpu)[:, None], torch.arange(rows, device=gpu)
-    taken = {"k": i + k >= 0, "k <= i": k <= i, "i < k < size(a,2)": i < k}.get(bound, (i - 40 <= k) & (k < i))
+    taken = {"k": i + k >= 0, "k <= i": k <= i, "i < k < size(a,2)": i < k}.get(bound, (i - 140 <= k) & (k < i))
     want = a.where(taken, 0) @ b
     # One NaN reaches only the results whose range holds it.
     b[1, 100, 7] = torch.nan

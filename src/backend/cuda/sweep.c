@@ -1,7 +1,10 @@
 #include "backend/cuda/sweep.h"
 
+#include <math.h>
+
 #include "backend/cuda/fours.h"
 #include "backend/cuda/sweep_state.h"
+#include "backend/emit/holes.h"
 #include "backend/emit/sweep_holes.h"
 #include "schedule/analysis/work.h"
 
@@ -9,6 +12,15 @@ enum { MAX_EARLY_READS = 2, MAX_STAGES = 4, MAX_SHARED_BYTES = 227 << 10, PIPELI
 
 static void add_file(Text *code, const char *file, const Holes *holes) {
   text_add(code, "%s\n", instantiate(code->context, file, holes));
+}
+
+// `blocks` is their number for each value of the batch.
+static void add_hooks(Emitter *emitter, Launch *launch, int64_t blocks, Holes *holes, Text *code) {
+  launch->tasks = blocks * llround(indices_size(emitter->graph, emitter->kernel->indices));
+  fill(emitter, holes, "own_blocks", "%s", emit_parameter(emitter, blocks));
+  open_batch(emitter, holes);
+  fill(emitter, holes, "find_batch", "%s", close_scope(emitter));
+  add_file(code, "sweep_hooks.cu", holes);
 }
 
 const char *write_cuda_two_sided(Emitter *emitter, Launch *launch) {
@@ -19,17 +31,16 @@ const char *write_cuda_two_sided(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "is_on_tensor_cores", "0");
   fill(emitter, &holes, "tile_rows", "%d", emitter->kernel->rows_at_once);
   fill(emitter, &holes, "plain_members", "%s", members_code(emitter, sweep->plain));
-  add_file(&code, "sweep_hooks.cu", &holes);
-  add_file(&code, "two_sided.cu", &holes);
   int64_t warps = divide_up(known_size(sweep->row), sweep->task_rows) *
                   divide_up(known_size(sweep->column), sweep->task_columns);
   launch->block_size = 128;
-  launch->tasks = divide_up(warps, 4);
+  add_hooks(emitter, launch, divide_up(warps, 4), &holes, &code);
+  add_file(&code, "two_sided.cu", &holes);
   return text_string(&code);
 }
 
 static void open_line(Emitter *emitter, Node *line, Node *along) {
-  open_scope(emitter);
+  open_pair_function(emitter);
   bind_leaf(emitter, line, "line", false);
   bind_leaf(emitter, along, "position", false);
 }
@@ -68,6 +79,7 @@ static void fill_tiles(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "low", "%s", emit_value(emitter, inner->depth->low));
   fill(emitter, holes, "high", "%s", emit_value(emitter, inner->depth->high));
   fill(emitter, holes, "centres", "%s", tensor_field(emitter, sweep->centres));
+  fill(emitter, holes, "centre_count", "%s", emit_parameter(emitter, sweep->centres->shape[1]));
   fill(emitter, holes, "tiles", "%s", tensor_field(emitter, sweep->tiles));
   fill_four(emitter, holes, "inner_left", inner->operands[LEFT].values, sweep->row, inner->depth);
   fill_four(emitter, holes, "inner_right", inner->operands[RIGHT].values, sweep->column, inner->depth);
@@ -129,10 +141,18 @@ static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
   add_file(code, "tensor_reduce.cu", holes);
 }
 
+static int64_t blocks_of_one_sweep(const Kernel *kernel) {
+  const Sweep *sweep = &kernel->sweep;
+  int64_t lanes = sweep->wide.count ? known_size(sweep->lanes.column) : 1, chunks = divide_up(lanes, TENSOR_TILE);
+  if (kernel->kind == KERNEL_TENSOR_CENTRE)
+    return (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) + (sweep->difference_sign ? lanes : 0);
+  if (kernel->kind == KERNEL_TENSOR_PACK) return divide_up(known_size(sweep->column), TENSOR_TILE) * chunks;
+  return divide_up(known_size(sweep->row), sweep->task_rows) * chunks * known_size(sweep->part);
+}
+
 const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   const Sweep *sweep = &kernel->sweep;
-  int64_t lanes = sweep->wide.count ? known_size(sweep->lanes.column) : 1;
   int tile_bytes = (int)sweep->tiles->shape[1] * (int)sizeof(float);
   Nodes reads = early_reads(emitter);
   Holes holes = {0};
@@ -140,15 +160,12 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
   fill_sweep(emitter, &holes, reads);
   fill_tiles(emitter, &holes);
   fill(emitter, &holes, "tile_bytes", "%d", tile_bytes);
-  add_file(&code, "sweep_hooks.cu", &holes);
+  add_hooks(emitter, launch, blocks_of_one_sweep(kernel), &holes, &code);
   add_file(&code, "tensor_tiles.cu", &holes);
   launch->block_size = 256;
   if (kernel->kind == KERNEL_TENSOR_CENTRE) {
-    launch->tasks = (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) +
-                    (sweep->difference_sign ? lanes : 0);
     add_file(&code, "tensor_centre.cu", &holes);
   } else if (kernel->kind == KERNEL_TENSOR_PACK) {
-    launch->tasks = sweep->tiles->shape[0];
     launch->shared_bytes = tile_bytes;
     add_file(&code, "tensor_pack.cu", &holes);
   } else {
@@ -156,8 +173,6 @@ const char *write_tensor_sweep(Emitter *emitter, Launch *launch) {
         PIPELINE_BYTES + round_up(kernel->pair.longest, 16) * sweep->task_rows * (int)sizeof(float);
     int stages = (int)smaller(MAX_STAGES, (MAX_SHARED_BYTES - other_bytes) / tile_bytes);
     launch->block_size = 2 * (int)sweep->task_rows;
-    launch->tasks = divide_up(known_size(sweep->row), sweep->task_rows) * divide_up(lanes, TENSOR_TILE) *
-                    known_size(sweep->part);
     int wide_tiles = widened_bytes(kernel, 2) <= MAX_SHARED_BYTES ? 2 : 1;
     launch->shared_bytes =
         (int)larger((int64_t)stages * tile_bytes + other_bytes, widened_bytes(kernel, wide_tiles));

@@ -1,5 +1,6 @@
 #include "backend/cuda/sweep_state.h"
 
+#include "backend/emit/holes.h"
 #include "schedule/analysis/fold.h"
 
 static FoldState start_of(Emitter *emitter, const Member *member) {
@@ -83,7 +84,7 @@ void fill_state(Emitter *emitter, Holes *holes) {
                {"state_store", NULL, emit_store},   {"state_conclude", "return true;", emit_conclusion}};
   const Sweep *sweep = &emitter->kernel->sweep;
   for (int i = 0; i < COUNT_OF(parts); i++) {
-    open_scope(emitter);
+    open_pair_function(emitter);
     bind_leaf(emitter, sweep->part, "part", false);
     bind_leaf(emitter, sweep->row, "row", false);
     FOR_EACH (member, sweep->plain) {

@@ -25,9 +25,10 @@ void fill_selection_key(Emitter *emitter, Holes *holes, bool vector) {
 
 void open_pair_function(Emitter *emitter) {
   Nodes batch = emitter->kernel->indices;
+  const char *values = has_sweep(emitter->kernel) && !has_vectors(emitter) ? "a.batch" : "batch";
   open_scope(emitter);
   for (int i = 0; i < batch.count; i++)
-    bind_leaf(emitter, batch.items[i], format_string(emitter->context, "batch[%d]", i), false);
+    bind_leaf(emitter, batch.items[i], format_string(emitter->context, "%s[%d]", values, i), false);
 }
 
 void open_pair_function_at(Emitter *emitter, Node *first, const char *first_name, Node *second,

@@ -11,8 +11,6 @@
 
 // A GPU reads the other operand of a product anew for each slab, so thin ones cost it more.
 enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024, SLAB_REACH = 8 };
-// A sweep of this size takes much longer than its launches.
-enum { LEAST_SWEPT_WORK = 1 << 30 };
 
 static void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
   Schedule *schedule = hoister->scheduler->schedule;
@@ -163,35 +161,6 @@ static void place_sweeps(Hoister *hoister, Statement *statement, Statements foll
     continue;
 }
 
-// A sweep has no batch, so large ones take a slab each. Returns whether it has placed the statement.
-static bool place_batch_of_sweeps(Hoister *hoister, const Statement *statement) {
-  Graph *graph = hoister->graph;
-  if (!has_tensor_cores(hoister->scheduler) || statement->accumulates || statement->tensor->is_accumulated ||
-      statement->value->nesting < 2)
-    return false;
-  double work = indices_size(graph, statement->indices) * expression_work(graph, statement->value);
-  for (int i = 0; i < statement->indices.count; i++) {
-    const Node *loop = statement->indices.items[i];
-    if (!has_known_range(loop) || loop->high->is_capacity || known_size(loop) < 2 ||
-        work < (double)known_size(loop) * LEAST_SWEPT_WORK)
-      continue;
-    Hoister trial = {.scheduler = hoister->scheduler, .graph = graph};
-    open_slabs(&trial, known_size(loop), 1);
-    Statement cut = cut_into_slabs(&trial, *statement, i);
-    Kernels kernels = schedule_tensor_sweep(hoister->scheduler, &cut, (Statements){0});
-    if (!kernels.count) continue;
-    end_slabs(hoister);
-    hoister->slabs = trial.slabs;
-    hoister->slabs.stage.kernels = kernels;
-    hoister->slabs.is_filling = true;
-    cut = hoist_from(&(Site){.hoister = hoister}, &cut);
-    add_kernel(hoister, make_kernel(hoister->scheduler, &cut, NULL), true);
-    end_slabs(hoister);
-    return true;
-  }
-  return false;
-}
-
 static bool place_tree(Hoister *hoister, const Statement *statement, Tensor *labels, bool in_slab) {
   int preparing = 0;
   Kernels kernels = schedule_tree(hoister->scheduler, statement, labels, &preparing);
@@ -217,10 +186,7 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
          place_kernels(hoister, schedule_strips(hoister->scheduler, &statement, following)))
     continue;
   if (is_done(hoister->graph, &statement)) return;
-  if (!in_slab && !labels && !nested_reducer(hoister, &statement)) {
-    place_sweeps(hoister, &statement, following);
-    if (place_batch_of_sweeps(hoister, &statement)) return;
-  }
+  if (!in_slab && !labels && !nested_reducer(hoister, &statement)) place_sweeps(hoister, &statement, following);
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
     if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
     add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);

@@ -26,25 +26,46 @@ static bool is_batch(Graph *graph, Node *reducer, const Node *index) {
   return true;
 }
 
-// A GPU's sweeps have no batch.
-static bool assign_indices(const Scheduler *scheduler, Candidate *candidate, Nodes free) {
-  int least_wide = scheduler->target->is_gpu ? MAX_UNROLLED + 1 : LEAST_WIDE_ON_CPU;
-  FOR_EACH (item, free) {
-    Node *index = *item;
-    if (index == candidate->own) continue;
-    if (!scheduler->target->is_gpu && index->id < candidate->own->id &&
-        is_batch(scheduler->graph, candidate->reducer, index))
-      PUSH(scheduler->context, candidate->batch, index);
+// On tensor cores, the lane is the last index that no inner reducer has, and all others are the batch. Its values
+// may share their columns, unless that makes more sweeps than each has rows.
+static bool assign_for_tensor_cores(Graph *graph, Candidate *candidate, Nodes others) {
+  Node *reduced, *term = open_reducer(graph, candidate->reducer, &reduced);
+  Nodes inner = outer_reducers(graph->context, just(graph->context, term));
+  FOR_EACH (index, others) {
+    if (inner.count && !depends_on(inner.items[0], *index)) candidate->lane = *index;
+  }
+  candidate->batch = nodes_without(graph->context, others, candidate->lane);
+  FOR_EACH (index, candidate->batch) {
+    if (known_size(*index) > known_size(candidate->own) && !is_batch(graph, candidate->reducer, *index)) return false;
+  }
+  return true;
+}
+
+// A GPU's two-sided sweep has no batch.
+static bool assign_for_two_sides(const Scheduler *scheduler, Candidate *candidate, Nodes others) {
+  FOR_EACH (index, others) {
+    if (!scheduler->target->is_gpu && (*index)->id < candidate->own->id &&
+        is_batch(scheduler->graph, candidate->reducer, *index))
+      PUSH(scheduler->context, candidate->batch, *index);
     else if (candidate->lane)
       return false;
     else
-      candidate->lane = index;
+      candidate->lane = *index;
   }
+  return true;
+}
+
+static bool assign_indices(const Scheduler *scheduler, KernelKind kind, Candidate *candidate, Nodes free) {
+  Nodes others = nodes_without(scheduler->context, free, candidate->own);
+  if (kind == KERNEL_TWO_SIDED ? !assign_for_two_sides(scheduler, candidate, others)
+                               : !assign_for_tensor_cores(scheduler->graph, candidate, others))
+    return false;
+  int least_wide = scheduler->target->is_gpu ? MAX_UNROLLED + 1 : LEAST_WIDE_ON_CPU;
   candidate->is_wide = candidate->lane && known_size(candidate->lane) >= least_wide;
   return true;
 }
 
-static void add_candidates(const Scheduler *scheduler, Statement *statement, const Map *unwritten,
+static void add_candidates(const Scheduler *scheduler, KernelKind kind, Statement *statement, const Map *unwritten,
                            Candidates *found) {
   Context *context = scheduler->context;
   if (statement->accumulates) return;
@@ -66,19 +87,19 @@ static void add_candidates(const Scheduler *scheduler, Statement *statement, con
       continue;
     FOR_EACH (own, free) {
       Candidate candidate = {.statement = statement, .reducer = reducer, .own = *own};
-      if (known_size(*own) >= LEAST_SWEPT_SIDE && assign_indices(scheduler, &candidate, free))
+      if (known_size(*own) >= LEAST_SWEPT_SIDE && assign_indices(scheduler, kind, &candidate, free))
         PUSH(context, *found, candidate);
     }
   }
 }
 
-Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statements following) {
+Candidates find_candidates(Scheduler *scheduler, KernelKind kind, Statement *statement, Statements following) {
   Candidates found = {0};
   Map unwritten = {0};
-  add_candidates(scheduler, statement, &unwritten, &found);
+  add_candidates(scheduler, kind, statement, &unwritten, &found);
   map_visit(scheduler->context, &unwritten, statement->tensor);
   for (int i = 0; found.count && i < following.count && i < STATEMENT_REACH; i++) {
-    add_candidates(scheduler, &following.items[i], &unwritten, &found);
+    add_candidates(scheduler, kind, &following.items[i], &unwritten, &found);
     map_visit(scheduler->context, &unwritten, following.items[i].tensor);
   }
   return found;

@@ -16,7 +16,7 @@ typedef LIST(Candidate) Candidates;
 
 // Those of the statement come first, then those of the following ones that could run now. A reducer with two
 // free indices is listed both ways round.
-Candidates find_candidates(Scheduler *scheduler, Statement *statement, Statements following);
+Candidates find_candidates(Scheduler *scheduler, KernelKind kind, Statement *statement, Statements following);
 
 // A kernel whose rows are the candidate's own index, with no members yet.
 Kernel begin_sweep(Graph *graph, KernelKind kind, const Candidate *candidate);

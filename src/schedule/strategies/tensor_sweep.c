@@ -59,8 +59,8 @@ static int64_t column_size(const Kernel *kernel, int operands) {
 }
 
 // One block fills a multiprocessor, so the columns are divided until the last wave of blocks is nearly full.
-static int64_t choose_parts(const Scheduler *scheduler, const Sweep *sweep) {
-  int64_t blocks = divide_up(known_size(sweep->row), sweep->task_rows) * lane_chunks(sweep),
+static int64_t choose_parts(const Scheduler *scheduler, const Sweep *sweep, int64_t sweeps) {
+  int64_t blocks = divide_up(known_size(sweep->row), sweep->task_rows) * lane_chunks(sweep) * sweeps,
           tiles = divide_up(known_size(sweep->column), TENSOR_TILE), slots = scheduler->target->threads,
           best = 1;
   double least = INFINITY;
@@ -78,16 +78,16 @@ static int64_t choose_parts(const Scheduler *scheduler, const Sweep *sweep) {
 static bool size_sweep(const Scheduler *scheduler, Kernel *kernel, int plain_count) {
   Graph *graph = scheduler->graph;
   Sweep *sweep = &kernel->sweep;
-  int64_t columns = known_size(sweep->column);
+  int64_t columns = known_size(sweep->column), sweeps = llround(indices_size(graph, kernel->indices));
   sweep->task_rows = sweep->lanes.column || kernel->pair.longest > 64 || plain_count > 2 ? 128 : 256;
-  sweep->task_columns = round_up(divide_up(columns, choose_parts(scheduler, sweep)), TENSOR_TILE);
+  sweep->task_columns = round_up(divide_up(columns, choose_parts(scheduler, sweep, sweeps)), TENSOR_TILE);
   int64_t parts = divide_up(columns, sweep->task_columns);
   sweep->part = make_index(graph, "part", make_int(graph, 0), make_parameter(graph, parts));
   double packed = (double)(round_up(columns, TENSOR_TILE) * lane_chunks(sweep)) *
                   (double)column_size(kernel, MAX_SHARED_OPERANDS);
   double results = (double)(parts * known_size(sweep->row)) *
                    (2.0 * plain_count + (sweep->lanes.column ? (double)known_size(sweep->lanes.column) : 0));
-  return sizeof(float) * (packed + results) <= 0.9 * scheduler->room;
+  return sizeof(float) * (double)sweeps * (packed + results) <= 0.9 * scheduler->room;
 }
 
 typedef struct {
@@ -101,14 +101,15 @@ static Node *store_part(Op op, void *state) {
   const Candidate *candidate = taking->candidate;
   Graph *graph = taking->scheduler->graph;
   Sweep *sweep = &taking->kernel->sweep;
-  Nodes axes = nodes_with(graph->context, just(graph->context, sweep->part), candidate->own);
+  Nodes axes = nodes_with(graph->context, nodes_with(graph->context, candidate->batch, sweep->part), candidate->own);
+  Nodes row = nodes_with(graph->context, nodes_with(graph->context, taking->kernel->indices, sweep->part), sweep->row);
   if (candidate->lane) PUSH(graph->context, axes, candidate->lane);
   Tensor *results =
       add_intermediate(taking->scheduler, "parts", op_gives_position(op) ? TYPE_INT : TYPE_REAL, axes);
   Nodes terms = terms_in_sweep(graph, taking->kernel, candidate, false);
   for (int i = 0; i < terms.count; i++) {
-    Node *place[] = {sweep->part, sweep->row, candidate->is_wide ? sweep->lanes.column : make_int(graph, i)};
-    Member member = {op, terms.items[i], {0}, false, make_load(graph, results, place, axes.count)};
+    Nodes place = nodes_with(graph->context, row, candidate->is_wide ? sweep->lanes.column : make_int(graph, i));
+    Member member = {op, terms.items[i], {0}, false, make_load(graph, results, place.items, axes.count)};
     add_member(taking->scheduler, taking->kernel, member, candidate->is_wide);
   }
   return load_at(graph, results, axes);
@@ -142,9 +143,10 @@ static Kernels take_all(Scheduler *scheduler, Kernel kernel, Candidates taken) {
   FOR_EACH (weight, sweep->quick_weights) {
     *weight = rewrite_with(scheduler->graph, *weight, with_reciprocals, sweep);
   }
-  sweep->centres = add_buffer(scheduler, "centres", 1, MAX_INNER_TERMS + lane_chunks(sweep) * TENSOR_TILE);
+  int64_t sweeps = llround(indices_size(scheduler->graph, kernel.indices));
+  sweep->centres = add_buffer(scheduler, "centres", sweeps, MAX_INNER_TERMS + lane_chunks(sweep) * TENSOR_TILE);
   sweep->tiles =
-      add_buffer(scheduler, "tiles", divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
+      add_buffer(scheduler, "tiles", sweeps * divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
                  TENSOR_TILE * column_size(&kernel, sweep->column_operands.count));
   Kernels kernels = {0};
   bool has_centres = kernel.pair.bilinear == BILINEAR_SQUARES || sweep->difference_sign;
@@ -159,7 +161,7 @@ static Kernels take_all(Scheduler *scheduler, Kernel kernel, Candidates taken) {
 Kernels schedule_tensor_sweep(Scheduler *scheduler, Statement *statement, Statements following) {
   if (!has_tensor_cores(scheduler) || scheduler->schedule->real != DTYPE_F32) return (Kernels){0};
   Graph *graph = scheduler->graph;
-  Candidates candidates = find_candidates(scheduler, statement, following);
+  Candidates candidates = find_candidates(scheduler, KERNEL_TENSOR_REDUCE, statement, following);
   FOR_EACH (first, candidates) {
     Kernel kernel = begin_sweep(graph, KERNEL_TENSOR_REDUCE, first);
     int plain_count = 0;

@@ -217,7 +217,7 @@ Kernels schedule_two_sided(Scheduler *scheduler, Statement *statement, Statement
   const Target *target = scheduler->target;
   // A GPU adds atomically. In float64, for float32 results, their order hardly ever shows.
   if (target->is_gpu && (target->deterministic || scheduler->schedule->real != DTYPE_F32)) return kernels;
-  Candidates candidates = find_candidates(scheduler, statement, following);
+  Candidates candidates = find_candidates(scheduler, KERNEL_TWO_SIDED, statement, following);
   FOR_EACH (first, candidates) {
     Group group;
     if (first->statement != statement || !gather_group(scheduler, &group, first, candidates)) continue;

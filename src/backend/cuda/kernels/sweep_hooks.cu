@@ -1,7 +1,17 @@
 // The formula's share of a sweep: the values of one pair, in their quick form and as written.
 namespace K(sweep) {
-typedef K(Arguments) Arguments;
 constexpr int PLAIN = $plain_count, VALUES = PLAIN + $weight_count;
+
+// With the value of the batch that the block has, and the number of the block among those for that value.
+struct Arguments : K(Arguments) {
+  whole batch[$batch_rank];
+  unsigned batch_number = 0, block = blockIdx.x;
+
+  __device__ __forceinline__ explicit Arguments(const K(Arguments) &a) : K(Arguments)(a) {
+    if ($batch_rank > 1) batch_number = block / (unsigned)$own_blocks, block %= (unsigned)$own_blocks;
+    $find_batch;
+  }
+};
 
 #if $is_on_tensor_cores
 // Their sums are not exact, so these need not be rounded exactly either.

@@ -18,11 +18,11 @@ struct Block {
 
   __device__ __forceinline__ Block(const Arguments &a) {
     const unsigned chunks = chunk_count(a), down = (unsigned)(($rows + $task_rows - 1) / $task_rows);
-    part = blockIdx.x / chunks / down;
-    top = (whole)(blockIdx.x / chunks % down) * $task_rows;
+    part = a.block / chunks / down;
+    top = (whole)(a.block / chunks % down) * $task_rows;
     low = part * $task_columns;
     high = s_min_int(low + $task_columns, $columns);
-    first_lane = blockIdx.x % chunks * TILE;
+    first_lane = a.block % chunks * TILE;
   }
   __device__ __forceinline__ bool has_row(const Arguments &a, int half) const {
     return top + own_row(half) < $rows;

@@ -1,10 +1,11 @@
 // A block packs one tile of columns, for one chunk of the lanes. Past the end it repeats the last column.
-extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) given) {
   using namespace K(sweep);
+  const Arguments a(given);
   extern __shared__ __align__(128) char memory[];
   Tile &tile = *(Tile *)memory;
   const int own = threadIdx.x / 4, member = threadIdx.x % 4, place = place_of(own);
-  const whole column = s_min_int(blockIdx.x % tile_count(a) * TILE + own, $columns - 1);
+  const whole column = s_min_int(a.block % tile_count(a) * TILE + own, $columns - 1);
   const SplitLine split = split_line<true>(a, column);
   UNROLLED for (int run = 0; run < 2 * STEPS; run++) {
     tile.leading[run][place][member] = split.leading[run];
@@ -18,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
       .values[own % 4] = operands[n];
 #endif
 #if $has_lanes
-  const whole first_lane = blockIdx.x / tile_count(a) * TILE;
+  const whole first_lane = a.block / tile_count(a) * TILE;
   UNROLLED for (int group = 0; group < 4; group++) {
     const Four four = lane_four<true>(a, column, first_lane + four_at(group));
     UNROLLED for (int n = 0; n < 4; n++) {
@@ -35,6 +36,6 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
   }
 #endif
   __syncthreads();
-  Four *packed = (Four *)((Tile *)$tiles + blockIdx.x);
+  Four *packed = (Four *)(tiles_of(a) + a.block);
   for (int n = threadIdx.x; n < sizeof(Tile) / sizeof(Four); n += 256) packed[n] = ((const Four *)memory)[n];
 }

@@ -49,8 +49,9 @@ static_assert(sizeof(Shared) <= $shared_bytes && sizeof(Unpacked) <= $shared_byt
               "shared memory is too small");
 }
 
-extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const K(Arguments) given) {
   using namespace K(sweep);
+  const Arguments a(given);
   extern __shared__ __align__(128) char memory[];
   Shared &shared = *(Shared *)memory;
   if (!__syncthreads_or(!sweep_quickly(a, shared))) return;

@@ -1,7 +1,7 @@
 // The quick terms of a sweep on tensor cores, for the two rows of a thread.
 namespace K(sweep) {
 FUNCTION const Tile *first_tile(const Arguments &a, const Block &block) {
-  return (const Tile *)$tiles + block.first_lane / TILE * tile_count(a) + block.low / TILE;
+  return tiles_of(a) + block.first_lane / TILE * tile_count(a) + block.low / TILE;
 }
 FUNCTION void read_pairs(const Arguments &a, whole line, whole position, int count, Four *fours) {
   $read_pairs;

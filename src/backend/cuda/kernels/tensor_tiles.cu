@@ -38,10 +38,13 @@ template <bool IS_RIGHT> FUNCTION Four lane_four(const Arguments &a, whole line,
   return (IS_RIGHT ? lane_right : lane_fixed)(a, line, at, (int)s_min_int(4, $lanes - at));
 }
 
-FUNCTION float *inner_centres(const Arguments &a) { return $centres; }
-FUNCTION float *lane_centres(const Arguments &a) { return $centres + 16 * STEPS; }
+FUNCTION float *inner_centres(const Arguments &a) { return $centres + a.batch_number * $centre_count; }
+FUNCTION float *lane_centres(const Arguments &a) { return inner_centres(a) + 16 * STEPS; }
 FUNCTION whole tile_count(const Arguments &a) { return ($columns + TILE - 1) / TILE; }
 FUNCTION int chunk_count(const Arguments &a) { return (int)(($lanes + TILE - 1) / TILE); }
+FUNCTION Tile *tiles_of(const Arguments &a) {
+  return (Tile *)$tiles + a.batch_number * tile_count(a) * chunk_count(a);
+}
 
 // Which line of a matrix holds a column or a lane, so that a thread's sums are fours of neighbours.
 FUNCTION int place_of(int n) { return (n & ~14) | (n & 2) << 2 | (n & 12) >> 1; }

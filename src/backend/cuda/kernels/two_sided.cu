@@ -50,8 +50,9 @@ FUNCTION bool scale(Sums &sums, const real *factors) {
 }
 }
 
-extern "C" __global__ void __launch_bounds__(128) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__(128) K(kernel)(const K(Arguments) given) {
   using namespace K(sweep);
+  const Arguments a(given);
   const whole down = ($rows + 32 * ROWS - 1) / (32 * ROWS),
               across = ($columns + $task_columns - 1) / $task_columns;
   const whole warp = (whole)blockIdx.x * 4 + threadIdx.x / 32;
