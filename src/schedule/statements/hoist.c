@@ -177,6 +177,11 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
   return stored;
 }
 
+bool is_stored(Hoister *hoister, Node *reducer) {
+  Nodes appearing, ranges;
+  return storage_indices(hoister->graph, reducer, &appearing, &ranges) && find_stored(hoister, reducer, appearing, ranges);
+}
+
 static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing, Nodes ranges) {
   Graph *graph = hoister->graph;
   Stored *stored = find_stored(hoister, shared, appearing, ranges);

@@ -3,6 +3,9 @@
 
 #include "schedule/scheduler.h"
 
+// So many later statements are looked at for a share in the slabs.
+enum { SLAB_REACH = 8 };
+
 // The stage in slabs that statements may still join, if it has a `start`.
 typedef struct {
   Stage stage;
@@ -46,6 +49,14 @@ static inline bool varies_by_slab(const Hoister *hoister, const Node *node) {
   return depends_on(node, hoister->slabs.stage.start);
 }
 
+// Whether the node reads what the open slabs make. Its subscript along their cut is NULL if it has none.
+bool is_slab_result(const Hoister *hoister, const Node *node);
+Node *cut_subscript(const Hoister *hoister, const Node *read);
+// Outside the open slabs, the kernel runs before them.
+void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab);
+// Replaces the sums of these statements that the open slabs can take.
+void take_sums_into_slabs(Hoister *hoister, Statements following);
+bool is_stored(Hoister *hoister, Node *reducer);
 // With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
 void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);
 // The statement with reads in place of the reducers that are worth storing, which it places.

@@ -10,9 +10,9 @@
 #include "transform/lower.h"
 
 // A GPU reads the other operand of a product anew for each slab, so thin ones cost it more.
-enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024, SLAB_REACH = 8 };
+enum { SLAB_MULTIPLE = 128, LEAST_GPU_SLAB = 1024 };
 
-static void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
+void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab) {
   Schedule *schedule = hoister->scheduler->schedule;
   if (!in_slab && (!schedule->stages.count || schedule->stages.items[schedule->stages.count - 1].start))
     PUSH(hoister->graph->context, schedule->stages, (Stage){0});
@@ -26,10 +26,19 @@ static void end_slabs(Hoister *hoister) {
   hoister->slabs = (OpenSlabs){0};
 }
 
+bool is_slab_result(const Hoister *hoister, const Node *node) {
+  return node->op == OP_LOAD && tensors_contain(&hoister->slabs.results, node->tensor);
+}
+
+Node *cut_subscript(const Hoister *hoister, const Node *read) {
+  const int64_t *stride = map_get(&hoister->slabs.cut_axes, read->tensor);
+  return stride ? read->args[stride - read->tensor->strides] : NULL;
+}
+
 static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
   Nodes nodes = statement_nodes(hoister->graph->context, statement);
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_LOAD && tensors_contain(&hoister->slabs.results, (*node)->tensor)) return true;
+    if (is_slab_result(hoister, *node)) return true;
   }
   return tensors_contain(&hoister->slabs.results, statement->tensor);
 }
@@ -106,11 +115,9 @@ static int choose_loop_to_cut(const Scheduler *scheduler, const Statement *state
 static int loop_along_slabs(Hoister *hoister, const Statement *statement) {
   Nodes nodes = statement_nodes(hoister->graph->context, statement);
   int found = -1;
-  FOR_EACH (item, nodes) {
-    const Node *read = *item;
-    if (read->op != OP_LOAD || !tensors_contain(&hoister->slabs.results, read->tensor)) continue;
-    const int64_t *stride = map_get(&hoister->slabs.cut_axes, read->tensor);
-    int loop = stride ? nodes_find(&statement->indices, read->args[stride - read->tensor->strides]) : -1;
+  FOR_EACH (read, nodes) {
+    if (!is_slab_result(hoister, *read)) continue;
+    int loop = nodes_find(&statement->indices, cut_subscript(hoister, *read));
     if (loop < 0 || (found >= 0 && loop != found)) return -1;
     found = loop;
   }
@@ -202,6 +209,7 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
   if (chosen >= 0) hoister->slabs.is_filling = false;
   if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
   add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
+  if (chosen >= 0) take_sums_into_slabs(hoister, following);
 }
 
 static void place_scan(Hoister *hoister, Statements block, const Map *kept) {

@@ -1,0 +1,51 @@
+"""Gradients of both sides of a product that is made in slabs, against float64 PyTorch."""
+
+import pytest
+import torch
+
+FORMULAS = {
+    "v[i] = sum[j](w[j] * exp(-sum[k]((x[i,k] - y[j,k])^2) / 300))": (
+        lambda x, y, w: (-torch.cdist(x, y).square() / 300).exp() @ w
+    ),
+    "v[i] = logsumexp[j](sum[k](x[i,k] * y[j,k]) / 9 + w[j])": lambda x, y, w: (x @ y.T / 9 + w).logsumexp(1),
+    "s[i,j] = sum[k](x[i,k] * y[j,k]) / 9; v[i] = sum[j](w[j] * tanh(s[i,j])) / max[j](s[i,j])": (
+        lambda x, y, w: (x @ y.T / 9).tanh() @ w / (x @ y.T / 9).amax(1)
+    ),
+}
+
+
+def gradient_in_slabs(compiled, text, dtype):
+    formula = compiled.formula(f"inputs x, y, w; {text}").vjp("x", "y", "w")
+    return formula.options(workspace_limit=3_500_000 * dtype.itemsize)
+
+
+def points(rows, dtype):
+    torch.manual_seed(0)
+    return [torch.randn(shape, dtype=dtype) for shape in [(rows, 150), (1201, 150), (1201,), (rows,)]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("rows", [4096, 4999])
+@pytest.mark.parametrize("text", FORMULAS)
+def test_gradients(compiled, text, rows, dtype):
+    *inputs, seed = tensors = points(rows, dtype)
+    wide = [x.double().requires_grad_() for x in inputs]
+    wanted = torch.autograd.grad(FORMULAS[text](*wide), wide, seed.double())
+    results = gradient_in_slabs(compiled, text, dtype)(*(x.to(compiled.name) for x in tensors))
+    for got, want in zip(results, wanted, strict=True):
+        assert (got.cpu() - want).abs().max() < 200 * torch.finfo(dtype).eps * want.abs().max()
+
+
+@pytest.mark.parametrize("text", [*FORMULAS][1:])
+def test_the_product_is_made_in_one_pass(compiled, text):
+    plan = gradient_in_slabs(compiled, text, torch.float64).explain(*points(4999, torch.float64))
+    assert plan.count(" slabs of ") == 1
+
+
+def test_an_infinity_in_rows_that_two_slabs_have_is_counted_once(compiled):
+    x, y, w, seed = points(4999, torch.float64)
+    x[:, 0], seed[:] = 1, 1
+    x[3500:4500, 0] = torch.inf
+    text = "v[i] = sum[j](w[j] * sigmoid(sum[1 <= k < 150](x[i,k] * y[j,k])) * x[i,0])"
+    grad_w = gradient_in_slabs(compiled, text, torch.float64)(x, y / 9, w, seed)[2]
+    assert grad_w.isposinf().all()
