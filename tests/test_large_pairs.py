@@ -70,6 +70,23 @@ def test_batches_of_kernel_sums_and_their_gradients(gpu, spread, width):
         assert ((grad_y[..., k] + terms.sum(1)).abs() <= 1e-5 * terms.abs().sum(1)).all()
 
 
+@pytest.mark.parametrize("spread", [0, 30])
+@pytest.mark.parametrize("batch", [(1, 3), (5, 2), (70, 1)])
+def test_sweeps_with_two_batch_axes_of_which_the_columns_have_one(gpu, batch, spread):
+    torch.manual_seed(0)
+    centres = spread * torch.randn(4, 33, device=gpu)
+    x, y = (
+        centres[torch.randint(4, shape)] + torch.randn(*shape, 33, device=gpu)
+        for shape in [(401, *batch), (batch[1], 517)]
+    )
+    w = torch.rand(517, 70, device=gpu)
+    text = "v[a,i,b,c] = sum[j](w[j,c] / (1 + sum[k]((x[i,a,b,k] - y[b,j,k])^2)))"
+    formula = ricci.formula(text).options(workspace_limit=2**30)
+    assert "sweep on tensor cores" in formula.explain(x=x, y=y, w=w)
+    want = (1 / (1 + exact_distances(x.permute(1, 2, 0, 3), y) ** 2) @ w.double()).transpose(1, 2)
+    assert ((formula(x=x, y=y, w=w) - want).abs() <= 1e-5 * want).all()
+
+
 @pytest.mark.parametrize("largest", [1e-20, 3, 6e4, 1e9])
 def test_sines_and_cosines_in_sums_keep_their_digits(compiled, rng, largest):
     x = rng.uniform(-largest, largest, (3000, 1)).astype("float32")

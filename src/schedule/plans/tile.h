@@ -70,7 +70,10 @@ static inline int stage_bytes(const PairTile *pair, int columns) {
 }
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
-  if (pair->format == WIDE_OPERANDS)
-    return pair->block_columns <= 64 && pair->bilinear != BILINEAR_DIFFERENCES ? 2 : 1;
+  if (pair->format == WIDE_OPERANDS) {
+    bool is_light = pair->bilinear == BILINEAR_SQUARES ||
+                    (pair->bilinear == BILINEAR_PRODUCT && pair->operands[LEFT].values.items[0]->op == OP_LOAD);
+    return pair->block_columns <= 64 && is_light ? 2 : 1;
+  }
   return pair->block_columns <= 64 || pair->longest <= (is_split_squares(pair) ? BLOCK_TERMS : 64) ? 2 : 1;
 }

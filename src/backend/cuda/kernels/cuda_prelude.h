@@ -44,7 +44,7 @@ FUNCTION int any_int(int x) {
   return x;
 }
 
-// No kernel reads what it writes, so all reads may take the read-only path.
+// No kernel reads an element that it has written, so all reads may take the read-only path.
 template <typename Element> FUNCTION Element s_load(const Element *address) { return __ldg(address); }
 FUNCTION int s_load(const unsigned char *address) { return __ldg(address) != 0; }
 FUNCTION void announce_read(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
