@@ -131,7 +131,7 @@ static Node *from_sorted_rows(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   const KeyedRows *keyed = &gather->keyed;
   int others = without_rows(graph->context, keyed, node->free).count;
-  if (node == keyed->key) return gather->target;
+  if (is_same_place(node, keyed->key)) return gather->target;
   if (others == node->free.count) return node;
   if (node->op == OP_INDEX) return in_sorted_order(gather, node);
   bool is_position =

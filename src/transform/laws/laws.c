@@ -144,3 +144,9 @@ bool equals_constant(const Node *node, const Node *number) {
   return node->op == OP_CONSTANT && (are_integers ? node->value.integer == number->value.integer
                                                   : number_real(node->value) == number_real(number->value));
 }
+
+bool is_same_place(const Node *a, const Node *b) {
+  return a == b ||
+         (a->op == OP_CHECKED && b->op == OP_CHECKED && a->args[0] == b->args[0] && a->args[1]->known &&
+          b->args[1]->known && a->args[1]->value.integer == b->args[1]->value.integer);
+}

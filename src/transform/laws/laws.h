@@ -119,3 +119,5 @@ bool sorting_pays(const Algebra *algebra, double keys, double queries, double pa
 bool are_dense(Nodes indices);
 // Whether the node is a constant of just that value.
 bool equals_constant(const Node *node, const Node *number);
+// Whether two subscripts are equal, though each check of one is a node of its own.
+bool is_same_place(const Node *a, const Node *b);

@@ -15,13 +15,6 @@ typedef struct {
   Node *factor;           // in terms of the axes
 } Search;
 
-// Each check of a subscript is a node of its own.
-static bool is_same_place(const Node *a, const Node *b) {
-  return a == b ||
-         (a->op == OP_CHECKED && b->op == OP_CHECKED && a->args[0] == b->args[0] && a->args[1]->known &&
-          b->args[1]->known && a->args[1]->value.integer == b->args[1]->value.integer);
-}
-
 static Node *at_target(Rewriter *rewriter, Node *node) {
   const Search *search = rewriter->state;
   for (int axis = 0; axis < search->axes.count; axis++) {
