@@ -173,10 +173,15 @@ COMPARISON(ne, !=)
 
 // Lanes from `count` on repeat the last one before it, so that they do nothing that it does not.
 #define LANE(count) (l < (count) ? l : (count) - 1)
-#define v_positions(first, count) ((first) + LANEWISE(vint, LANE(count)))
+#define LANE_NUMBERS ((vbool){EACH_LANE(l)})
+FUNCTION vbool v_lanes(int count) {
+  const vbool is_taken = LANE_NUMBERS < count;
+  return (LANE_NUMBERS & is_taken) | ((count - 1) & ~is_taken);
+}
+#define v_positions(first, count) ((first) + __builtin_convertvector(v_lanes(count), vint))
 // In each lane, a number with the sign of `first + step * lane`.
 #define v_lane_gaps(first, step, count)                                                                        \
-  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step) * LANEWISE(vbool, LANE(count)))
+  ((bits)s_max_int(-LANES, s_min_int(LANES, first)) + (step) * v_lanes(count))
 #define v_pad(values, count, padding)                                                                          \
   ((count) == LANES ? (values) : LANEWISE(__typeof__((values) + 0), l < (count) ? (values)[l] : (padding)))
 #define exchange(values, apart) LANEWISE(__typeof__((values) + 0), (values)[l ^ (apart)])

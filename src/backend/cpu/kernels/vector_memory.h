@@ -34,7 +34,7 @@ FUNCTION void v_store_part(real *address, int count, vreal x) {
 }
 #elif VECTOR_BYTES == 32
 FUNCTION vreal v_load_part(const real *address, int count) {
-  const vbool mask = LANEWISE(vbool, l) < count;
+  const vbool mask = LANE_NUMBERS < count;
   vreal x;
   __asm__(PACKED("maskmov") " %1, %2, %0" : "=x"(x) : "m"(*(const real(*)[LANES])address), "x"(mask));
   return v_select(mask, x, v_splat(address[count - 1]));
@@ -103,7 +103,7 @@ FUNCTION vreal v_load_between(const real *address, int low, int high) {
 }
 #elif VECTOR_BYTES == 32
 FUNCTION vreal v_load_between(const real *address, int low, int high) {
-  const vbool lanes = {EACH_LANE(l)}, mask = (lanes >= low) & (lanes < high);
+  const vbool mask = (LANE_NUMBERS >= low) & (LANE_NUMBERS < high);
   vreal x;
   __asm__(PACKED("maskmov") " %1, %2, %0" : "=x"(x) : "m"(*(const real(*)[LANES])address), "x"(mask));
   return x;
@@ -121,7 +121,7 @@ FUNCTION vreal v_load_16_bits(const unsigned short *address, whole step, int cou
   if (MOVES_PAIRS && step == 1 && count != LANES) {
     const vreal pairs = v_load_between((const real *)address, 0, count / 2);
     __builtin_memcpy(&x, &pairs, sizeof x);
-    return v_select(LANEWISE(vbool, l) < count - 1, v_from_16_bits(x, is_bfloat16),
+    return v_select(LANE_NUMBERS < count - 1, v_from_16_bits(x, is_bfloat16),
                     v_splat(s_load_16_bits(address + count - 1, is_bfloat16)));
   }
   if (RARELY(count != LANES))
@@ -181,7 +181,7 @@ COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int coun
 #if VECTOR_BYTES == 64 && REAL_BITS == 32
 #define READS_RUNS 1
 FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
-  const vbool starts = UNALIGNED(offsets) - LANEWISE(vbool, l);
+  const vbool starts = UNALIGNED(offsets) - LANE_NUMBERS;
   vreal x = {0};
   for (unsigned left = 0xffff; left;) {
     const int lane = __builtin_ctz(left), start = offsets[lane] - lane;
