@@ -1,6 +1,9 @@
 // Parts of a kernel that depend on only some of its loops: stored once, in the order that the lanes read them.
+#include <math.h>
+
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+#include "transform/lower.h"
 
 enum {
   LEAST_REUSE = 16,
@@ -32,16 +35,44 @@ bool repays_staging(const Scheduler *scheduler, double elements, double evaluati
          8 * elements <= scheduler->room / 4 && elements <= (STAGED_MIB << 20) / 4.0;
 }
 
+// A CPU's reducer would fetch a line for each element of such a read, where a map takes a square at a time.
+static bool is_worth_turning(const Scheduler *scheduler, const Node *read, Nodes axes, const Node *lane) {
+  Graph *graph = scheduler->graph;
+  if (scheduler->target->is_gpu || read->op != OP_LOAD || !depends_on(read, lane) || known_size(lane) < MAX_UNROLLED ||
+      step_along(graph, read, lane) <= MAX_UNROLLED)
+    return false;
+  double elements = indices_size(graph, axes), span = (double)step_along(graph, read, lane) * index_size(graph, lane);
+  bool has_lines = false;
+  FOR_EACH (axis, axes) {
+    has_lines |= step_along(graph, read, *axis) == 1 && known_size(*axis) >= MAX_UNROLLED;
+  }
+  return has_lines && fmin(elements, span) > CACHED_ELEMENTS && elements <= tensor_elements(read->tensor) &&
+         elements * dtype_size(scheduler->schedule->real) <= scheduler->room / 2;
+}
+
+// Whether the node reads nothing, but takes a CPU a costly operation for each lane. A subscript with a remainder
+// mostly names neighbours, which a table would hide.
+static bool is_costly_pattern(const Scheduler *scheduler, Node *node, const Node *lane) {
+  if (scheduler->target->is_gpu || can_fault(scheduler->context, just(scheduler->context, node))) return false;
+  Nodes nodes = outer_nodes(scheduler->context, just(scheduler->context, node));
+  FOR_EACH (part, nodes) {
+    if (depends_on(*part, lane) && operations[(*part)->op].cost >= LEAST_WORK &&
+        (node->type != TYPE_INT || (*part)->op == OP_FLOOR_DIV))
+      return true;
+  }
+  return false;
+}
+
 static Node *staged(Rewriter *rewriter, Node *original) {
   Node *node = original;
   Stager *stager = rewriter->state;
   Scheduler *scheduler = stager->scheduler;
   Graph *graph = rewriter->graph;
   Nodes loops = stager->kernel->indices, axes = {0};
-  if (!node->has_load || !node->free.count) return node;
   Node *lane = loops.items[loops.count - 1];
+  if (!node->free.count || (!node->has_load && !is_costly_pattern(scheduler, node, lane))) return node;
   double evaluations = indices_size(graph, loops);
-  bool storable = !node->nesting && node->type == TYPE_REAL && node->free.count < RICCI_MAX_RANK,
+  bool storable = !node->nesting && (node->type == TYPE_REAL || !node->has_load) && node->free.count < RICCI_MAX_RANK,
        in_reducer = false;
   Node *dependent = NULL, *box = NULL;
   FOR_EACH (index, node->free) {
@@ -57,15 +88,17 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   if (box) node = substitute_one(graph, node, dependent, box);
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
-  storable &= in_reducer == stager->has_reducers && repays_staging(scheduler, elements, evaluations);
+  storable &= in_reducer == stager->has_reducers && (repays_staging(scheduler, elements, evaluations) || (storable && in_reducer && is_worth_turning(scheduler, node, axes, lane)));
   if (!storable) return rewrite_arguments(rewriter, original);
   if (!reads_across_lanes(graph, stager->kernel, node, lane) && expression_work(graph, node) < LEAST_WORK)
     return original;
   if (depends_on(node, lane)) axes = nodes_ending_in(graph->context, axes, lane);
-  Tensor *tensor = add_intermediate(scheduler, "operand", TYPE_REAL, axes);
+  Node *value = node->type == TYPE_BOOL ? cast(graph, node, TYPE_REAL) : node;
+  Tensor *tensor = add_intermediate(scheduler, "operand", value->type, axes);
   PUSH(graph->context, stager->staged,
-       make_kernel(scheduler, &(Statement){tensor, axes, axes, node, false, NULL}, NULL));
+       make_kernel(scheduler, &(Statement){tensor, axes, axes, value, false, NULL}, NULL));
   Node *read = load_at(graph, tensor, axes);
+  if (value != node) read = BINARY(read, NE, make_real(graph, 0));
   return box ? substitute_one(graph, read, box, dependent) : read;
 }
 

@@ -7,6 +7,7 @@
 //
 // The last form lets the rows of a ragged tensor share their reads, as a band of one large matrix.
 #include <math.h>
+#include <stdlib.h>
 
 #include "ir/linear.h"
 #include "ir/prove.h"
@@ -99,12 +100,13 @@ static bool narrow(Graph *graph, Node *fact, Node *index, Node **low, Node **hig
            narrow(graph, int_combine(graph, rest, term->factor, atom->args[1]), index, low, high);
   }
   int64_t factor;
-  if (!linear_factor(&sum, index, &factor) || factor < -1 || factor > 1) return false;
+  if (!linear_factor(&sum, index, &factor)) return false;
   Node *rest = int_combine(graph, fact, -factor, index);
   Interval interval = interval_of(graph, rest);
   if (factor == 0) return interval.least >= 0 && !interval.is_capacity;
   // A number from the data could wrap around where the comparison does not.
   if (!isfinite(interval.most - interval.least)) return false;
+  if (llabs(factor) > 1) rest = BINARY(rest, FLOOR_DIV, make_int(graph, llabs(factor)));
   if (factor > 0) *low = tighter_bound(graph, OP_MAX, *low, int_subtract(graph, make_int(graph, 0), rest));
   if (factor < 0) *high = tighter_bound(graph, OP_MIN, *high, int_offset(graph, rest, 1));
   return true;
