@@ -11,7 +11,7 @@ import ricci
 import torch
 from random_formulas import RandomFormula
 from random_sequences import RandomSequences
-from support import assert_close, explain_for_a_gpu, packed, results_by_name
+from support import assert_close, packed, results_by_name
 
 TYPES = ["float16", "bfloat16"]
 SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "3")))

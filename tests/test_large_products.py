@@ -37,7 +37,9 @@ def test_the_library_takes_large_products_unless_they_must_repeat(text, dtype):
     assert "product by cuBLASLt" not in explain_for_a_gpu(formula.options(deterministic=True), a=a, b=b)
 
 
-@pytest.mark.parametrize(("dtype", "library"), [("bfloat16", ""), *itertools.product(["float16", "float64"], ["", "none"])])
+@pytest.mark.parametrize(
+    ("dtype", "library"), [("bfloat16", ""), *itertools.product(["float16", "float64"], ["", "none"])]
+)
 @pytest.mark.parametrize("text", LARGE_PRODUCTS)
 def test_large_products_and_their_gradients(gpu, monkeypatch, text, dtype, library):
     def results(function, inputs):

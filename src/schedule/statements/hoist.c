@@ -6,6 +6,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
 #include "schedule/statements/hoist.h"
+#include "transform/laws/laws.h"
 #include "transform/lower.h"
 
 enum { KEYS_FOR_EACH_KEPT_RANK = 200, ALIASED_ROW = 256, ROW_PADDING = 16 };
@@ -179,7 +180,8 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
 
 bool is_stored(Hoister *hoister, Node *reducer) {
   Nodes appearing, ranges;
-  return storage_indices(hoister->graph, reducer, &appearing, &ranges) && find_stored(hoister, reducer, appearing, ranges);
+  return storage_indices(hoister->graph, reducer, &appearing, &ranges) &&
+         find_stored(hoister, reducer, appearing, ranges);
 }
 
 static Node *read_stored(Hoister *hoister, Node *reducer, Node *shared, Nodes appearing, Nodes ranges) {
@@ -243,6 +245,16 @@ static void note_steps(Site *site, Node *value) {
   }
 }
 
+// The product is stored for all values of the index, and then read at one.
+static Node *picked(Rewriter *rewriter, Node *pick) {
+  Graph *graph = rewriter->graph;
+  Node *index, *term = open_reducer(graph, pick, &index), *place = term->args[0]->args[1];
+  Node *held =
+      make_op(graph, OP_CHECKED, (Node *[]){place, index->high, make_bool(graph, false), make_int(graph, 0)});
+  Node *value = substitute_one(graph, rewrite(rewriter, term->args[1]), index, held);
+  return simplify(graph, make_ifelse(graph, BINARY(held, EQ, place), value, term->args[2]));
+}
+
 static Node *hoisted(Rewriter *rewriter, Node *node) {
   Site *site = rewriter->state;
   Scheduler *scheduler = site->hoister->scheduler;
@@ -250,6 +262,7 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   if (!node->nesting) return node;
   scheduler->stores_scores |= node->op == OP_PINNED && suits_strips(scheduler, node);
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
+  if (is_pick(graph, node)) return picked(rewriter, node);
   if (node == site->kept && site->keeps_inner) {
     site->is_in_kept = true;
     node = rewrite_arguments(rewriter, node);

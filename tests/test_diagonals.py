@@ -1,0 +1,71 @@
+"""Sums along diagonals, which become plain or banded products, against float64 PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import planned_operations
+
+
+def filtered(w, x):
+    return F.conv1d(x[:, None], w[None, None])[:, 0]
+
+
+def lagged(x):
+    products = (x @ x.mT / 8).tanh()
+    return torch.stack([products.diagonal(lag, 1, 2).sum(1) for lag in range(x.shape[1])], 1)
+
+
+def relative(q, r):
+    places = torch.arange(q.shape[1])
+    scores = (q @ r.mT).gather(2, (places - places[:, None] + len(places) - 1).expand(len(q), -1, -1))
+    return scores.div(8).softmax(2) @ q
+
+
+CASES = {
+    "y[b,t] = sum[l](w[l] * x[b,t+l])": (filtered, {"w": [131], "x": [70, 501]}),
+    "y[t,b] = sum[l](w[l] * x[t+l,b])": (lambda w, x: filtered(w, x.T).T, {"w": [200], "x": [333, 65]}),
+    "y[b,t] = sum[l <= t](w[l] * x[b,t-l]) where t < size(w,0)": (
+        lambda w, x: filtered(w.flip(0), F.pad(x, [len(w) - 1, 0])),
+        {"w": [301], "x": [77, 301]},
+    ),
+    "y[b,t] = sum[l](w[t,l] * x[b,t+l])": (
+        lambda w, x: (x.unfold(1, w.shape[1], 1) * w).sum(2),
+        {"w": [300, 99], "x": [50, 398]},
+    ),
+    "y[b,l] = sum[i < size(x,1) - l](tanh(sum[e](x[b,i,e] * x[b,i+l,e]) / 8)) where l < size(x,1)": (
+        lagged,
+        {"x": [9, 257, 33]},
+    ),
+    "s[h,i,j] = sum[e](q[h,i,e] * r[h,j-i+size(q,1)-1,e]) / 8 where j < size(q,1); "
+    "y[h,i,d] = sum[j](softmax[j](s[h,i,j]) * q[h,j,d])": (relative, {"q": [7, 210, 40], "r": [7, 419, 40]}),
+}
+
+
+# The small limit has room for the plain product of only a part of the batch.
+@pytest.mark.parametrize("limit", [2**28, 3_000_000])
+@pytest.mark.parametrize("text", CASES)
+def test_values_and_gradients(compiled, text, limit):
+    def results(function, inputs):
+        y = function(**{name: x.requires_grad_() for name, x in inputs.items()})
+        seed = torch.linspace(-1, 2, y.numel(), dtype=y.dtype, device=y.device).view(y.shape)
+        return y, *torch.autograd.grad(y, [*inputs.values()], seed)
+
+    twin, shapes = CASES[text]
+    torch.manual_seed(0)
+    inputs = {name: torch.randn(shape) for name, shape in shapes.items()}
+    formula = compiled.formula(text).options(workspace_limit=limit)
+    wanted = results(twin, {name: x.double() for name, x in inputs.items()})
+    assert "pair tile" in formula.explain(**inputs).replace("not by a pair tile", "")
+    # No pair is looked for among all the others.
+    assert planned_operations(formula.explain(**inputs)) < 5e8
+    for got, want in zip(
+        results(formula, {name: x.to(compiled.name) for name, x in inputs.items()}), wanted, strict=True
+    ):
+        assert (got.cpu() - want).abs().max() < 2e-5 * want.abs().max()
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it(compiled):
+    w, x = torch.ones(131), torch.ones(70, 501)
+    x[3, 200] = torch.nan
+    y = compiled.formula("y[b,t] = sum[l](w[l] * x[b,t+l])")(w=w.to(compiled.name), x=x.to(compiled.name))
+    torch.testing.assert_close(y.cpu(), x.unfold(1, 131, 1).sum(2), equal_nan=True)
