@@ -22,7 +22,13 @@ enum {
   BATCH_COUNT = 5,
   BATCH_STEP = 6
 };
-enum { MOST_SCRATCH = 1, REDUCTIONS = 3, REDUCES_AS_IT_COMPUTES = 2, FIRST_ALIGNMENT = 5, FULL_ALIGNMENT = 256 };
+enum {
+  MOST_SCRATCH = 1,
+  REDUCTIONS = 3,
+  REDUCES_AS_IT_COMPUTES = 2,
+  FIRST_ALIGNMENT = 5,
+  FULL_ALIGNMENT = 256
+};
 enum { OLDEST_GENERATION = 12, NEWEST_GENERATION = 13 };
 typedef struct {
   uint64_t algorithm[8];
@@ -45,7 +51,7 @@ typedef struct {
   X(MatmulPreferenceSetAttribute, void *, int, const void *, size_t)                                           \
   X(MatmulPreferenceDestroy, void *)                                                                           \
   X(MatmulAlgoGetHeuristic, void *, void *, void *, void *, void *, void *, void *, int, Choice *, int *)      \
-  X(Matmul, void *, void *, const void *, const void *, void *, const void *, void *, const void *,          \
+  X(Matmul, void *, void *, const void *, const void *, void *, const void *, void *, const void *,            \
     const void *, void *, void *, void *, const void *, void *, size_t, void *)
 
 #define AS_FIELD(name, ...) int (*name)(__VA_ARGS__);
@@ -100,7 +106,10 @@ static void add_matrix(Emitter *emitter, const Node *read, const Node *row, cons
   Dtype dtype = read->tensor->dtype;
   bool is_turned = step_along(graph, read, row) != 1;
   add_address(emitter, read->tensor);
-  add_number(emitter, dtype == DTYPE_F64 ? FLOAT64 : dtype == DTYPE_F32 ? FLOAT32 : dtype == DTYPE_F16 ? FLOAT16 : BFLOAT16);
+  add_number(emitter, dtype == DTYPE_F64   ? FLOAT64
+                      : dtype == DTYPE_F32 ? FLOAT32
+                      : dtype == DTYPE_F16 ? FLOAT16
+                                           : BFLOAT16);
   add_number(emitter, known_size(is_turned ? column : row));
   add_number(emitter, known_size(is_turned ? row : column));
   add_number(emitter, step_along(graph, read, is_turned ? row : column));
@@ -146,7 +155,8 @@ typedef struct {
 static bool is_wide(const Product *product) { return product->matrices[RESULT].type == FLOAT64; }
 
 static int describe(const Product *product, Descriptions *own) {
-  int status = cublas.MatmulDescCreate(&own->operation, is_wide(product) ? IN_FLOAT64 : IN_FLOAT32, is_wide(product) ? FLOAT64 : FLOAT32);
+  int status = cublas.MatmulDescCreate(&own->operation, is_wide(product) ? IN_FLOAT64 : IN_FLOAT32,
+                                       is_wide(product) ? FLOAT64 : FLOAT32);
   THEN(MatmulPreferenceCreate, &own->preference);
   SET(MatmulPreferenceSetAttribute, own->preference, MOST_SCRATCH, uint64_t, product->scratch_bytes);
   SET(MatmulPreferenceSetAttribute, own->preference, REDUCTIONS, uint32_t, REDUCES_AS_IT_COMPUTES);
@@ -186,9 +196,9 @@ ricci_status launch_library_call(const Launch *launch, const void *arguments, co
   THEN(MatmulAlgoGetHeuristic, launch->entry, own.operation, layouts[FIRST], layouts[SECOND], layouts[RESULT],
        layouts[RESULT], own.preference, 1, &choice, &found);
   THEN(Matmul, launch->entry, own.operation, one, product.matrices[FIRST].start, layouts[FIRST],
-       product.matrices[SECOND].start, layouts[SECOND], &zero, result, layouts[RESULT], result,
-       layouts[RESULT], found ? choice.algorithm : NULL, (char *)product.scratch + skipped,
-       (size_t)product.scratch_bytes, site->stream);
+       product.matrices[SECOND].start, layouts[SECOND], &zero, result, layouts[RESULT], result, layouts[RESULT],
+       found ? choice.algorithm : NULL, (char *)product.scratch + skipped, (size_t)product.scratch_bytes,
+       site->stream);
   for (int n = 0; n < MATRICES; n++)
     if (layouts[n]) cublas.MatrixLayoutDestroy(layouts[n]);
   if (own.preference) cublas.MatmulPreferenceDestroy(own.preference);

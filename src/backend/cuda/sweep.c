@@ -143,9 +143,11 @@ static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
 
 static int64_t blocks_of_one_sweep(const Kernel *kernel) {
   const Sweep *sweep = &kernel->sweep;
-  int64_t lanes = sweep->wide.count ? known_size(sweep->lanes.column) : 1, chunks = divide_up(lanes, TENSOR_TILE);
+  int64_t lanes = sweep->wide.count ? known_size(sweep->lanes.column) : 1,
+          chunks = divide_up(lanes, TENSOR_TILE);
   if (kernel->kind == KERNEL_TENSOR_CENTRE)
-    return (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) + (sweep->difference_sign ? lanes : 0);
+    return (kernel->pair.bilinear == BILINEAR_SQUARES ? kernel->pair.longest : 0) +
+           (sweep->difference_sign ? lanes : 0);
   if (kernel->kind == KERNEL_TENSOR_PACK) return divide_up(known_size(sweep->column), TENSOR_TILE) * chunks;
   return divide_up(known_size(sweep->row), sweep->task_rows) * chunks * known_size(sweep->part);
 }

@@ -83,8 +83,8 @@ void take_term(Loop *loop, const Fold *fold, Node *term, const char *step, const
     const char *values = emit_as(emitter, term, true), *name = fresh_name(emitter, "term");
     const char *filler = emit_value(emitter, padding);
     if (term->type == TYPE_REAL)
-      emit_line(emitter, "const vreal %s = v_select(LANE_NUMBERS < %s, %s, v_splat(%s));", name,
-                lane_count, values, filler);
+      emit_line(emitter, "const vreal %s = v_select(LANE_NUMBERS < %s, %s, v_splat(%s));", name, lane_count,
+                values, filler);
     else
       emit_line(emitter, "const %s %s = v_pad(%s, %s, %s);", type_name(term->type, true), name, values,
                 lane_count, filler);

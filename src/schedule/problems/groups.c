@@ -160,8 +160,7 @@ bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Schedu
   FOR_EACH (index, sides[!shorter]) {
     FOR_EACH (leaf, leaves) {
       double used = (*leaf)->op == OP_LOAD ? contiguity(graph, *leaf, *index) : 0;
-      if (used >= 0.5 && used * busy_share(index_size(graph, *index), lanes) > tile_speed)
-        return true;
+      if (used >= 0.5 && used * busy_share(index_size(graph, *index), lanes) > tile_speed) return true;
     }
   }
   return false;

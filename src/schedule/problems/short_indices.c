@@ -35,13 +35,16 @@ static double work_shared_across(Graph *graph, Node *value, Node *index, bool is
 
 // Whether several reads that a vector along `lane` has to gather are the same for all values of `index`.
 // One that many more elements share is copied into a better order instead.
-static bool shares_gathers_across(const Scheduler *scheduler, const Kernel *kernel, Node *value, const Node *index, const Node *lane) {
+static bool shares_gathers_across(const Scheduler *scheduler, const Kernel *kernel, Node *value,
+                                  const Node *index, const Node *lane) {
   Graph *graph = scheduler->graph;
   Nodes nodes = outer_nodes(graph->context, just(graph->context, value));
   int shared = 0;
   FOR_EACH (read, nodes) {
     shared += (*read)->op == OP_LOAD && depends_on(*read, lane) && !depends_on(*read, index) &&
-              step_along(graph, *read, lane) != 1 && !repays_staging(scheduler, indices_size(graph, (*read)->free), indices_size(graph, kernel->indices) / index_size(graph, index));
+              step_along(graph, *read, lane) != 1 &&
+              !repays_staging(scheduler, indices_size(graph, (*read)->free),
+                              indices_size(graph, kernel->indices) / index_size(graph, index));
   }
   return shared >= LEAST_SHARED_GATHERS;
 }

@@ -26,15 +26,15 @@ static bool stays_in_its_slab(const Hoister *hoister, Node *term, const Node *in
   return true;
 }
 
-// Whether the slabs have each reducer of the term that varies with them, or else all that it reduces to fewer results.
+// Whether the slabs have each reducer of the term that varies with them, or else all that it reduces to fewer
+// results.
 static bool needs_no_new_product(Hoister *hoister, Node *term) {
   Graph *graph = hoister->graph;
   Nodes reducers = outer_reducers(graph->context, just(graph->context, term));
   FOR_EACH (reducer, reducers) {
     if (!varies_by_slab(hoister, *reducer) || is_stored(hoister, *reducer)) continue;
     Node *index, *inner = open_reducer(graph, *reducer, &index);
-    if (!inner->nesting ||
-        (*reducer)->free.count >= term->free.count || !needs_no_new_product(hoister, inner))
+    if (!inner->nesting || (*reducer)->free.count >= term->free.count || !needs_no_new_product(hoister, inner))
       return false;
   }
   return true;
@@ -81,8 +81,8 @@ static Node *share_of_slab(Hoister *hoister, Node *sum) {
   term = substitute_one(graph, term, whole, BINARY(start, ADD, within));
   const Node *product = stored_product(hoister, term);
   double results = indices_size(graph, sum->free);
-  if (!product || term_count(hoister, product) < ADDITION_TERMS * results || !needs_no_new_product(hoister, term) ||
-      2 * sizeof(double) * results > hoister->scheduler->room / 2)
+  if (!product || term_count(hoister, product) < ADDITION_TERMS * results ||
+      !needs_no_new_product(hoister, term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
     return NULL;
   // Only the last slab starts elsewhere than at a multiple of their size.
   Node *repeated = BINARY(int_subtract(graph, whole->low, start), MOD, slabs->size);
@@ -99,7 +99,8 @@ static Node *add_up_slabs(Hoister *hoister, Node *share, Nodes indices) {
   Tensor *own = add_intermediate(scheduler, "share", TYPE_REAL, indices),
          *total = add_intermediate(scheduler, "total", TYPE_REAL, indices);
   total->is_accumulated = true;
-  if (divide_up(slabs->stage.extent, slabs->stage.slab) > MAX_NARROW_TERMS / BLOCK_TERMS) total->dtype = DTYPE_F64;
+  if (divide_up(slabs->stage.extent, slabs->stage.slab) > MAX_NARROW_TERMS / BLOCK_TERMS)
+    total->dtype = DTYPE_F64;
   Statement start = {total, indices, indices, make_real(graph, 0), DEFINES, NULL},
             addition = {total, indices, indices, load_at(graph, own, indices), ADDS, NULL};
   add_kernel(hoister, make_kernel(scheduler, &start, NULL), false);

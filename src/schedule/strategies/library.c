@@ -66,9 +66,9 @@ static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, 
                           Kernels *scheduled) {
   const Operands *operands = &pair->operands[side];
   Node *value = operands->values.items[0], *line = side == LEFT ? pair->row : pair->column;
-  Node *copy = add_matrix(
-      scheduler, operand_dtype(scheduler), batch && depends_on(value, batch) ? batch : NULL,
-      operands->contiguous_in_depth ? line : pair->depth, operands->contiguous_in_depth ? pair->depth : line);
+  Node *copy = add_matrix(scheduler, operand_dtype(scheduler), batch && depends_on(value, batch) ? batch : NULL,
+                          operands->contiguous_in_depth ? line : pair->depth,
+                          operands->contiguous_in_depth ? pair->depth : line);
   Statement store = store_at(copy, value);
   schedule_map(scheduler,
                map_over(scheduler->context, nodes_without(scheduler->context, store.subscripts, NULL), store),
@@ -80,8 +80,8 @@ static Node *is_finite(Graph *graph, Node *value) {
   return BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
 }
 
-// The library knows no `chain`, and a copy may overflow. One quick pass finds the rows with a result that is not
-// finite, and the loops that take those results again have no steps for any other.
+// The library knows no `chain`, and a copy may overflow. One quick pass finds the rows with a result that is
+// not finite, and the loops that take those results again have no steps for any other.
 static void add_repairs(Scheduler *scheduler, const PairTile *pair, Nodes batches, Node *product,
                         Kernels *scheduled) {
   Graph *graph = scheduler->graph;
@@ -96,7 +96,8 @@ static void add_repairs(Scheduler *scheduler, const PairTile *pair, Nodes batche
   Node *left = int_offset(graph, int_subtract(graph, pair->column->high, thread), REPAIRING_THREADS - 1);
   Node *turn = make_index(graph, "turn", zero,
                           make_ifelse(graph, is_finite(graph, size), zero, BINARY(left, FLOOR_DIV, threads)));
-  Node *depth = make_index(graph, pair->depth->name, zero, make_ifelse(graph, is_sound, zero, pair->depth->high));
+  Node *depth =
+      make_index(graph, pair->depth->name, zero, make_ifelse(graph, is_sound, zero, pair->depth->high));
   Node *as_written = make_reducer(graph, OP_SUM, depth, reducer_body_at(graph, pair->reducer, depth), NULL);
   Kernel repairs = map_over(context, nodes_with(context, rows, thread),
                             store_at(product, make_ifelse(graph, is_sound, product, as_written)));

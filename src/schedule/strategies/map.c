@@ -20,7 +20,7 @@
 enum {
   SCATTERED_READ_WORK = 2,
   ALTERNATE_READ_WORK = 3, // for a whole vector: two reads and a shuffle
-  LOOKED_UP_WORK = 3, // more, for a lane whose place comes from data
+  LOOKED_UP_WORK = 3,      // more, for a lane whose place comes from data
   LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   THREADS_PER_MULTIPROCESSOR = 2048,
@@ -51,7 +51,8 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
   FOR_EACH (item, nodes) {
     Node *node = *item, *index;
     survey.work += node->known ? 0 : operations[node->op].cost;
-    if (node->op == OP_LOAD) PUSH(context, survey.accesses, (Access){node, NULL, 1, node->tensor == kernel->stores.items[0].tensor});
+    if (node->op == OP_LOAD)
+      PUSH(context, survey.accesses, (Access){node, NULL, 1, node->tensor == kernel->stores.items[0].tensor});
     if (!op_is_reducer(node->op)) continue;
     Node *term = open_reducer(graph, node, &index);
     double length = index_size(graph, index);
@@ -77,10 +78,13 @@ static bool stays_in_its_row(const Node *read, const Node *index) {
 }
 
 // How often each element reads it as it lies. What many share is copied once into the order of the lanes.
-static double reads_in_place(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey, const Access *access) {
+static double reads_in_place(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey,
+                             const Access *access) {
   const Node *read = access->read;
-  if (access->is_store || survey->length || read->type != TYPE_REAL || !are_dense(read->free)) return access->count;
-  double elements = indices_size(scheduler->graph, read->free), evaluations = indices_size(scheduler->graph, kernel->indices);
+  if (access->is_store || survey->length || read->type != TYPE_REAL || !are_dense(read->free))
+    return access->count;
+  double elements = indices_size(scheduler->graph, read->free),
+         evaluations = indices_size(scheduler->graph, kernel->indices);
   return repays_staging(scheduler, elements, evaluations) ? elements / evaluations : 1;
 }
 
@@ -89,10 +93,12 @@ static double scattered_work(int64_t step) {
 }
 
 // What an access takes a CPU beyond a plain read, each time.
-static double access_work(const Scheduler *scheduler, const Kernel *kernel, const Access *access, const Node *lane, double length, double busy) {
+static double access_work(const Scheduler *scheduler, const Kernel *kernel, const Access *access,
+                          const Node *lane, double length, double busy) {
   Graph *graph = scheduler->graph;
   const Node *read = access->read, *index = lane ? lane : access->reducer_index;
-  double lanes = target_lanes(scheduler->target, scheduler->schedule->real), elements = tensor_elements(read->tensor);
+  double lanes = target_lanes(scheduler->target, scheduler->schedule->real),
+         elements = tensor_elements(read->tensor);
   int64_t step = index ? step_along(graph, read, index) : 0;
   // Each element would fetch so long a row anew from beyond the cache.
   bool is_reread = !lane && access->count > CACHED_ELEMENTS &&
@@ -117,14 +123,17 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
   Graph *graph = scheduler->graph;
   bool is_gpu = scheduler->target->is_gpu;
   double lanes = target_lanes(scheduler->target, scheduler->schedule->real);
-  double length = !lane ? survey->length : is_gpu ? indices_size(graph, kernel->indices) : index_size(graph, lane);
+  double length = !lane    ? survey->length
+                  : is_gpu ? indices_size(graph, kernel->indices)
+                           : index_size(graph, lane);
   double busy = length / ceil(length / lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
   if (lane && !is_gpu && length < lanes / 2) time += ROW_WORK / length;
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     time += is_gpu ? access->count * scattered_work(index ? step_along(graph, access->read, index) : 0)
-                   : reads_in_place(scheduler, kernel, survey, access) * access_work(scheduler, kernel, access, lane, length, busy);
+                   : reads_in_place(scheduler, kernel, survey, access) *
+                         access_work(scheduler, kernel, access, lane, length, busy);
   }
   return time;
 }

@@ -10,7 +10,8 @@ enum {
   LEAST_WORK = 10,
   LEAST_EVALUATIONS = 1 << 18,
   STAGED_MIB = 16,
-  LEAST_TILE_REUSE = 128
+  LEAST_TILE_REUSE = 128,
+  LEAST_TURNED_STEP = 256
 };
 
 typedef struct {
@@ -38,10 +39,11 @@ bool repays_staging(const Scheduler *scheduler, double elements, double evaluati
 // A CPU's reducer would fetch a line for each element of such a read, where a map takes a square at a time.
 static bool is_worth_turning(const Scheduler *scheduler, const Node *read, Nodes axes, const Node *lane) {
   Graph *graph = scheduler->graph;
-  if (scheduler->target->is_gpu || read->op != OP_LOAD || !depends_on(read, lane) || known_size(lane) < MAX_UNROLLED ||
-      step_along(graph, read, lane) <= MAX_UNROLLED)
+  if (scheduler->target->is_gpu || read->op != OP_LOAD || !depends_on(read, lane) ||
+      known_size(lane) < MAX_UNROLLED || step_along(graph, read, lane) < LEAST_TURNED_STEP)
     return false;
-  double elements = indices_size(graph, axes), span = (double)step_along(graph, read, lane) * index_size(graph, lane);
+  double elements = indices_size(graph, axes),
+         span = (double)step_along(graph, read, lane) * index_size(graph, lane);
   bool has_lines = false;
   FOR_EACH (axis, axes) {
     has_lines |= step_along(graph, read, *axis) == 1 && known_size(*axis) >= MAX_UNROLLED;
@@ -50,8 +52,8 @@ static bool is_worth_turning(const Scheduler *scheduler, const Node *read, Nodes
          elements * dtype_size(scheduler->schedule->real) <= scheduler->room / 2;
 }
 
-// Whether the node reads nothing, but takes a CPU a costly operation for each lane. A subscript with a remainder
-// mostly names neighbours, which a table would hide.
+// Whether the node reads nothing, but takes a CPU a costly operation for each lane. A subscript with a
+// remainder mostly names neighbours, which a table would hide.
 static bool is_costly_pattern(const Scheduler *scheduler, Node *node, const Node *lane) {
   if (scheduler->target->is_gpu || can_fault(scheduler->context, just(scheduler->context, node))) return false;
   Nodes nodes = outer_nodes(scheduler->context, just(scheduler->context, node));
@@ -72,7 +74,8 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   Node *lane = loops.items[loops.count - 1];
   if (!node->free.count || (!node->has_load && !is_costly_pattern(scheduler, node, lane))) return node;
   double evaluations = indices_size(graph, loops);
-  bool storable = !node->nesting && (node->type == TYPE_REAL || !node->has_load) && node->free.count < RICCI_MAX_RANK,
+  bool storable =
+           !node->nesting && (node->type == TYPE_REAL || !node->has_load) && node->free.count < RICCI_MAX_RANK,
        in_reducer = false;
   Node *dependent = NULL, *box = NULL;
   FOR_EACH (index, node->free) {
@@ -88,7 +91,9 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   if (box) node = substitute_one(graph, node, dependent, box);
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
-  storable &= in_reducer == stager->has_reducers && (repays_staging(scheduler, elements, evaluations) || (storable && in_reducer && is_worth_turning(scheduler, node, axes, lane)));
+  storable &= in_reducer == stager->has_reducers &&
+              (repays_staging(scheduler, elements, evaluations) ||
+               (storable && in_reducer && is_worth_turning(scheduler, node, axes, lane)));
   if (!storable) return rewrite_arguments(rewriter, original);
   if (!reads_across_lanes(graph, stager->kernel, node, lane) && expression_work(graph, node) < LEAST_WORK)
     return original;

@@ -120,10 +120,10 @@ static const char *choose_form(const Scheduler *scheduler, const Kernel *kernel,
     return NULL;
   }
   if (!has_tensor_cores(scheduler)) return "this GPU has them only for products in float32";
-  Bilinear form = sums_products(pair) ? BILINEAR_PRODUCT
+  Bilinear form = sums_products(pair)                                              ? BILINEAR_PRODUCT
                   : is_single && sums_weighted_differences(scheduler->graph, pair) ? BILINEAR_DIFFERENCES
-                  : is_large_tile(scheduler, pair)                               ? bilinear_form(pair)
-                                                                                 : NOT_BILINEAR;
+                  : is_large_tile(scheduler, pair)                                 ? bilinear_form(pair)
+                                                                                   : NOT_BILINEAR;
   if (!form) return "the reducer is no large sum of products, squared differences or weighted differences";
   // The epilogue also runs on results that are then repaired.
   if (can_fault(scheduler->context, kernel_roots(scheduler->graph, kernel)))

@@ -26,8 +26,8 @@ static bool is_batch(Graph *graph, Node *reducer, const Node *index) {
   return true;
 }
 
-// On tensor cores, the lane is the last index that no inner reducer has, and all others are the batch. Its values
-// may share their columns, unless that makes more sweeps than each has rows.
+// On tensor cores, the lane is the last index that no inner reducer has, and all others are the batch. Its
+// values may share their columns, unless that makes more sweeps than each has rows.
 static bool assign_for_tensor_cores(Graph *graph, Candidate *candidate, Nodes others) {
   Node *reduced, *term = open_reducer(graph, candidate->reducer, &reduced);
   Nodes inner = outer_reducers(graph->context, just(graph->context, term));
@@ -36,7 +36,8 @@ static bool assign_for_tensor_cores(Graph *graph, Candidate *candidate, Nodes ot
   }
   candidate->batch = nodes_without(graph->context, others, candidate->lane);
   FOR_EACH (index, candidate->batch) {
-    if (known_size(*index) > known_size(candidate->own) && !is_batch(graph, candidate->reducer, *index)) return false;
+    if (known_size(*index) > known_size(candidate->own) && !is_batch(graph, candidate->reducer, *index))
+      return false;
   }
   return true;
 }
@@ -65,8 +66,8 @@ static bool assign_indices(const Scheduler *scheduler, KernelKind kind, Candidat
   return true;
 }
 
-static void add_candidates(const Scheduler *scheduler, KernelKind kind, Statement *statement, const Map *unwritten,
-                           Candidates *found) {
+static void add_candidates(const Scheduler *scheduler, KernelKind kind, Statement *statement,
+                           const Map *unwritten, Candidates *found) {
   Context *context = scheduler->context;
   if (statement->accumulates) return;
   Nodes reducers = outer_reducers(context, just(context, statement->value));

@@ -101,14 +101,17 @@ static Node *store_part(Op op, void *state) {
   const Candidate *candidate = taking->candidate;
   Graph *graph = taking->scheduler->graph;
   Sweep *sweep = &taking->kernel->sweep;
-  Nodes axes = nodes_with(graph->context, nodes_with(graph->context, candidate->batch, sweep->part), candidate->own);
-  Nodes row = nodes_with(graph->context, nodes_with(graph->context, taking->kernel->indices, sweep->part), sweep->row);
+  Nodes axes =
+      nodes_with(graph->context, nodes_with(graph->context, candidate->batch, sweep->part), candidate->own);
+  Nodes row =
+      nodes_with(graph->context, nodes_with(graph->context, taking->kernel->indices, sweep->part), sweep->row);
   if (candidate->lane) PUSH(graph->context, axes, candidate->lane);
   Tensor *results =
       add_intermediate(taking->scheduler, "parts", op_gives_position(op) ? TYPE_INT : TYPE_REAL, axes);
   Nodes terms = terms_in_sweep(graph, taking->kernel, candidate, false);
   for (int i = 0; i < terms.count; i++) {
-    Nodes place = nodes_with(graph->context, row, candidate->is_wide ? sweep->lanes.column : make_int(graph, i));
+    Nodes place =
+        nodes_with(graph->context, row, candidate->is_wide ? sweep->lanes.column : make_int(graph, i));
     Member member = {op, terms.items[i], {0}, false, make_load(graph, results, place.items, axes.count)};
     add_member(taking->scheduler, taking->kernel, member, candidate->is_wide);
   }
@@ -145,9 +148,9 @@ static Kernels take_all(Scheduler *scheduler, Kernel kernel, Candidates taken) {
   }
   int64_t sweeps = llround(indices_size(scheduler->graph, kernel.indices));
   sweep->centres = add_buffer(scheduler, "centres", sweeps, MAX_INNER_TERMS + lane_chunks(sweep) * TENSOR_TILE);
-  sweep->tiles =
-      add_buffer(scheduler, "tiles", sweeps * divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
-                 TENSOR_TILE * column_size(&kernel, sweep->column_operands.count));
+  sweep->tiles = add_buffer(scheduler, "tiles",
+                            sweeps * divide_up(known_size(sweep->column), TENSOR_TILE) * lane_chunks(sweep),
+                            TENSOR_TILE * column_size(&kernel, sweep->column_operands.count));
   Kernels kernels = {0};
   bool has_centres = kernel.pair.bilinear == BILINEAR_SQUARES || sweep->difference_sign;
   for (int kind = has_centres ? KERNEL_TENSOR_CENTRE : KERNEL_TENSOR_PACK; kind <= KERNEL_TENSOR_REDUCE;

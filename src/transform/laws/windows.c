@@ -83,7 +83,8 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
     position = low->known ? int_combine(graph, low, 1, offset)
                           : int_subtract(graph, int_offset(graph, high, -1), offset);
   }
-  if (!offset || can_fault(context, just(context, reducer)) || is_band_product(graph, term, index)) return reducer;
+  if (!offset || can_fault(context, just(context, reducer)) || is_band_product(graph, term, index))
+    return reducer;
   Node *moved = in_linear_form(graph, substitute_one(graph, term, index, position));
   // In a band, each row reads what its neighbours read; a window would hide that.
   bool is_window = 2 * (double)known_size(offset) <= indices_size(graph, bounds->free) &&

@@ -146,15 +146,17 @@ FUNCTION void v_store_part_of_16_bits(unsigned short *address, int count, vnarro
 FUNCTION vreal v_load_at_an_end(const real *row, int count, whole first, whole extent) {
   const int low = (int)s_max_int(0, -first), high = (int)s_min_int(count, extent - first);
   const vreal x = v_load_between(row + first, low, high < low ? low : high);
-  return count == LANES ? x : v_select(LANE_NUMBERS < count, x, v_splat(row[s_in_bounds(first + count - 1, extent)]));
+  return count == LANES
+             ? x
+             : v_select(LANE_NUMBERS < count, x, v_splat(row[s_in_bounds(first + count - 1, extent)]));
 }
 // What the lanes outside the axis hold does not count.
 #define v_load_shifted(Type, row, stride, count, first, extent)                                                \
   ((first) + LANES <= 0 || (first) >= (extent) ? LANEWISE(Type, s_load(row))                                   \
    : !RARELY((first) < 0 || (first) + (count) > (extent))                                                      \
        ? v_load(Type, (row) + (first) * (stride), stride, count)                                               \
-   : IS_REAL(row) && (stride) == 1 \
-       ? __builtin_convertvector(v_load_at_an_end((const real *)(row), count, first, extent), Type) \
+   : IS_REAL(row) && (stride) == 1                                                                             \
+       ? __builtin_convertvector(v_load_at_an_end((const real *)(row), count, first, extent), Type)            \
        : GATHERED(Type, s_load((row) + s_in_bounds((first) + LANE(count), extent) * (stride))))
 COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int count, whole first, whole extent) {
   return v_load_shifted(vreal, row, stride, count, first, extent);
@@ -169,8 +171,8 @@ COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int coun
       v_store_reversed((real *)(address), __builtin_convertvector(stored, vreal));                             \
     else if ((step) == 1 && IS_REAL(address))                                                                  \
       v_store_part((real *)(address), count, __builtin_convertvector(stored, vreal));                          \
-    else if ((step) == 1 && IS_16_BIT(address)) \
-      v_store_part_of_16_bits((unsigned short *)(address), count, __builtin_convertvector(stored, vnarrow)); \
+    else if ((step) == 1 && IS_16_BIT(address))                                                                \
+      v_store_part_of_16_bits((unsigned short *)(address), count, __builtin_convertvector(stored, vnarrow));   \
     else                                                                                                       \
       for (int l = 0; l < (count); l++) (address)[l * (step)] = stored[l];                                     \
   } while (0)

@@ -108,7 +108,8 @@ FUNCTION void multiply(const Arguments &a, const Block &block, char *memory, Sum
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
   Centre centre;
-  UNROLLED for (int part = 0; part < PARTS; part++) if (!$is_bounded || stages > 0) left.fetch(a, block, 0, part),
+  UNROLLED for (int part = 0; part < PARTS; part++) if (!$is_bounded || stages > 0)
+      left.fetch(a, block, 0, part),
       centre.fetch(a, block, left, 0, part);
   Copies<Stream> copies(memory, Stream(a, block), stages);
   COLD_LOOP for (int stage = 0; stage < stages; stage++) {

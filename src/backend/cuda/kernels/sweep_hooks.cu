@@ -7,7 +7,7 @@ struct Arguments : K(Arguments) {
   whole batch[$batch_rank];
   unsigned batch_number = 0, block = blockIdx.x;
 
-  __device__ __forceinline__ explicit Arguments(const K(Arguments) &a) : K(Arguments)(a) {
+  __device__ __forceinline__ explicit Arguments(const K(Arguments) & a) : K(Arguments)(a) {
     if ($batch_rank > 1) batch_number = block / (unsigned)$own_blocks, block %= (unsigned)$own_blocks;
     $find_batch;
   }
