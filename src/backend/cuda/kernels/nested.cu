@@ -5,6 +5,10 @@ constexpr int NARROW_TILES = 32, SOME_WIDES = WIDES ? WIDES : 1, TILES = INNERS 
 // Whether the cores may go on adding to the totals of a wide sum until those are widened.
 constexpr bool ADDS_IN_PLACE = RUN_STAGES * STAGE_TERMS >= NARROW_TILES * TILE;
 constexpr float LOWEST = -0x1.fffffep127f;
+// With weights of 16 bits, the peak may lag so far behind the keys until the last tile. Most tiles then scale
+// no sums.
+constexpr bool PEAK_LAGS = ADDS_IN_PLACE && WIDES && PLAIN && $has_key;
+constexpr float LAG = 4;
 
 // Each lane reads for two columns of a tile, while the products before it run. A warp then shares them.
 struct Columns {
@@ -66,19 +70,21 @@ FUNCTION float higher(float a, float b) { return PLAIN ? fmaxf(a, b) : s_max(a, 
 // What a thread has summed for its two rows.
 struct RowSums {
   float peak[2] = {LOWEST, LOWEST}, poison[2] = {}; // the latter is not finite once anything was not
+  float most[2] = {-INFINITE, -INFINITE};           // of the thread's own keys
   double totals[2][PLAIN + 1] = {};
 
   // Leaves the left operands of the wide sums in place of the products, and gives the factors for the sums so
-  // far.
+  // far. Returns false if those are 1 in the whole warp.
   template <bool TAKES_ALL>
-  __device__ __forceinline__ void take(const Arguments &a, const Block &block, const Rows &rows,
-                                       const Columns &columns, int tile, float (&products)[TILES][TILE / 2],
-                                       float (&decay)[2]) {
+  __device__ __forceinline__ bool take(const Arguments &a, const Block &block, const Rows &rows,
+                                       const Columns &columns, int tile, bool is_last,
+                                       float (&products)[TILES][TILE / 2], float (&decay)[2]) {
     // One multiply-add tells of two values. If it overflows, the row only takes longer.
     UNROLLED for (int which = 0; which < INNERS * $watches_inner; which++)
         UNROLLED for (int n = 0; n < TILE / 2; n += 2) poison[n / 2 % 2] =
             fmaf(products[which][n] * UNSCALE, products[which][n + 1] * UNSCALE, poison[n / 2 % 2]);
-    float most[2] = {-INFINITE, -INFINITE}, sums[2][PLAIN + 1] = {};
+    float sums[2][PLAIN + 1] = {};
+    if (!PEAK_LAGS) most[0] = most[1] = -INFINITE;
     if ($has_key)
       each_pair<TAKES_ALL>(
           block, rows, columns, tile, products,
@@ -86,13 +92,18 @@ struct RowSums {
             const float key = key_at(a, block.batch, rows.rows[half], column, inner, values);
             if (is_taken) most[half] = higher(most[half], key);
           });
-    EACH_HALF {
-      UNROLLED for (int apart = 1; $has_key && apart < 4; apart *= 2) most[half] =
-          higher(most[half], exchange(most[half], apart));
-      if ($has_key) most[half] = higher(peak[half], most[half] * (float)$key_scale);
-      decay[half] = $has_key ? s_exp2((peak[half] - most[half]) * 1.44269504f) : 1;
-      peak[half] = most[half];
-    }
+    const bool raises = !PEAK_LAGS || is_last ||
+                        __any_sync(0xffffffff, fmaxf(most[0] * (float)$key_scale - peak[0],
+                                                     most[1] * (float)$key_scale - peak[1]) > LAG);
+    decay[0] = decay[1] = 1;
+    if ($has_key && raises) EACH_HALF {
+        float top = most[half];
+        UNROLLED for (int apart = 1; apart < 4; apart *= 2) top = higher(top, exchange(top, apart));
+        top = higher(peak[half], top * (float)$key_scale);
+        decay[half] = s_exp2((peak[half] - top) * 1.44269504f);
+        peak[half] = top;
+        UNROLLED for (int plain = 0; plain < PLAIN; plain++) totals[half][plain] *= decay[half];
+      }
     each_pair<TAKES_ALL>(
         block, rows, columns, tile, products,
         [&](int half, int place, whole column, bool is_taken, const float *inner, const float *values) {
@@ -102,8 +113,8 @@ struct RowSums {
           UNROLLED for (int wide = 0; wide < WIDES; wide++) products[wide][place] =
               is_taken ? terms[PLAIN + wide] : 0;
         });
-    EACH_HALF UNROLLED for (int plain = 0; plain < PLAIN; plain++) totals[half][plain] =
-        totals[half][plain] * decay[half] + sums[half][plain];
+    EACH_HALF UNROLLED for (int plain = 0; plain < PLAIN; plain++) totals[half][plain] += sums[half][plain];
+    return raises;
   }
 
   __device__ __forceinline__ void store(const Arguments &a, const Block &block, const Rows &rows, int half,
@@ -155,11 +166,12 @@ FUNCTION void begin_wide_stage(Pipeline<Stream> &pipeline, int own, const float 
 }
 
 template <bool WAITS>
-FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TILES][TILE / 2],
+FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TILES][TILE / 2], bool decays,
                              const float (&decay)[2], float (&totals)[SOME_WIDES][SUMS]) {
   if (ADDS_IN_PLACE) {
-    UNROLLED for (int wide = 0; wide < WIDES; wide++) UNROLLED for (int n = 0; n < SUMS; n++) totals[wide][n] *=
-        decay[n / 2 % 2];
+    if (decays)
+      UNROLLED for (int wide = 0; wide < WIDES; wide++) UNROLLED for (int n = 0; n < SUMS; n++)
+          totals[wide][n] *= decay[n / 2 % 2];
     UNROLLED for (int wide = 0; wide < WIDES; wide++) begin_wide_stage(pipeline, 0, lefts[wide], totals[wide]);
     if (!WAITS) return;
     UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
@@ -204,21 +216,21 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
     float decay[2];
     if (!$runs_ahead) inner.multiply(a, block, rows, pipeline, products);
     columns.share();
-    if (whole_tiles.has(tile))
-      own.take<true>(a, block, rows, columns, tile, products, decay);
-    else
-      own.take<false>(a, block, rows, columns, tile, products, decay);
+    const bool is_last = tile + 1 == tiles,
+               decays = whole_tiles.has(tile)
+                            ? own.take<true>(a, block, rows, columns, tile, is_last, products, decay)
+                            : own.take<false>(a, block, rows, columns, tile, is_last, products, decay);
     columns.fetch(a, block, rows, tile + 1);
 #if $runs_ahead
     // The inner products of the next tile follow at once, so that one wait serves both.
     if (tile + 1 < tiles) {
-      add_wide_terms<false>(pipeline, products, decay, totals);
+      add_wide_terms<false>(pipeline, products, decays, decay, totals);
       inner.multiply(a, block, rows, pipeline, products, WIDES);
       UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
       continue;
     }
 #endif
-    add_wide_terms<true>(pipeline, products, decay, totals);
+    add_wide_terms<true>(pipeline, products, decays, decay, totals);
 #if $has_wide_totals
     EACH_HALF wide_decay[half] *= decay[half];
     if ((tile + 1) % NARROW_TILES == 0 || tile + 1 == tiles) {
