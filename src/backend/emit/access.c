@@ -125,7 +125,7 @@ static const char *listed_place(Emitter *emitter, Node *read, Node *lane) {
 
 // The argument `address of the first`, if the access lies among neighbours that a GPU moves together.
 static const char *first_neighbour(Emitter *emitter, Node *access, int *place) {
-  int count = emitter->kernel->neighbours;
+  int count = moved_together(access->tensor, emitter->kernel->neighbours);
   *place = count ? place_among_neighbours(emitter->graph, access, count) : -1;
   if (*place < 0) return NULL;
   const char *tensor = tensor_field(emitter, access->tensor);
@@ -146,7 +146,7 @@ const char *read_code(Emitter *emitter, Node *read) {
   int place;
   const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, &place);
   if (first)
-    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", emitter->kernel->neighbours,
+    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", moved_together(read->tensor, emitter->kernel->neighbours),
                          first, place);
   Node *lane = only_lane(emitter, read);
   int varying = 0, guarded = -1;
@@ -238,7 +238,7 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   int place;
   const char *first = first_neighbour(emitter, target, &place);
   if (first) {
-    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)", kernel->neighbours, first);
+    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)", moved_together(store->tensor, kernel->neighbours), first);
     offset = format_string(context, "%d", place);
   }
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);

@@ -31,6 +31,10 @@ enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);
 enum { WIDEST_ACCESS_BYTES = 16 };
+// How many of a thread's neighbours in the tensor one instruction moves.
+static inline int moved_together(const Tensor *tensor, int neighbours) {
+  return (int)smaller(neighbours, WIDEST_ACCESS_BYTES / dtype_size(tensor->dtype));
+}
 // Where the access lies in a group of `count` neighbours that is aligned to its size, if the tensor is; or -1.
 int place_among_neighbours(Graph *graph, const Node *access, int count);
 // The read of a table of offsets, if that is the only way in which `read` depends on the index. `step` receives

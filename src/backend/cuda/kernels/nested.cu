@@ -175,7 +175,7 @@ FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TI
     UNROLLED for (int wide = 0; wide < WIDES; wide++) begin_wide_stage(pipeline, 0, lefts[wide], totals[wide]);
     if (!WAITS) return;
     UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
-    if (WIDES) pipeline.release(WIDES);
+    if (WIDES && !InnerProducts::RELEASES_LATE) pipeline.release(WIDES);
     return;
   }
   UNROLLED for (int wide = 0; wide < WIDES; wide++) {

@@ -2,6 +2,8 @@
 // these take no registers, and all products of a tile run in one go.
 namespace K(pair) {
 struct InnerProducts {
+  // The stages of a tile are then given up all at once, while the products of the next one run.
+  static constexpr bool RELEASES_LATE = !$runs_ahead && 2 * TILE_STAGES <= SLOTS;
   unsigned long long lefts; // describes the rows of the thread's four warps
 
   __device__ __forceinline__ InnerProducts(const Arguments &a, const Block &block, const Rows &rows,
@@ -36,8 +38,9 @@ struct InnerProducts {
       }
     }
     end_products();
+    if (RELEASES_LATE && pipeline.stage > TILE_STAGES) pipeline.release(TILE_STAGES, INNER_STAGES);
     UNROLLED for (int inner = 0; inner < INNERS; inner++) await_sums(products[inner]);
-    pipeline.release(earlier_stages + INNER_STAGES);
+    if (!RELEASES_LATE) pipeline.release(earlier_stages + INNER_STAGES);
   }
 };
 }

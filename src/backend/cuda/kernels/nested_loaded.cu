@@ -2,6 +2,7 @@
 // memory as have room, and makes the others anew for each tile.
 namespace K(pair) {
 struct InnerProducts {
+  static constexpr bool RELEASES_LATE = false;
   static constexpr int FOURS = sizeof(Operands) / sizeof(Four), KEPT_PARTS = $kept_parts;
   Four *lefts;
 
