@@ -1,10 +1,10 @@
-// A GPU's thread takes two or four neighbouring elements, or eight of 16 bits, and moves them with one instruction.
+// A GPU's thread takes two or four neighbouring elements, or eight of 16 bits, and moves them with one
+// instruction.
 //
 //   y[n,f] = sum[p](x[row[n,p], f])      becomes a thread for each n and g, with f = 4*g, ..., 4*g + 3
 //   y[e] = sum[k](a[at[e],k] * b[e,k])   becomes a sum over g, whose term adds those of four k
 //
 // Rows that come from a cache are bound by the number of reads, and not by their bytes.
-#include <stdlib.h>
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
@@ -30,7 +30,8 @@ static int count_neighbours(const Scheduler *scheduler, Nodes roots, Node *index
     return 0;
   int most = MOST_NEIGHBOURS / 2;
   FOR_EACH (access, nodes) {
-    if ((*access)->op == OP_LOAD && depends_on(*access, index) && is_16_bit((*access)->tensor->dtype) && !getenv("X8")) most = MOST_NEIGHBOURS;
+    if ((*access)->op == OP_LOAD && depends_on(*access, index) && is_16_bit((*access)->tensor->dtype))
+      most = MOST_NEIGHBOURS;
   }
   for (int count = most; count > 1; count /= 2) {
     bool suits = known_size(index) % count == 0;
@@ -38,7 +39,9 @@ static int count_neighbours(const Scheduler *scheduler, Nodes roots, Node *index
     FOR_EACH (access, nodes) {
       if (suits && (*access)->op == OP_LOAD && depends_on(*access, index))
         suits = step_along(graph, *access, index) == 1 &&
-                place_among_neighbours(graph, substitute_one(graph, *access, index, first), count == MOST_NEIGHBOURS ? moved_together((*access)->tensor, count) : count) == 0;
+                place_among_neighbours(graph, substitute_one(graph, *access, index, first),
+                                       count == MOST_NEIGHBOURS ? moved_together((*access)->tensor, count)
+                                                                : count) == 0;
     }
     if (suits) return count;
   }

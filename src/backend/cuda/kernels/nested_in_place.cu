@@ -3,7 +3,7 @@
 namespace K(pair) {
 struct InnerProducts {
   // The stages of a tile are then given up all at once, while the products of the next one run.
-  static constexpr bool RELEASES_LATE = !$runs_ahead && 2 * TILE_STAGES <= SLOTS;
+  static constexpr bool RELEASES_LATE = 2 * TILE_STAGES <= SLOTS;
   unsigned long long lefts; // describes the rows of the thread's four warps
 
   __device__ __forceinline__ InnerProducts(const Arguments &a, const Block &block, const Rows &rows,
@@ -38,9 +38,10 @@ struct InnerProducts {
       }
     }
     end_products();
-    if (RELEASES_LATE && pipeline.stage > TILE_STAGES) pipeline.release(TILE_STAGES, INNER_STAGES);
+    const int running = earlier_stages + INNER_STAGES, done = pipeline.stage - running;
+    if (RELEASES_LATE && done) pipeline.release(min(done, TILE_STAGES), running);
     UNROLLED for (int inner = 0; inner < INNERS; inner++) await_sums(products[inner]);
-    if (!RELEASES_LATE) pipeline.release(earlier_stages + INNER_STAGES);
+    if (!RELEASES_LATE) pipeline.release(running);
   }
 };
 }
