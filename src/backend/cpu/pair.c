@@ -3,10 +3,11 @@
 #include <math.h>
 
 #include "backend/cpu/addresses.h"
+#include "backend/cpu/tasks.h"
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum { MOST_REREADS = 3, LEAST_HELD_WORK = 12 };
+enum { MOST_REREADS = 3, LEAST_HELD_WORK = 12, MOST_UNREQUESTED_VECTORS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
@@ -77,8 +78,10 @@ static const char *write_requests(Emitter *emitter, Holes *holes) {
   const Kernel *kernel = emitter->kernel;
   const PairTile *pair = &kernel->pair;
   open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
+  // A narrow tile has too little work for each line to make up for listing it.
+  bool is_narrow = pair->reads_in_place && known_size(pair->column) <= MOST_UNREQUESTED_VECTORS * (int64_t)lane_count(emitter);
   fill(emitter, holes, "streams_left", "%d",
-       fill_requests(emitter, holes, "left_requests", pair->operands[LEFT].values, pair->row, pair->depth));
+       fill_requests(emitter, holes, "left_requests", is_narrow ? (Nodes){0} : pair->operands[LEFT].values, pair->row, pair->depth));
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   Nodes right = pair->longest > BLOCK_TERMS ? pair->operands[RIGHT].values : (Nodes){0};
   fill(emitter, holes, "streams_right", "%d",

@@ -1,11 +1,12 @@
 #include "schedule/analysis/pair_match.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "schedule/analysis/work.h"
 #include "transform/lower.h"
 
-enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128 };
+enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128, LEAST_NARROW_SIDE = 8 };
 // A read that is the same across the tile costs little either way.
 static const double BROADCAST_VOTE = 0.01;
 
@@ -128,16 +129,23 @@ static bool is_grouped(Graph *graph, Node *reducer) {
   return false;
 }
 
+static bool is_plain_product(Graph *graph, const Node *reducer) {
+  const Node *term = reducer->args[ARG_BODY];
+  return reducer->op == OP_SUM && is_tiled_reducer(reducer) && op_multiplies(term->op) &&
+         term->args[0]->op == OP_LOAD && term->args[1]->op == OP_LOAD && !is_looked_up(term->args[0]) && !is_looked_up(term->args[1]) &&
+         range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) >= LEAST_BILINEAR_DEPTH;
+}
+
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
   if (!has_tiled_fold(reducer)) return false;
-  bool has_grouped_depth = is_grouped(graph, reducer);
+  bool has_grouped_depth = is_grouped(graph, reducer), is_plain = is_plain_product(graph, reducer);
   double largest = 0;
   for (int i = 0; i < indices.count; i++) {
     for (int j = i + 1; j < indices.count; j++) {
       Node *row = indices.items[i], *column = indices.items[j];
-      if (!has_known_range(row) || !has_known_range(column) ||
-          !suits_a_tile((double)known_size(row), (double)known_size(column), has_grouped_depth))
-        continue;
+      if (!has_known_range(row) || !has_known_range(column)) continue;
+      bool may_be_narrow = has_grouped_depth || (is_plain && smaller(known_size(row), known_size(column)) >= (getenv("X5")?2:getenv("X6")?99:LEAST_NARROW_SIDE));
+      if (!suits_a_tile((double)known_size(row), (double)known_size(column), may_be_narrow)) continue;
       double size = (double)known_size(row) * (double)known_size(column);
       PairTile pair;
       if (size < largest ||
