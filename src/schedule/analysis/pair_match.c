@@ -1,12 +1,11 @@
 #include "schedule/analysis/pair_match.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/work.h"
 #include "transform/lower.h"
 
-enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128, LEAST_NARROW_SIDE = 8 };
+enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128, LEAST_NARROW_SIDE = 5 };
 // A read that is the same across the tile costs little either way.
 static const double BROADCAST_VOTE = 0.01;
 
@@ -113,10 +112,10 @@ bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *
   return true;
 }
 
-bool suits_a_tile(double rows, double columns, bool has_grouped_depth) {
+bool suits_a_tile(double rows, double columns, bool may_be_narrow) {
   double shorter = fmin(rows, columns);
   bool is_filled = (shorter >= MAX_UNROLLED / 2.0 ? rows * columns : fmax(rows, columns)) >= LEAST_LONG_SIDE;
-  return shorter > MAX_UNROLLED || (has_grouped_depth && shorter > 1 && is_filled);
+  return shorter > MAX_UNROLLED || (may_be_narrow && shorter > 1 && is_filled);
 }
 
 static bool is_grouped(Graph *graph, Node *reducer) {
@@ -129,22 +128,34 @@ static bool is_grouped(Graph *graph, Node *reducer) {
   return false;
 }
 
-static bool is_plain_product(Graph *graph, const Node *reducer) {
-  const Node *term = reducer->args[ARG_BODY];
-  return reducer->op == OP_SUM && is_tiled_reducer(reducer) && op_multiplies(term->op) &&
-         term->args[0]->op == OP_LOAD && term->args[1]->op == OP_LOAD && !is_looked_up(term->args[0]) && !is_looked_up(term->args[1]) &&
-         range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) >= LEAST_BILINEAR_DEPTH;
+// Whether it is a long sum of products that reads a matrix with this side. With few columns, a map would read
+// one of their operands for each product.
+static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
+  Node *term = reducer->args[ARG_BODY];
+  if (reducer->op != OP_SUM || !is_tiled_reducer(reducer) || !op_multiplies(term->op) ||
+      range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) <= MAX_UNROLLED)
+    return false;
+  Nodes nodes = nodes_under(graph->context, term);
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && (*read)->type == TYPE_REAL && depends_on(*read, side) &&
+        depends_on(*read, canonical_index(graph, reducer->tag)))
+      return true;
+  }
+  return false;
 }
 
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {
   if (!has_tiled_fold(reducer)) return false;
-  bool has_grouped_depth = is_grouped(graph, reducer), is_plain = is_plain_product(graph, reducer);
+  bool has_grouped_depth = is_grouped(graph, reducer);
   double largest = 0;
   for (int i = 0; i < indices.count; i++) {
     for (int j = i + 1; j < indices.count; j++) {
       Node *row = indices.items[i], *column = indices.items[j];
       if (!has_known_range(row) || !has_known_range(column)) continue;
-      bool may_be_narrow = has_grouped_depth || (is_plain && smaller(known_size(row), known_size(column)) >= (getenv("X5")?2:getenv("X6")?99:LEAST_NARROW_SIDE));
+      bool may_be_narrow =
+          has_grouped_depth ||
+          (smaller(known_size(row), known_size(column)) >= LEAST_NARROW_SIDE &&
+           multiplies_a_matrix(graph, reducer, known_size(row) > known_size(column) ? row : column));
       if (!suits_a_tile((double)known_size(row), (double)known_size(column), may_be_narrow)) continue;
       double size = (double)known_size(row) * (double)known_size(column);
       PairTile pair;

@@ -13,8 +13,9 @@ bool find_box(Graph *graph, PairTile *pair, Node *term);
 // Gives the tile another reducer over the same pairs, and keeps all else.
 bool match_operands(Graph *graph, Node *reducer, PairTile *pair);
 bool match_pair(Graph *graph, Node *reducer, Node *row, Node *column, PairTile *pair);
-// Whether sides of these lengths repay a tile. With several summed axes, the plain loops are worse off.
-bool suits_a_tile(double rows, double columns, bool has_grouped_depth);
+// Whether sides of these lengths repay a tile. It may be narrow where the plain loops are worse off, as
+// with several summed axes.
+bool suits_a_tile(double rows, double columns, bool may_be_narrow);
 // Takes the largest pair of indices that fits, with the later one as the column. `best` starts empty.
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best);
 bool is_product_of_operands(const PairTile *pair);

@@ -29,6 +29,8 @@ enum {
 };
 
 enum { MOST_RANKED_TERMS = 64, MOST_EARLY_TERMS = 32, MOST_WRITTEN_TERMS = 16, MOST_HELD_NODES = 30 };
+// The C library takes so many times as long for one value as a vector function for all its lanes.
+enum { SCALAR_SLOWNESS = 4, LEAST_SPLIT_WORK = 1 << 20 };
 enum { CACHED_LINES = 256, STREAMS = 8, STREAMED_ELEMENTS = 1 << 13 };
 
 // A read or a store, and how often it happens for each element.
@@ -250,6 +252,20 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel, co
                        : fmax(fmin(resident, terms / 16), fmin(4 * resident, terms / 256)));
 }
 
+// A CPU's reduction takes the functions of its results one by one, where a map after it would fill its lanes.
+static bool has_costly_results(const Scheduler *scheduler, const Kernel *kernel, const Survey *survey) {
+  if (scheduler->target->is_gpu || kernel->kind != KERNEL_REDUCE || kernel->work < LEAST_SPLIT_WORK)
+    return false;
+  Nodes nodes = outer_nodes(scheduler->context, kernel_roots(scheduler->graph, kernel));
+  double work = 0;
+  FOR_EACH (node, nodes) {
+    double cost = operations[(*node)->op].cost;
+    if ((*node)->nesting && !op_is_reducer((*node)->op) && cost >= operations[OP_EXP].cost)
+      work += SCALAR_SLOWNESS * cost;
+  }
+  return work * target_lanes(scheduler->target, scheduler->schedule->real) > survey->reducer_work;
+}
+
 void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   merge_indices(graph, &kernel);
@@ -261,11 +277,13 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                 indices_size(graph, kernel.serial);
   kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
   kernel.streams_columns = !scheduler->target->is_gpu && parts_for_streaming(scheduler, &kernel, &survey) > 1;
-  int64_t parts = smaller(parts_wanted(scheduler, &kernel, &survey), most_parts(scheduler, &kernel));
-  Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts,
-                                              kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
-                             : kernel;
+  int64_t most = most_parts(scheduler, &kernel),
+          parts = larger(1, smaller(parts_wanted(scheduler, &kernel, &survey), most));
+  bool splits = parts > 1 || (most > 1 && has_costly_results(scheduler, &kernel, &survey));
+  Kernel joining = splits ? split_reducers(scheduler, &kernel, parts,
+                                           kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
+                          : kernel;
   (kernel.rows_at_once > 1 ? group_rows : take_patches)(scheduler, &kernel);
   PUSH(graph->context, *scheduled, kernel);
-  if (parts > 1) schedule_map(scheduler, joining, scheduled);
+  if (splits) schedule_map(scheduler, joining, scheduled);
 }
