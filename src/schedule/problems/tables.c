@@ -11,6 +11,8 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
+enum { LEAST_RUN = 3 };
+
 typedef struct {
   Scheduler *scheduler;
   Kernels *scheduled;
@@ -110,7 +112,7 @@ static Tensor *table_of(Tabulator *tabulator, Node *group, Places places, int64_
   table->step_in_run = fastest.step / unit;
   map_put(graph->context, &tabulator->tables, key, table);
   Statement definition = {table, axes, axes, offset, false, NULL};
-  if (table->run > MAX_UNROLLED && !group->high->is_capacity && known_size(group) % table->run == 0)
+  if (table->run >= LEAST_RUN && !group->high->is_capacity && known_size(group) % table->run == 0)
     definition = by_runs(graph, definition);
   schedule_map(scheduler, make_kernel(scheduler, &definition, NULL), tabulator->scheduled);
   return table;

@@ -42,6 +42,7 @@ typedef struct {
 
 typedef struct {
   LIST(Access) accesses;
+  Nodes digits; // outside reducers. A CPU divides for each lane by itself.
   double work, reducer_work, length; // for each element; `length` is that of the longest reducer
   bool reducers_allow_lanes, has_ranks;
 } Survey;
@@ -55,6 +56,7 @@ static Survey survey_kernel(Graph *graph, const Kernel *kernel) {
     survey.work += node->known ? 0 : operations[node->op].cost;
     if (node->op == OP_LOAD)
       PUSH(context, survey.accesses, (Access){node, NULL, 1, node->tensor == kernel->stores.items[0].tensor});
+    if (node->op == OP_DIGIT) PUSH(context, survey.digits, node);
     if (!op_is_reducer(node->op)) continue;
     Node *term = open_reducer(graph, node, &index);
     double length = index_size(graph, index);
@@ -131,6 +133,9 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
   double busy = length / ceil(length / lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
   if (lane && !is_gpu && length < lanes / 2) time += ROW_WORK / length;
+  FOR_EACH (digit, survey->digits) {
+    if (lane && !is_gpu && depends_on(*digit, lane)) time += operations[OP_DIGIT].cost / 2.0;
+  }
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
     time += is_gpu ? access->count * scattered_work(index ? step_along(graph, access->read, index) : 0)
