@@ -9,6 +9,8 @@
 enum { MAX_LIGHT_NODES = 400, MAX_LIGHT_KEY_WORK = 40 };
 // A processor foresees neither reads down the columns of a matrix, nor those along so many rows at once.
 enum { SQUARES_AHEAD = 2 };
+// Fewer do not repay a compilation for each length of their rows.
+enum { LEAST_SHORT_ROW_ELEMENTS = 1 << 16 };
 
 // Reads that run across the lanes are taken a square at a time, along their own lines, and then transposed.
 static void emit_turned_square(Emitter *emitter, Node *lane) {
@@ -66,6 +68,11 @@ const char *write_cpu_map(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "interior", "%s", close_scope(emitter));
   end_rows(emitter, &holes);
   fill(emitter, &holes, "has_interior", "%d", kernel->interior.count > 0);
+  // Its masks are then constants.
+  bool is_short = kernel->has_lanes && known_size(last) <= step && !last->high->is_capacity &&
+                  !kernel->interior.count &&
+                  indices_size(emitter->graph, kernel->indices) >= LEAST_SHORT_ROW_ELEMENTS;
+  fill(emitter, &holes, "short_width", "%d", is_short ? (int)known_size(last) : 0);
   fill(emitter, &holes, "edge", "%d", MAP_EDGE);
   fill(emitter, &holes, "step", "%d", step);
   fill(emitter, &holes, "overlaps", "%d", overlaps_at_ends(kernel, step));

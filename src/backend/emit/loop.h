@@ -10,7 +10,8 @@ typedef struct {
   Node *reducer, *term;
   QuickTerm quick;
   FoldState start, block_start;
-  bool vector, wide;               // a wide total is a float64 for terms of float32
+  bool vector, wide;      // a wide total is a float64 for terms of float32
+  bool has_real_position; // that of an `arg*` counts from the first term, and is infinite until there is one
   const char *block[2], *total[2]; // the variables of the two states
   const char *peak;                // of the batch, for a logsumexp that takes its terms in batches
 } Fold;

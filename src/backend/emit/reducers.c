@@ -1,4 +1,6 @@
 // Reducers: which of them share a loop, their totals, and their results.
+#include <math.h>
+
 #include "backend/emit/loop.h"
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
@@ -40,6 +42,16 @@ static Nodes sharing_a_loop(Emitter *emitter, Node *reducer) {
   return group;
 }
 
+static Node *real_position_of_step(Loop *loop, Node *step) {
+  Emitter *emitter = loop->emitter;
+  Graph *graph = emitter->graph;
+  const char *first =
+      format_string(emitter->context, "((real)(%s - %s) + __builtin_convertvector(LANE_NUMBERS, vreal))",
+                    loop->first, emit_value(emitter, loop->index->low));
+  return make_ifelse(graph, BINARY(step, LT, make_real(graph, 0)), make_real(graph, INFINITY),
+                     BINARY(bind_variable(emitter, first, TYPE_REAL, true), ADD, step));
+}
+
 static Node *position_of_step(Loop *loop, Node *step) {
   Graph *graph = loop->emitter->graph;
   Node *first = make_variable(graph, "first", TYPE_INT);
@@ -60,7 +72,8 @@ static void merge_into_total(Loop *loop, const Fold *fold, const char *const *ot
     return;
   }
   FoldState total = bind_state(loop, fold, fold->total), added = bind_state(loop, fold, other);
-  if (other == fold->block && counts_steps(fold)) added.parts[1] = position_of_step(loop, added.parts[1]);
+  if (other == fold->block && counts_steps(fold))
+    added.parts[1] = (fold->has_real_position ? real_position_of_step : position_of_step)(loop, added.parts[1]);
   assign_state(loop, fold, fold->total, fold_merge(emitter->graph, fold->reducer->op, total, added), false);
 }
 
@@ -129,8 +142,13 @@ static void emit_result(Loop *loop, Fold *fold) {
     fold->total[i] = format_string(emitter->context, "%s[0]", fold->total[i]);
   fold->vector &= !loop->has_lanes;
   if (is_guarded) guard_product(loop, fold);
-  Node *result = fold_result(emitter->graph, fold->reducer->op, bind_state(loop, fold, fold->total),
-                             loop->index->low, loop->index->high);
+  Graph *graph = emitter->graph;
+  FoldState state = bind_state(loop, fold, fold->total);
+  if (fold->has_real_position)
+    state.parts[1] = make_ifelse(graph, BINARY(state.parts[1], LT, fold->start.parts[1]),
+                                 BINARY(loop->index->low, ADD, make_unary(graph, OP_INT, state.parts[1])),
+                                 make_int(graph, INT64_MAX));
+  Node *result = fold_result(graph, fold->reducer->op, state, loop->index->low, loop->index->high);
   give_name(emitter, fold->reducer, emit_value(emitter, result));
 }
 
@@ -167,6 +185,9 @@ static Fold begin_fold(Loop *loop, Node *reducer) {
   fold.wide = op == OP_SUM && term->type == TYPE_REAL && loop->is_single && !is_one_block;
   fold.block_start = fold.start = fold_start(emitter->graph, op, term->type, loop->is_single);
   if (counts_steps(&fold)) fold.block_start.parts[1] = make_real(emitter->graph, -1);
+  fold.has_real_position =
+      counts_steps(&fold) && loop->has_lanes && interval_of(emitter->graph, length).most < 0x1p23;
+  if (fold.has_real_position) fold.start.parts[1] = make_real(emitter->graph, INFINITY);
   if ((op == OP_SUM || op == OP_LOGSUMEXP) && !term->nesting)
     fold.quick = quick_loop_term(emitter->graph, term, just(emitter->context, loop->index), op == OP_SUM);
   if (op == OP_SUM && !term->nesting && (fold.vector || has_scalar_angles(loop)))

@@ -22,7 +22,13 @@
 #include "schedule/scheduler.h"
 
 // A heap takes about as long to keep this share of the keys.
-enum { KEYS_FOR_EACH_RANK = 24, WORK_FOR_EACH_KEY = 100, WORK_FOR_EACH_MERGE = 10, VECTOR_BYTES = 64 };
+enum {
+  KEYS_FOR_EACH_RANK = 24,
+  MOST_SHORT_HEAP = 3,
+  WORK_FOR_EACH_KEY = 100,
+  WORK_FOR_EACH_MERGE = 10,
+  VECTOR_BYTES = 64
+};
 // A GPU's block selects a smaller share sooner, if it can hold that.
 enum { GPU_KEYS_FOR_EACH_RANK = 8 };
 
@@ -92,7 +98,7 @@ bool schedule_sort(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
       rows ? (double)rows->longest : interval_of(graph, int_subtract(graph, index->high, index->low)).most;
   bool is_gpu = scheduler->target->is_gpu;
   double ranks = (double)rank_count(&kernel);
-  bool keeps_many = !is_gpu ? ranks * KEYS_FOR_EACH_RANK >= longest
+  bool keeps_many = !is_gpu ? ranks > MOST_SHORT_HEAP && ranks * KEYS_FOR_EACH_RANK >= longest
                             : ranks > MAX_RANKS_IN_BLOCK ||
                                   (ranks > MAX_RANKS_IN_REGISTERS && ranks * GPU_KEYS_FOR_EACH_RANK >= longest);
   if (!rows && (key->nesting || !keeps_many || !can_sort(scheduler, longest, key->type))) return false;

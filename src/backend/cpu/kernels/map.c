@@ -3,6 +3,15 @@
 void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
   const K(Arguments) a = *arguments;
   $uniform;
+#if $short_width
+  const whole end = s_min_int((task + 1) * $task_units, $row_count), lane = 0;
+  const int count = $short_width;
+  for (whole row = task * $task_units; row < end; row++) {
+    if (RARELY((row & $unwatched_units) == 0) && is_cancelled()) return;
+    $row;
+    $element;
+  }
+#else
   const whole units_in_row = ($width + ($overlaps ? 0 : $step - 1)) / $step;
   const whole end = s_min_int((task + 1) * $task_units, $row_count * units_in_row);
   for (whole unit = task * $task_units, row = unit / s_max_int(1, units_in_row); unit < end;) {
@@ -34,4 +43,5 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
     unit += taken;
     row += first + taken == units_in_row;
   }
+#endif
 }
