@@ -96,6 +96,11 @@ static double scattered_work(int64_t step) {
   return llabs(step) > 16 ? 2 * SCATTERED_READ_WORK : llabs(step) > 1 ? SCATTERED_READ_WORK : 0;
 }
 
+// The cache serves the gaps of a read to the next warp, but not those of a store.
+static double gpu_access_work(const Access *access, int64_t step) {
+  return access->is_store && step > 1 && step <= 16 ? 2 * SCATTERED_READ_WORK + 1 : scattered_work(step);
+}
+
 // What an access takes a CPU beyond a plain read, each time.
 static double access_work(const Scheduler *scheduler, const Kernel *kernel, const Access *access,
                           const Node *lane, double length, double busy) {
@@ -138,7 +143,7 @@ static double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, 
   }
   FOR_EACH (access, survey->accesses) {
     const Node *index = lane ? lane : access->reducer_index;
-    time += is_gpu ? access->count * scattered_work(index ? step_along(graph, access->read, index) : 0)
+    time += is_gpu ? access->count * gpu_access_work(access, index ? step_along(graph, access->read, index) : 0)
                    : reads_in_place(scheduler, kernel, survey, access) *
                          access_work(scheduler, kernel, access, lane, length, busy);
   }
