@@ -79,9 +79,11 @@ static const char *write_requests(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &kernel->pair;
   open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
   // A narrow tile has too little work for each line to make up for listing it.
-  bool is_narrow = pair->reads_in_place && known_size(pair->column) <= MOST_UNREQUESTED_VECTORS * (int64_t)lane_count(emitter);
+  bool is_narrow = pair->reads_in_place &&
+                   known_size(pair->column) <= MOST_UNREQUESTED_VECTORS * (int64_t)lane_count(emitter);
   fill(emitter, holes, "streams_left", "%d",
-       fill_requests(emitter, holes, "left_requests", is_narrow ? (Nodes){0} : pair->operands[LEFT].values, pair->row, pair->depth));
+       fill_requests(emitter, holes, "left_requests", is_narrow ? (Nodes){0} : pair->operands[LEFT].values,
+                     pair->row, pair->depth));
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   Nodes right = pair->longest > BLOCK_TERMS ? pair->operands[RIGHT].values : (Nodes){0};
   fill(emitter, holes, "streams_right", "%d",

@@ -146,8 +146,8 @@ const char *read_code(Emitter *emitter, Node *read) {
   int place;
   const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, &place);
   if (first)
-    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", moved_together(read->tensor, emitter->kernel->neighbours),
-                         first, place);
+    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)",
+                         moved_together(read->tensor, emitter->kernel->neighbours), first, place);
   Node *lane = only_lane(emitter, read);
   int varying = 0, guarded = -1;
   for (int axis = 0; lane && axis < read->count; axis++) {
@@ -238,7 +238,8 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
   int place;
   const char *first = first_neighbour(emitter, target, &place);
   if (first) {
-    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)", moved_together(store->tensor, kernel->neighbours), first);
+    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)",
+                           moved_together(store->tensor, kernel->neighbours), first);
     offset = format_string(context, "%d", place);
   }
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);

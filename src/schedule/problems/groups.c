@@ -7,7 +7,13 @@
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 
-enum { MAX_LEAVES = 64, MOST_UNPACKED_ON_GPU = 4, LEAST_GPU_THREADS = 1 << 18, LEAST_EFFICIENT_TILE = 64 };
+enum {
+  MAX_LEAVES = 64,
+  MOST_UNPACKED_ON_GPU = 4,
+  LONGEST_UNPACKED_ON_GPU = 512,
+  LEAST_GPU_THREADS = 1 << 18,
+  LEAST_EFFICIENT_TILE = 64
+};
 
 typedef struct {
   Nodes indices;  // after grouping
@@ -149,11 +155,12 @@ bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Schedu
   Node *depth, *term = open_reducer(graph, reducer, &depth);
   Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2] = {0};
   if (!find_sides(graph, indices, leaves, sides)) return false;
-  if (target->is_gpu && getenv("X2") && fmax(indices_size(graph, sides[0]), indices_size(graph, sides[1])) <= 32 && indices_size(graph, indices) > 1e6) return true;
   int shorter = indices_size(graph, sides[1]) < indices_size(graph, sides[0]);
   double few = indices_size(graph, sides[shorter]), many = indices_size(graph, sides[!shorter]);
   double most = target->is_gpu ? MOST_UNPACKED_ON_GPU : fmin(MAX_UNROLLED, target->vector_registers * 0.75);
-  if (few > most || (target->is_gpu && (many < LEAST_GPU_THREADS || (few > 1 && index_size(graph, depth) > (getenv("X2") ? 64 : 512))))) return false;
+  if (few > most ||
+      (target->is_gpu && (many < LEAST_GPU_THREADS || index_size(graph, depth) > LONGEST_UNPACKED_ON_GPU)))
+    return false;
   int lanes = target_lanes(target, schedule->real);
   bool is_long = !target->is_gpu && fmin(index_size(graph, depth), many) >= LEAST_EFFICIENT_TILE;
   // As a share of the speed of whole vectors. A narrow tile loses about a fifth to its operands.

@@ -42,7 +42,7 @@ typedef struct {
 
 typedef struct {
   LIST(Access) accesses;
-  Nodes digits; // outside reducers. A CPU divides for each lane by itself.
+  Nodes digits;                      // outside reducers. A CPU divides for each lane by itself.
   double work, reducer_work, length; // for each element; `length` is that of the longest reducer
   bool reducers_allow_lanes, has_ranks;
 } Survey;

@@ -22,7 +22,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-enum { LEAST_PAIRS = 1 << 17, LEAST_SIDE = 20, LEAST_WIDTH = 4, MAX_PLAIN_SUMS = 4, LEAST_PART_TILES = 8 };
+enum { LEAST_PAIRS = 1 << 17, LEAST_SIDE = 64, LEAST_WIDTH = 4, MAX_PLAIN_SUMS = 4, LEAST_PART_TILES = 8 };
 // Each further block of the wide sum's columns makes the inner products again. To store and read one costs
 // about as much as so many terms.
 enum { STORAGE_TERMS = 256 };

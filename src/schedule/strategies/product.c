@@ -15,14 +15,15 @@
 // rounded to those in place of being split, and a panel has 64 terms. Squared distances, their gradients and
 // float64 take the same loops with operands in float64; backend/cuda/kernels/bilinear.cu has their terms.
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
 // Below these, launches and half-empty tiles cost more than the tensor cores save.
-enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8, LEAST_ROWS = 16, LONG_DEPTH = 1 << 14 };
+enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8, LEAST_ROWS = 16 };
+// A plain tile's block would be as empty, and take longer for each term.
+enum { LONG_DEPTH = 1 << 14, LEAST_ROWS_IF_LONG = 4 };
 enum { WIDEST_PANEL = 128, COLUMN_MULTIPLE = 16, LEAST_PART_TERMS = 256 };
 
 // The narrowest panels that take no more of them than the widest.
@@ -165,7 +166,8 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "there are too many terms or axes");
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   choose_right(scheduler, &kernel, pair);
-  if (kernel.work < LEAST_TERMS || known_size(pair->row) < (pair->longest < LONG_DEPTH ? (getenv("X1") ? 33 : LEAST_ROWS) : LEAST_ROWS / 4))
+  if (kernel.work < LEAST_TERMS ||
+      known_size(pair->row) < (pair->longest < LONG_DEPTH ? LEAST_ROWS : LEAST_ROWS_IF_LONG))
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > 0.6 * scheduler->room)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");

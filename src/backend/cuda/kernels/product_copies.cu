@@ -34,12 +34,12 @@ template <typename Stream> struct Copies {
     if (++slot == SLOTS) slot = 0, parity ^= 1;
   }
 
-  // Gives up the `count` stages that it has left before the last `kept`, one in each lane. The last warp to do so asks for the
-  // slot's next panel.
+  // Gives up the `count` stages that it has left before the last `kept`, one in each lane. The last warp to do
+  // so asks for the slot's next panel.
   __device__ __forceinline__ void release(int count, int kept = 0) {
     constexpr unsigned LAST = THREADS / 32 - 1;
-    const int lane = threadIdx.x % 32, back = kept + (count == 1 ? 1 : count - lane), wanted = stage - back + SLOTS,
-              own = slot - back + (slot < back ? SLOTS : 0);
+    const int lane = threadIdx.x % 32, back = kept + (count == 1 ? 1 : count - lane),
+              wanted = stage - back + SLOTS, own = slot - back + (slot < back ? SLOTS : 0);
     if (lane < count && wanted < stages && atomicInc(&shared.left_by[own], LAST) == LAST) copy(wanted, own);
     __syncwarp();
   }
