@@ -60,18 +60,19 @@ typedef struct {
 
 typedef struct {
   KernelKind kind;
-  Nodes indices;     // with known ranges from 0; for a pair kernel, those of the batch
-  Nodes serial;      // further loops, whose ranges may depend on the others
-  Statements stores; // only those of rows have indices; a sweep's or a scan's only tell what it touches
   Turn turn;
+  Nodes indices;        // with known ranges from 0; for a pair kernel, those of the batch
+  Nodes serial;         // further loops, whose ranges may depend on the others
+  Statements stores;    // only those of rows have indices; a sweep's or a scan's only tell what it touches
   Names declined;       // other strategies, with their reasons
   double work;          // estimated, in simple operations
   size_t scratch_bytes; // for each CPU thread
 
   // How its loops run.
-  int group;           // GPU threads that share a reducer
-  Statements interior; // a CPU's simpler form of those, for lanes at least MAP_EDGE from both ends of a row
-  bool has_lanes;      // over the last index, unless they are over the keys of a selection
+  Statements
+      interior;   // a CPU's simpler form of the stores, for lanes at least MAP_EDGE from both ends of a row
+  Node *abreast;  // of a GPU's rows that lie side by side in memory: the index that counts them
+  bool has_lanes; // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
   bool collides;        // several elements may add into one place
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
@@ -79,8 +80,8 @@ typedef struct {
   bool shares_reads;    // its stores are neighbouring rows of a stencil
   bool reads_early;     // a GPU's thread asks for the reads of several terms before it uses any
   bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
-  Node *abreast;        // of a GPU's rows that lie side by side in memory: the index that counts them
-  int rows_abreast;     // so many of them go to neighbouring threads; 0 without that index
+  int group;            // GPU threads that share a reducer
+  int rows_abreast;     // so many rows go to neighbouring threads; 0 without `abreast`
   int held_terms;       // of each row, that a GPU thread has registers for; may be 0
   int rows_at_once;     // how many values of the last index each element covers
   int neighbours;       // the elements that a GPU thread moves with one instruction where it can; may be 0

@@ -74,6 +74,8 @@ Node *join_sums(Graph *graph, Node *node);
 Node *straighten_products(Algebra *algebra, Node *node);
 // Whether the node is `sum[p](ifelse(p == place, value, 0))`.
 bool is_pick(Graph *graph, Node *node);
+// A sum over a long window of a matrix becomes a product with a band.
+Node *as_band_product(Graph *graph, Node *sum);
 // Whether a sum of the term multiplies a band, whose rows bound the index, with a matrix that they share.
 bool is_band_product(Graph *graph, Node *term, Node *index);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.

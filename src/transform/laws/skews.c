@@ -3,10 +3,6 @@
 //   sum[e](q[i,e] * r[j - i + n, e])   becomes   plain[i,p] = sum[e](q[i,e] * r[p,e]);   plain[i, j - i + n]
 //
 // If that is too large, the sum stays in its place as a pick, for the scheduler to store a slab at a time.
-//
-// Where the summed index runs along the diagonals, the sum is itself a product, with a band as one operand:
-//
-//   sum[l < n](w[i,l] * x[i + l, e])   becomes   sum[i <= p < i + n](w[i, p - i] * x[p,e])
 #include <stdlib.h>
 
 #include "ir/layout.h"
@@ -15,14 +11,7 @@
 #include "transform/lower.h"
 
 // A tile is so much quicker that it may compute several times the terms that are needed.
-enum {
-  LEAST_SIDE = 32,
-  LEAST_DEPTH = 16,
-  LEAST_TERMS = 1 << 20,
-  MOST_WASTE = 4,
-  LEAST_BAND = 96,
-  MOST_BANDS = 256
-};
+enum { LEAST_SIDE = 32, LEAST_DEPTH = 16, LEAST_TERMS = 1 << 20, MOST_WASTE = 4 };
 
 static bool reads_both(Context *context, Node *node, const Node *first, const Node *second) {
   Nodes nodes = nodes_under(context, node);
@@ -99,68 +88,6 @@ static Node *unskewed(Algebra *algebra, Node *sum) {
   return sum;
 }
 
-// The indices that only the node has, taken together.
-static double size_apart(Graph *graph, const Node *node, const Node *other) {
-  double size = 1;
-  FOR_EACH (index, node->free) {
-    size *= depends_on(other, *index) ? 1 : index_size(graph, *index);
-  }
-  return size;
-}
-
-bool is_band_product(Graph *graph, Node *term, Node *index) {
-  if (!op_multiplies(term->op) || index_size(graph, index) < LEAST_BAND) return false;
-  Node *bounds = BINARY(index->low, LT, index->high);
-  Interval all = interval_of(graph, index);
-  if (bounds->has_load || all.is_capacity || all.least < 0 ||
-      !(all.most < MOST_BANDS * index_size(graph, index)))
-    return false;
-  for (int side = 0; side < 2; side++) {
-    const Node *band = term->args[side], *plain = term->args[!side];
-    bool has_rows =
-        bounds->free.count == 1 && depends_on(band, bounds->free.items[0]) && !has_any_of(plain, bounds->free);
-    if (has_rows && !plain->nesting && depends_on(plain, index) &&
-        size_apart(graph, plain, band) >= LEAST_SIDE &&
-        size_apart(graph, band, plain) == indices_size(graph, bounds->free))
-      return indices_size(graph, bounds->free) >= LEAST_SIDE;
-  }
-  return false;
-}
-
-// A tile also reads the band's operand outside the band.
-static Node *band_product(Graph *graph, Node *term, Node *index) {
-  Node *box = counting(graph, index->name, (int64_t)interval_of(graph, index).most + 1);
-  term = with_safe_reads(graph, substitute_one(graph, term, index, box), box);
-  return make_reducer(graph, OP_SUM, index, substitute_one(graph, term, box, index), NULL);
-}
-
-static Node *as_band(Graph *graph, Node *sum) {
-  Node *lag, *term = open_reducer(graph, sum, &lag);
-  if (index_size(graph, lag) * indices_size(graph, sum->free) < LEAST_TERMS ||
-      can_fault(graph->context, just(graph->context, sum)))
-    return sum;
-  if (is_band_product(graph, term, lag)) return band_product(graph, term, lag);
-  Nodes nodes = nodes_under(graph->context, term);
-  FOR_EACH (read, nodes) {
-    for (int axis = 0; (*read)->op == OP_LOAD && axis < (*read)->count; axis++) {
-      Node *place = (*read)->args[axis];
-      Linear form = linear_of(graph, place);
-      int64_t factor;
-      if (place->has_load || place->free.count != 2 || !linear_factor(&form, lag, &factor) ||
-          llabs(factor) != 1)
-        continue;
-      Node *first = substitute_one(graph, place, lag, factor > 0 ? lag->low : int_offset(graph, lag->high, -1));
-      Node *last = substitute_one(graph, place, lag, factor > 0 ? int_offset(graph, lag->high, -1) : lag->low);
-      Node *along = make_index(graph, lag->name, in_linear_form(graph, first), int_offset(graph, last, 1));
-      Node *moved = in_linear_form(
-          graph,
-          substitute_one(graph, term, lag, int_combine(graph, lag, factor, int_subtract(graph, along, place))));
-      if (is_band_product(graph, moved, along)) return band_product(graph, moved, along);
-    }
-  }
-  return sum;
-}
-
 // Two sums with one result for each lag, as in the gradient of a filter. Either may be that of the plain
 // product.
 static Node *unskewed_nest(Algebra *algebra, Node *nest) {
@@ -181,7 +108,7 @@ static Node *with_plain_products(Rewriter *rewriter, Node *node) {
   if (node->args[ARG_BODY]->op == OP_SUM && node->nesting == 2)
     return node->free.count == 1 ? unskewed_nest(rewriter->state, node) : node;
   node = node->args[ARG_BODY]->nesting ? rewrite_arguments(rewriter, node) : unskewed(rewriter->state, node);
-  return node->op == OP_SUM && !is_pick(rewriter->graph, node) ? as_band(rewriter->graph, node) : node;
+  return node->op == OP_SUM && !is_pick(rewriter->graph, node) ? as_band_product(rewriter->graph, node) : node;
 }
 
 Node *straighten_products(Algebra *algebra, Node *node) {
