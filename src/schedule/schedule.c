@@ -83,8 +83,8 @@ static bool awaits_strategy(const Kernel *kernel) {
 }
 
 static void schedule_stage(Scheduler *scheduler, Stage *stage) {
-  Kernels fused = fuse_rows(scheduler, fuse_kernels(scheduler, stage->kernels)), scheduled = {0};
-  FOR_EACH (kernel, fused) {
+  Kernels scheduled = {0};
+  FOR_EACH (kernel, stage->kernels) {
     if (scheduled.count && join_recurrences(scheduler, &scheduled.items[scheduled.count - 1], kernel)) continue;
     if (awaits_strategy(kernel))
       schedule_kernel(scheduler, *kernel, &scheduled);
@@ -163,6 +163,10 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
       *schedule = blank;
       form_stages(&scheduler, statements);
     }
+    FOR_EACH (stage, schedule->stages) {
+      stage->kernels = fuse_readers(&scheduler, fuse_rows(&scheduler, fuse_kernels(&scheduler, stage->kernels)));
+    }
+    drop_unread_stores(&scheduler);
     FOR_EACH (stage, schedule->stages) {
       schedule_stage(&scheduler, stage);
     }

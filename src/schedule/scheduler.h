@@ -37,6 +37,9 @@ void tabulate_digits(Scheduler *scheduler, Kernel *kernel, Kernels *scheduled);
 Kernels fuse_kernels(Scheduler *scheduler, Kernels kernels);
 // Joins the reducers over rows with what then reads them in the same row.
 Kernels fuse_rows(Scheduler *scheduler, Kernels kernels);
+// Joins maps with the maps that read them in the same place. Some of their stores are then read no more.
+Kernels fuse_readers(Scheduler *scheduler, Kernels kernels);
+void drop_unread_stores(Scheduler *scheduler);
 
 // Chooses among the strategies.
 void schedule_kernel(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
@@ -124,6 +127,8 @@ void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile 
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
+// The same of a GPU's plain tile. Returns how many parts its reducer should be split into.
+int64_t size_gpu_tile(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair);
 static inline OperandFormat narrow_format(const Scheduler *scheduler) {
   return is_16_bit(scheduler->schedule->operands) ? ROUNDED_OPERANDS : SPLIT_OPERANDS;
 }

@@ -129,7 +129,7 @@ const char *write_plain_tile(Emitter *emitter, Holes *holes) {
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {
-  launch->block_size = 256;
+  launch->block_size = threads_of_tile(&emitter->kernel->pair);
   launch->tasks = pair_block_count(emitter->graph, emitter->kernel);
   return write_plain_tile(emitter, &(Holes){0});
 }

@@ -335,3 +335,34 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
       add_tensor(context, read, (*node)->tensor);
   }
 }
+
+Node *only_index(const Node *node) {
+  Node *found = NULL;
+  FOR_EACH (leaf, node->free) {
+    if ((*leaf)->op != OP_INDEX) continue;
+    if (found) return NULL;
+    found = *leaf;
+  }
+  return found;
+}
+
+const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
+  FOR_EACH (store, kernel->stores) {
+    if (store->tensor == tensor) return store;
+  }
+  return NULL;
+}
+
+Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *kernel) {
+  enum { SOURCE_REACH = 8 };
+  Tensors read = {0};
+  kernel_tensors(graph, kernel, &read, &(Tensors){0});
+  for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - SOURCE_REACH; i--) {
+    Tensors written = {0};
+    kernel_tensors(graph, &earlier->items[i], &(Tensors){0}, &written);
+    FOR_EACH (tensor, written) {
+      if (tensors_contain(&read, *tensor)) return &earlier->items[i];
+    }
+  }
+  return NULL;
+}

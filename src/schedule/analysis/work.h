@@ -24,6 +24,8 @@ Nodes shared_operands(Context *context, Nodes roots, const Node *index, const No
 // The arguments of exponentials that depend on `index`.
 Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 
+// The one index that the node depends on; NULL if it has none or several.
+Node *only_index(const Node *node);
 // Whether the node is a read with a subscript from data.
 bool is_looked_up(const Node *node);
 
@@ -72,3 +74,7 @@ void unroll_index(Graph *graph, Kernel *kernel, Node *index);
 // Appends the tensors that the kernel reads, and those that it writes, each once.
 void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *written);
 bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
+// The first store into the tensor; NULL if there is none.
+const Statement *store_of(const Kernel *kernel, const Tensor *tensor);
+// The last of the few kernels before it whose results it reads; NULL if there is none.
+Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *kernel);

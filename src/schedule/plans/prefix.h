@@ -7,6 +7,7 @@
 typedef struct {
   Node *index;                      // the step
   FoldState start, term, carry;     // of no step; of one; of all steps before the range of `index`
+  Node *carried;                    // if not NULL, `carry` is the state of one of these parts, which are joined
   FoldState earlier, later, joined; // variables for two states, and the state of both
   bool stores_last;                 // only the state of all steps is stored
   bool is_serial;                   // the steps are taken one by one, as written

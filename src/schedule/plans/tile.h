@@ -49,6 +49,12 @@ typedef struct {
   int64_t longest;               // the most terms of one sum
 } PairTile;
 
+// Of a GPU's block: one for each tile, and at least one to load each row or column.
+static inline int threads_of_tile(const PairTile *pair) {
+  int tiles = pair->block_rows / pair->tile_rows * (pair->block_columns / pair->tile_columns);
+  return (int)round_up(larger(tiles, larger(pair->block_rows, pair->block_columns)), 32);
+}
+
 // A product on tensor cores takes so many rows in a block.
 enum { PRODUCT_ROWS = 128 };
 static inline int product_stage_terms(const PairTile *pair) {

@@ -33,28 +33,6 @@ bool is_large_tile(const Scheduler *scheduler, const PairTile *pair) {
          fmin(index_size(graph, pair->row), index_size(graph, pair->column)) >= LEAST_BILINEAR_SIDE;
 }
 
-// Returns how many parts the reduction should be split into.
-static int64_t size_for_gpu(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, double depth) {
-  int operands = pair->operands[LEFT].values.count + pair->operands[RIGHT].values.count;
-  int words = dtype_size(scheduler->schedule->real) / 4;
-  bool is_heavy = operands * words > 4 || pair->operands[FIXED].values.count ||
-                  has_operation(scheduler->context, just(scheduler->context, pair->term), OP_DIV);
-  bool is_light = operands * words <= 2 && expression_work(scheduler->graph, pair->term) < 30;
-  int elements = is_heavy ? 16 : is_light ? 64 : 32;
-  int64_t wanted = 2 * (int64_t)scheduler->target->threads;
-  for (;; elements /= 2) {
-    // Wide before tall: the left operand of a gradient is large and dear, and is made once for each column of
-    // blocks.
-    pair->tile_columns = elements > 16 && known_size(pair->column) > 64 ? 8 : 4;
-    pair->tile_rows = elements >= 8 * pair->tile_columns && known_size(pair->row) > 64 ? 8 : 4;
-    pair->block_rows = 16 * pair->tile_rows;
-    pair->block_columns = 16 * pair->tile_columns;
-    int64_t tiles = tile_count(kernel, pair, scheduler->graph);
-    int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
-    if (2 * tiles * parts > wanted || elements == 16) return parts;
-  }
-}
-
 static void choose_columns(Graph *graph, const Kernel *kernel, PairTile *pair) {
   const Statement *store = &kernel->stores.items[0];
   Node *target = load_at(graph, store->tensor, store->subscripts);
@@ -129,7 +107,7 @@ bool schedule_pair(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   kernel.kind = KERNEL_PAIR;
   if (scheduler->target->is_gpu) {
     match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
-    int64_t parts = size_for_gpu(scheduler, &kernel, pair, depth);
+    int64_t parts = size_gpu_tile(scheduler, &kernel, pair);
     add_tiled_kernel(scheduler, kernel, parts, PAIR_STAGE_TERMS, scheduled);
     return true;
   }

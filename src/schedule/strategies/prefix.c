@@ -8,7 +8,7 @@
 //   the same again over those states, which gives what each part starts from
 //   for each chain b and each part of t:   go along the part, and store f at each step
 //
-// With one part, only the last line is left. The lanes take neighbouring steps or neighbouring chains,
+// With one part, only the last line is left. With few, each part of a GPU joins those before it itself. The lanes take neighbouring steps or neighbouring chains,
 // whichever lie together in memory.
 #include <math.h>
 #include <stdlib.h>
@@ -21,6 +21,9 @@
 // States are joined in runs of PREFIX_RUN steps, and a part has at most so many runs, which bounds their
 // rounding.
 enum { MAX_RUNS = 64, LEAST_PART_STEPS = 8, THREADS_FOR_EACH_MULTIPROCESSOR = 1024 };
+
+// For each of a GPU's threads. In a short call, to join so many takes less time than one more launch.
+enum { MOST_CARRIED_PARTS = 64, MOST_CARRYING_WORK = 1 << 26 };
 
 // With many chains, a plain loop over the terms of each result loses sooner.
 enum { MANY_RESULTS = 1 << 12, LEAST_OF_MANY_CHAINS = 6 };
@@ -188,11 +191,18 @@ static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernel
   carries.prefix.index = part;
   Nodes axes = kernel->indices;
   Node *before = BINARY(int_offset(graph, part, -1), MAX, make_int(graph, 0));
+  if (scheduler->target->is_gpu && known_size(part) <= (int64_t)MOST_CARRIED_PARTS * kernel->group &&
+      kernel->work <= MOST_CARRYING_WORK)
+    prefix->carried = make_index(graph, "earlier", part->low, part);
   for (int i = 0; i < 2 && prefix->start.parts[i]; i++) {
     Node *state = prefix->earlier.parts[i];
-    Tensor *own = add_intermediate(scheduler, "parts", state->type, axes),
-           *running = add_intermediate(scheduler, "carries", state->type, axes);
+    Tensor *own = add_intermediate(scheduler, "parts", state->type, axes);
     PUSH(graph->context, totals.stores, (Statement){.tensor = own, .subscripts = axes, .value = state});
+    if (prefix->carried) {
+      prefix->carry.parts[i] = substitute_one(graph, load_at(graph, own, axes), part, prefix->carried);
+      continue;
+    }
+    Tensor *running = add_intermediate(scheduler, "carries", state->type, axes);
     PUSH(graph->context, carries.stores, (Statement){.tensor = running, .subscripts = axes, .value = state});
     carries.prefix.term.parts[i] = load_at(graph, own, axes);
     prefix->carry.parts[i] =
@@ -200,7 +210,7 @@ static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernel
                     substitute_one(graph, load_at(graph, running, axes), part, before), prefix->start.parts[i]);
   }
   PUSH(graph->context, *scheduled, totals);
-  add_prefix(scheduler, carries, scheduled);
+  if (!prefix->carried) add_prefix(scheduler, carries, scheduled);
 }
 
 static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {

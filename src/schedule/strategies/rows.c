@@ -18,7 +18,7 @@
 #include "schedule/analysis/work.h"
 
 // A longer row would leave the cache between two passes.
-enum { SHORTEST_ROW = 32, LONGEST_ROW = 1 << 16, LEAST_CPU_ROWS = 16, ROW_REACH = 8, MAX_ROW_STORES = 24 };
+enum { SHORTEST_ROW = 32, LONGEST_ROW = 1 << 16, LEAST_CPU_ROWS = 16, MAX_ROW_STORES = 24 };
 enum { TERMS_FOR_EACH_THREAD = 16, MOST_HELD_TERMS = 32, LARGEST_GROUP = 512, MOST_UNROLLED_NODES = 300 };
 // Rows side by side fill a cache line if they can, and at least the 32 bytes that a GPU reads at a time.
 enum { MOST_ABREAST = 32, LEAST_ABREAST = 8 };
@@ -88,23 +88,6 @@ static bool as_host(const Scheduler *scheduler, const Kernel *kernel, Kernel *ho
                            indices_size(scheduler->graph, kernel->indices) >= least_rows);
 }
 
-static Node *only_index(const Node *node) {
-  Node *found = NULL;
-  FOR_EACH (leaf, node->free) {
-    if ((*leaf)->op != OP_INDEX) continue;
-    if (found) return NULL;
-    found = *leaf;
-  }
-  return found;
-}
-
-const Statement *store_of(const Kernel *kernel, const Tensor *tensor) {
-  FOR_EACH (store, kernel->stores) {
-    if (store->tensor == tensor) return store;
-  }
-  return NULL;
-}
-
 bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {
   for (bool has_renamed = true; has_renamed;) {
     Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, guest));
@@ -169,20 +152,6 @@ static bool join_rows(Scheduler *scheduler, Kernel *kernel, Kernel guest) {
   }
   *kernel = joined;
   return true;
-}
-
-// The last kernel before it whose results it reads.
-static Kernel *find_source(Graph *graph, const Kernels *earlier, const Kernel *kernel) {
-  Tensors read = {0};
-  kernel_tensors(graph, kernel, &read, &(Tensors){0});
-  for (int i = earlier->count - 1; i >= 0 && i >= earlier->count - ROW_REACH; i--) {
-    Tensors written = {0};
-    kernel_tensors(graph, &earlier->items[i], &(Tensors){0}, &written);
-    FOR_EACH (tensor, written) {
-      if (tensors_contain(&read, *tensor)) return &earlier->items[i];
-    }
-  }
-  return NULL;
 }
 
 // Rows of one shape run together even if neither needs the other, so that what needs both can follow.

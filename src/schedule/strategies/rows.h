@@ -3,7 +3,6 @@
 
 #include "schedule/scheduler.h"
 
-const Statement *store_of(const Kernel *kernel, const Tensor *tensor);
 // The GPU threads that share a row.
 int row_group(Graph *graph, const Kernel *kernel);
 // If it pays, the host takes over the guest's sums over its rows, and the guest adds up their parts.

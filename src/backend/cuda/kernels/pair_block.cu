@@ -1,6 +1,6 @@
 // Which rows, columns and terms a block of GPU threads takes.
 namespace K(pair) {
-constexpr int THREADS = 256, BLOCK_ROWS = 16 * $tile_rows, BLOCK_COLUMNS = 16 * $tile_columns;
+constexpr int THREADS = $tile_threads, BLOCK_ROWS = $block_rows, BLOCK_COLUMNS = $block_columns;
 typedef K(Arguments) Arguments;
 
 struct Block {

@@ -4,7 +4,7 @@ namespace K(pair) {
 // `read` only starts the loads, so that they are under way while other work is done; `make` needs their
 // results.
 struct LeftHooks {
-  static constexpr int COUNT = $left_count, READS = $left_reads, WIDTH = 16 * $tile_rows;
+  static constexpr int COUNT = $left_count, READS = $left_reads, WIDTH = BLOCK_ROWS, TILE = $tile_rows;
   static constexpr bool ALONG_DEPTH = $left_along_depth;
   FUNCTION whole first(const Block &block) { return block.top; }
   FUNCTION int lines(const Block &block) { return block.rows; }
@@ -18,7 +18,7 @@ struct LeftHooks {
 };
 
 struct RightHooks {
-  static constexpr int COUNT = $right_count, READS = $right_reads, WIDTH = 16 * $tile_columns;
+  static constexpr int COUNT = $right_count, READS = $right_reads, WIDTH = BLOCK_COLUMNS, TILE = $tile_columns;
   static constexpr bool ALONG_DEPTH = $right_along_depth;
   FUNCTION whole first(const Block &block) { return block.side; }
   FUNCTION int lines(const Block &block) { return block.columns; }

@@ -14,6 +14,14 @@ FUNCTION State join(const K(Arguments) & a, State earlier, State later) {
 FUNCTION State from_lane(State state, int lane) {
   return {__shfl_sync(0xffffffff, state.first, lane), __shfl_sync(0xffffffff, state.second, lane)};
 }
+// Of the steps of all lanes up to this one.
+FUNCTION State join_lanes(const K(Arguments) & a, State state, int member) {
+  UNROLLED for (int apart = 1; apart < STEP; apart *= 2) {
+    const State earlier = from_lane(state, member - apart);
+    if (member >= apart) state = join(a, earlier, state);
+  }
+  return state;
+}
 }
 
 extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Arguments) a) {
@@ -25,6 +33,15 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
   if ($skips) return;
   State start, total, state;
   $begin;
+  if ($carried_parts > 0) {
+    const int share = ((int)$carried_parts + STEP - 1) / STEP;
+    _Pragma("unroll 16") for (int n = 0; n < share; n++) {
+      const whole part = min(member * share + n, (int)$carried_parts - 1);
+      $carried_state;
+      total = join(a, total, member * share + n < $carried_parts ? state : start);
+    }
+    if (STEP > 1) total = from_lane(join_lanes(a, total, member), STEP - 1);
+  }
   State run = start;
   int taken = 0;
   for (whole first = $low; first < $high; first += AT_ONCE * STEP) {
@@ -35,11 +52,7 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
       terms[n] = first + n * STEP + member < $high ? state : start;
     }
     UNROLLED for (int n = 0; n < AT_ONCE; n++) {
-      state = terms[n];
-      UNROLLED for (int apart = 1; apart < STEP; apart *= 2) {
-        const State earlier = from_lane(state, member - apart);
-        if (member >= apart) state = join(a, earlier, state);
-      }
+      state = join_lanes(a, terms[n], member);
       run = state = $run_steps > 1 ? join(a, run, state) : state;
       if (STEP > 1) run = from_lane(state, STEP - 1);
       const whole step = first + n * STEP + member;
