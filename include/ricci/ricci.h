@@ -55,6 +55,12 @@ typedef struct {
  * nothing, but its plan or model serves again. */
 RICCI_API ricci_cancel_check ricci_set_cancel_check(ricci_cancel_check check);
 
+/* ---- Threads ---- */
+
+/* Whether the later calls of this thread run on the program's OpenMP threads, where it has enough, in place of
+ * the library's own. Returns the earlier choice, which is false at first. No result depends on it. */
+RICCI_API bool ricci_use_openmp_threads(bool uses);
+
 /* ---- Formulas ---- */
 
 typedef struct ricci_formula ricci_formula;

@@ -13,6 +13,8 @@ int usable_processors(void);
 int current_processor(void);
 // Moves this thread to another processor, if it is on that one.
 void move_away_from(int processor);
+// False if this process has certainly started a program since it was forked.
+bool may_be_forked(void);
 // A monotonic clock that is quick to read, and right to some milliseconds.
 struct timespec rough_time(void);
 

@@ -106,6 +106,17 @@ void move_away_from(int processor) {
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+// The flags are the seventh field after the name, which is in brackets. Some sandboxes report none.
+bool may_be_forked(void) {
+  enum { FORKED_WITHOUT_EXEC = 0x40 };
+  char text[512];
+  read_text("/proc/self", "stat", text, sizeof text);
+  const char *field = strrchr(text, ')');
+  for (int skipped = 0; field && skipped < 7; skipped++) field = strchr(field + 1, ' ');
+  unsigned long flags = field ? strtoul(field, NULL, 10) : 0;
+  return !flags || (flags & FORKED_WITHOUT_EXEC);
+}
+
 struct timespec rough_time(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);

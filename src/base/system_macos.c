@@ -18,6 +18,8 @@ int usable_processors(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
 int current_processor(void) { return -1; }
 void move_away_from(int processor) { (void)processor; }
 
+bool may_be_forked(void) { return true; }
+
 struct timespec rough_time(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC_RAW_APPROX, &time);

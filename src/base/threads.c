@@ -8,6 +8,7 @@
 
 #include "base/cancel.h"
 #include "base/context.h"
+#include "base/openmp.h"
 #include "base/system.h"
 
 // Waking a sleeping thread takes longer than a small kernel, so threads poll for a moment before they sleep.
@@ -20,6 +21,7 @@ typedef struct {
   int threads, joined;
   int processor; // of the caller
   Watch *watch;
+  pthread_t caller;
   _Atomic int64_t next;
 } Job;
 
@@ -54,6 +56,23 @@ static void drain(Job *job, int worker) {
     job->task(job->argument, task, worker);
 }
 
+// Takes part in the job at hand, if that needs another thread. It is called with the lock, and returns with it.
+static void help(void) {
+  Job *job = pool.job;
+  if (!job || job->joined >= job->threads) return;
+  int worker = job->joined++;
+  pool.active++;
+  pthread_mutex_unlock(&pool.lock);
+  // The system may wake a worker on the processor of its caller, and leave it there for longer than a kernel
+  // takes.
+  move_away_from(job->processor);
+  follow_watch(job->watch);
+  drain(job, worker);
+  follow_watch(NULL);
+  pthread_mutex_lock(&pool.lock);
+  if (--pool.active == 0) pthread_cond_signal(&pool.left);
+}
+
 static void *serve(void *unused) {
   (void)unused;
   for (unsigned seen = 0;;) {
@@ -61,20 +80,7 @@ static void *serve(void *unused) {
     pthread_mutex_lock(&pool.lock);
     while (pool.generation == seen) pthread_cond_wait(&pool.posted, &pool.lock);
     seen = pool.generation;
-    Job *job = pool.job;
-    if (job && job->joined < job->threads) {
-      int worker = job->joined++;
-      pool.active++;
-      pthread_mutex_unlock(&pool.lock);
-      // The system may wake a worker on the processor of its caller, and leave it there for longer than a
-      // kernel takes.
-      move_away_from(job->processor);
-      follow_watch(job->watch);
-      drain(job, worker);
-      follow_watch(NULL);
-      pthread_mutex_lock(&pool.lock);
-      if (--pool.active == 0) pthread_cond_signal(&pool.left);
-    }
+    help();
     pthread_mutex_unlock(&pool.lock);
   }
   return NULL;
@@ -112,15 +118,17 @@ static void start_workers(int wanted) {
     pthread_detach(thread);
 }
 
-static bool post(Job *job) {
+static bool post(Job *job, bool wakes_workers) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   pthread_mutex_lock(&pool.lock);
   bool available = !pool.busy;
   if (available) {
-    if (pool.workers < job->threads - 1) start_workers(job->threads - 1);
     pool.busy = true;
     pool.job = job;
+  }
+  if (available && wakes_workers) {
+    if (pool.workers < job->threads - 1) start_workers(job->threads - 1);
     pool.generation++;
     pthread_cond_broadcast(&pool.posted);
   }
@@ -144,9 +152,29 @@ static void withdraw(void) {
   pthread_mutex_unlock(&pool.lock);
 }
 
+static void lead(Job *job) {
+  drain(job, 0);
+  withdraw();
+}
+
+static void lead_or_help(void *argument) {
+  Job *job = argument;
+  if (pthread_equal(pthread_self(), job->caller)) {
+    lead(job);
+    return;
+  }
+  pthread_mutex_lock(&pool.lock);
+  if (pool.job == job) help();
+  pthread_mutex_unlock(&pool.lock);
+}
+
 void parallel_for(int threads, int64_t count, Task task, void *argument) {
-  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), current_watch(), 0};
-  bool shared = job.threads > 1 && post(&job);
-  drain(&job, 0);
-  if (shared) withdraw();
+  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), current_watch(), pthread_self(), 0};
+  bool uses_openmp = job.threads > 1 && has_openmp_team(job.threads);
+  if (job.threads <= 1 || !post(&job, !uses_openmp))
+    drain(&job, 0);
+  else if (uses_openmp)
+    run_on_openmp_team(lead_or_help, &job);
+  else
+    lead(&job);
 }

@@ -152,6 +152,9 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
     statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
   statements = factor_out_targets(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
+  FOR_EACH (statement, statements) {
+    scheduler.has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
+  }
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;

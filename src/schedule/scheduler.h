@@ -11,6 +11,7 @@ typedef struct {
   double room;        // the bytes that one intermediate may take
   double slab_room;   // the bytes that one slab of an intermediate should take
   Names declined;     // the strategies that passed over the kernel at hand, with their reasons
+  bool has_pins;      // some values must have the same bits in all kernels
   bool stores_scores; // the products under a softmax did not all go to strips, so none are tried
 } Scheduler;
 

@@ -9,6 +9,7 @@ enum { TENSORS_ON_STACK = 16 };
 typedef struct {
   ricci_plan *plan;
   int input_count, count;
+  int uses_openmp;
   Layout layouts[];
 } Plan;
 
@@ -95,9 +96,10 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   ricci_plan_options options;
   ricci_type_options types;
   DLDevice home;
-  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&iO", &capsule, &PyList_Type, &descriptions, &PyList_Type, &places,
+  int uses_openmp;
+  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&iOp", &capsule, &PyList_Type, &descriptions, &PyList_Type, &places,
                         &rows, as_device, &home, as_plan_options, &options, &options.cuda_architecture,
-                        &result_types))
+                        &result_types, &uses_openmp))
     return NULL;
   const ricci_formula *formula = formula_in(capsule);
   if (!formula || !read_type_options(result_types, formula, &types)) return NULL;
@@ -107,6 +109,7 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   if (!plan) return PyErr_NoMemory();
   plan->input_count = input_count;
   plan->count = count;
+  plan->uses_openmp = uses_openmp;
   bool ready = true, has_outputs = PyList_Size(descriptions) == count;
   for (int i = 0; ready && i < count && i < PyList_Size(descriptions); i++)
     ready = read_layout(PyList_GetItem(descriptions, i), &plan->layouts[i]);
@@ -148,6 +151,15 @@ static PyObject *accepts(PyObject *Py_UNUSED(module), PyObject *const *arguments
   return PyBool_FromLong(fits);
 }
 
+static ricci_status run_plan(const Plan *plan, const DLTensor *tensors, bool from_host, void *workspace, void *stream, ricci_error *error) {
+  const DLTensor *outputs = tensors + plan->input_count;
+  bool outer = ricci_use_openmp_threads(plan->uses_openmp);
+  ricci_status status = from_host ? ricci_plan_run_from_host(plan->plan, tensors, outputs, error)
+                                  : ricci_plan_run(plan->plan, tensors, outputs, workspace, stream, error);
+  ricci_use_openmp_threads(outer);
+  return status;
+}
+
 // (plan, places, workspace, stream, whether to wait); with no workspace, the tensors are in CPU memory.
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
   const Plan *plan = plan_in(arguments, count, 5);
@@ -156,12 +168,9 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py
   void *workspace = from_host ? NULL : PyLong_AsVoidPtr(arguments[2]), *stream = PyLong_AsVoidPtr(arguments[3]);
   Call call;
   if (PyErr_Occurred() || !begin_call(&call, plan, arguments[1])) return NULL;
-  const DLTensor *outputs = call.tensors + plan->input_count;
   ricci_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  ricci_status status = from_host
-                            ? ricci_plan_run_from_host(plan->plan, call.tensors, outputs, &error)
-                            : ricci_plan_run(plan->plan, call.tensors, outputs, workspace, stream, &error);
+  ricci_status status = run_plan(plan, call.tensors, from_host, workspace, stream, &error);
   if (!status && waits) status = ricci_plan_wait(plan->plan, workspace, stream, &error);
   PyEval_RestoreThread(thread);
   end_call(&call);
@@ -200,9 +209,7 @@ static PyObject *run_into_new_results(const Plan *plan, DLTensor *tensors, PyObj
   if (!results) return NULL;
   ricci_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  ricci_status status = find_stream == Py_None
-                            ? ricci_plan_run_from_host(plan->plan, tensors, outputs, &error)
-                            : ricci_plan_run(plan->plan, tensors, outputs, NULL, stream, &error);
+  ricci_status status = run_plan(plan, tensors, find_stream == Py_None, NULL, stream, &error);
   PyEval_RestoreThread(thread);
   if (status) Py_CLEAR(results);
   return status ? raise_error(&error) : results;

@@ -40,6 +40,7 @@ class Kind:
     """NumPy's, and the base of the others."""
 
     library = "numpy"
+    uses_openmp = False
 
     def __init__(self, home: Device) -> None:
         self.home = home
@@ -90,6 +91,7 @@ class Kind:
 
 class Torch(Kind):
     library = "torch"
+    uses_openmp = True
 
     def __init__(self, home: Device) -> None:
         super().__init__(home)

@@ -66,6 +66,7 @@ def make_plan(
     options: tuple[Any, ...],
     cuda_architecture: int,
     types: tuple[Any, ...],
+    uses_openmp: bool,
     /,
 ) -> tuple[
     object, list[tuple[int, int, tuple[int, ...], Rows | None]], tuple[int, int], int, bool, bool, str | None

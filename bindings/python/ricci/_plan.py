@@ -106,6 +106,7 @@ class Plan:
             options.for_plan(kind.home),
             options.cuda_architecture or 0,
             options.result_types(),
+            kind.uses_openmp,
         )
         if warning and warning not in _warned:
             warnings.warn(warning, RuntimeWarning, stacklevel=6)

@@ -120,6 +120,8 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "left_place", "%s", close_scope(emitter));
   fill(emitter, holes, "reads_in_place", "%d", pair->reads_in_place);
   fill(emitter, holes, "requests", "%s", write_requests(emitter, holes));
+  fill(emitter, holes, "half_vectors", "%d", pair->half_vectors);
+  fill(emitter, holes, "twos", "%s", pair->half_vectors ? instantiate(emitter->context, "pair_twos.c", holes) : "");
   fill(emitter, holes, "centred", "%s",
        pair->is_centred ? instantiate(emitter->context, "centred.c", holes) : "");
   return instantiate(emitter->context, "pair_block.c", holes);

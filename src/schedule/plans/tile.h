@@ -45,6 +45,7 @@ typedef struct {
   bool reads_in_place;           // a CPU does not pack the left operand
   bool has_whole_stages;         // the number of terms is a multiple of PAIR_STAGE_TERMS
   int tile_rows, tile_columns;   // in registers
+  int half_vectors;              // that its columns fill, if a CPU reads left operands in twos; or else 0
   int block_rows, block_columns; // of one task
   int64_t longest;               // the most terms of one sum
 } PairTile;

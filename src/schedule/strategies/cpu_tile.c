@@ -14,6 +14,8 @@ enum { VECTOR_COPY_WORK = 4 };
 enum { PACKING_WORK = 12, STRAY_RESULT_WORK = 96 };
 // Each row that is read in place takes a register for its address.
 enum { MOST_UNPACKED_ROWS = 8 };
+// A shorter sum does not repay sorting the lanes out.
+enum { MOST_HALF_VECTORS = 3, LEAST_TERMS_IN_TWOS = 16 };
 // Lines that lie a multiple of so many bytes apart use few sets of a cache.
 enum { NARROW_VECTORS = 12, ALIASED_BYTES = 512 };
 
@@ -82,6 +84,38 @@ void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair) {
     *pair = tall;
 }
 
+// Whether the values of the index from each even one on lie side by side in twos.
+static bool lies_in_twos(Graph *graph, const Node *read, const Node *index) {
+  int64_t step = step_along(graph, read, index);
+  const Node *listed = step == IRREGULAR_STEP ? listed_offset(graph, read, index, &step) : NULL;
+  return step == 1 && (!listed || listed->tensor->run % 2 == 0);
+}
+
+// Terms in twos are added in another order, which would give a pinned value a second one.
+static bool can_read_twos(const Scheduler *scheduler, const PairTile *pair) {
+  const Operands *left = &pair->operands[LEFT];
+  if (scheduler->schedule->real != DTYPE_F32 || !sums_products(pair) || pair->is_bounded ||
+      pair->longest < LEAST_TERMS_IN_TWOS || (left->contiguous_in_depth && scheduler->has_pins))
+    return false;
+  if (!pair->reads_in_place) return true;
+  if (left->contiguous_in_depth) return lies_in_twos(scheduler->graph, left->values.items[0], pair->depth);
+  return known_size(pair->row) % 2 == 0 && !pair->row->high->is_capacity &&
+         lies_in_twos(scheduler->graph, left->values.items[0], pair->row);
+}
+
+// See backend/cpu/kernels/pair_twos.c. Beyond one vector, it pays only where it leaves out an idle half.
+static void read_twos_if_narrow(const Scheduler *scheduler, PairTile *pair, int64_t rows) {
+  int lanes = target_lanes(scheduler->target, DTYPE_F32);
+  int64_t halves = divide_up(known_size(pair->column), lanes / 2);
+  if (halves < 1 || halves > MOST_HALF_VECTORS || pair->column->high->is_capacity ||
+      !can_read_twos(scheduler, pair))
+    return;
+  pair->half_vectors = (int)halves;
+  int most = (int)smaller(MOST_UNPACKED_ROWS, scheduler->target->vector_registers * 3 / 4 / halves);
+  pair->tile_rows = pair->operands[LEFT].contiguous_in_depth ? product_rows(rows, most)
+                                                             : 2 * product_rows(divide_up(rows, 2), most);
+}
+
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   const Target *target = scheduler->target;
   int lanes = target_lanes(target, scheduler->schedule->real);
@@ -97,6 +131,8 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   int most_rows =
       (int)smaller(target->vector_registers * 3 / 4 / vectors, pair->reads_in_place ? MOST_UNPACKED_ROWS : 12);
   pair->tile_rows = !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, most_rows);
+  pair->half_vectors = 0;
+  read_twos_if_narrow(scheduler, pair, rows);
   pair->block_columns =
       (int)smaller(round_up(columns, pair->tile_columns),
                    CPU_BLOCK_ROW_BYTES / target->vector_bytes / vectors * (int64_t)pair->tile_columns);

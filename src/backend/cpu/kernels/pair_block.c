@@ -142,6 +142,7 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *bat
 }
 
 $requests
+$twos
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
 #define TAKE(step)                                                                                             \
@@ -157,6 +158,10 @@ COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *
   K(Tile) sums;
   EACH_IN_TILE sums[r][v] = v_splat($start);
   int sent = 0;
+#if $half_vectors
+  const int taken = K(take_twos)(left, right, depths, requests, &sent, sums);
+  left = K(later)(left, taken), right += taken * K(RIGHT_STEP), depths = (depths - taken) & 1;
+#endif
   for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left = K(later)(left, 2), right += 2 * K(RIGHT_STEP)) {
     sent = K(send)(requests, sent, 1);
     EACH_IN_TILE TAKE(double_step);
