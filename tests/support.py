@@ -113,6 +113,21 @@ def assert_values_and_gradients_as_interpreted(backend, text, inputs, *variables
             assert_close(got[name], want, 1e-10, 1)
 
 
+def assert_like_pytorch(backend, text, plain, **tensors):
+    """The result and all gradients, against `plain` in float64."""
+    import torch
+
+    def results(function, inputs):
+        y = function(**{name: x.requires_grad_() for name, x in inputs.items()})
+        seed = torch.rand(y.shape, generator=torch.Generator().manual_seed(1))
+        return y.detach(), *torch.autograd.grad(y, [*inputs.values()], seed.to(y))
+
+    wanted = results(plain, {name: x.detach().double() for name, x in tensors.items()})
+    found = results(backend.formula(text), {name: x.detach().to(backend.name) for name, x in tensors.items()})
+    for got, want in zip(found, wanted, strict=True):
+        assert_close(got.cpu(), want, 1e-5, float(want.abs().max()))
+
+
 def pair_distances(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return np.sqrt(((a[:, None] - b[None]) ** 2).sum(-1))

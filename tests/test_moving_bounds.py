@@ -93,3 +93,13 @@ def test_a_stride_in_ragged_rows(compiled, rng):
     got = gradient(x=ricci.ragged(rows), grad_y=np.ones((3, 5)))
     want = [np.bincount([row[: 2 * t + 1].argmax() for t in range(5)], minlength=len(row)) for row in rows]
     assert_close(got.packed, np.concatenate(want))
+
+
+@pytest.mark.parametrize("shape", [(70001, 1), (9001, 1), (500, 40)])
+def test_the_parts_of_a_short_call_are_joined_in_order(compiled, rng, shape):
+    a, x = 1 - 1e-3 * rng.random(shape), rng.random(shape)
+    want = x.copy()
+    for t in range(1, len(x)):
+        want[t] += a[t] * want[t - 1]
+    assert_close(compiled("scan t { h[t,u] = a[t,u] * h[t-1,u] + x[t,u] }", a=a, x=x), want)
+    assert_close(compiled("y[t,u] = sum[s <= t](x[s,u]) where t < size(x,0)", x=x), x.cumsum(0))

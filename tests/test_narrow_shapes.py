@@ -3,7 +3,7 @@
 import pytest
 import ricci
 import torch
-from support import explain_for_a_gpu
+from support import assert_like_pytorch, explain_for_a_gpu
 
 LAYER = "y[i,c] = tanh(sum[k](x[i,k] * w[k,c]) / 9)"
 
@@ -11,17 +11,9 @@ LAYER = "y[i,c] = tanh(sum[k](x[i,k] * w[k,c]) / 9)"
 @pytest.mark.parametrize("is_turned", [False, True])
 @pytest.mark.parametrize(("terms", "columns"), [(20, 3), (17, 5), (12, 12), (131, 10), (40, 16)])
 def test_a_narrow_layer_and_its_gradients(compiled, terms, columns, is_turned):
-    def results(function, x, w):
-        y = function(x.requires_grad_(), w.requires_grad_())
-        return y, *torch.autograd.grad(y, (x, w), seed.to(y))
-
     torch.manual_seed(0)
     x = torch.randn(terms, 30011).T if is_turned else torch.randn(30011, terms)
-    w, seed = torch.randn(terms, columns), torch.randn(30011, columns)
-    wanted = results(lambda x, w: (x @ w / 9).tanh(), x.double(), w.double())
-    formula = compiled.formula(f"inputs x, w; {LAYER}")
-    for got, want in zip(results(formula, x.to(compiled.name), w.to(compiled.name)), wanted, strict=True):
-        assert (got.cpu() - want).abs().max() < 1e-5 * want.abs().max()
+    assert_like_pytorch(compiled, LAYER, lambda x, w: (x @ w / 9).tanh(), x=x, w=torch.randn(terms, columns))
 
 
 def test_ten_columns_get_a_tile():

@@ -221,6 +221,14 @@ double index_size(Graph *graph, const Node *index) {
   return index->op == OP_INDEX ? range_size(graph, index->low, index->high) : 1;
 }
 
+double size_apart(Graph *graph, const Node *node, const Node *other) {
+  double size = 1;
+  FOR_EACH (index, node->free) {
+    size *= depends_on(other, *index) ? 1 : index_size(graph, *index);
+  }
+  return size;
+}
+
 double indices_size(Graph *graph, Nodes indices) {
   double size = 1;
   FOR_EACH (index, indices) {

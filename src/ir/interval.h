@@ -33,3 +33,5 @@ static inline int64_t known_size(const Node *index) {
 double range_size(Graph *graph, Node *low, Node *high);
 double index_size(Graph *graph, const Node *index);
 double indices_size(Graph *graph, Nodes indices);
+// Of the indices that the node has and the other lacks.
+double size_apart(Graph *graph, const Node *node, const Node *other);

@@ -74,6 +74,7 @@ typedef struct {
   Node *abreast;  // of a GPU's rows that lie side by side in memory: the index that counts them
   bool has_lanes; // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
+  bool is_pinned;       // another kernel may compute its sums too, and must get the same bits
   bool collides;        // several elements may add into one place
   bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
   bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that

@@ -152,9 +152,6 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
     statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
   statements = factor_out_targets(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
-  FOR_EACH (statement, statements) {
-    scheduler.has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
-  }
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;
@@ -170,6 +167,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
       stage->kernels = fuse_readers(&scheduler, fuse_rows(&scheduler, fuse_kernels(&scheduler, stage->kernels)));
     }
     drop_unread_stores(&scheduler);
+    mark_pinned_kernels(&scheduler);
     FOR_EACH (stage, schedule->stages) {
       schedule_stage(&scheduler, stage);
     }

@@ -11,7 +11,6 @@ typedef struct {
   double room;        // the bytes that one intermediate may take
   double slab_room;   // the bytes that one slab of an intermediate should take
   Names declined;     // the strategies that passed over the kernel at hand, with their reasons
-  bool has_pins;      // some values must have the same bits in all kernels
   bool stores_scores; // the products under a softmax did not all go to strips, so none are tried
 } Scheduler;
 
@@ -20,6 +19,7 @@ Statements inline_statements(Scheduler *scheduler, Statements statements);
 // Applies the laws of algebra, and writes out short reducers.
 Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
+Node *unroll_all_but_products(Scheduler *scheduler, Node *node);
 // Stores the contractions that several statements need.
 Statements share_contractions(Scheduler *scheduler, Statements statements);
 // The same for values that gather single numbers.
@@ -41,6 +41,7 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels);
 // Joins maps with the maps that read them in the same place. Some of their stores are then read no more.
 Kernels fuse_readers(Scheduler *scheduler, Kernels kernels);
 void drop_unread_stores(Scheduler *scheduler);
+void mark_pinned_kernels(Scheduler *scheduler);
 
 // Chooses among the strategies.
 void schedule_kernel(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
@@ -127,9 +128,13 @@ void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair);
 void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts);
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
+void read_twos_if_narrow(const Scheduler *scheduler, Kernel *kernel);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
 // The same of a GPU's plain tile. Returns how many parts its reducer should be split into.
 int64_t size_gpu_tile(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair);
+// Estimates for the kernel's product, in microseconds. The second needs the size of its blocks.
+double time_of_plain_tile(const Scheduler *scheduler, const Kernel *kernel);
+double time_on_tensor_cores(const Scheduler *scheduler, const Kernel *kernel);
 static inline OperandFormat narrow_format(const Scheduler *scheduler) {
   return is_16_bit(scheduler->schedule->operands) ? ROUNDED_OPERANDS : SPLIT_OPERANDS;
 }

@@ -7,7 +7,7 @@
 #include "backend/emit/holes.h"
 #include "schedule/analysis/work.h"
 
-enum { MOST_REREADS = 3, LEAST_HELD_WORK = 12, MOST_UNREQUESTED_VECTORS = 3 };
+enum { MOST_REREADS = 3, MOST_REREADS_IN_PLACE = 12, LEAST_HELD_WORK = 12, MOST_UNREQUESTED_VECTORS = 3 };
 
 static const char *operand_code(Emitter *emitter, int side, int number, int step) {
   if (side == FIXED) return format_string(emitter->context, "fixed[%d]", number);
@@ -53,19 +53,24 @@ static void write_left_operands(Emitter *emitter, Holes *holes) {
   fill_operands(emitter, holes, "left_operands", LEFT);
 }
 
-// Returns whether there are any. A small tensor is in the cache anyway, and so is most of a sliding window.
+// A small tensor is in the cache anyway, and so is most of a sliding window.
+static bool is_far(Emitter *emitter, const Node *read, int most_rereads) {
+  const PairTile *pair = &emitter->kernel->pair;
+  if (read->op != OP_LOAD || tensor_bytes(read->tensor) < LEAST_FAR_BYTES) return false;
+  double reads = indices_size(emitter->graph, read->free);
+  // Those of all parts of the sum.
+  if (!pair->is_bounded && depends_on(read, pair->depth))
+    reads *= index_size(emitter->graph, pair->box) / index_size(emitter->graph, pair->depth);
+  return reads <= most_rereads * tensor_elements(read->tensor);
+}
+
+// Returns whether there are any.
 static bool fill_requests(Emitter *emitter, Holes *holes, const char *hole, Nodes values, const Node *row,
                           const Node *column) {
   Nodes nodes = outer_nodes(emitter->context, values);
-  const PairTile *pair = &emitter->kernel->pair;
   bool has_any = false;
   FOR_EACH (node, nodes) {
-    if ((*node)->op != OP_LOAD || tensor_bytes((*node)->tensor) < LEAST_FAR_BYTES) continue;
-    double reads = indices_size(emitter->graph, (*node)->free);
-    // Those of all parts of the sum.
-    if (!pair->is_bounded && depends_on(*node, pair->depth))
-      reads *= index_size(emitter->graph, pair->box) / index_size(emitter->graph, pair->depth);
-    if (reads > MOST_REREADS * tensor_elements((*node)->tensor)) continue;
+    if (!is_far(emitter, *node, MOST_REREADS)) continue;
     const char *address = safe_address(emitter, *node, row, column, true);
     if (address) emit_line(emitter, "REQUEST(%s);", address);
     has_any |= address != NULL;
@@ -78,9 +83,11 @@ static const char *write_requests(Emitter *emitter, Holes *holes) {
   const Kernel *kernel = emitter->kernel;
   const PairTile *pair = &kernel->pair;
   open_pair_function_at(emitter, pair->row, "row", pair->depth, "depth");
-  // A narrow tile has too little work for each line to make up for listing it.
   bool is_narrow = pair->reads_in_place &&
                    known_size(pair->column) <= MOST_UNREQUESTED_VECTORS * (int64_t)lane_count(emitter);
+  Node *left = pair->operands[LEFT].values.items[0];
+  fill(emitter, holes, "looks_down", "%d",
+       is_narrow && pair->longest > BLOCK_TERMS && is_far(emitter, left, MOST_REREADS_IN_PLACE));
   fill(emitter, holes, "streams_left", "%d",
        fill_requests(emitter, holes, "left_requests", is_narrow ? (Nodes){0} : pair->operands[LEFT].values,
                      pair->row, pair->depth));

@@ -7,6 +7,7 @@
 #include "backend/cuda/pair.h"
 #include "backend/cuda/product.h"
 #include "backend/cuda/row_parts.h"
+#include "backend/cuda/runs.h"
 #include "backend/cuda/scan.h"
 #include "backend/cuda/sweep.h"
 #include "backend/cuda/tickets.h"
@@ -66,6 +67,14 @@ static const char *for_any_alignment(Emitter *emitter, const char *code) {
                      &(Holes){(Hole[]){{"element", code}, {"are_aligned", text_string(&are_aligned)}}, 2, 2});
 }
 
+static int widest_store(const Kernel *kernel) {
+  int bytes = 0;
+  FOR_EACH (store, kernel->stores) {
+    bytes = (int)larger(bytes, dtype_size(store->tensor->dtype));
+  }
+  return bytes;
+}
+
 static const char *write_map(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   if (kernel->scatter.shared_copies) return write_shared_scatter(emitter, launch);
@@ -74,8 +83,10 @@ static const char *write_map(Emitter *emitter, Launch *launch) {
   begin_units(emitter, &holes, launch, kernel->indices, threads_in_block(kernel));
   if (kernel->kind == KERNEL_REDUCE && kernel->reads_early) read_subscripts_first(emitter);
   hold_row(emitter);
-  emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
+  int longest_run = emit_stores_in_runs(emitter);
+  if (!longest_run) emit_in_loops(emitter, kernel->serial, kernel->group > 1 ? "if (stores) " : "");
   fill(emitter, &holes, "element", "%s", for_any_alignment(emitter, close_scope(emitter)));
+  fill(emitter, &holes, "dealt_bytes", "%d", longest_run ? (longest_run | 1) * widest_store(kernel) : 0);
   fill(emitter, &holes, "staged_fours", "%d", kernel->stages_terms ? MAX_SHARED_OPERANDS / 4 : 0);
   fill(emitter, &holes, "group", "%d", kernel->group);
   fill(emitter, &holes, "member_step", "%d", member_step(kernel));

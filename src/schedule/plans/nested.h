@@ -5,7 +5,7 @@
 
 // Sums over the depth of the kernel's pair tile, whose terms hold products of its row and depth. A wide sum is
 // a product with that tile's column. With a key, all sums are measured from its running maximum.
-enum { MAX_INNER_PRODUCTS = 2, MAX_WIDE_SUMS = 2, NESTED_TILE = 64 };
+enum { MAX_INNER_PRODUCTS = 2, MAX_WIDE_SUMS = 2, NESTED_TILE = 64, LEAST_NESTED_SIDE = 64 };
 typedef struct {
   PairTile inner[MAX_INNER_PRODUCTS + 1]; // the last is for a trial
   int inner_count;

@@ -1,6 +1,7 @@
 // Short reducers are written out, so that the lanes of a vector are free for another index.
 //
 //   sum[k < 3](x[i,k])   becomes   x[i,0] + x[i,1] + x[i,2]
+#include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 #include "transform/lower.h"
@@ -13,6 +14,7 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
   if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
       !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
     return node;
+  if (rewriter->state && is_short_product(graph, ((const Scheduler *)rewriter->state)->target, node)) return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
   Node *body = node->args[ARG_BODY];
   if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
@@ -32,4 +34,8 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
 
 Node *unroll_reducers(Graph *graph, Node *node) {
   return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
+}
+
+Node *unroll_all_but_products(Scheduler *scheduler, Node *node) {
+  return simplify(scheduler->graph, rewrite_with(scheduler->graph, node, unrolled, scheduler));
 }

@@ -92,10 +92,11 @@ static bool lies_in_twos(Graph *graph, const Node *read, const Node *index) {
 }
 
 // Terms in twos are added in another order, which would give a pinned value a second one.
-static bool can_read_twos(const Scheduler *scheduler, const PairTile *pair) {
+static bool can_read_twos(const Scheduler *scheduler, const Kernel *kernel) {
+  const PairTile *pair = &kernel->pair;
   const Operands *left = &pair->operands[LEFT];
   if (scheduler->schedule->real != DTYPE_F32 || !sums_products(pair) || pair->is_bounded ||
-      pair->longest < LEAST_TERMS_IN_TWOS || (left->contiguous_in_depth && scheduler->has_pins))
+      pair->longest < LEAST_TERMS_IN_TWOS || (left->contiguous_in_depth && kernel->is_pinned))
     return false;
   if (!pair->reads_in_place) return true;
   if (left->contiguous_in_depth) return lies_in_twos(scheduler->graph, left->values.items[0], pair->depth);
@@ -104,11 +105,13 @@ static bool can_read_twos(const Scheduler *scheduler, const PairTile *pair) {
 }
 
 // See backend/cpu/kernels/pair_twos.c. Beyond one vector, it pays only where it leaves out an idle half.
-static void read_twos_if_narrow(const Scheduler *scheduler, PairTile *pair, int64_t rows) {
+void read_twos_if_narrow(const Scheduler *scheduler, Kernel *kernel) {
+  PairTile *pair = &kernel->pair;
+  int64_t rows = (int64_t)index_size(scheduler->graph, pair->row);
   int lanes = target_lanes(scheduler->target, DTYPE_F32);
   int64_t halves = divide_up(known_size(pair->column), lanes / 2);
   if (halves < 1 || halves > MOST_HALF_VECTORS || pair->column->high->is_capacity ||
-      !can_read_twos(scheduler, pair))
+      !can_read_twos(scheduler, kernel))
     return;
   pair->half_vectors = (int)halves;
   int most = (int)smaller(MOST_UNPACKED_ROWS, scheduler->target->vector_registers * 3 / 4 / halves);
@@ -131,8 +134,6 @@ void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   int most_rows =
       (int)smaller(target->vector_registers * 3 / 4 / vectors, pair->reads_in_place ? MOST_UNPACKED_ROWS : 12);
   pair->tile_rows = !is_product ? (work <= 30 ? 4 : 2) : product_rows(rows, most_rows);
-  pair->half_vectors = 0;
-  read_twos_if_narrow(scheduler, pair, rows);
   pair->block_columns =
       (int)smaller(round_up(columns, pair->tile_columns),
                    CPU_BLOCK_ROW_BYTES / target->vector_bytes / vectors * (int64_t)pair->tile_columns);

@@ -22,7 +22,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-enum { LEAST_PAIRS = 1 << 17, LEAST_SIDE = 64, LEAST_WIDTH = 4, MAX_PLAIN_SUMS = 4, LEAST_PART_TILES = 8 };
+enum { LEAST_PAIRS = 1 << 17, LEAST_WIDTH = 4, MAX_PLAIN_SUMS = 4, LEAST_PART_TILES = 8 };
 // Each further block of the wide sum's columns makes the inner products again. To store and read one costs
 // about as much as so many terms.
 enum { STORAGE_TERMS = 256 };
@@ -206,7 +206,7 @@ static bool pays(const Scheduler *scheduler, const Kernel *kernel) {
   if (inner_terms > 2L * STORAGE_TERMS &&
       pairs < (double)scheduler->target->threads * PRODUCT_ROWS * PRODUCT_ROWS)
     return false;
-  return pairs >= LEAST_PAIRS && pair->longest >= LEAST_SIDE && pair->longest < INT32_MAX / 2 &&
+  return pairs >= LEAST_PAIRS && pair->longest >= LEAST_NESTED_SIDE && pair->longest < INT32_MAX / 2 &&
          (kernel->nested.rights.count < 2 || nested_registers(pair, &kernel->nested) <= MOST_SUM_REGISTERS) &&
          (divide_up(known_size(pair->column), pair->block_columns) - 1) * inner_terms <= STORAGE_TERMS &&
          panel_bytes_of(scheduler, kernel) <= 0.75 * scheduler->room;
@@ -221,7 +221,7 @@ static bool analyse(const Scheduler *scheduler, Kernel *kernel) {
     Node *row = kernel->indices.items[r];
     FOR_EACH (column, columns) {
       bool is_wide = known_size(*column) >= LEAST_WIDTH || known_size(*column) == 1;
-      if (*column != row && is_wide && known_size(row) >= LEAST_SIDE &&
+      if (*column != row && is_wide && known_size(row) >= LEAST_NESTED_SIDE &&
           analyse_with(scheduler, kernel, row, *column) && pays(scheduler, kernel))
         return true;
     }

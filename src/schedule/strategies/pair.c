@@ -81,6 +81,7 @@ static void add_cpu_kernels(Scheduler *scheduler, Kernel kernel, Kernels *schedu
   prefer_rows_in_place(scheduler, pair);
   turn_operands(scheduler, &kernel, scheduled);
   size_cpu_tile(scheduler, pair);
+  read_twos_if_narrow(scheduler, &kernel);
   int64_t parts = indices_size(graph, kernel.indices) <= 256 * 256
                       ? smaller(16, (int64_t)index_size(graph, pair->depth) / 1024)
                       : 1;

@@ -22,9 +22,7 @@
 #include "schedule/scheduler.h"
 
 // Below these, launches and half-empty tiles cost more than the tensor cores save.
-enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8, LEAST_ROWS = 16 };
-// A plain tile's block would be as empty, and take longer for each term.
-enum { LONG_DEPTH = 1 << 14, LEAST_ROWS_IF_LONG = 4 };
+enum { LEAST_TERMS = 1 << 22, LEAST_DEPTH = 8 };
 enum { WIDEST_PANEL = 128, COLUMN_MULTIPLE = 16, LEAST_PART_TERMS = 256 };
 
 // The narrowest panels that take no more of them than the widest.
@@ -154,6 +152,27 @@ static void choose_right(const Scheduler *scheduler, const Kernel *kernel, PairT
     *pair = turned;
 }
 
+static void size_blocks(PairTile *pair) {
+  pair->block_rows = PRODUCT_ROWS;
+  pair->block_columns = width_of(pair);
+  pair->tile_rows = pair->block_rows / 16;
+  pair->tile_columns = pair->block_columns / 16;
+}
+
+static bool outruns_plain_tile(Scheduler *scheduler, const Kernel *kernel) {
+  const PairTile *pair = &kernel->pair;
+  if (getenv("FORCE_CORES")) return true;
+  // Nested products may compute the same value, and they are always on tensor cores.
+  if (pair->bilinear != BILINEAR_PRODUCT ||
+      (kernel->is_pinned && smaller(known_size(pair->row), known_size(pair->column)) >= LEAST_NESTED_SIDE))
+    return true;
+  double own = time_on_tensor_cores(scheduler, kernel), plain = time_of_plain_tile(scheduler, kernel);
+  decline(scheduler, own <= plain ? "a plain pair tile" : "tensor cores",
+          format_string(scheduler->context, "that would take about %.2g ms instead of %.2g", fmax(own, plain) / 1000,
+                        fmin(own, plain) / 1000));
+  return own <= plain;
+}
+
 bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   PairTile *pair = &kernel.pair;
@@ -168,19 +187,16 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "there are too many terms or axes");
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   choose_right(scheduler, &kernel, pair);
-  if (kernel.work < LEAST_TERMS ||
-      known_size(pair->row) < (pair->longest < LONG_DEPTH ? LEAST_ROWS : LEAST_ROWS_IF_LONG))
+  if (kernel.work < LEAST_TERMS)
     return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > 0.6 * scheduler->room)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
+  size_blocks(pair);
+  if (!outruns_plain_tile(scheduler, &kernel)) return false;
   kernel.undone = try_squares_in_float32(scheduler, kernel, scheduled);
   Kernels turning = kernel.undone ? (Kernels){0} : turn_results(scheduler, &kernel);
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;
-  pair->block_rows = PRODUCT_ROWS;
-  pair->block_columns = width_of(pair);
-  pair->tile_rows = pair->block_rows / 16;
-  pair->tile_columns = pair->block_columns / 16;
   kernel.panels = add_panels(scheduler, &kernel, pair, scheduled);
   add_tiled_kernel(scheduler, kernel, choose_parts(scheduler, &kernel), product_stage_terms(pair), scheduled);
   append_kernels(graph->context, scheduled, turning);

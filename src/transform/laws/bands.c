@@ -11,15 +11,6 @@
 // Most of a tile would lie outside a narrower band.
 enum { LEAST_BAND = 96, MOST_BANDS = 256, LEAST_SIDE = 32, LEAST_TERMS = 1 << 20 };
 
-// The indices that only the node has, taken together.
-static double size_apart(Graph *graph, const Node *node, const Node *other) {
-  double size = 1;
-  FOR_EACH (index, node->free) {
-    size *= depends_on(other, *index) ? 1 : index_size(graph, *index);
-  }
-  return size;
-}
-
 bool is_band_product(Graph *graph, Node *term, Node *index) {
   if (!op_multiplies(term->op) || index_size(graph, index) < LEAST_BAND) return false;
   Node *bounds = BINARY(index->low, LT, index->high);

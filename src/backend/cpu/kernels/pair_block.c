@@ -168,6 +168,7 @@ COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *
   }
   for (; $unrolled_terms > 1 && !K(SHARES_DIVISION) && depths >= $unrolled_terms; depths -= $unrolled_terms) {
     sent = K(send)(requests, sent, $unrolled_terms / 2);
+    K(look_down)(left, depths, $unrolled_terms);
     UNROLLED for (int k = 0; k < $unrolled_terms; k++, left = K(later)(left, 1), right += K(RIGHT_STEP))
         EACH_IN_TILE TAKE(quick_step);
   }
@@ -316,7 +317,7 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
     K(centre_right)(&centred, right, columns, depths);
 #endif
     const int later_depths = (int)s_min_int(BLOCK_TERMS, high - depth - depths);
-    const real *starts[$panel_rows];
+    const real *starts[$panel_rows + $tile_rows];
     whole offsets[BLOCK_TERMS];
     for (int k = 0; $reads_in_place && k < depths; k++)
       offsets[k] = K(left_place)(a, batch, top, depth + k) - K(left_place)(a, batch, top, depth);
@@ -334,8 +335,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
       if (packed != r0 - in_panel) {
         packed = r0 - in_panel;
         const int panel_rows = (int)s_min_int($panel_rows, rows - packed);
-        for (int r = 0; $reads_in_place && r < $panel_rows; r++)
-          starts[r] = K(left_place)(a, batch, top + packed + s_min_int(r, panel_rows - 1), depth);
+        for (int r = 0; $reads_in_place && r < $panel_rows + $looks_down * $tile_rows; r++)
+          starts[r] = K(left_place)(a, batch, top + s_min_int(packed + r, rows - 1), depth);
         unfit = right_unfit | (!$reads_in_place &&
                                K(pack_left)(arguments, batch, top + packed, panel_rows, depth, depths, left));
         const int is_last = next_panel >= rows, next_row = is_last ? 0 : next_panel;

@@ -16,6 +16,15 @@ FUNCTION void K(send_rest)(const K(Requests) * requests, int sent) {
   for (; sent < requests->count; sent++) __builtin_prefetch(requests->addresses[sent], 0, 2);
 }
 
+// A narrow tile has too little work for each line to make up for listing it. It asks for what the tile below
+// will read in place: for each row in turn if lines run along the terms, and else for each term.
+FUNCTION void K(look_down)(K(Left) left, unsigned terms_left, int terms) {
+  UNROLLED for (int k = 0; $looks_down && k < terms; k += 1 + $left_along_depth) {
+    const int r = $left_along_depth ? (terms_left + k) / 2 % $tile_rows : $tile_rows - 1;
+    __builtin_prefetch(left.starts[$tile_rows + r] + left.offsets[k], 0, 3);
+  }
+}
+
 #define REQUEST(address)                                                                                       \
   (RARELY(requests->count == BLOCK_TERMS) ? (void)0                                                            \
                                           : (void)(requests->addresses[requests->count++] = (address)))

@@ -32,6 +32,7 @@ FUNCTION int K(take_twos)(K(Left) left, const real *right, int depths, const K(R
   int steps = depths >> K(TWO_TERMS);
   for (; steps >= 2; steps -= 2) {
     *sent = K(send)(requests, *sent, 1 + K(TWO_TERMS));
+    K(look_down)(left, steps << K(TWO_TERMS), 2 << K(TWO_TERMS));
     TAKE_TWOS TAKE_TWOS
   }
   if (steps) TAKE_TWOS

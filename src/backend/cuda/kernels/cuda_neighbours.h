@@ -32,3 +32,17 @@ template <int COUNT, bool IS_ALIGNED, typename Element>
 FUNCTION Element *neighbours_at(Alignment<IS_ALIGNED>, Element *first) {
   return IS_ALIGNED ? (Element *)__builtin_assume_aligned(first, COUNT * sizeof(Element)) : first;
 }
+
+// Each thread of a warp has a run that starts at `first`. Neighbouring threads store neighbours of those runs.
+template <int COUNT, typename Element>
+FUNCTION void store_run(Element *first, void *room, const Element (&values)[COUNT]) {
+  const auto runs = (Element(*)[COUNT | 1]) room;
+  const int lane = threadIdx.x % 32;
+  UNROLLED for (int n = 0; n < COUNT; n++) runs[lane][n] = values[n];
+  __syncwarp();
+  UNROLLED for (int n = 0; n < COUNT; n++) {
+    const int owner = (32 * n + lane) / COUNT, place = (32 * n + lane) % COUNT;
+    ((Element *)__shfl_sync(0xffffffff, (whole)first, owner))[place] = runs[owner][place];
+  }
+  __syncwarp();
+}
