@@ -157,6 +157,27 @@ def test_products_and_their_gradients(compiled, rng, dtype, rows, terms):
 
 
 @pytest.mark.parametrize("dtype", [None, "float16"])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_odd_products_with_operands_far_from_one(compiled, is_turned):
+    torch.manual_seed(0)
+    a, b = torch.randint(-3, 4, (150, 131)).double(), torch.randint(1, 3, (131, 70)).double()
+    a[100], a[140, 130] = a[100] * 2.0**-130, torch.inf
+    b[:, 3] *= 2.0**40
+    left = a.T.contiguous().T if is_turned else a
+    product = compiled.formula("c[i,j] = sum[k](a[i,k] * b[k,j])").options(dtype="bfloat16")
+    c = product(left.to(compiled.name, torch.bfloat16), b.to(compiled.name, torch.bfloat16))
+    assert torch.equal(c.cpu(), (a @ b).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_convolution_reads_short_rows(compiled, dtype):
+    torch.manual_seed(0)
+    x, w = torch.randint(-3, 4, (3, 9, 23, 13)).double(), torch.randint(-2, 3, (70, 9, 3, 3)).double()
+    convolution = compiled.formula("y[n,o,i,j] = sum[c,u,v](x[n,c,i+u,j+v] * w[o,c,u,v])").options(dtype=dtype)
+    y = convolution(x.to(compiled.name, dtype), w.to(compiled.name, dtype))
+    assert torch.equal(y.cpu(), torch.conv2d(x, w).to(dtype))
+
+
 def test_gradients_have_their_inputs_types_and_come_from_unrounded_results(rng, dtype):
     x = torch.tensor(rng.normal(size=(5, 30))).bfloat16().requires_grad_()
     w = torch.tensor(rng.normal(size=30)).float().requires_grad_()

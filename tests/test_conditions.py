@@ -51,6 +51,14 @@ def test_groups(compiled, rng):
     assert_as_interpreted(compiled, formula, inputs)
 
 
+def test_a_product_for_each_of_a_few_groups(compiled, rng):
+    x, label = rng.normal(size=(40_000, 60)), rng.integers(-1, 7, 40_000)
+    x[label == 6] = np.nan
+    formula = compiled.formula("y[g,a,b] = sum[n if label[n] == g](x[n,a] * x[n,b]) where g < 6")
+    assert "counting sort" in formula.explain(x=x, label=label)
+    assert_close(formula(x=x, label=label), [x[label == g].T @ x[label == g] for g in range(6)], 1e-9, 1)
+
+
 def test_groups_compile_for_a_gpu():
     assert "-> groups" in explain_for_a_gpu(ricci.formula(GROUPS), x=np.ones((400, 2)), label=np.arange(400))
 
@@ -60,7 +68,7 @@ def test_thresholds(compiled, rng):
     t[:4] = u[:4] = np.nan, np.inf, -np.inf, -0.0
     inputs = {"t": t, "u": u, "n": rng.integers(-99, 99, 515), "x": rng.normal(size=(2, 515))}
     formula = with_derivatives(compiled, rng, THRESHOLDS, inputs)
-    assert formula.explain(**inputs).split("source:")[0].count("passed#") == 4
+    assert formula.explain(**inputs).split("source:")[0].count("-> running#") == 4
 
 
 @pytest.mark.parametrize("width", [3, 37])

@@ -134,3 +134,13 @@ def test_look_ups_that_are_needed_again(compiled, rng, text):
     inputs["at"][-1], inputs["w"][-1] = 90_001, 1
     with pytest.raises(ricci.Error, match="90001"):
         formula(*map(inputs.get, formula.inputs))
+
+
+def test_many_tables_at_the_same_codes(compiled, rng):
+    tables, code = rng.normal(size=(19, 3, 50)), rng.integers(0, 50, (20_000, 3))
+    formula = compiled.formula("y[q,n] = sum[m](T[q,m,code[n,m]])")
+    assert "-> turned" in formula.explain(T=tables, code=code)
+    assert_close(formula(T=tables, code=code), tables[:, np.arange(3), code].sum(2), 1e-12, 1)
+    code[-1, 1] = 50
+    with pytest.raises(ricci.Error, match="'T'"):
+        formula(T=tables, code=code)

@@ -56,6 +56,7 @@ struct Tensor {
   Tensor *last_step;               // takes the place of a scan's tensor that is only read at its end
   bool is_last_step, stays_stored; // the latter is never computed where it is read
   bool is_finite;                  // each element, whatever the inputs hold
+  bool ends_runs;                  // each element is the end of the run along the last axis that it lies in
   bool is_capacity;    // its size stands for the total of a packed axis, which a run may find smaller
   bool is_host_scalar; // passed by value
   bool known;          // a scalar whose `value` the plan is made for

@@ -10,6 +10,7 @@ typedef enum { NO_TENSOR_CORES, WARP_TENSOR_CORES, GROUP_TENSOR_CORES } TensorCo
 typedef struct {
   bool is_gpu;
   int vector_bytes, vector_registers; // of a CPU
+  bool multiplies_bfloats;            // two in each lane
   int threads;                        // CPU threads, or GPU multiprocessors
   int architecture;                   // of a GPU, such as 90
   TensorCores tensor_cores;

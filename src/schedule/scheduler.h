@@ -128,9 +128,11 @@ void prefer_rows_in_place(const Scheduler *scheduler, PairTile *pair);
 void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair, int64_t parts);
 // The register tile and the largest block of a CPU, and the scratch memory that a block takes.
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair);
-void read_twos_if_narrow(const Scheduler *scheduler, Kernel *kernel);
 size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair);
-// The same of a GPU's plain tile. Returns how many parts its reducer should be split into.
+// Quicker forms of a CPU's product. The first comes before the tile is sized, and the second after.
+void round_operands_if_allowed(const Scheduler *scheduler, Kernel *kernel);
+void read_twos_if_narrow(const Scheduler *scheduler, Kernel *kernel);
+// The size of a GPU's plain tile. Returns how many parts its reducer should be split into.
 int64_t size_gpu_tile(const Scheduler *scheduler, const Kernel *kernel, PairTile *pair);
 // Estimates for the kernel's product, in microseconds. The second needs the size of its blocks.
 double time_of_plain_tile(const Scheduler *scheduler, const Kernel *kernel);

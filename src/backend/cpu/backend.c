@@ -30,6 +30,7 @@ static Target find_target(Context *context, int device, const ricci_plan_options
   int threads = options->threads ? (int)smaller(options->threads, MAX_THREADS) : default_thread_count();
   return (Target){.vector_bytes = bytes,
                   .vector_registers = bytes == 64 ? 32 : 16,
+                  .multiplies_bfloats = bytes == 64 && has_bfloat_products(),
                   .threads = threads,
                   .memory_bytes = memory_limit(false)};
 }

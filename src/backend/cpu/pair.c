@@ -111,7 +111,7 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "panel_rows", "%d", CPU_PANEL_ROWS);
   fill(emitter, holes, "unrolled_terms", "%d", expression_work(emitter->graph, pair->term) <= 8 ? 4 : 1);
   fill(emitter, holes, "is_sum", "%d", pair->reducer->op == OP_SUM);
-  fill(emitter, holes, "is_centred", "%d", pair->is_centred);
+  fill(emitter, holes, "has_trial", "%d", has_trial(pair));
   fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
   fill(emitter, holes, "least_depth", "%d", LEAST_BILINEAR_DEPTH);
   fill(emitter, holes, "block_rows", "%s", emit_parameter(emitter, pair->block_rows));
@@ -129,8 +129,8 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "requests", "%s", write_requests(emitter, holes));
   fill(emitter, holes, "half_vectors", "%d", pair->half_vectors);
   fill(emitter, holes, "twos", "%s", pair->half_vectors ? instantiate(emitter->context, "pair_twos.c", holes) : "");
-  fill(emitter, holes, "centred", "%s",
-       pair->is_centred ? instantiate(emitter->context, "centred.c", holes) : "");
+  fill(emitter, holes, "trial", "%s",
+       has_trial(pair) ? instantiate(emitter->context, pair->is_centred ? "centred.c" : "pair_bfloats.c", holes) : "");
   return instantiate(emitter->context, "pair_block.c", holes);
 }
 

@@ -2,15 +2,18 @@
 #include "backend/cpu/processor.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 
 static int vector_bytes = 16;
+static bool multiplies_bfloats;
 
 #ifdef __x86_64__
 #include <cpuid.h>
 
 // The registers that the system saves between threads, as bits of XCR0.
 enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe0 };
+
+// In leaf 7.1. Older compilers have no name for it.
+enum { BFLOAT_PRODUCTS = 1 << 5 };
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
@@ -22,6 +25,7 @@ static void ask_processor(void) {
     return;
   bool has_avx512 = has_all(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW);
   vector_bytes = has_avx512 && has_all(saved, SAVES_AVX512) ? 64 : 32;
+  multiplies_bfloats = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && has_all(eax, BFLOAT_PRODUCTS);
 }
 #else
 static void ask_processor(void) {}
@@ -33,3 +37,5 @@ int widest_vector_bytes(void) {
   pthread_once(&once, ask_processor);
   return vector_bytes;
 }
+
+bool has_bfloat_products(void) { return widest_vector_bytes() == 64 && multiplies_bfloats; }

@@ -28,7 +28,8 @@ typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFER
 // A shorter sum does not repay the preparation of a bilinear form.
 enum { LEAST_BILINEAR_DEPTH = 24 };
 
-// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64.
+// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64. A CPU
+// knows only the second, beside its plain form.
 typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS } OperandFormat;
 
 typedef struct {
@@ -49,6 +50,9 @@ typedef struct {
   int block_rows, block_columns; // of one task
   int64_t longest;               // the most terms of one sum
 } PairTile;
+
+// Whether a CPU first tries a quicker form, on copies of the operands.
+static inline bool has_trial(const PairTile *pair) { return pair->is_centred || pair->format == ROUNDED_OPERANDS; }
 
 // Of a GPU's block: one for each tile, and at least one to load each row or column.
 static inline int threads_of_tile(const PairTile *pair) {

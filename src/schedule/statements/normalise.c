@@ -112,6 +112,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
     PUSH(graph->context, algebra.statements, statement);
   }
   statements = read_from_tables(&algebra, share_gathers(scheduler, algebra.statements));
+  statements = turn_tables(&algebra, statements);
   statements = read_running_results(&algebra, share_contractions(scheduler, statements));
   // A scan first looks for its products.
   FOR_EACH (statement, statements) {

@@ -54,7 +54,7 @@ static bool is_narrow(const Scheduler *scheduler, const Node *column) {
 // needed. To do without, each address must be that of the row plus that of the term.
 static bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
   Graph *graph = scheduler->graph;
-  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH) return false;
+  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH || has_trial(pair)) return false;
   const Node *read = pair->operands[LEFT].values.items[0];
   if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real) return false;
   int64_t terms = bytes_apart(graph, read, pair->depth), rows = bytes_apart(graph, read, pair->row);
@@ -119,6 +119,14 @@ void read_twos_if_narrow(const Scheduler *scheduler, Kernel *kernel) {
                                                              : 2 * product_rows(divide_up(rows, 2), most);
 }
 
+void round_operands_if_allowed(const Scheduler *scheduler, Kernel *kernel) {
+  PairTile *pair = &kernel->pair;
+  if (scheduler->target->multiplies_bfloats && scheduler->schedule->operands == DTYPE_BF16 &&
+      scheduler->schedule->real == DTYPE_F32 && !kernel->is_pinned && sums_products(pair) &&
+      is_large_tile(scheduler, pair) && pair->longest >= LEAST_BILINEAR_DEPTH)
+    pair->format = ROUNDED_OPERANDS;
+}
+
 void size_cpu_tile(const Scheduler *scheduler, PairTile *pair) {
   const Target *target = scheduler->target;
   int lanes = target_lanes(target, scheduler->schedule->real);
@@ -155,7 +163,7 @@ size_t cpu_tile_bytes(const Scheduler *scheduler, const PairTile *pair) {
   size_t totals = pair->longest > BLOCK_TERMS || pair->is_bounded
                       ? (size_t)pair->block_rows * (size_t)pair->block_columns * sizeof(double)
                       : 0;
-  if (pair->is_centred) panels *= 2;
+  if (has_trial(pair)) panels *= 2;
   return panels * (BLOCK_TERMS + 16) * (size_t)dtype_size(scheduler->schedule->real) + totals;
 }
 
@@ -180,10 +188,10 @@ void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile 
   const PairTile largest = *pair;
   int64_t rows = known_size(pair->row), columns = known_size(pair->column);
   // Other terms take a quick form for a whole panel or not at all, so its edges must not move with the threads.
-  bool is_free = sums_products(pair);
+  bool is_free = sums_products(pair) && !has_trial(pair);
   int row_step = is_free && pair->operands[LEFT].contiguous_in_depth ? pair->tile_rows : CPU_PANEL_ROWS;
   double left = packing_work(graph, pair, LEFT), right = packing_work(graph, pair, RIGHT);
-  double term = is_free ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
+  double term = sums_products(pair) ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
   // The share of a task by which one thread ends after the others.
   double lag = pair->is_bounded || pair->needed ? 1 : 0.25, least = INFINITY;
   PairTile trial = largest;

@@ -80,6 +80,7 @@ static void add_cpu_kernels(Scheduler *scheduler, Kernel kernel, Kernels *schedu
   if (turning.count) choose_columns(graph, &kernel, pair);
   prefer_rows_in_place(scheduler, pair);
   turn_operands(scheduler, &kernel, scheduled);
+  round_operands_if_allowed(scheduler, &kernel);
   size_cpu_tile(scheduler, pair);
   read_twos_if_narrow(scheduler, &kernel);
   int64_t parts = indices_size(graph, kernel.indices) <= 256 * 256

@@ -66,8 +66,19 @@ static bool split_exponential(Graph *graph, Node *term, const Node *index, const
 // The term that a step adds to those of the step before, and the condition under which that term is in range.
 typedef struct {
   Node *step, *position, *in_range;
+  Node *restarts; // the condition under which a step drops the terms before it; may be NULL
   bool is_reverse;
 } Growth;
+
+// From the step to the end of its run.
+static bool grows_in_runs(Graph *graph, Nodes indices, const Node *index, Growth *growth) {
+  Node *step = index->low, *end = index->high;
+  if (end->op != OP_LOAD || !end->tensor->ends_runs || end->args[end->count - 1] != step ||
+      nodes_find(&indices, step) < 0 || !has_known_range(step) || known_size(step) != end->tensor->shape[end->count - 1])
+    return false;
+  *growth = (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true};
+  return true;
+}
 
 static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth) {
   Nodes lows = bounds_in(graph, index->low, OP_MAX),
@@ -107,7 +118,7 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
 
 static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *growth, Exponential *split) {
   Node *index, *term = merges_with_itself(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
-  if (!term || !find_growth(graph, indices, index, growth) ||
+  if (!term || !(grows_in_runs(graph, indices, index, growth) || find_growth(graph, indices, index, growth)) ||
       can_fault(graph->context, just(graph->context, term)))
     return false;
   *split = (Exponential){NULL, term, NULL};
@@ -115,6 +126,7 @@ static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *gr
   if (depends_on(term, growth->step) &&
       (reducer->op != OP_SUM || !split_exponential(graph, term, index, growth->step, split)))
     return false;
+  if (growth->restarts && split->weight) return false;
   for (Node **part = &split->weight; part <= &split->own; part++)
     if (*part)
       *part = with_safe_reads(
@@ -243,6 +255,18 @@ static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) 
   PUSH(context, *scheduled, kernel);
 }
 
+// The second part of the state tells whether its steps have restarted.
+static void restart_where(Graph *graph, Prefix *prefix, Node *restarts) {
+  Type type = prefix->start.parts[0]->type;
+  Node *zero = prefix->start.parts[1] = cast(graph, make_int(graph, 0), type);
+  Node *earlier = prefix->earlier.parts[1] = make_variable(graph, "earlier", type),
+       *later = prefix->later.parts[1] = make_variable(graph, "later", type);
+  Node *drops = BINARY(later, NE, zero);
+  prefix->term.parts[1] = cast(graph, restarts, type);
+  prefix->joined = (FoldState){{make_ifelse(graph, drops, prefix->later.parts[0], prefix->joined.parts[0]),
+                                make_ifelse(graph, drops, later, earlier)}};
+}
+
 bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   if (kernel.kind == KERNEL_PREFIX) {
@@ -281,6 +305,7 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     PUSH(graph->context, stores, finished);
   }
   kernel.stores = stores;
+  if (growth.restarts) restart_where(graph, prefix, growth.restarts);
   take_steps(graph, &kernel, growth.is_reverse);
   add_prefix(scheduler, kernel, scheduled);
   return true;

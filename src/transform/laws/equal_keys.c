@@ -7,7 +7,7 @@
 //
 //   y[i] = sum[first[i] <= r < last[i]](f(sorted_x[r], z[i]))
 //
-// Terms that do not depend on i are reduced once, at the start of each run. Keys that are matched with
+// Terms that do not depend on i are reduced once for each run. Keys that are matched with
 // themselves need no bisection.
 #include "ir/linear.h"
 #include "transform/laws/equalities.h"
@@ -24,7 +24,7 @@ typedef struct {
   // Once the keys are sorted.
   Node *rank, *order; // an index over them, and a read of the position that each came from
   Node *first, *last; // of the run for `wanted`
-  Node *ends;         // for the first rank of a run its end, and for any other that rank
+  Node *ends;         // of the run of each rank
 } Join;
 
 static bool read_equality(Join *join, Node *equality, Node *term) {
@@ -74,6 +74,14 @@ static Node *at_rank(const Join *join, Node *node, Node *rank) {
   return substitute_one(join->algebra->graph, node, join->rank, rank);
 }
 
+// A CPU finds running extremes of reals several times as fast, and those hold small numbers exactly.
+static Node *extreme_rank(const Join *join, Op op, Node *index, Node *rank, Node *bound) {
+  Graph *graph = join->algebra->graph;
+  Type type = !join->algebra->is_for_gpu && known_size(join->rank) <= 1 << 24 ? TYPE_REAL : TYPE_INT;
+  Node *extreme = make_reducer(graph, op, index, cast(graph, at_rank(join, rank, index), type), NULL);
+  return cast(graph, make_binary(graph, op == OP_MINIMUM ? OP_MIN : OP_MAX, extreme, cast(graph, bound, type)), TYPE_INT);
+}
+
 // Two kernels might round one expression differently, so a key that is wanted again is read from memory.
 static void store_keys(Join *join) {
   Graph *graph = join->algebra->graph;
@@ -95,8 +103,8 @@ static Node *first_of_own_run(const Join *join, Node *starts) {
   Tensor *firsts = map_get(&algebra->shared, starts->tensor);
   if (!firsts) {
     Node *earlier = make_index(graph, "r", rank->low, int_offset(graph, rank, 1));
-    Node *mark = at_rank(join, make_ifelse(graph, BINARY(starts, EQ, rank), rank, rank->low), earlier);
-    Node *head = stored(join, "heads", make_reducer(graph, OP_MAXIMUM, earlier, mark, NULL));
+    Node *mark = make_ifelse(graph, BINARY(starts, EQ, rank), rank, rank->low);
+    Node *head = stored(join, "heads", extreme_rank(join, OP_MAXIMUM, earlier, mark, rank->low));
     Node *place = substitute_one(graph, key, join->index, join->order);
     firsts = define_intermediate(
         algebra, "first", (Nodes){key->tensor->extents, key->count, 0},
@@ -122,9 +130,8 @@ static void find_runs(Join *join) {
       stored(join, "starts",
              make_ifelse(graph, BINARY(BINARY(rank, GT, zero), AND, BINARY(sorted, EQ, earlier)), count, rank));
   Node *later = make_index(graph, "r", int_offset(graph, rank, 1), count);
-  Node *next = make_reducer(graph, OP_MINIMUM, later, at_rank(join, starts, later), NULL);
-  join->ends =
-      stored(join, "ends", make_ifelse(graph, BINARY(starts, EQ, rank), BINARY(next, MIN, count), rank));
+  join->ends = stored(join, "ends", extreme_rank(join, OP_MINIMUM, later, starts, count));
+  join->ends->tensor->ends_runs = true;
   Node *is_before = BINARY(sorted, LT, join->wanted);
   Nodes axes = nodes_without(graph->context, is_before->free, rank);
   join->first = first_of_own_run(join, starts);
@@ -174,7 +181,11 @@ static Node *reduced(const Join *join, Node *term) {
   Node *hole = make_variable(graph, "sum", term->type), *outside = hole;
   Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term;
   if (has_any_of(own, join->apart)) return over_run(join, term, join->first, join->last);
-  Node *results = stored(join, "groups", over_run(join, own, join->rank, join->ends));
+  // Only a run's first rank is read. A fold with one number takes the others along, as running results.
+  Node *end = join->ends, *before = at_rank(join, end, BINARY(int_offset(graph, join->rank, -1), MAX, join->rank->low));
+  if (!merges_with_itself(join->op) || join->op == OP_LOGSUMEXP)
+    end = make_ifelse(graph, BINARY(BINARY(join->rank, GT, join->rank->low), AND, BINARY(before, EQ, end)), join->rank, end);
+  Node *results = stored(join, "groups", over_run(join, own, join->rank, end));
   return make_ifelse(graph, BINARY(join->first, LT, join->last),
                      substitute_one(graph, outside, hole, at_rank(join, results, join->first)),
                      empty_reduction(graph, join->op, results->type));

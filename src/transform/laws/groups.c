@@ -13,7 +13,7 @@
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
-enum { LEAST_PICKED_RANGE = 8, LEAST_TERMS = 1 << 16 };
+enum { LEAST_PICKED_RANGE = 8, LEAST_SORTED_GROUPS = 4, LEAST_TERMS = 1 << 16 };
 
 typedef struct {
   Algebra *algebra;
@@ -170,6 +170,18 @@ static bool is_free_group(const Scatter *scatter, const Node *group, const Node 
   return is_free;
 }
 
+// Whether each group sums a product of matrices, for which the rows are then sorted.
+static bool sums_matrices(const Grouper *grouper, const Scatter *scatter, Node *sum, Node *term) {
+  Graph *graph = grouper->algebra->graph;
+  if (sum->op != OP_SUM || scatter->groups.count != 1 || grouper->least_groups == INT32_MAX) return false;
+  const Node *group = scatter->groups.items[0];
+  Nodes sides = nodes_without(graph->context, scatter->axes, group);
+  return sides.count == 2 && known_size(group) >= LEAST_SORTED_GROUPS && scatter->labels.items[0]->free.count == 1 &&
+         has_known_range(scatter->index) && is_masked_product(graph, term, sum) &&
+         sums_in_blocks(grouper->algebra, index_size(graph, scatter->index), known_size(group),
+                        index_size(graph, sides.items[0]), index_size(graph, sides.items[1]));
+}
+
 static Node *grouped(Rewriter *rewriter, Node *original) {
   const Grouper *grouper = rewriter->state;
   Graph *graph = rewriter->graph;
@@ -201,7 +213,8 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
       PUSH(context, scatter.labels, label);
     }
   }
-  Node *read = indices_size(graph, scatter.groups) >= grouper->least_groups && lay_out_scatter(&scatter)
+  bool pays = indices_size(graph, scatter.groups) >= grouper->least_groups || sums_matrices(grouper, &scatter, node, term);
+  Node *read = pays && lay_out_scatter(&scatter)
                    ? as_scatters(&scatter, node->op, term)
                    : NULL;
   return read ? read : node;

@@ -27,6 +27,10 @@ Statements reduce_in_sorted_order(Algebra *algebra, Statements statements);
 Statement reduce_by_equal_keys(Algebra *algebra, Statement statement);
 // Products with a matrix that each row looks up become a sort of the rows, and a batch of matrix products.
 Statements group_by_matrix(Algebra *algebra, Statements statements);
+// Whether it would do so for a sum over so many rows into one of `keys` matrices with these sides.
+bool sums_in_blocks(const Algebra *algebra, double rows, int64_t keys, double width, double depth);
+// Tables that are all looked up at the same places are copied side by side.
+Statements turn_tables(Algebra *algebra, Statements statements);
 // A `+=` at places that follow from its indices alone becomes a sum of reads.
 Statements read_preimages(Algebra *algebra, Statements statements);
 // So does one of products for each pair, over ranges from the data.

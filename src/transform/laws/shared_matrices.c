@@ -29,8 +29,8 @@ typedef struct {
 } Sorting;
 
 // Whether the sort repays itself, for a matrix with such sides. It sizes the blocks.
-static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double width, double depth, double stored) {
-  double rows = indices_size(algebra->graph, sorting->keyed.rows), keys = (double)sorting->keyed.keys;
+static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double rows, double width, double depth, double stored) {
+  double keys = (double)sorting->keyed.keys;
   int64_t least = algebra->is_for_gpu ? LEAST_GPU_BLOCK : LEAST_BLOCK;
   sorting->block_size =
       smaller(round_up((int64_t)(rows / keys / BLOCKS_FOR_EACH_KEY) + 1, least), LARGEST_BLOCK_FACTOR * least);
@@ -40,6 +40,10 @@ static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double width, 
   return fmin(width, depth) >= LEAST_SIDE && rows >= keys * LEAST_BLOCK &&
          rows * width * depth >= (algebra->is_for_gpu ? LEAST_GPU_WORK : LEAST_WORK) &&
          8 * elements <= 3 * algebra->room;
+}
+
+bool sums_in_blocks(const Algebra *algebra, double rows, int64_t keys, double width, double depth) {
+  return plan_blocks(algebra, &(Sorting){.keyed.keys = keys}, rows, width, depth, width * depth);
 }
 
 // A table of zeros, to which each row that counts adds the value at the subscripts.
@@ -122,7 +126,7 @@ static Node *summed_in_blocks(Algebra *algebra, Node *depth, Node *term) {
       continue;
     Nodes columns = without_rows(context, &sorting.keyed, nodes_without(context, term->free, depth));
     if (!is_product(graph, &sorting, term, nodes_with(context, columns, depth)) ||
-        !plan_blocks(algebra, &sorting, indices_size(graph, columns), index_size(graph, depth), 0))
+        !plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), indices_size(graph, columns), index_size(graph, depth), 0))
       continue;
     sort_rows(algebra, &sorting);
     Node *size = sorting.within->high, *own[] = {sorting.block, sorting.within};
@@ -159,7 +163,7 @@ static Statement with_blocks_summed(Algebra *algebra, Statement statement) {
       (statement.condition && has_index_apart(statement.condition, sorting.keyed.key)))
     return statement;
   double elements = indices_size(graph, sides), width = index_size(graph, sides.items[0]);
-  if (!plan_blocks(algebra, &sorting, width, elements / width, elements)) return statement;
+  if (!plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), width, elements / width, elements)) return statement;
   sort_rows(algebra, &sorting);
   Node *taken = make_index(graph, "r", make_int(graph, 0), BINARY(sorting.filled, MIN, sorting.within->high));
   Node *term = substitute_one(graph, in_blocks(graph, &sorting, statement.value), sorting.within, taken);

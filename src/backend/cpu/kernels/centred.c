@@ -9,11 +9,11 @@ typedef struct {
   real left_norms[$panel_rows] __attribute__((aligned(VECTOR_BYTES)));
   real left_totals[$panel_rows] __attribute__((aligned(VECTOR_BYTES)));
   vreal right_norms[$block_vectors], right_totals[$block_vectors];
-} K(Centred);
+} K(Trial);
 
 FUNCTION vreal K(norm_of)(vreal x) { return $is_squares ? x * x : v_abs(x); }
 
-COLD_FUNCTION void K(centre_right)(K(Centred) * centred, const real *right, int columns, int depths) {
+COLD_FUNCTION void K(prepare_right)(K(Trial) * centred, const real *right, int columns, int depths) {
   enum { SAMPLES = 4, TILE_SIZE = BLOCK_TERMS * $tile_columns };
   const int tiles = (columns + $tile_columns - 1) / $tile_columns;
   for (int k = 0; k < depths; k += LANES) {
@@ -40,7 +40,7 @@ COLD_FUNCTION void K(centre_right)(K(Centred) * centred, const real *right, int 
   }
 }
 
-COLD_FUNCTION void K(centre_left)(K(Centred) * centred, const real *left, int rows, int depths) {
+COLD_FUNCTION void K(prepare_left)(K(Trial) * centred, const real *left, int rows, int depths) {
   const int padded = (rows + $tile_rows - 1) / $tile_rows * $tile_rows;
   real *to = centred->left;
   centred->credit = depths < $least_depth ? 0 : 12;
@@ -66,7 +66,7 @@ COLD_FUNCTION void K(centre_left)(K(Centred) * centred, const real *left, int ro
 }
 
 // Returns whether the sums can be trusted. The share of the norms that they must reach grows with their length.
-COLD_FUNCTION int K(sweep_centred)(K(Centred) * centred, int row, int column, int depths, K(Tile) result) {
+COLD_FUNCTION int K(try_tile)(K(Trial) * centred, int row, int column, int depths, K(Tile) result) {
   if (centred->credit <= 0) return 0;
   const real *left = centred->left + row * K(ROW_STEP), least_norms = REAL_BITS == 32 ? 0x1p-100 : 0x1p-900;
   const real least_share = (real)0.1 + (real)($is_squares ? 0.5 : 0.4) * depths / BLOCK_TERMS;

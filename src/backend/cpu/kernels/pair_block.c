@@ -259,7 +259,8 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
   if ($is_bounded) K(sweep_edges)(arguments, batch, left, right, fixed, taken, sums);
 }
 
-$centred
+// A quicker form that is tried first, on copies of the packed operands.
+$trial
 
 // The totals of each tile lie together, in the order in which the tiles are swept.
 FUNCTION whole K(place_of_total)(int row, int column, int tiles_across) {
@@ -292,10 +293,10 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   const K(Arguments) a = *arguments;
   const whole right_size = $right_count * $block_columns * BLOCK_TERMS;
   real *left = (real *)scratch, *right = left + $left_count * K(LEFT_SIZE), *rest = right + right_size;
-  $total_type *totals = ($total_type *)(rest + $is_centred * (K(LEFT_SIZE) + right_size));
+  $total_type *totals = ($total_type *)(rest + $has_trial * (K(LEFT_SIZE) + right_size));
   const int tiles_across = (columns + $tile_columns - 1) / $tile_columns;
-#if $is_centred
-  K(Centred) centred = {.left = rest, .right = rest + K(LEFT_SIZE)};
+#if $has_trial
+  K(Trial) trial = {.left = rest, .right = rest + K(LEFT_SIZE)};
 #endif
 #if $is_bounded
   whole lows[$bounded_rows], highs[$bounded_rows];
@@ -313,8 +314,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
   for (whole depth = low; depth < high && !is_cancelled(); depth += BLOCK_TERMS) {
     const int depths = (int)s_min_int(BLOCK_TERMS, high - depth);
     const int right_unfit = K(pack_right)(arguments, batch, side, columns, depth, depths, right);
-#if $is_centred
-    K(centre_right)(&centred, right, columns, depths);
+#if $has_trial
+    K(prepare_right)(&trial, right, columns, depths);
 #endif
     const int later_depths = (int)s_min_int(BLOCK_TERMS, high - depth - depths);
     const real *starts[$panel_rows + $tile_rows];
@@ -344,8 +345,8 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
             K(look_ahead)($left_along_depth, top + next_row, (int)s_min_int($panel_rows, rows - next_row),
                           is_last ? depth + depths : depth, is_last ? later_depths : depths,
                           (panel_rows + $tile_rows - 1) / $tile_rows * tiles_across);
-#if $is_centred
-        K(centre_left)(&centred, left, panel_rows, depths);
+#if $has_trial
+        K(prepare_left)(&trial, left, panel_rows, depths);
 #endif
       }
       for (int c0 = 0; c0 < columns; c0 += $tile_columns) {
@@ -356,10 +357,10 @@ FUNCTION void K(make_block)(const K(Arguments) * arguments, const whole *batch, 
         if ($streams_left) K(request_share)(a, batch, 0, &next_left, &requests);
         if ($streams_right) K(request_share)(a, batch, 1, &next_right, &requests);
         K(Tile) sums;
-#if $is_centred
+#if $has_trial
         K(send_rest)(&requests, 0);
         requests.count = 0;
-        if (!K(sweep_centred)(&centred, in_panel, c0, depths, sums))
+        if (!K(try_tile)(&trial, in_panel, c0, depths, sums))
 #endif
           K(sweep)(arguments, batch, (K(Left)){left + in_panel * K(ROW_STEP), starts + in_panel, offsets},
                    right + c0 * BLOCK_TERMS * $right_count, top + r0, rows - r0, side + c0, columns - c0,

@@ -185,26 +185,28 @@ COLD_FUNCTION vreal v_load_shifted_apart(const real *row, whole stride, int coun
 // Lanes in a few runs of neighbours take one masked read for each run.
 #if VECTOR_BYTES == 64 && REAL_BITS == 32
 #define READS_RUNS 1
-FUNCTION vreal v_load_runs(const real *address, const int *offsets) {
+FUNCTION vreal v_load_runs(const void *address, int bytes, int is_bfloat16, const int *offsets) {
   const vbool starts = UNALIGNED(offsets) - LANE_NUMBERS;
   vreal x = {0};
+  vnarrow narrow = {0};
   for (unsigned left = 0xffff; left;) {
     const int lane = __builtin_ctz(left), start = offsets[lane] - lane;
     const unsigned run = v_true_lanes(starts == start);
-    __asm__("vmovups %1, %0%{%2%}"
-            : "+v"(x)
-            : "m"(*(const real(*)[LANES])(address + start)), "Yk"((unsigned short)run));
+    if (bytes == 2)
+      __asm__("vmovdqu16 %1, %0%{%2%}" : "+v"(narrow) : "m"(*(const short(*)[LANES])((const short *)address + start)), "Yk"((unsigned short)run));
+    else
+      __asm__("vmovups %1, %0%{%2%}" : "+v"(x) : "m"(*(const real(*)[LANES])((const real *)address + start)), "Yk"((unsigned short)run));
     left &= ~run;
   }
-  return x;
+  return bytes == 2 ? v_from_16_bits(narrow, is_bfloat16) : x;
 }
 #else
 #define READS_RUNS 0
-#define v_load_runs(address, offsets) (vreal){0}
+#define v_load_runs(...) (vreal){0}
 #endif
 #define v_load_in_runs(Type, address, offsets, step, count)                                                    \
-  __builtin_choose_expr(READS_RUNS && IS_REAL(address) && sizeof *(offsets) == 4,                              \
-                        (count) == LANES ? v_load_runs((const real *)(address), (const int *)(offsets))        \
+  __builtin_choose_expr(READS_RUNS && (IS_REAL(address) || IS_16_BIT(address)) && sizeof *(offsets) == 4,                              \
+                        (count) == LANES ? v_load_runs(address, sizeof *(address), IS_BFLOAT16(address), (const int *)(offsets))        \
                                          : v_load_listed(vreal, address, offsets, step, count),                \
                         v_load_listed(Type, address, offsets, step, count))
 #define v_load_listed(Type, address, offsets, step, count)                                                     \
