@@ -156,7 +156,6 @@ def test_products_and_their_gradients(compiled, rng, dtype, rows, terms):
         assert_close(got, want, 1, half_a_step(dtype) * want.abs() + 2e-5 * (left.abs() @ right.abs()))
 
 
-@pytest.mark.parametrize("dtype", [None, "float16"])
 @pytest.mark.parametrize("is_turned", [False, True])
 def test_odd_products_with_operands_far_from_one(compiled, is_turned):
     torch.manual_seed(0)
@@ -178,6 +177,7 @@ def test_a_convolution_reads_short_rows(compiled, dtype):
     assert torch.equal(y.cpu(), torch.conv2d(x, w).to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [None, "float16"])
 def test_gradients_have_their_inputs_types_and_come_from_unrounded_results(rng, dtype):
     x = torch.tensor(rng.normal(size=(5, 30))).bfloat16().requires_grad_()
     w = torch.tensor(rng.normal(size=30)).float().requires_grad_()

@@ -19,7 +19,7 @@ Statements inline_statements(Scheduler *scheduler, Statements statements);
 // Applies the laws of algebra, and writes out short reducers.
 Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
-Node *unroll_all_but_products(Scheduler *scheduler, Node *node);
+Node *unroll_all_but_products(Graph *graph, Node *node);
 // Stores the contractions that several statements need.
 Statements share_contractions(Scheduler *scheduler, Statements statements);
 // The same for values that gather single numbers.

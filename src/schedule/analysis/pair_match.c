@@ -146,9 +146,9 @@ static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
   return false;
 }
 
-bool is_short_product(Graph *graph, const Target *target, Node *node) {
+bool is_short_product(Graph *graph, Node *node) {
   if (node->op != OP_SUM || !is_tiled_reducer(node) || !op_multiplies(node->args[ARG_BODY]->op)) return false;
-  if (getenv("NO_SHORT") || (!target->is_gpu && !getenv("SHORT"))) return false;
+  if (getenv("NO_SHORT")) return false;
   double terms = range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
   if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED || terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
     return false;

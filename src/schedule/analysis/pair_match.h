@@ -1,7 +1,7 @@
 // The shape of a pair tile: two free indices and a reduction, where no read depends on all three.
 #pragma once
 
-#include "schedule/schedule.h"
+#include "schedule/kernel.h"
 
 // The term in variables, for which `pair` gains operands; NULL if it does not have the shape.
 Node *extract_operands(Graph *graph, PairTile *pair, Node *term);
@@ -9,7 +9,7 @@ Nodes operand_variables(Context *context, const PairTile *pair);
 // Whether a pair tile can take this kind of reducer, with the same range for all its elements.
 bool is_tiled_reducer(const Node *reducer);
 // Whether a sum that is short enough to be written out is better off as a tile, like a longer one.
-bool is_short_product(Graph *graph, const Target *target, Node *node);
+bool is_short_product(Graph *graph, Node *node);
 // A tile reads the term over all that any of its rows needs. False if that is not safe.
 bool find_box(Graph *graph, PairTile *pair, Node *term);
 // Gives the tile another reducer over the same pairs, and keeps all else.

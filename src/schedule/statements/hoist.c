@@ -215,7 +215,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   bool is_long = range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
                  reducer->args[ARG_BODY]->nesting || op_is_ranked(reducer->op) ||
-                 is_running(graph, reducer->free, reducer) || is_short_product(graph, site->hoister->scheduler->target, reducer);
+                 is_running(graph, reducer->free, reducer) || is_short_product(graph, reducer);
   if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;

@@ -117,7 +117,7 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   // A scan first looks for its products.
   FOR_EACH (statement, statements) {
     if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;
-    statement->value = unroll_all_but_products(scheduler, group_depths(graph, statement->value));
+    statement->value = unroll_all_but_products(graph, group_depths(graph, statement->value));
     if (!statement->accumulates) continue;
     statement->subscripts = nodes_without(graph->context, statement->subscripts, NULL);
     FOR_EACH (subscript, statement->subscripts) {

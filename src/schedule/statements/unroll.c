@@ -14,7 +14,8 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
   if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
       !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
     return node;
-  if (rewriter->state && is_short_product(graph, ((const Scheduler *)rewriter->state)->target, node)) return node;
+  const bool *keeps_products = rewriter->state;
+  if (*keeps_products && is_short_product(graph, node)) return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
   Node *body = node->args[ARG_BODY];
   if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
@@ -33,9 +34,9 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
 }
 
 Node *unroll_reducers(Graph *graph, Node *node) {
-  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
+  return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){false}));
 }
 
-Node *unroll_all_but_products(Scheduler *scheduler, Node *node) {
-  return simplify(scheduler->graph, rewrite_with(scheduler->graph, node, unrolled, scheduler));
+Node *unroll_all_but_products(Graph *graph, Node *node) {
+  return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){true}));
 }

@@ -15,7 +15,6 @@
 // rounded to those in place of being split, and a panel has 64 terms. Squared distances, their gradients and
 // float64 take the same loops with operands in float64; backend/cuda/kernels/bilinear.cu has their terms.
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
@@ -161,7 +160,6 @@ static void size_blocks(PairTile *pair) {
 
 static bool outruns_plain_tile(Scheduler *scheduler, const Kernel *kernel) {
   const PairTile *pair = &kernel->pair;
-  if (getenv("FORCE_CORES")) return true;
   // Nested products may compute the same value, and they are always on tensor cores.
   if (pair->bilinear != BILINEAR_PRODUCT ||
       (kernel->is_pinned && smaller(known_size(pair->row), known_size(pair->column)) >= LEAST_NESTED_SIDE))
@@ -180,7 +178,6 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (!scheduler->target->is_gpu || !find_kernel_pair(graph, &kernel, pair)) return false;
   const char *reason =
       scheduler->target->tensor_cores ? choose_form(scheduler, &kernel, pair) : "this GPU has none for float32";
-  if (getenv("FORCE_PAIR")) return false;
   if (reason) return decline(scheduler, name, reason);
   if (pair->longest < LEAST_DEPTH) return decline(scheduler, name, "the sums are short");
   if (pair->longest > INT32_MAX / 2 || kernel.indices.count >= RICCI_MAX_RANK)
