@@ -19,7 +19,9 @@ Statements inline_statements(Scheduler *scheduler, Statements statements);
 // Applies the laws of algebra, and writes out short reducers.
 Statements normalise_statements(Scheduler *scheduler, Statements statements);
 Node *unroll_reducers(Graph *graph, Node *node);
-Node *unroll_all_but_products(Graph *graph, Node *node);
+void unroll_statements(Scheduler *scheduler, Statements statements);
+// Whether the node is a reducer that looks only at near points.
+bool searches_space(Scheduler *scheduler, Node *node);
 // Stores the contractions that several statements need.
 Statements share_contractions(Scheduler *scheduler, Statements statements);
 // The same for values that gather single numbers.

@@ -1,13 +1,12 @@
 #include "schedule/analysis/pair_match.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "schedule/analysis/work.h"
 #include "transform/lower.h"
 
 enum { MAX_OPERANDS = 4, LEAST_LONG_SIDE = 128, LEAST_NARROW_SIDE = 5 };
-enum { LEAST_TILED_TERMS = 9, LEAST_TILED_WORK = 1 << 24 };
+enum { LEAST_TILED_TERMS = 4, LEAST_TILED_WORK = 1 << 24 };
 // A read that is the same across the tile costs little either way.
 static const double BROADCAST_VOTE = 0.01;
 
@@ -135,7 +134,7 @@ static bool is_grouped(Graph *graph, Node *reducer) {
 static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
   Node *term = reducer->args[ARG_BODY];
   if (reducer->op != OP_SUM || !is_tiled_reducer(reducer) || !op_multiplies(term->op) ||
-      range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) < LEAST_TILED_TERMS)
+      range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) <= MAX_UNROLLED / 2.0)
     return false;
   Nodes nodes = nodes_under(graph->context, term);
   FOR_EACH (read, nodes) {
@@ -148,7 +147,6 @@ static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
 
 bool is_short_product(Graph *graph, Node *node) {
   if (node->op != OP_SUM || !is_tiled_reducer(node) || !op_multiplies(node->args[ARG_BODY]->op)) return false;
-  if (getenv("NO_SHORT")) return false;
   double terms = range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
   if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED || terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
     return false;

@@ -8,7 +8,7 @@ Node *extract_operands(Graph *graph, PairTile *pair, Node *term);
 Nodes operand_variables(Context *context, const PairTile *pair);
 // Whether a pair tile can take this kind of reducer, with the same range for all its elements.
 bool is_tiled_reducer(const Node *reducer);
-// Whether a sum that is short enough to be written out is better off as a tile, like a longer one.
+// Whether a sum that is short enough to be written out is a product that could fill a tile.
 bool is_short_product(Graph *graph, Node *node);
 // A tile reads the term over all that any of its rows needs. False if that is not safe.
 bool find_box(Graph *graph, PairTile *pair, Node *term);

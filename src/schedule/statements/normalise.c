@@ -3,7 +3,6 @@
 #include "schedule/analysis/cutoff.h"
 #include "schedule/analysis/nearest.h"
 #include "schedule/analysis/work.h"
-#include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 #include "schedule/statements/running.h"
 #include "schedule/statements/tables.h"
@@ -40,7 +39,7 @@ typedef struct {
   Nodes indices; // in the order in which they appear in the reducer
 } Named;
 
-static bool searches_space(Scheduler *scheduler, Node *node) {
+bool searches_space(Scheduler *scheduler, Node *node) {
   return find_cutoff(scheduler, node, &(Cutoff){0}) ||
          (!op_is_ranked(node->op) && find_nearest(scheduler, node, &(Nearest){0}));
 }
@@ -114,15 +113,6 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   statements = read_from_tables(&algebra, share_gathers(scheduler, algebra.statements));
   statements = turn_tables(&algebra, statements);
   statements = read_running_results(&algebra, share_contractions(scheduler, statements));
-  // A scan first looks for its products.
-  FOR_EACH (statement, statements) {
-    if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;
-    statement->value = unroll_all_but_products(graph, group_depths(graph, statement->value));
-    if (!statement->accumulates) continue;
-    statement->subscripts = nodes_without(graph->context, statement->subscripts, NULL);
-    FOR_EACH (subscript, statement->subscripts) {
-      *subscript = unroll_reducers(graph, *subscript);
-    }
-  }
+  unroll_statements(scheduler, statements);
   return statements;
 }

@@ -1,21 +1,30 @@
 // Short reducers are written out, so that the lanes of a vector are free for another index.
 //
 //   sum[k < 3](x[i,k])   becomes   x[i,0] + x[i,1] + x[i,2]
+//
+// A product of two large matrices stays whole if a tile will be quicker: where it is stored anyway, and where it
+// leads to a second product, as the scores of attention do.
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
+#include "schedule/problems/groups.h"
 #include "schedule/scheduler.h"
 #include "transform/lower.h"
 
 enum { MAX_UNROLLED_NODES = 600 };
+// Of a stored product; of an inner one and the columns of the second together.
+enum { LEAST_STORED_TERMS = 9, LEAST_NESTED_TERMS = 12, LEAST_SECOND_COLUMNS = 4 };
+
+// The same where a CPU has to store the inner one.
+enum { LEAST_TERMS_WITHOUT_STRIPS = 20 };
 
 static Node *unrolled(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
+  const bool *keeps_products = rewriter->state;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
   if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
-      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
+      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known ||
+      (*keeps_products && is_short_product(graph, node)))
     return node;
-  const bool *keeps_products = rewriter->state;
-  if (*keeps_products && is_short_product(graph, node)) return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
   Node *body = node->args[ARG_BODY];
   if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
@@ -37,6 +46,75 @@ Node *unroll_reducers(Graph *graph, Node *node) {
   return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){false}));
 }
 
-Node *unroll_all_but_products(Graph *graph, Node *node) {
-  return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){true}));
+static double terms_of(Graph *graph, Node *sum) { return range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]); }
+
+// Whether a term reads a matrix with further columns. A derivative's reads of the product's own operands do not
+// count, so that both passes come to the same answer.
+static bool has_second_matrix(Graph *graph, Node *term, const Node *index, Node *product, double least_terms) {
+  Context *context = graph->context;
+  Nodes nodes = outer_nodes(context, just(context, term)), operands = nodes_under(context, product);
+  Map own = {0};
+  FOR_EACH (operand, operands) {
+    if ((*operand)->op == OP_LOAD && term->op == OP_CHAIN) map_visit(context, &own, (*operand)->tensor);
+  }
+  FOR_EACH (read, nodes) {
+    if ((*read)->op != OP_LOAD || !depends_on(*read, index) || map_get(&own, (*read)->tensor)) continue;
+    double columns = size_apart(graph, *read, product);
+    if (columns >= LEAST_SECOND_COLUMNS && columns + terms_of(graph, product) >= least_terms) return true;
+  }
+  return false;
+}
+
+static bool nests_short_products(Graph *graph, Node *value, double least_terms) {
+  Context *context = graph->context;
+  Nodes reducers = value->nesting > 1 ? outer_reducers(context, just(context, value)) : (Nodes){0};
+  FOR_EACH (reducer, reducers) {
+    Node *index, *term = open_reducer(graph, *reducer, &index);
+    Nodes inner = outer_reducers(context, just(context, term));
+    double terms = 0;
+    FOR_EACH (product, inner) {
+      if ((*reducer)->op != OP_SUM || !depends_on(*product, index) || !is_short_product(graph, *product)) continue;
+      bool is_second = terms > 0;
+      terms += terms_of(graph, *product);
+      if ((is_second && terms >= least_terms) || has_second_matrix(graph, term, index, *product, least_terms)) return true;
+    }
+    if (nests_short_products(graph, term, least_terms)) return true;
+  }
+  return false;
+}
+
+// A pinned value may be stored in one pass and written out in the other, so only those of derivatives are free.
+static Node *unrolled_unless_stored(Graph *graph, Node *value, bool has_pins) {
+  Rewriter rewriter = {graph, unrolled, &(bool){false}, {0}};
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, value));
+  FOR_EACH (product, reducers) {
+    if (is_short_product(graph, *product) && terms_of(graph, *product) >= LEAST_STORED_TERMS &&
+        (!has_pins || (*product)->args[ARG_BODY]->op == OP_CHAIN))
+      map_put(graph->context, &rewriter.done, *product, *product);
+  }
+  return rewrite(&rewriter, value);
+}
+
+void unroll_statements(Scheduler *scheduler, Statements statements) {
+  Graph *graph = scheduler->graph;
+  Context *context = graph->context;
+  bool has_pins = false, are_nested = false;
+  FOR_EACH (statement, statements) {
+    has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
+    if (are_nested || statement->tensor->scan.number || statement->value->nesting < 2) continue;
+    bool is_stored = !scheduler->target->is_gpu && !suits_strips(scheduler, statement->value);
+    are_nested = nests_short_products(graph, statement->value, is_stored ? LEAST_TERMS_WITHOUT_STRIPS : LEAST_NESTED_TERMS);
+  }
+  FOR_EACH (statement, statements) {
+    // A scan first looks for its products.
+    if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;
+    Node *value = group_depths(graph, statement->value);
+    statement->value = simplify(graph, are_nested ? rewrite_with(graph, value, unrolled, &(bool){true})
+                                                  : unrolled_unless_stored(graph, value, has_pins));
+    if (!statement->accumulates) continue;
+    statement->subscripts = nodes_without(context, statement->subscripts, NULL);
+    FOR_EACH (subscript, statement->subscripts) {
+      *subscript = unroll_reducers(graph, *subscript);
+    }
+  }
 }

@@ -115,7 +115,7 @@ static Node *with_staged_parts(Scheduler *scheduler, Node *operand, Node *along,
   Kernel packing = {.kind = KERNEL_MAP, .stores = one_store(context, NULL, (Nodes){0}, operand)};
   FOR_EACH (index, operand->free) {
     if ((*index)->op != OP_INDEX) continue;
-    if (!has_known_range(*index) || (*index)->high->is_capacity) return operand;
+    if ((*index != along && !has_known_range(*index)) || (*index)->high->is_capacity) return operand;
     if (*index != along) PUSH(context, packing.indices, *index);
   }
   if (!depends_on(operand, along)) return operand;

@@ -19,6 +19,8 @@ typedef struct {
   const Kernel *kernel;
   bool has_reducers;
   Kernels staged;
+  Map copies;  // by their value. Each reducer has an index of its own, but they must share their terms.
+  Nodes boxes; // so that copies of one length get one kernel
 } Stager;
 
 static bool reads_across_lanes(Graph *graph, const Kernel *kernel, Node *node, const Node *lane) {
@@ -65,6 +67,29 @@ static bool is_costly_pattern(const Scheduler *scheduler, Node *node, const Node
   return false;
 }
 
+static Node *shared_box(Stager *stager, Node *index, Node *node) {
+  Node *box = box_of(stager->scheduler->graph, index, node);
+  FOR_EACH (other, stager->boxes) {
+    if (box && known_size(*other) == known_size(box) && !box->high->is_capacity && !(*other)->high->is_capacity)
+      return *other;
+  }
+  if (box) PUSH(stager->scheduler->context, stager->boxes, box);
+  return box;
+}
+
+static Node *read_copy(Stager *stager, Node *value, Nodes axes) {
+  Scheduler *scheduler = stager->scheduler;
+  Node *key = closed_over(scheduler->graph, value, axes, axes);
+  Tensor *tensor = map_get(&stager->copies, key);
+  if (!tensor) {
+    tensor = add_intermediate(scheduler, "operand", value->type, axes);
+    map_put(scheduler->context, &stager->copies, key, tensor);
+    PUSH(scheduler->context, stager->staged,
+         make_kernel(scheduler, &(Statement){tensor, axes, axes, value, false, NULL}, NULL));
+  }
+  return load_at(scheduler->graph, tensor, axes);
+}
+
 static Node *staged(Rewriter *rewriter, Node *original) {
   Node *node = original;
   Stager *stager = rewriter->state;
@@ -80,7 +105,7 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   Node *dependent = NULL, *box = NULL;
   FOR_EACH (index, node->free) {
     if ((*index)->op != OP_INDEX) continue;
-    if (storable && !dependent && !has_known_range(*index)) box = box_of(graph, dependent = *index, node);
+    if (storable && !dependent && !has_known_range(*index)) box = shared_box(stager, dependent = *index, node);
     storable &= *index == dependent ? box != NULL : has_known_range(*index) && is_constant((*index)->low, 0);
     if (nodes_find(&loops, *index) < 0) {
       evaluations *= index_size(graph, *index);
@@ -89,6 +114,7 @@ static Node *staged(Rewriter *rewriter, Node *original) {
     PUSH(graph->context, axes, box && *index == dependent ? box : *index);
   }
   if (box) node = substitute_one(graph, node, dependent, box);
+  if (box && lane == dependent) lane = box;
   if (stager->kernel->kind == KERNEL_REDUCE && in_reducer) lane = axes.items[axes.count - 1];
   double elements = indices_size(graph, axes);
   storable &= in_reducer == stager->has_reducers &&
@@ -99,16 +125,13 @@ static Node *staged(Rewriter *rewriter, Node *original) {
     return original;
   if (depends_on(node, lane)) axes = nodes_ending_in(graph->context, axes, lane);
   Node *value = node->type == TYPE_BOOL ? cast(graph, node, TYPE_REAL) : node;
-  Tensor *tensor = add_intermediate(scheduler, "operand", value->type, axes);
-  PUSH(graph->context, stager->staged,
-       make_kernel(scheduler, &(Statement){tensor, axes, axes, value, false, NULL}, NULL));
-  Node *read = load_at(graph, tensor, axes);
+  Node *read = read_copy(stager, value, axes);
   if (value != node) read = BINARY(read, NE, make_real(graph, 0));
   return box ? substitute_one(graph, read, box, dependent) : read;
 }
 
 void stage_parts(Scheduler *scheduler, Kernel *kernel, bool has_reducers, Kernels *scheduled) {
-  Stager stager = {scheduler, kernel, has_reducers, {0}};
+  Stager stager = {.scheduler = scheduler, .kernel = kernel, .has_reducers = has_reducers};
   Rewriter rewriter = {scheduler->graph, staged, &stager, {0}};
   FOR_EACH (store, kernel->stores) {
     store->value = rewrite(&rewriter, store->value);
