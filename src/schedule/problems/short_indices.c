@@ -6,6 +6,7 @@
 
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+#include "schedule/strategies/lane_costs.h"
 
 enum { LEAST_SHARED_GATHERS = 4, SHORT_VECTOR = 4 };
 
@@ -19,16 +20,29 @@ static double gain_of(Graph *graph, const Node *node, const Node *index, bool is
   return is_gpu ? -(double)(is_looked_up(node) * known_size(index) * FAR_READ_WORK) : -(double)is_large;
 }
 
-static double work_shared_across(Graph *graph, Node *value, Node *index, bool is_gpu) {
+// Where each row has a range of its own, a CPU's lanes take either its terms or the index. The first must add up
+// the lanes of each value, which few terms do not repay.
+static bool is_better_as_lanes(const Scheduler *scheduler, const Node *index, const Node *inner, double shared) {
+  if (scheduler->target->is_gpu || has_known_range(inner) || known_size(index) <= SHORT_VECTOR) return false;
+  double lanes = target_lanes(scheduler->target, scheduler->schedule->real), values = (double)known_size(index),
+         terms = index_size(scheduler->graph, inner);
+  return terms * ceil(values / lanes) * (shared + 2) <
+         ceil(terms / lanes) * (shared + 2 * values) + values * LANE_MERGE_WORK;
+}
+
+static double work_shared_across(const Scheduler *scheduler, Node *value, Node *index) {
+  Graph *graph = scheduler->graph;
   Nodes reducers = outer_reducers(graph->context, (Nodes){&value, 1, 1});
   double work = 0;
   FOR_EACH (reducer, reducers) {
     Node *inner, *term = open_reducer(graph, *reducer, &inner);
     if (!depends_on(term, index) || depends_on(inner->low, index) || depends_on(inner->high, index)) continue;
     Nodes nodes = nodes_under(graph->context, term);
+    double own = 0;
     FOR_EACH (node, nodes) {
-      if ((*node)->has_load && depends_on(*node, inner)) work += gain_of(graph, *node, index, is_gpu);
+      if ((*node)->has_load && depends_on(*node, inner)) own += gain_of(graph, *node, index, scheduler->target->is_gpu);
     }
+    if (own < 0 || !is_better_as_lanes(scheduler, index, inner, own)) work += own;
   }
   return fmax(0, work);
 }
@@ -71,7 +85,7 @@ static Node *index_to_unroll(const Scheduler *scheduler, const Kernel *kernel, N
     Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
     int64_t stores = known_size(index) * kernel->stores.count;
     if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
-    double shared = work_shared_across(graph, value, index, is_gpu) +
+    double shared = work_shared_across(scheduler, value, index) +
                     (!is_gpu && shares_gathers_across(scheduler, kernel, value, index, last));
     shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);
     if (shared <= most) continue;

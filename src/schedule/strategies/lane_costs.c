@@ -10,7 +10,6 @@ enum {
   SCATTERED_READ_WORK = 2,
   ALTERNATE_READ_WORK = 3, // for a whole vector: two reads and a shuffle
   LOOKED_UP_WORK = 3,      // more, for a lane whose place comes from data
-  LANE_MERGE_WORK = 30,
   ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
   CACHED_LINES = 256
 };

@@ -3,6 +3,9 @@
 
 #include "schedule/scheduler.h"
 
+// To join the lanes of a vector into one result.
+enum { LANE_MERGE_WORK = 30 };
+
 // A read or a store, and how often it happens for each element.
 typedef struct {
   Node *read, *reducer_index; // the latter is NULL outside reducers
