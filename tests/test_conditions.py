@@ -63,12 +63,25 @@ def test_groups_compile_for_a_gpu():
     assert "-> groups" in explain_for_a_gpu(ricci.formula(GROUPS), x=np.ones((400, 2)), label=np.arange(400))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_ranks_in_many_rows_with_little_room(compiled, rng, dtype):
+    x = rng.integers(0, 300, (700, 700)).astype(dtype)
+    formula = compiled.formula("y[t,i] = sum[j](x[t,j] < x[t,i])").options(workspace_limit=5 * x.nbytes)
+    assert "keys#" in formula.explain(x=x)
+    assert_close(formula(x), [np.searchsorted(np.sort(row), row) for row in x], 0)
+
+
+def test_many_values_among_few_edges(compiled, rng):
+    x, edges = rng.normal(size=3_000_000), rng.normal(size=100)
+    assert_close(compiled("y[i] = sum[k](x[i] > e[k])", x=x, e=edges), np.searchsorted(np.sort(edges), x), 0)
+
+
 def test_thresholds(compiled, rng):
     t, u = (np.round(30 * rng.normal(size=count)) for count in (515, 530))
     t[:4] = u[:4] = np.nan, np.inf, -np.inf, -0.0
     inputs = {"t": t, "u": u, "n": rng.integers(-99, 99, 515), "x": rng.normal(size=(2, 515))}
     formula = with_derivatives(compiled, rng, THRESHOLDS, inputs)
-    assert formula.explain(**inputs).split("source:")[0].count("-> running#") == 4
+    assert formula.explain(**inputs).split("source:")[0].count("keys#") == 4
 
 
 @pytest.mark.parametrize("width", [3, 37])

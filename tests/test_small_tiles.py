@@ -44,6 +44,35 @@ def test_attention_with_narrow_heads(compiled, queries, keys, width):
     assert_like_pytorch(compiled, ATTENTION, lambda q, k, v: (q @ k.mT / 4).softmax(2) @ v, q=q, k=k, v=v)
 
 
+@pytest.mark.parametrize("width", [5, 8, 16])
+def test_causal_attention_with_narrow_heads(compiled, width):
+    def attend(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.25)
+
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 30, 500, width)
+    text = ATTENTION.replace("sum[j]", "sum[j <= i]")
+    assert_like_pytorch(compiled, text, attend, q=q, k=k, v=v)
+
+
+def test_the_columns_of_a_causal_sum_share_their_copies_of_the_keys():
+    q = torch.empty(8, 700, 5)
+    plan = ricci.formula("y[b,i,d] = sum[j <= i](tanh(sum[e](q[b,i,e] * k[b,j,e])) * v[b,j,d])").explain(
+        q, q, q
+    )
+    assert plan.split("source:")[0].count("operand#") == 5 + 5
+
+
+def test_a_window_of_outer_products(compiled):
+    def products(x):
+        return x.unfold(0, 40, 1) @ x.unfold(0, 40, 1).mT
+
+    torch.manual_seed(0)
+    assert_like_pytorch(
+        compiled, "y[t,a,b] = sum[u < 40](x[t+u,a] * x[t+u,b])", products, x=torch.randn(300, 26)
+    )
+
+
 @pytest.mark.parametrize(("channels", "outputs", "stride"), [(6, 16, 1), (7, 7, 2), (50, 21, 2)])
 def test_convolutions_into_few_channels_that_lie_last(compiled, channels, outputs, stride):
     def convolve(x, w):

@@ -29,7 +29,8 @@ static void find_openmp(void) {
   if (may_be_forked() || pthread_atfork(NULL, NULL, forget_openmp)) return;
   *(void **)&openmp.max_threads = dlsym(RTLD_DEFAULT, "omp_get_max_threads");
   *(void **)&openmp.in_parallel = dlsym(RTLD_DEFAULT, "omp_in_parallel");
-  if (openmp.max_threads && openmp.in_parallel) *(void **)&openmp.parallel = dlsym(RTLD_DEFAULT, "GOMP_parallel");
+  if (openmp.max_threads && openmp.in_parallel)
+    *(void **)&openmp.parallel = dlsym(RTLD_DEFAULT, "GOMP_parallel");
   openmp.processors = usable_processors();
 }
 

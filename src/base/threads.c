@@ -169,7 +169,9 @@ static void lead_or_help(void *argument) {
 }
 
 void parallel_for(int threads, int64_t count, Task task, void *argument) {
-  Job job = {task, argument, count, (int)smaller(threads, count), 1, current_processor(), current_watch(), pthread_self(), 0};
+  Job job = {
+      task,           argument, count, (int)smaller(threads, count), 1, current_processor(), current_watch(),
+      pthread_self(), 0};
   bool uses_openmp = job.threads > 1 && has_openmp_team(job.threads);
   if (job.threads <= 1 || !post(&job, !uses_openmp))
     drain(&job, 0);

@@ -1,5 +1,6 @@
 #include "ir/node.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/map.h"
@@ -208,6 +209,10 @@ Node *make_unary(Graph *graph, Op op, Node *a) { return make_op(graph, op, (Node
 Node *make_binary(Graph *graph, Op op, Node *a, Node *b) { return make_op(graph, op, (Node *[4]){a, b}); }
 Node *make_ifelse(Graph *graph, Node *condition, Node *taken, Node *otherwise) {
   return make_op(graph, OP_IFELSE, (Node *[4]){condition, taken, otherwise});
+}
+
+Node *make_is_finite(Graph *graph, Node *value) {
+  return BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
 }
 
 static Node *intern_reducer(Graph *graph, Op op, int64_t number, const char *name, Node *const *args) {

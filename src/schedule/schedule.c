@@ -164,7 +164,8 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
       form_stages(&scheduler, statements);
     }
     FOR_EACH (stage, schedule->stages) {
-      stage->kernels = fuse_readers(&scheduler, fuse_rows(&scheduler, fuse_kernels(&scheduler, stage->kernels)));
+      stage->kernels =
+          fuse_readers(&scheduler, fuse_rows(&scheduler, fuse_kernels(&scheduler, stage->kernels)));
     }
     drop_unread_stores(&scheduler);
     mark_pinned_kernels(&scheduler);

@@ -202,7 +202,7 @@ static void define_remainder(Forward *forward, Tensor *total) {
   if (!is_chosen(forward, name)) return;
   Nodes indices = indices_of_axes(graph, total);
   Node *value = load_at(graph, total, indices);
-  Node *is_finite = BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
+  Node *is_finite = make_is_finite(graph, value);
   Statement definition = make_definition(
       program, name, indices,
       make_ifelse(graph, is_finite, make_unary(graph, OP_NEG, BINARY(value, SUB, value)), make_real(graph, 0)));

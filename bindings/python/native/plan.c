@@ -97,8 +97,8 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
   ricci_type_options types;
   DLDevice home;
   int uses_openmp;
-  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&iOp", &capsule, &PyList_Type, &descriptions, &PyList_Type, &places,
-                        &rows, as_device, &home, as_plan_options, &options, &options.cuda_architecture,
+  if (!PyArg_ParseTuple(arguments, "OO!O!OO&O&iOp", &capsule, &PyList_Type, &descriptions, &PyList_Type,
+                        &places, &rows, as_device, &home, as_plan_options, &options, &options.cuda_architecture,
                         &result_types, &uses_openmp))
     return NULL;
   const ricci_formula *formula = formula_in(capsule);
@@ -151,7 +151,8 @@ static PyObject *accepts(PyObject *Py_UNUSED(module), PyObject *const *arguments
   return PyBool_FromLong(fits);
 }
 
-static ricci_status run_plan(const Plan *plan, const DLTensor *tensors, bool from_host, void *workspace, void *stream, ricci_error *error) {
+static ricci_status run_plan(const Plan *plan, const DLTensor *tensors, bool from_host, void *workspace,
+                             void *stream, ricci_error *error) {
   const DLTensor *outputs = tensors + plan->input_count;
   bool outer = ricci_use_openmp_threads(plan->uses_openmp);
   ricci_status status = from_host ? ricci_plan_run_from_host(plan->plan, tensors, outputs, error)

@@ -128,9 +128,11 @@ const char *write_pair_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "reads_in_place", "%d", pair->reads_in_place);
   fill(emitter, holes, "requests", "%s", write_requests(emitter, holes));
   fill(emitter, holes, "half_vectors", "%d", pair->half_vectors);
-  fill(emitter, holes, "twos", "%s", pair->half_vectors ? instantiate(emitter->context, "pair_twos.c", holes) : "");
+  fill(emitter, holes, "twos", "%s",
+       pair->half_vectors ? instantiate(emitter->context, "pair_twos.c", holes) : "");
   fill(emitter, holes, "trial", "%s",
-       has_trial(pair) ? instantiate(emitter->context, pair->is_centred ? "centred.c" : "pair_bfloats.c", holes) : "");
+       has_trial(pair) ? instantiate(emitter->context, pair->is_centred ? "centred.c" : "pair_bfloats.c", holes)
+                       : "");
   return instantiate(emitter->context, "pair_block.c", holes);
 }
 

@@ -149,10 +149,10 @@ void fill_block(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "tile_rows", "%d", kernel->pair.tile_rows);
   fill(emitter, holes, "tile_columns", "%d", kernel->pair.tile_columns);
   if (!has_vectors(emitter)) {
-  fill(emitter, holes, "block_rows", "%d", kernel->pair.block_rows);
-  fill(emitter, holes, "block_columns", "%d", kernel->pair.block_columns);
-  fill(emitter, holes, "tile_threads", "%d", threads_of_tile(&kernel->pair));
-}
+    fill(emitter, holes, "block_rows", "%d", kernel->pair.block_rows);
+    fill(emitter, holes, "block_columns", "%d", kernel->pair.block_columns);
+    fill(emitter, holes, "tile_threads", "%d", threads_of_tile(&kernel->pair));
+  }
   fill(emitter, holes, "term_multiple", "%d",
        kernel->kind == KERNEL_NESTED ? NESTED_TILE : product_stage_terms(&kernel->pair));
   // Twice the blocks that run at once, since the average one takes half as long as the longest.

@@ -37,7 +37,8 @@ void fill_prefix(Emitter *emitter, Holes *holes) {
   emit_state(emitter, "start", prefix->start);
   emit_state(emitter, "total", prefix->carried ? prefix->start : prefix->carry);
   fill(emitter, holes, "begin", "%s", close_scope(emitter));
-  fill(emitter, holes, "carried_parts", "%s", prefix->carried ? emit_value(emitter, prefix->carried->high) : "0");
+  fill(emitter, holes, "carried_parts", "%s",
+       prefix->carried ? emit_value(emitter, prefix->carried->high) : "0");
   open_scope(emitter);
   if (prefix->carried) bind_leaf(emitter, prefix->carried, "part", false);
   if (prefix->carried) emit_state(emitter, "state", prefix->carry);

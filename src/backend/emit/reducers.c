@@ -60,8 +60,7 @@ static Node *position_of_step(Loop *loop, Node *step) {
   else
     bind_leaf(loop->emitter, first, loop->first, false);
   Node *position = make_binary(graph, OP_ADD, first, make_unary(graph, OP_INT, step));
-  return make_ifelse(graph, make_binary(graph, OP_LT, step, make_real(graph, 0)), make_int(graph, INT64_MAX),
-                     position);
+  return make_ifelse(graph, make_binary(graph, OP_LT, step, make_real(graph, 0)), NO_POSITION, position);
 }
 
 static void merge_into_total(Loop *loop, const Fold *fold, const char *const *other) {

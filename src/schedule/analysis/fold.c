@@ -5,8 +5,6 @@
 
 #include "transform/lower.h"
 
-#define NO_POSITION make_int(graph, INT64_MAX)
-
 static Op pairwise(Op op) {
   return op == OP_SUM ? OP_ADD : op == OP_PROD ? OP_MUL : op == OP_MINIMUM ? OP_MIN : OP_MAX;
 }

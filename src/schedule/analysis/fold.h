@@ -9,6 +9,9 @@ typedef struct {
   Node *parts[2];
 } FoldState;
 
+// Of a state that has taken no term yet, where a variable `graph` is at hand.
+#define NO_POSITION make_int(graph, INT64_MAX)
+
 // `type` is that of the terms.
 FoldState fold_start(Graph *graph, Op op, Type type, bool is_single);
 // Terms come by rising position.

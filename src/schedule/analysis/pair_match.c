@@ -148,7 +148,8 @@ static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
 bool is_short_product(Graph *graph, Node *node) {
   if (node->op != OP_SUM || !is_tiled_reducer(node) || !op_multiplies(node->args[ARG_BODY]->op)) return false;
   double terms = range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
-  if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED || terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
+  if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED ||
+      terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
     return false;
   Node *index, *term = open_reducer(graph, node, &index), **factors = term->args;
   return depends_on(factors[0], index) && depends_on(factors[1], index) &&

@@ -1,6 +1,8 @@
 // Measures of expressions and kernels, for the choices of the scheduler.
 #pragma once
 
+#include <math.h>
+
 #include "ir/interval.h"
 #include "schedule/schedule.h"
 
@@ -26,6 +28,8 @@ Nodes exponents_in(Context *context, Nodes roots, const Node *index);
 
 // The one index that the node depends on; NULL if it has none or several.
 Node *only_index(const Node *node);
+// The share of the lanes that a loop of this length keeps busy.
+static inline double busy_share(double length, double lanes) { return length / lanes / ceil(length / lanes); }
 // Whether the node is a read with a subscript from data.
 bool is_looked_up(const Node *node);
 

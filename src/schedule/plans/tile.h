@@ -52,7 +52,9 @@ typedef struct {
 } PairTile;
 
 // Whether a CPU first tries a quicker form, on copies of the operands.
-static inline bool has_trial(const PairTile *pair) { return pair->is_centred || pair->format == ROUNDED_OPERANDS; }
+static inline bool has_trial(const PairTile *pair) {
+  return pair->is_centred || pair->format == ROUNDED_OPERANDS;
+}
 
 // Of a GPU's block: one for each tile, and at least one to load each row or column.
 static inline int threads_of_tile(const PairTile *pair) {

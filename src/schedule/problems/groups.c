@@ -148,8 +148,6 @@ void group_sides(Graph *graph, Kernel *kernel, Node *reducer) {
   kernel->indices = grouping.indices;
 }
 
-static double busy_share(double length, int lanes) { return length / lanes / ceil(length / lanes); }
-
 bool is_better_unpacked(Graph *graph, Nodes indices, Node *reducer, const Schedule *schedule) {
   const Target *target = &schedule->target;
   Node *depth, *term = open_reducer(graph, reducer, &depth);

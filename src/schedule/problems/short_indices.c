@@ -20,9 +20,10 @@ static double gain_of(Graph *graph, const Node *node, const Node *index, bool is
   return is_gpu ? -(double)(is_looked_up(node) * known_size(index) * FAR_READ_WORK) : -(double)is_large;
 }
 
-// Where each row has a range of its own, a CPU's lanes take either its terms or the index. The first must add up
-// the lanes of each value, which few terms do not repay.
-static bool is_better_as_lanes(const Scheduler *scheduler, const Node *index, const Node *inner, double shared) {
+// Where each row has a range of its own, a CPU's lanes take either its terms or the index. The first must add
+// up the lanes of each value, which few terms do not repay.
+static bool is_better_as_lanes(const Scheduler *scheduler, const Node *index, const Node *inner,
+                               double shared) {
   if (scheduler->target->is_gpu || has_known_range(inner) || known_size(index) <= SHORT_VECTOR) return false;
   double lanes = target_lanes(scheduler->target, scheduler->schedule->real), values = (double)known_size(index),
          terms = index_size(scheduler->graph, inner);
@@ -40,7 +41,8 @@ static double work_shared_across(const Scheduler *scheduler, Node *value, Node *
     Nodes nodes = nodes_under(graph->context, term);
     double own = 0;
     FOR_EACH (node, nodes) {
-      if ((*node)->has_load && depends_on(*node, inner)) own += gain_of(graph, *node, index, scheduler->target->is_gpu);
+      if ((*node)->has_load && depends_on(*node, inner))
+        own += gain_of(graph, *node, index, scheduler->target->is_gpu);
     }
     if (own < 0 || !is_better_as_lanes(scheduler, index, inner, own)) work += own;
   }

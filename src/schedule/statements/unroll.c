@@ -2,8 +2,8 @@
 //
 //   sum[k < 3](x[i,k])   becomes   x[i,0] + x[i,1] + x[i,2]
 //
-// A product of two large matrices stays whole if a tile will be quicker: where it is stored anyway, and where it
-// leads to a second product, as the scores of attention do.
+// A product of two large matrices stays whole if a tile will be quicker: where it is stored anyway, and where
+// it leads to a second product, as the scores of attention do.
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
@@ -46,7 +46,9 @@ Node *unroll_reducers(Graph *graph, Node *node) {
   return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){false}));
 }
 
-static double terms_of(Graph *graph, Node *sum) { return range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]); }
+static double terms_of(Graph *graph, Node *sum) {
+  return range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
+}
 
 // Whether a term reads a matrix with further columns. A derivative's reads of the product's own operands do not
 // count, so that both passes come to the same answer.
@@ -73,10 +75,14 @@ static bool nests_short_products(Graph *graph, Node *value, double least_terms) 
     Nodes inner = outer_reducers(context, just(context, term));
     double terms = 0;
     FOR_EACH (product, inner) {
-      if ((*reducer)->op != OP_SUM || !depends_on(*product, index) || !is_short_product(graph, *product)) continue;
+      if (!depends_on(*product, index) || !is_short_product(graph, *product)) continue;
+      // Rows with ranges of their own share no reads in a loop.
+      if (!has_known_range(index) && terms_of(graph, *product) >= least_terms) return true;
+      if ((*reducer)->op != OP_SUM) continue;
       bool is_second = terms > 0;
       terms += terms_of(graph, *product);
-      if ((is_second && terms >= least_terms) || has_second_matrix(graph, term, index, *product, least_terms)) return true;
+      if ((is_second && terms >= least_terms) || has_second_matrix(graph, term, index, *product, least_terms))
+        return true;
     }
     if (nests_short_products(graph, term, least_terms)) return true;
   }
@@ -103,7 +109,8 @@ void unroll_statements(Scheduler *scheduler, Statements statements) {
     has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
     if (are_nested || statement->tensor->scan.number || statement->value->nesting < 2) continue;
     bool is_stored = !scheduler->target->is_gpu && !suits_strips(scheduler, statement->value);
-    are_nested = nests_short_products(graph, statement->value, is_stored ? LEAST_TERMS_WITHOUT_STRIPS : LEAST_NESTED_TERMS);
+    are_nested = nests_short_products(graph, statement->value,
+                                      is_stored ? LEAST_TERMS_WITHOUT_STRIPS : LEAST_NESTED_TERMS);
   }
   FOR_EACH (statement, statements) {
     // A scan first looks for its products.

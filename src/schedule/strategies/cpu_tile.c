@@ -54,7 +54,8 @@ static bool is_narrow(const Scheduler *scheduler, const Node *column) {
 // needed. To do without, each address must be that of the row plus that of the term.
 static bool is_better_in_place(const Scheduler *scheduler, const PairTile *pair) {
   Graph *graph = scheduler->graph;
-  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH || has_trial(pair)) return false;
+  if (!sums_products(pair) || pair->is_bounded || pair->longest < LEAST_BILINEAR_DEPTH || has_trial(pair))
+    return false;
   const Node *read = pair->operands[LEFT].values.items[0];
   if (read->op != OP_LOAD || read->tensor->dtype != scheduler->schedule->real) return false;
   int64_t terms = bytes_apart(graph, read, pair->depth), rows = bytes_apart(graph, read, pair->row);
@@ -191,7 +192,8 @@ void cut_for_threads(const Scheduler *scheduler, const Kernel *kernel, PairTile 
   bool is_free = sums_products(pair) && !has_trial(pair);
   int row_step = is_free && pair->operands[LEFT].contiguous_in_depth ? pair->tile_rows : CPU_PANEL_ROWS;
   double left = packing_work(graph, pair, LEFT), right = packing_work(graph, pair, RIGHT);
-  double term = sums_products(pair) ? 1 : expression_work(graph, pair->term), threads = scheduler->target->threads;
+  double term = sums_products(pair) ? 1 : expression_work(graph, pair->term),
+         threads = scheduler->target->threads;
   // The share of a task by which one thread ends after the others.
   double lag = pair->is_bounded || pair->needed ? 1 : 0.25, least = INFINITY;
   PairTile trial = largest;

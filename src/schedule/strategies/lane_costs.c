@@ -10,7 +10,7 @@ enum {
   SCATTERED_READ_WORK = 2,
   ALTERNATE_READ_WORK = 3, // for a whole vector: two reads and a shuffle
   LOOKED_UP_WORK = 3,      // more, for a lane whose place comes from data
-  ROW_WORK = 16, // to find a row of a CPU's map, and mask its last vector
+  ROW_WORK = 16,           // to find a row of a CPU's map, and mask its last vector
   CACHED_LINES = 256
 };
 
@@ -101,7 +101,7 @@ double time_with_lanes(const Scheduler *scheduler, const Kernel *kernel, const S
   double length = !lane    ? survey->length
                   : is_gpu ? indices_size(graph, kernel->indices)
                            : index_size(graph, lane);
-  double busy = length / ceil(length / lanes);
+  double busy = lanes * busy_share(length, lanes);
   double time = survey->reducer_work / busy + (lane ? survey->work / busy : survey->work + LANE_MERGE_WORK);
   if (lane && !is_gpu && length < lanes / 2) time += ROW_WORK / length;
   FOR_EACH (digit, survey->digits) {

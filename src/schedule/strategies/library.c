@@ -17,7 +17,7 @@
 
 // The library's quick kernels of 16 bits need rows that start at multiples of 16 bytes.
 enum { ROW_MULTIPLE = 8, LEAST_TERMS = 1 << 28, LEAST_SIDE = 128, SCRATCH_BYTES = 4 << 20 };
-// Measured on an H100: over so many terms, the library saves the time in which one byte moves.
+// Measured on an H200 and an H100: over so many terms, the library saves the time in which one byte moves.
 enum { NARROW_TERMS_FOR_A_BYTE = 100, WIDE_TERMS_FOR_A_BYTE = 20 };
 enum { REPAIRING_THREADS = 32 };
 
@@ -76,10 +76,6 @@ static Node *copy_operand(Scheduler *scheduler, const PairTile *pair, int side, 
   return copy;
 }
 
-static Node *is_finite(Graph *graph, Node *value) {
-  return BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
-}
-
 // The library knows no `chain`, and a copy may overflow. One quick pass finds the rows with a result that is
 // not finite, and the loops that take those results again have no steps for any other.
 static void add_repairs(Scheduler *scheduler, const PairTile *pair, Nodes batches, Node *product,
@@ -92,10 +88,11 @@ static void add_repairs(Scheduler *scheduler, const PairTile *pair, Nodes batche
   schedule_map(scheduler, map_over(context, rows, store_at(size, total)), scheduled);
 
   Node *zero = make_int(graph, 0), *threads = make_int(graph, REPAIRING_THREADS);
-  Node *thread = make_index(graph, "thread", zero, threads), *is_sound = is_finite(graph, product);
+  Node *thread = make_index(graph, "thread", zero, threads), *is_sound = make_is_finite(graph, product);
   Node *left = int_offset(graph, int_subtract(graph, pair->column->high, thread), REPAIRING_THREADS - 1);
-  Node *turn = make_index(graph, "turn", zero,
-                          make_ifelse(graph, is_finite(graph, size), zero, BINARY(left, FLOOR_DIV, threads)));
+  Node *turn =
+      make_index(graph, "turn", zero,
+                 make_ifelse(graph, make_is_finite(graph, size), zero, BINARY(left, FLOOR_DIV, threads)));
   Node *depth =
       make_index(graph, pair->depth->name, zero, make_ifelse(graph, is_sound, zero, pair->depth->high));
   Node *as_written = make_reducer(graph, OP_SUM, depth, reducer_body_at(graph, pair->reducer, depth), NULL);

@@ -114,7 +114,7 @@ Kernels scan_as_prefix(Scheduler *scheduler, Statements block) {
   Node *last = substitute_one(graph, load_at(graph, store->tensor, kernel.stores.items[0].subscripts), time,
                               int_offset(graph, time->high, -1));
   prefix->is_serial = true;
-  prefix->skips = BINARY(make_unary(graph, OP_ABS, last), LT, make_real(graph, INFINITY));
+  prefix->skips = make_is_finite(graph, last);
   PUSH(graph->context, kernels, kernel);
   return kernels;
 }

@@ -8,8 +8,8 @@
 //   the same again over those states, which gives what each part starts from
 //   for each chain b and each part of t:   go along the part, and store f at each step
 //
-// With one part, only the last line is left. With few, each part of a GPU joins those before it itself. The lanes take neighbouring steps or neighbouring chains,
-// whichever lie together in memory.
+// With one part, only the last line is left. With few, each part of a GPU joins those before it itself. The
+// lanes take neighbouring steps or neighbouring chains, whichever lie together in memory.
 #include <math.h>
 #include <stdlib.h>
 
@@ -74,7 +74,8 @@ typedef struct {
 static bool grows_in_runs(Graph *graph, Nodes indices, const Node *index, Growth *growth) {
   Node *step = index->low, *end = index->high;
   if (end->op != OP_LOAD || !end->tensor->ends_runs || end->args[end->count - 1] != step ||
-      nodes_find(&indices, step) < 0 || !has_known_range(step) || known_size(step) != end->tensor->shape[end->count - 1])
+      nodes_find(&indices, step) < 0 || !has_known_range(step) ||
+      known_size(step) != end->tensor->shape[end->count - 1])
     return false;
   *growth = (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true};
   return true;

@@ -166,8 +166,8 @@ static bool outruns_plain_tile(Scheduler *scheduler, const Kernel *kernel) {
     return true;
   double own = time_on_tensor_cores(scheduler, kernel), plain = time_of_plain_tile(scheduler, kernel);
   decline(scheduler, own <= plain ? "a plain pair tile" : "tensor cores",
-          format_string(scheduler->context, "that would take about %.2g ms instead of %.2g", fmax(own, plain) / 1000,
-                        fmin(own, plain) / 1000));
+          format_string(scheduler->context, "that would take about %.2g ms instead of %.2g",
+                        fmax(own, plain) / 1000, fmin(own, plain) / 1000));
   return own <= plain;
 }
 
@@ -184,8 +184,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "there are too many terms or axes");
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, pair->depth);
   choose_right(scheduler, &kernel, pair);
-  if (kernel.work < LEAST_TERMS)
-    return decline(scheduler, name, "the product is small");
+  if (kernel.work < LEAST_TERMS) return decline(scheduler, name, "the product is small");
   if (panel_bytes(scheduler, &kernel, pair) > 0.6 * scheduler->room)
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
   size_blocks(pair);

@@ -84,8 +84,9 @@ static bool as_host(const Scheduler *scheduler, const Kernel *kernel, Kernel *ho
   double length = length_of_rows(scheduler->graph, kernel, kernel->indices, NULL);
   host->abreast = length < 0 ? find_abreast(scheduler, kernel) : NULL;
   double least_rows = scheduler->target->is_gpu ? scheduler->target->threads : LEAST_CPU_ROWS;
-  return host->abreast || (length >= (scheduler->target->is_gpu ? MAX_UNROLLED + 1 : SHORTEST_ROW) && length <= LONGEST_ROW &&
-                           indices_size(scheduler->graph, kernel->indices) >= least_rows);
+  return host->abreast ||
+         (length >= (scheduler->target->is_gpu ? MAX_UNROLLED + 1 : SHORTEST_ROW) && length <= LONGEST_ROW &&
+          indices_size(scheduler->graph, kernel->indices) >= least_rows);
 }
 
 bool take_rows_of(Graph *graph, const Kernel *host, Kernel *guest) {

@@ -1,5 +1,5 @@
-// How long a product takes a GPU, on tensor cores and as a plain tile. The cores multiply several times as fast,
-// but their blocks have 128 rows, and one operand is copied for them first. So
+// How long a product takes a GPU, on tensor cores and as a plain tile. The cores multiply several times as
+// fast, but their blocks have 128 rows, and one operand is copied for them first. So
 //
 //   y[b,r,c] = sum[k](x[b,r,k] * w[b,k,c])   with 24 values of r, c and k
 //
@@ -26,7 +26,8 @@ static double moved_bytes(const Scheduler *scheduler, const Kernel *kernel) {
   const PairTile *pair = &kernel->pair;
   double rows = index_size(graph, pair->row), columns = index_size(graph, pair->column);
   return batch_size(graph, kernel) * (rows * columns + (rows + columns) * index_size(graph, pair->depth)) *
-         dtype_size(pair->format == ROUNDED_OPERANDS ? scheduler->schedule->operands : scheduler->schedule->real);
+         dtype_size(pair->format == ROUNDED_OPERANDS ? scheduler->schedule->operands
+                                                     : scheduler->schedule->real);
 }
 
 double time_of_plain_tile(const Scheduler *scheduler, const Kernel *kernel) {
@@ -41,8 +42,8 @@ double time_on_tensor_cores(const Scheduler *scheduler, const Kernel *kernel) {
   const PairTile *pair = &kernel->pair;
   double panels = panel_bytes(scheduler, kernel, pair);
   double stages = ceil(index_size(scheduler->graph, pair->depth) / product_stage_terms(pair));
-  double block =
-      BLOCK_TIME + pair->block_columns * BLOCK_TIME_FOR_A_COLUMN + stages * fmax(LEAST_STAGE_TIME, pair->block_columns * STAGE_TIME_FOR_A_COLUMN[pair->format]);
+  double block = BLOCK_TIME + pair->block_columns * BLOCK_TIME_FOR_A_COLUMN +
+                 stages * fmax(LEAST_STAGE_TIME, pair->block_columns * STAGE_TIME_FOR_A_COLUMN[pair->format]);
   double product = fmax((moved_bytes(scheduler, kernel) + panels) / CORE_BYTES,
                         (double)tile_count(kernel, pair, scheduler->graph) * block);
   return (panels / CORE_BYTES + product) / scheduler->target->threads;

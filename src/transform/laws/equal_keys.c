@@ -79,7 +79,8 @@ static Node *extreme_rank(const Join *join, Op op, Node *index, Node *rank, Node
   Graph *graph = join->algebra->graph;
   Type type = !join->algebra->is_for_gpu && known_size(join->rank) <= 1 << 24 ? TYPE_REAL : TYPE_INT;
   Node *extreme = make_reducer(graph, op, index, cast(graph, at_rank(join, rank, index), type), NULL);
-  return cast(graph, make_binary(graph, op == OP_MINIMUM ? OP_MIN : OP_MAX, extreme, cast(graph, bound, type)), TYPE_INT);
+  return cast(graph, make_binary(graph, op == OP_MINIMUM ? OP_MIN : OP_MAX, extreme, cast(graph, bound, type)),
+              TYPE_INT);
 }
 
 // Two kernels might round one expression differently, so a key that is wanted again is read from memory.
@@ -182,9 +183,11 @@ static Node *reduced(const Join *join, Node *term) {
   Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term;
   if (has_any_of(own, join->apart)) return over_run(join, term, join->first, join->last);
   // Only a run's first rank is read. A fold with one number takes the others along, as running results.
-  Node *end = join->ends, *before = at_rank(join, end, BINARY(int_offset(graph, join->rank, -1), MAX, join->rank->low));
+  Node *end = join->ends,
+       *before = at_rank(join, end, BINARY(int_offset(graph, join->rank, -1), MAX, join->rank->low));
   if (!merges_with_itself(join->op) || join->op == OP_LOGSUMEXP)
-    end = make_ifelse(graph, BINARY(BINARY(join->rank, GT, join->rank->low), AND, BINARY(before, EQ, end)), join->rank, end);
+    end = make_ifelse(graph, BINARY(BINARY(join->rank, GT, join->rank->low), AND, BINARY(before, EQ, end)),
+                      join->rank, end);
   Node *results = stored(join, "groups", over_run(join, own, join->rank, end));
   return make_ifelse(graph, BINARY(join->first, LT, join->last),
                      substitute_one(graph, outside, hole, at_rank(join, results, join->first)),

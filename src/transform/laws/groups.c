@@ -146,7 +146,7 @@ static Node *as_scatters(const Scatter *scatter, Op op, Node *term) {
   term = define_over(scatter->algebra, "terms", scatter->loops, at_label(scatter, term));
   Node *best = scattered(scatter, extreme, term);
   if (op == OP_LOGSUMEXP) {
-    Node *is_finite = BINARY(make_unary(graph, OP_ABS, best), LT, make_real(graph, INFINITY));
+    Node *is_finite = make_is_finite(graph, best);
     Node *peak = make_ifelse(graph, is_finite, best, make_real(graph, 0));
     return BINARY(peak, ADD,
                   make_unary(graph, OP_LOG,
@@ -176,8 +176,9 @@ static bool sums_matrices(const Grouper *grouper, const Scatter *scatter, Node *
   if (sum->op != OP_SUM || scatter->groups.count != 1 || grouper->least_groups == INT32_MAX) return false;
   const Node *group = scatter->groups.items[0];
   Nodes sides = nodes_without(graph->context, scatter->axes, group);
-  return sides.count == 2 && known_size(group) >= LEAST_SORTED_GROUPS && scatter->labels.items[0]->free.count == 1 &&
-         has_known_range(scatter->index) && is_masked_product(graph, term, sum) &&
+  return sides.count == 2 && known_size(group) >= LEAST_SORTED_GROUPS &&
+         scatter->labels.items[0]->free.count == 1 && has_known_range(scatter->index) &&
+         is_masked_product(graph, term, sum) &&
          sums_in_blocks(grouper->algebra, index_size(graph, scatter->index), known_size(group),
                         index_size(graph, sides.items[0]), index_size(graph, sides.items[1]));
 }
@@ -213,10 +214,9 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
       PUSH(context, scatter.labels, label);
     }
   }
-  bool pays = indices_size(graph, scatter.groups) >= grouper->least_groups || sums_matrices(grouper, &scatter, node, term);
-  Node *read = pays && lay_out_scatter(&scatter)
-                   ? as_scatters(&scatter, node->op, term)
-                   : NULL;
+  bool pays = indices_size(graph, scatter.groups) >= grouper->least_groups ||
+              sums_matrices(grouper, &scatter, node, term);
+  Node *read = pays && lay_out_scatter(&scatter) ? as_scatters(&scatter, node->op, term) : NULL;
   return read ? read : node;
 }
 

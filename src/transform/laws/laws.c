@@ -6,6 +6,8 @@
 
 // A sort, or a bisection, takes about as long as so many terms for each key or query.
 enum { LEAST_KEYS = 512, LEAST_QUERIES = 512 };
+// Without the sort, a GPU's bisection takes about as long as so many terms.
+enum { LEAST_GPU_KEYS = 64 };
 // A GPU visits so many pairs in the time that it takes to launch a sort's kernels.
 enum { LEAST_GPU_PAIRS = 1 << 28 };
 
@@ -129,7 +131,9 @@ Node *count_by_bisection(Graph *graph, Node *index, Node *condition) {
 }
 
 bool sorting_pays(const Algebra *algebra, double keys, double queries, double pairs) {
-  return keys >= LEAST_KEYS && queries >= LEAST_QUERIES && (!algebra->is_for_gpu || pairs >= LEAST_GPU_PAIRS);
+  bool has_keys =
+      keys >= LEAST_KEYS || (algebra->is_for_gpu && keys >= LEAST_GPU_KEYS && queries >= keys * keys);
+  return has_keys && queries >= LEAST_QUERIES && (!algebra->is_for_gpu || pairs >= LEAST_GPU_PAIRS);
 }
 
 bool are_dense(Nodes indices) {

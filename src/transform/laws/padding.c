@@ -15,6 +15,7 @@
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 
+enum { LEAST_TILE_SIDE = 24 };
 enum { LEAST_REUSE = 4, LEAST_EVALUATIONS = 1 << 16 };
 
 // The sums of indices, such as i + u, through which an operand depends on its indices.
@@ -99,6 +100,12 @@ typedef struct {
   double evaluations; // of the term at hand
 } Padder;
 
+// As the term of a sum, it goes to a tile, which reads far less than its copy would hold.
+static bool is_outer_product(Graph *graph, const Node *node) {
+  return op_multiplies(node->op) && fmin(size_apart(graph, node->args[0], node->args[1]),
+                                         size_apart(graph, node->args[1], node->args[0])) >= LEAST_TILE_SIDE;
+}
+
 static Node *padded(Rewriter *rewriter, Node *node) {
   Padder *padder = rewriter->state;
   Algebra *algebra = padder->algebra;
@@ -108,7 +115,8 @@ static Node *padded(Rewriter *rewriter, Node *node) {
   if (op_is_reducer(node->op))
     padder->evaluations =
         indices_size(graph, node->free) * range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
-  if (node->nesting || node->type != TYPE_REAL) return rewrite_arguments(rewriter, node);
+  if (node->nesting || node->type != TYPE_REAL || is_outer_product(graph, node))
+    return rewrite_arguments(rewriter, node);
   double evaluations = fmax(padder->evaluations, indices_size(graph, node->free));
   if (is_plain_read(graph, node) || !node->has_load || evaluations < LEAST_EVALUATIONS) return node;
   Forms forms = {.graph = graph, .fits = true};

@@ -56,7 +56,7 @@ static Node *reduced_by(Graph *graph, Node *node, Op op, Node *peak) {
 
 static Node *finite_peak(Graph *graph, Node *node) {
   Node *largest = reduced_by(graph, node, OP_MAXIMUM, NULL);
-  Node *is_finite = make_binary(graph, OP_LT, make_unary(graph, OP_ABS, largest), make_real(graph, INFINITY));
+  Node *is_finite = make_is_finite(graph, largest);
   return make_ifelse(graph, is_finite, largest, make_real(graph, 0));
 }
 

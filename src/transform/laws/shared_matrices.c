@@ -29,7 +29,8 @@ typedef struct {
 } Sorting;
 
 // Whether the sort repays itself, for a matrix with such sides. It sizes the blocks.
-static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double rows, double width, double depth, double stored) {
+static bool plan_blocks(const Algebra *algebra, Sorting *sorting, double rows, double width, double depth,
+                        double stored) {
   double keys = (double)sorting->keyed.keys;
   int64_t least = algebra->is_for_gpu ? LEAST_GPU_BLOCK : LEAST_BLOCK;
   sorting->block_size =
@@ -126,7 +127,8 @@ static Node *summed_in_blocks(Algebra *algebra, Node *depth, Node *term) {
       continue;
     Nodes columns = without_rows(context, &sorting.keyed, nodes_without(context, term->free, depth));
     if (!is_product(graph, &sorting, term, nodes_with(context, columns, depth)) ||
-        !plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), indices_size(graph, columns), index_size(graph, depth), 0))
+        !plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), indices_size(graph, columns),
+                     index_size(graph, depth), 0))
       continue;
     sort_rows(algebra, &sorting);
     Node *size = sorting.within->high, *own[] = {sorting.block, sorting.within};
@@ -163,7 +165,9 @@ static Statement with_blocks_summed(Algebra *algebra, Statement statement) {
       (statement.condition && has_index_apart(statement.condition, sorting.keyed.key)))
     return statement;
   double elements = indices_size(graph, sides), width = index_size(graph, sides.items[0]);
-  if (!plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), width, elements / width, elements)) return statement;
+  if (!plan_blocks(algebra, &sorting, indices_size(graph, sorting.keyed.rows), width, elements / width,
+                   elements))
+    return statement;
   sort_rows(algebra, &sorting);
   Node *taken = make_index(graph, "r", make_int(graph, 0), BINARY(sorting.filled, MIN, sorting.within->high));
   Node *term = substitute_one(graph, in_blocks(graph, &sorting, statement.value), sorting.within, taken);

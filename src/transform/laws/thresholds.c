@@ -6,6 +6,7 @@
 // pass.
 #include <math.h>
 
+#include "ir/layout.h"
 #include "ir/linear.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
@@ -71,6 +72,24 @@ static Tensor *store_along(Algebra *algebra, const char *name, Nodes axes, Node 
   return define_over(algebra, name, nodes_with(algebra->graph->context, axes, last), value)->tensor;
 }
 
+// How many of the sorted keys pass.
+static Node *count_passing(Algebra *algebra, const Threshold *found, Node *key, Node *rank) {
+  Graph *graph = algebra->graph;
+  Node *passed = count_by_bisection(graph, rank, make_binary(graph, found->order, key, found->threshold));
+  bool fits = are_dense(passed->free) && passed->free.count < RICCI_MAX_RANK &&
+              8 * indices_size(graph, passed->free) <= algebra->room;
+  return fits ? define_over(algebra, "passed", passed->free, passed) : passed;
+}
+
+// A count needs only the keys.
+static Node *counted_by_bisection(Algebra *algebra, const Threshold *found) {
+  Graph *graph = algebra->graph;
+  Node *rank = make_index(graph, "rank", make_int(graph, 0), found->index->high);
+  Node *key = define_over(algebra, "keys", nodes_with(graph->context, found->axes, rank),
+                          make_reducer(graph, OP_SMALLEST, found->index, found->key, rank));
+  return cast(graph, count_passing(algebra, found, key, rank), found->term->type);
+}
+
 static Node *by_bisection(Algebra *algebra, Op op, const Threshold *found) {
   Graph *graph = algebra->graph;
   Node *zero = make_int(graph, 0), *count = found->index->high, *rank = make_index(graph, "rank", zero, count);
@@ -88,12 +107,8 @@ static Node *by_bisection(Algebra *algebra, Op op, const Threshold *found) {
                                load_at(graph, terms, nodes_with(graph->context, found->axes, earlier)), NULL);
   Tensor *results = store_along(algebra, "running", found->axes, taken, running);
   Node *key = load_at(graph, keys, nodes_with(graph->context, batch, rank));
-  Node *passed = count_by_bisection(graph, rank, make_binary(graph, found->order, key, found->threshold));
-  if (are_dense(passed->free) && passed->free.count < RICCI_MAX_RANK &&
-      8 * indices_size(graph, passed->free) <= algebra->room)
-    passed = define_over(algebra, "passed", passed->free, passed);
-  Node *result = load_at(graph, results, nodes_with(graph->context, found->axes, passed));
-  return found->outside ? make_binary(graph, OP_CHAIN, found->outside, result) : result;
+  return load_at(graph, results,
+                 nodes_with(graph->context, found->axes, count_passing(algebra, found, key, rank)));
 }
 
 static Node *sorted(Rewriter *rewriter, Node *original) {
@@ -110,11 +125,15 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
     if (nodes_find(&found.axes, *index) < 0 && depends_on(found.threshold, *index))
       thresholds *= index_size(graph, *index);
   }
+  bool counts = node->op == OP_SUM && is_constant(found.term, 1);
+  double key_bytes = !counts ? 16 : found.key->type == TYPE_REAL ? dtype_size(algebra->real) : 8;
   bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
-              16 * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
+              key_bytes * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
   double pairs = thresholds * indices_size(graph, found.axes) * index_size(graph, found.index);
   bool pays = sorting_pays(algebra, index_size(graph, found.index), thresholds, pairs);
-  return fits && pays ? by_bisection(algebra, node->op, &found) : node;
+  if (!fits || !pays) return node;
+  return chain_of(graph, found.outside,
+                  counts ? counted_by_bisection(algebra, &found) : by_bisection(algebra, node->op, &found));
 }
 
 Statements reduce_in_sorted_order(Algebra *algebra, Statements statements) {

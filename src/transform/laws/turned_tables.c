@@ -19,7 +19,8 @@ static int axis_of_tables(const Node *read) {
   for (int axis = 0; axis < read->count; axis++) {
     const Node *index = read->args[axis];
     if (tensor->strides[axis] == 1 && tensor->shape[axis] > 1) is_looked_up = index->has_load && !index->known;
-    bool is_own = has_known_range(index) && known_size(index) == tensor->shape[axis] && !index->high->is_capacity;
+    bool is_own =
+        has_known_range(index) && known_size(index) == tensor->shape[axis] && !index->high->is_capacity;
     for (int other = 0; other < read->count; other++)
       is_own &= other == axis || !depends_on(read->args[other], index);
     if (is_own && (chosen < 0 || tensor->shape[axis] > tensor->shape[chosen])) chosen = axis;
@@ -31,7 +32,8 @@ static Node *turned(Rewriter *rewriter, Node *original) {
   Algebra *algebra = rewriter->state;
   Graph *graph = rewriter->graph;
   Node *read = original->has_load && !original->known ? rewrite_arguments(rewriter, original) : original;
-  if (read->op != OP_LOAD || read->type != TYPE_REAL || read->tensor->rows || read->tensor->scan.number) return read;
+  if (read->op != OP_LOAD || read->type != TYPE_REAL || read->tensor->rows || read->tensor->scan.number)
+    return read;
   int last = axis_of_tables(read);
   double look_ups = last < 0 ? 0 : indices_size(graph, read->free), elements = tensor_elements(read->tensor);
   if (look_ups < LEAST_LOOK_UPS || look_ups < LEAST_REUSE * elements ||
@@ -40,7 +42,8 @@ static Node *turned(Rewriter *rewriter, Node *original) {
   Nodes axes = indices_of_axes(graph, read->tensor);
   if (!are_dense(axes)) return read;
   Node *element = load_at(graph, read->tensor, axes);
-  Node *copy = define_once(algebra, "turned", nodes_ending_in(graph->context, axes, axes.items[last]), element, element);
+  Node *copy =
+      define_once(algebra, "turned", nodes_ending_in(graph->context, axes, axes.items[last]), element, element);
   return substitute(graph, copy, axes.items, read->args, read->count);
 }
 

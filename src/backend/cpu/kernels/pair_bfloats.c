@@ -19,20 +19,23 @@ FUNCTION vreal K(two_terms)(vreal first, vreal second, vbool *unfit) {
 FUNCTION void K(join_terms)(const real *from, real *to, int step, int vectors, int depths, vbool *unfit) {
   for (; depths > 0; depths -= 2, from += 2 * step, to += step)
     for (int v = 0; v < vectors; v++)
-      ((vreal *)to)[v] = K(two_terms)(((const vreal *)from)[v], depths > 1 ? ((const vreal *)(from + step))[v] : v_splat(0), unfit);
+      ((vreal *)to)[v] = K(two_terms)(((const vreal *)from)[v],
+                                      depths > 1 ? ((const vreal *)(from + step))[v] : v_splat(0), unfit);
 }
 
 COLD_FUNCTION void K(prepare_right)(K(Trial) * trial, const real *right, int columns, int depths) {
   vbool unfit = {0};
   for (int c = 0; c < columns; c += $tile_columns)
-    K(join_terms)(right + c * BLOCK_TERMS, trial->right + c * BLOCK_TERMS, $tile_columns, K(VECTORS), depths, &unfit);
+    K(join_terms)(right + c * BLOCK_TERMS, trial->right + c * BLOCK_TERMS, $tile_columns, K(VECTORS), depths,
+                  &unfit);
   trial->right_unfit = v_any(unfit);
 }
 
 COLD_FUNCTION void K(prepare_left)(K(Trial) * trial, const real *left, int rows, int depths) {
   const int padded = (rows + $tile_rows - 1) / $tile_rows * $tile_rows;
   vbool unfit = {0};
-  if (!$left_along_depth) K(join_terms)(left, trial->left, K(LEFT_STEP), (padded + LANES - 1) / LANES, depths, &unfit);
+  if (!$left_along_depth)
+    K(join_terms)(left, trial->left, K(LEFT_STEP), (padded + LANES - 1) / LANES, depths, &unfit);
   for (int r = 0; $left_along_depth && r < padded; r++)
     for (int k = 0; k < depths; k += 2 * LANES) {
       const vreal *from = (const vreal *)(left + r * K(ROW_STEP) + k);

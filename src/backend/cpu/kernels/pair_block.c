@@ -148,10 +148,10 @@ $twos
 #define TAKE(step)                                                                                             \
   sums[r][v] = K(step)(a, batch, K(left_of)(left, r), right + v * LANES, fixed[r][v], one, sums[r][v])
 
-// Returns whether the sums can be trusted.
-COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left,
-                                   const real *right, K(Fixed) fixed, int depths, const K(Requests) * requests,
-                                   K(Tile) result) {
+    // Returns whether the sums can be trusted.
+    COLD_FUNCTION int
+    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left, const real *right,
+                     K(Fixed) fixed, int depths, const K(Requests) * requests, K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
   OPAQUE(one);
@@ -262,8 +262,9 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
 // A quicker form that is tried first, on copies of the packed operands.
 $trial
 
-// The totals of each tile lie together, in the order in which the tiles are swept.
-FUNCTION whole K(place_of_total)(int row, int column, int tiles_across) {
+    // The totals of each tile lie together, in the order in which the tiles are swept.
+    FUNCTION whole
+    K(place_of_total)(int row, int column, int tiles_across) {
   const int tile = row / $tile_rows * tiles_across + column / $tile_columns;
   return ((whole)tile * $tile_rows + row % $tile_rows) * $tile_columns + column % $tile_columns;
 }

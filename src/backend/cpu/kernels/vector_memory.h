@@ -193,9 +193,13 @@ FUNCTION vreal v_load_runs(const void *address, int bytes, int is_bfloat16, cons
     const int lane = __builtin_ctz(left), start = offsets[lane] - lane;
     const unsigned run = v_true_lanes(starts == start);
     if (bytes == 2)
-      __asm__("vmovdqu16 %1, %0%{%2%}" : "+v"(narrow) : "m"(*(const short(*)[LANES])((const short *)address + start)), "Yk"((unsigned short)run));
+      __asm__("vmovdqu16 %1, %0%{%2%}"
+              : "+v"(narrow)
+              : "m"(*(const short(*)[LANES])((const short *)address + start)), "Yk"((unsigned short)run));
     else
-      __asm__("vmovups %1, %0%{%2%}" : "+v"(x) : "m"(*(const real(*)[LANES])((const real *)address + start)), "Yk"((unsigned short)run));
+      __asm__("vmovups %1, %0%{%2%}"
+              : "+v"(x)
+              : "m"(*(const real(*)[LANES])((const real *)address + start)), "Yk"((unsigned short)run));
     left &= ~run;
   }
   return bytes == 2 ? v_from_16_bits(narrow, is_bfloat16) : x;
@@ -205,10 +209,11 @@ FUNCTION vreal v_load_runs(const void *address, int bytes, int is_bfloat16, cons
 #define v_load_runs(...) (vreal){0}
 #endif
 #define v_load_in_runs(Type, address, offsets, step, count)                                                    \
-  __builtin_choose_expr(READS_RUNS && (IS_REAL(address) || IS_16_BIT(address)) && sizeof *(offsets) == 4,                              \
-                        (count) == LANES ? v_load_runs(address, sizeof *(address), IS_BFLOAT16(address), (const int *)(offsets))        \
-                                         : v_load_listed(vreal, address, offsets, step, count),                \
-                        v_load_listed(Type, address, offsets, step, count))
+  __builtin_choose_expr(                                                                                       \
+      READS_RUNS && (IS_REAL(address) || IS_16_BIT(address)) && sizeof *(offsets) == 4,                        \
+      (count) == LANES ? v_load_runs(address, sizeof *(address), IS_BFLOAT16(address), (const int *)(offsets)) \
+                       : v_load_listed(vreal, address, offsets, step, count),                                  \
+      v_load_listed(Type, address, offsets, step, count))
 #define v_load_listed(Type, address, offsets, step, count)                                                     \
   (lie_evenly(offsets, step, count) ? v_load(Type, (address) + *(offsets), step, LANES)                        \
    : (count) == LANES               ? GATHERED(Type, s_load((address) + (offsets)[l]))                         \

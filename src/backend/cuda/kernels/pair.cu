@@ -10,7 +10,8 @@ FUNCTION bool is_unfit(real operand) {
 }
 
 template <typename Hooks> struct Side {
-  static constexpr int COUNT = Hooks::COUNT, TILE = Hooks::TILE, ALONG = Hooks::WIDTH / TILE, FOURS = Hooks::WIDTH * DEPTH / 4;
+  static constexpr int COUNT = Hooks::COUNT, TILE = Hooks::TILE, ALONG = Hooks::WIDTH / TILE,
+                       FOURS = Hooks::WIDTH * DEPTH / 4;
   static constexpr int SHARE = (FOURS + THREADS - 1) / THREADS,
                        RUN = (Hooks::ALONG_DEPTH ? DEPTH : Hooks::WIDTH) / 4;
   struct Stage {
@@ -112,8 +113,8 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
   Right right;
   Ranges ranges;
   UNROLLED for (int r = 0; $is_bounded && r < TILE_ROWS; r++)
-      range_of_row(a, block.batch, block.top + min(Left::line_in_block(my_row, r), block.rows - 1), &ranges.lows[r],
-                   &ranges.highs[r]);
+      range_of_row(a, block.batch, block.top + min(Left::line_in_block(my_row, r), block.rows - 1),
+                   &ranges.lows[r], &ranges.highs[r]);
   if (!$is_bounded || block.low < block.high) {
     left.fetch(a, block, block.low);
     right.fetch(a, block, block.low);
@@ -172,7 +173,8 @@ COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) {
 }
 
 #if !$has_tensor_cores
-extern "C" __global__ void __launch_bounds__($tile_threads, 512 / $tile_threads) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__($tile_threads, 512 / $tile_threads)
+    K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ Shared shared;
   if (is_spare(a)) return;
