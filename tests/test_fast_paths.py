@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import ricci
+import torch
 from scipy.special import expit, softmax
 from support import assert_close
 
@@ -17,6 +18,20 @@ def test_the_gradient_of_a_sharp_soft_minimum(compiled, rng, blur):
     gradient = compiled.formula("y[i] = logsumexp[j](-sum[k]((a[i,k] - b[j,k])^2) / e)").vjp("a")
     got = gradient(a=a, b=b, e=blur, grad_y=np.ones(200, "float32"))
     assert (np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"), [((3, 2, 90001), None), ((300, 1, 700), None), ((2000, 1, 257), 4096)]
+)
+def test_the_gradient_of_a_sharp_soft_minimum_of_long_sums(compiled, rng, shape, limit):
+    x, m = rng.normal(size=shape).astype("float32"), np.zeros(shape[1:], "float32")
+    nearest = x[(x.astype(float) ** 2).sum((1, 2)).argmin()]
+    text = "d[c] = sum[r,t]((x[c,r,t] - m[r,t])^2); y = logsumexp[c](-1e4 * d[c])"
+    formula = compiled.formula(text).options(workspace_limit=limit)
+    assert_close(formula.grad("m")(x, m), 2e4 * nearest, 1e-5, 2e4)
+    learned = torch.tensor(m, device=compiled.name, requires_grad=True)
+    formula(torch.tensor(x, device=compiled.name), learned).backward()
+    assert_close(learned.grad.cpu().numpy(), 2e4 * nearest, 1e-5, 2e4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -151,7 +151,7 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   if (!target.is_gpu || adds_atomically(&target))
     statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
   statements = factor_out_targets(&algebra, statements);
-  statements = widen_accumulators(&scheduler, pin_sensitive_values(lowered->graph, statements));
+  statements = widen_accumulators(&scheduler, pin_sensitive_values(&algebra, statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;

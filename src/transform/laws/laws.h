@@ -14,7 +14,7 @@ typedef struct {
 } Algebra;
 
 // Values that two kernels must agree on are marked, so that none takes a quicker form of them.
-Statements pin_sensitive_values(Graph *graph, Statements statements);
+Statements pin_sensitive_values(Algebra *algebra, Statements statements);
 // Where it would show, exponentials in sums keep their subnormal results.
 Statements keep_tiny_exponentials(Graph *graph, Statements statements);
 // A logsumexp that something is measured from becomes a peak and the logarithm of the rest.

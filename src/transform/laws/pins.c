@@ -12,9 +12,12 @@
 enum { LEAST_TILED_DEPTH = 17 };
 // One thread would take too long over so many terms of a sum with few results.
 enum { LEAST_UNPINNED_TERMS = 1 << 14 };
+// The same for a sum whose results each have a row of their own to read, so that no tile helps.
+enum { LEAST_UNPINNED_ROW = 1 << 8, MOST_UNPINNED_ROWS = 1 << 18 };
 
 typedef struct {
   Graph *graph;
+  double room;            // bytes left for sums that are stored instead
   Map definitions;        // statements, by tensor
   Map sums;               // for a node, the kinds of sums that its value comes from
   Map compared, measured; // kinds of sums
@@ -105,14 +108,38 @@ static Node *pinned_exponent(Pinner *pinner, Node *exponent) {
   return make_unary(pinner->graph, OP_PINNED, rewrite_with(pinner->graph, exponent, with_reciprocals, pinner));
 }
 
+static bool reads_own_rows(Graph *graph, Node *sum) {
+  Node *index, *term = open_reducer(graph, sum, &index);
+  Nodes nodes = nodes_under(graph->context, term);
+  FOR_EACH (read, nodes) {
+    if ((*read)->op == OP_LOAD && !has_index_apart(term, *read)) return true;
+  }
+  return false;
+}
+
+// Any other reducer, or a comparison, may take the terms inside it more than once.
+static bool only_adds_up(Context *context, Node *value) {
+  Nodes nodes = nodes_under(context, value);
+  FOR_EACH (item, nodes) {
+    const Node *node = *item;
+    if (node->nesting && (op_is_reducer(node->op) ? node->op != OP_SUM : node->type == TYPE_BOOL)) return false;
+  }
+  return true;
+}
+
 // A long sum that stands only once, and is stored, has one value in whatever order it is added.
-static bool is_stored_instead(const Pinner *pinner, Node *sum, const Node *kind) {
+static bool is_stored_instead(Pinner *pinner, Node *sum, const Node *kind) {
   Graph *graph = pinner->graph;
   Statement *statement = pinner->statement;
   double terms = range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
-  if (terms < LEAST_UNPINNED_TERMS || indices_size(graph, statement->indices) > terms ||
-      statement->accumulates || statement->value->nesting > 1 || map_get(&pinner->repeated, kind))
+  double results = indices_size(graph, statement->indices);
+  bool is_slow = (terms >= LEAST_UNPINNED_TERMS && results <= terms) ||
+                 (terms >= LEAST_UNPINNED_ROW && results <= MOST_UNPINNED_ROWS && reads_own_rows(graph, sum));
+  if (!is_slow || results * sizeof(double) > pinner->room || statement->accumulates ||
+      map_get(&pinner->repeated, kind) ||
+      (statement->value->nesting > 1 && !only_adds_up(graph->context, statement->value)))
     return false;
+  pinner->room -= results * sizeof(double);
   return statement->tensor->stays_stored = true;
 }
 
@@ -132,8 +159,9 @@ static Node *pinned(Rewriter *rewriter, Node *original) {
                       is_pinned ? make_unary(graph, OP_PINNED, term) : pinned_exponent(pinner, term), NULL);
 }
 
-Statements pin_sensitive_values(Graph *graph, Statements statements) {
-  Pinner pinner = {.graph = graph};
+Statements pin_sensitive_values(Algebra *algebra, Statements statements) {
+  Graph *graph = algebra->graph;
+  Pinner pinner = {.graph = graph, .room = algebra->room};
   Statements result = {0};
   bool has_exponents = false;
   FOR_EACH (statement, statements) {
