@@ -34,6 +34,26 @@ def test_the_gradient_of_a_sharp_soft_minimum_of_long_sums(compiled, rng, shape,
     assert_close(learned.grad.cpu().numpy(), 2e4 * nearest, 1e-5, 2e4)
 
 
+@pytest.mark.parametrize(
+    ("term", "plain"),
+    [
+        ("exp(x[a,j] - logsumexp[c](x[c,j]))", lambda x: x.softmax(0)),
+        ("x[a,j] / sum[c](x[c,j]^2)", lambda x: x / x.square().sum(0)),
+    ],
+)
+def test_the_gradient_of_a_maximum_breaks_a_near_tie_in_one_way(compiled, rng, term, plain):
+    first, *others = rng.normal(size=60)
+    columns = np.array([[first, *rng.permutation(others)] for _ in range(1000)], "float32")
+    x = torch.tensor(columns.T.copy(), device=compiled.name, requires_grad=True)
+    formula = compiled.formula(f"y[a] = max[j]({term})")
+    formula(x)[0].backward()
+    for got in x.grad, formula.vjp("x")(x.detach(), torch.eye(60, device=compiled.name)[0]):
+        [chosen] = got.any(0).nonzero()[:, 0]
+        column = x.detach()[:, chosen].double().requires_grad_()
+        plain(column)[0].backward()
+        assert_close(got[:, chosen].cpu().numpy(), column.grad.cpu().numpy(), 1e-5)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_tensor_has_one_value(compiled, rng, dtype):
     a, b = rng.normal(size=(2, 1500, 64)).astype(dtype)

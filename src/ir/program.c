@@ -138,6 +138,17 @@ Statement rewrite_statement(Rewriter *rewriter, const Statement *statement) {
   return result;
 }
 
+void rewrite_roots(Graph *graph, Statement *statement, Node *(*visit)(Rewriter *, Node *), void *state) {
+  Rewriter rewriter = {graph, visit, state, {0}};
+  Nodes subscripts = {0};
+  statement->value = rewrite(&rewriter, statement->value);
+  statement->condition = rewrite(&rewriter, statement->condition);
+  FOR_EACH (subscript, statement->subscripts) {
+    PUSH(graph->context, subscripts, rewrite(&rewriter, *subscript));
+  }
+  statement->subscripts = subscripts;
+}
+
 Nodes statement_roots(Context *context, const Statement *statement) {
   Nodes roots = {0};
   FOR_EACH (subscript, statement->subscripts) {

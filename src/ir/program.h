@@ -177,6 +177,9 @@ bool reads_whole_axes(Graph *graph, Node *read);
 Nodes statement_roots(Context *context, const Statement *statement);
 bool is_empty_statement(const Statement *statement);
 Statement rewrite_statement(Rewriter *rewriter, const Statement *statement);
+// The same, but its indices stay. A law that changes a rounding must reach the subscripts too: a position that
+// stands both there and in a value would otherwise break a near tie in two ways.
+void rewrite_roots(Graph *graph, Statement *statement, Node *(*visit)(Rewriter *, Node *), void *state);
 // Every node of a statement, the ranges of its indices included.
 Nodes statement_nodes(Context *context, const Statement *statement);
 // Whether the nodes hold a read of a tensor that is in the set.

@@ -227,8 +227,7 @@ static void rewrite_sums(Keeper *keeper) {
   Program *program = keeper->program;
   if (!keeper->sums.count) return;
   FOR_EACH (statement, program->statements) {
-    if (!statement->tensor->scan.number)
-      statement->value = rewrite_with(program->graph, statement->value, with_kept_sums, keeper);
+    if (!statement->tensor->scan.number) rewrite_roots(program->graph, statement, with_kept_sums, keeper);
     PUSH(program->graph->context, keeper->statements, *statement);
   }
   program->statements = keeper->statements;

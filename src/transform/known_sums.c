@@ -88,7 +88,7 @@ void read_known_sums(Program *derivative, Names known) {
     Tensor *tensor = statement->tensor;
     if (tensor->scan.number) continue;
     if (names_find(&known, tensor->name) < 0) {
-      if (search.sums.count) statement->value = rewrite_with(graph, statement->value, with_known_sums, &search);
+      if (search.sums.count) rewrite_roots(graph, statement, with_known_sums, &search);
     } else if (!tensor->is_accumulated) {
       PUSH(graph->context, search.sums, *statement);
     }

@@ -324,7 +324,7 @@ static Backward begin_backward(Context *context, const Forward *forward, Names v
   FOR_EACH (statement, program->statements) {
     if (map_get(&backward.given, statement->tensor)) continue;
     if (forward->remainders.map.count && !statement->tensor->scan.number)
-      statement->value = rewrite_with(program->graph, statement->value, with_remainders, &backward);
+      rewrite_roots(program->graph, statement, with_remainders, &backward);
     PUSH(context, kept, *statement);
   }
   program->statements = kept;

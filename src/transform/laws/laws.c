@@ -31,15 +31,7 @@ Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *
   algebra->statements = (Statements){0};
   FOR_EACH (original, statements) {
     Statement statement = *original;
-    Rewriter rewriter = {algebra->graph, visit, state, {0}};
-    if (!statement.tensor->scan.number) {
-      statement.value = rewrite(&rewriter, statement.value);
-      statement.condition = rewrite(&rewriter, statement.condition);
-      statement.subscripts = (Nodes){0};
-      FOR_EACH (subscript, original->subscripts) {
-        PUSH(algebra->graph->context, statement.subscripts, rewrite(&rewriter, *subscript));
-      }
-    }
+    if (!statement.tensor->scan.number) rewrite_roots(algebra->graph, &statement, visit, state);
     PUSH(algebra->graph->context, algebra->statements, statement);
   }
   return algebra->statements;

@@ -145,7 +145,7 @@ Statements split_peaks(Algebra *algebra, Statements statements) {
   Splitter splitter = {.algebra = algebra};
   bool has_logsumexp = false;
   FOR_EACH (statement, statements) {
-    Nodes nodes = nodes_under(graph->context, statement->value);
+    Nodes nodes = statement_nodes(graph->context, statement);
     FOR_EACH (node, nodes) {
       has_logsumexp |= (*node)->op == OP_LOGSUMEXP;
       Node *total = (*node)->op == OP_SUB ? without_guard((*node)->args[1]) : NULL;
@@ -157,7 +157,7 @@ Statements split_peaks(Algebra *algebra, Statements statements) {
   FOR_EACH (original, statements) {
     Statement statement = *original;
     Tensor *tensor = statement.tensor;
-    if (!tensor->scan.number) statement.value = rewrite_with(graph, statement.value, with_pairs, &splitter);
+    if (!tensor->scan.number) rewrite_roots(graph, &statement, with_pairs, &splitter);
     if (map_get(&splitter.subtracted, tensor) && !tensor->scan.number && !tensor->is_accumulated &&
         is_worth_splitting(graph, statement.value)) {
       Named *named = NEW(graph->context, Named, 1);

@@ -50,7 +50,7 @@ Statements keep_tiny_exponentials(Graph *graph, Statements statements) {
   }
   FOR_EACH (statement, statements) {
     if (shows_tiny_sums && !statement->tensor->scan.number)
-      statement->value = rewrite_with(graph, statement->value, with_subnormal_terms, NULL);
+      rewrite_roots(graph, statement, with_subnormal_terms, NULL);
   }
   return statements;
 }
