@@ -164,6 +164,6 @@ const char *write_cpu_pair_selection(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "row", "%s", close_scope(emitter));
   launch->tasks = llround(indices_size(emitter->graph, emitter->kernel->indices)) *
                   divide_up(known_size(pair->column), pair->block_columns);
-  return format_string(emitter->context, "%s\n%s\n%s", block, instantiate(emitter->context, "heap.h", &holes),
-                       instantiate(emitter->context, "pair_select.c", &holes));
+  return format_string(emitter->context, "%s\n%s", block,
+                       instantiate(emitter->context, "heap.h pair_select.c", &holes));
 }

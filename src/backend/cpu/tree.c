@@ -56,6 +56,5 @@ const char *write_cpu_nearest(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "find_label", "%s", close_scope(emitter));
   fill(emitter, &holes, "passes_nan", "%d", kernel->tree.passes_nan);
   end_rows(emitter, &holes);
-  return format_string(emitter->context, "%s\n%s", instantiate(emitter->context, "heap.h", &holes),
-                       instantiate(emitter->context, "nearest.c", &holes));
+  return instantiate(emitter->context, "heap.h nearest.c", &holes);
 }

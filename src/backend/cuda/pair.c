@@ -124,8 +124,7 @@ const char *write_plain_tile(Emitter *emitter, Holes *holes) {
     unrolled /= 2;
   fill(emitter, holes, "stage_depth", "%d", depth);
   fill(emitter, holes, "unrolled_terms", "%d", unrolled);
-  return format_string(context, "%s\n%s\n%s\n", instantiate(context, "pair_block.cu", holes),
-                       instantiate(context, "pair_hooks.cu", holes), instantiate(context, "pair.cu", holes));
+  return instantiate(context, "pair_block.cu pair_hooks.cu pair.cu", holes);
 }
 
 const char *write_cuda_pair(Emitter *emitter, Launch *launch) {

@@ -173,8 +173,7 @@ const char *write_cuda_scan(Emitter *emitter, Launch *launch) {
   Text code = {.context = context}, choice = {.context = context};
   Holes all = {0};
   fill(emitter, &all, "prefetch_rounds", "%d", MAX_PREFETCH_ROUNDS);
-  text_add(&code, "%s\n%s\n", instantiate(context, "scan_team.cu", &all),
-           instantiate(context, "scan_product.cu", &all));
+  text_add(&code, "%s\n", instantiate(context, "scan_team.cu scan_product.cu", &all));
   for (int number = 0; number < kernel->recurrences.count; number++) {
     const Recurrence *recurrence = kernel->recurrences.items[number];
     Holes holes = {0};

@@ -9,4 +9,5 @@ typedef struct {
 typedef LIST(Hole) Holes;
 
 void fill(Emitter *emitter, Holes *holes, const char *name, const char *format, ...) PRINTF_LIKE(4);
-const char *instantiate(Context *context, const char *file, const Holes *holes);
+// `files` are separated by spaces, and follow each other in the code.
+const char *instantiate(Context *context, const char *files, const Holes *holes);
