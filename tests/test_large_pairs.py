@@ -18,7 +18,7 @@ def test_the_sizes_below_reach_their_paths():
         inputs = {name: np.empty(shape, "float32") for name, shape in shapes.items()}
         return explain_for_a_gpu(ricci.formula(formula), **inputs).split("source:")[0]
 
-    assert "for blocks without clusters" in plan(DISTANCES, a=(3300, 100), b=(3333, 100))
+    assert "from lengths and directions" in plan(DISTANCES, a=(3300, 100), b=(3333, 100))
     batched = plan(BATCHED_SUM, x=(2, 3000, 50), y=(2, 3030, 50), w=(2, 3030))
     assert "sweep on tensor cores" in batched and "for b < 2" in batched
 
@@ -47,6 +47,33 @@ def test_distances_of_any_shape_keep_their_digits(gpu, shape):
     torch.testing.assert_close(
         ricci.formula(DISTANCES)(a, b).double(), exact_distances(a, b), rtol=2e-6, atol=0
     )
+
+
+def loose_clusters(kind, count, width, device):
+    """The clusters range from tight to wide, so that some pairs lie at any limit of a quicker form."""
+    group = torch.randint(400, (count,), device=device)
+    centres = torch.randn(400, width, device=device)
+    spread = torch.logspace(-1.5, 0, 400, device=device)[group, None]
+    noise = torch.randn(count, width, device=device)
+    if kind == "binary":
+        return ((centres[group] + spread * noise) > 0).float()
+    if kind == "steps":  # whose elements are all rounded the same way
+        return (centres[group] + spread * noise)[:, torch.arange(width) * 6 // width]
+    if kind == "rays":
+        return centres[group] * (1 + spread * noise[:, :1])
+    return centres[group] + spread * noise
+
+
+@pytest.mark.parametrize("width", [24, 50, 128, 200, 1000])
+@pytest.mark.parametrize("kind", ["round", "binary", "steps", "rays"])
+def test_distances_within_loose_clusters_keep_their_digits(gpu, kind, width):
+    torch.manual_seed(0)
+    a, b = loose_clusters(kind, 9700, width, gpu).split([4800, 4900])
+    want = exact_distances(a, b) ** 2
+    squares = "sum[k]((a[i,k] - b[j,k])^2)"
+    every, least = ricci.formula(f"d[i,j] = {squares}")(a, b), ricci.formula(f"d[i] = min[j]({squares})")(a, b)
+    torch.testing.assert_close(every.double(), want, rtol=1e-5, atol=0)
+    torch.testing.assert_close(least.double(), want.amin(1), rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("width", [11, 16, 50, 150])

@@ -64,7 +64,8 @@ static const char *strategy_name(const Kernel *kernel) {
   case KERNEL_TREE: return "sorting points into a tree";
   case KERNEL_NEAREST: return "nearest points, found through a tree";
   case KERNEL_PANELS: return "copy of an operand for tensor cores";
-  case KERNEL_SQUARES: return "distances in float32 on tensor cores, for blocks without clusters";
+  case KERNEL_DISTANCES:
+    return "distances from lengths and directions on tensor cores, for blocks without tight clusters";
   case KERNEL_LIBRARY: return "matrix product by cuBLASLt";
   case KERNEL_NESTED: return "nested products on tensor cores";
   case KERNEL_SELECT:

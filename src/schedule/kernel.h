@@ -20,7 +20,7 @@ typedef enum {
   KERNEL_PAIR,      // a register tile over two indices, with a reduction that both sides share
   KERNEL_PANELS,    // the right operand of a product, in the form that tensor cores read
   KERNEL_PRODUCT,   // a pair tile of left * right on tensor cores
-  KERNEL_SQUARES,   // an attempt at squared distances, ahead of such a product
+  KERNEL_DISTANCES, // an attempt at squared distances, ahead of such a product
   KERNEL_LIBRARY,   // such a product of two matrices, by a library
   KERNEL_NESTED,    // sums over pairs whose terms hold such products
   KERNEL_SELECT,    // the least keys of each row, in order; a pair tile may feed it
@@ -95,7 +95,7 @@ typedef struct {
   // Its tile, if `pair.reducer` is not NULL.
   PairTile pair;
   Node *panels; // of a product: a read of where those of its batch start
-  Node *undone; // a read that is not 0 for the blocks that a kernel of squares has left to a product
+  Node *undone; // a read that is not 0 for the blocks that a kernel of distances has left to a product
 
   // The plan of its kind. The others share that memory, and must not be read.
   union {
@@ -103,6 +103,7 @@ typedef struct {
     Prefix prefix;
     Tensor *cell_starts; // a CPU's lanes go along the runs of points that it bounds; NULL while sorting them
     Tensor *library_scratch;
+    Node *row_panels; // of distances: as `panels`, for the rows
     struct {
       Selection selection;
       Tree tree;

@@ -194,7 +194,7 @@ static bool reads_its_ranges(const Kernel *kernel) {
   return kernel->rows_at_once == 1 &&
          (kernel->kind == KERNEL_MAP || shares_terms(kernel) || kernel->kind == KERNEL_PREFIX ||
           kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_NESTED || kernel->kind == KERNEL_PANELS ||
-          kernel->kind == KERNEL_PRODUCT || kernel->kind == KERNEL_SQUARES || kernel->kind == KERNEL_STRIPS);
+          kernel->kind == KERNEL_PRODUCT || kernel->kind == KERNEL_DISTANCES || kernel->kind == KERNEL_STRIPS);
 }
 
 bool takes_any_totals(const Schedule *schedule) {

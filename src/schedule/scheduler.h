@@ -81,7 +81,7 @@ Node *add_panels(Scheduler *scheduler, const Kernel *kernel, const PairTile *pai
 
 // Appends a quicker attempt at the kernel's squared distances, if that pays. Returns a read of its marks, or
 // NULL.
-Node *try_squares_in_float32(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
+Node *try_distances_by_directions(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
 // Whether the reducer gains one term with each value of one of the indices.
 bool is_running(Graph *graph, Nodes indices, Node *reducer);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/cuda/cublas.h"
+#include "backend/cuda/distances.h"
 #include "backend/cuda/nested.h"
 #include "backend/cuda/pair.h"
 #include "backend/cuda/product.h"
@@ -155,6 +156,11 @@ static const char *write_selection(Emitter *emitter, Launch *launch) {
   return format_string(emitter->context, "%s\n%s", heap, instantiate(emitter->context, "select.cu", &holes));
 }
 
+static const char *write_panels(Emitter *emitter, Launch *launch) {
+  return (emitter->kernel->pair.format == DIRECTION_OPERANDS ? write_cuda_directions
+                                                             : write_cuda_panels)(emitter, launch);
+}
+
 static const char *write_kernel(Emitter *emitter, Launch *launch) {
   static const KernelWriter writers[] = {[KERNEL_MAP] = write_map,
                                          [KERNEL_REDUCE] = write_map,
@@ -162,9 +168,9 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
                                          [KERNEL_PREFIX] = write_prefix,
                                          [KERNEL_CELLS] = write_map,
                                          [KERNEL_PAIR] = write_cuda_pair,
-                                         [KERNEL_PANELS] = write_cuda_panels,
+                                         [KERNEL_PANELS] = write_panels,
                                          [KERNEL_PRODUCT] = write_cuda_product,
-                                         [KERNEL_SQUARES] = write_cuda_product,
+                                         [KERNEL_DISTANCES] = write_cuda_distances,
                                          [KERNEL_LIBRARY] = write_library_call,
                                          [KERNEL_NESTED] = write_cuda_nested,
                                          [KERNEL_SELECT] = write_selection,
@@ -182,12 +188,11 @@ static const char *write_kernel(Emitter *emitter, Launch *launch) {
 Module generate_cuda_module(const Schedule *schedule) {
   Context *context = schedule->program->graph->context;
   Text prelude = {.context = context};
-  text_add(&prelude, "%s%s", instantiate(context, "cuda_prelude.h", &(Holes){0}),
-           instantiate(context, "cuda_16_bits.h", &(Holes){0}));
-  text_add(&prelude, "%s", instantiate(context, "cuda_neighbours.h", &(Holes){0}));
+  text_add(&prelude, "%s",
+           instantiate(context, "cuda_prelude.h cuda_16_bits.h cuda_neighbours.h", &(Holes){0}));
   if (schedule->real == DTYPE_F32) text_add(&prelude, "%s", instantiate(context, "cuda_angles.h", &(Holes){0}));
   text_add(&prelude, "%s", instantiate(context, "scalar.h", &(Holes){0}));
   if (schedule->target.tensor_cores == GROUP_TENSOR_CORES)
-    text_add(&prelude, "%s", instantiate(context, "tensor_cores.h", &(Holes){0}));
+    text_add(&prelude, "%s", instantiate(context, "tensor_cores.h directions.h", &(Holes){0}));
   return write_module(schedule, text_string(&prelude), write_kernel);
 }

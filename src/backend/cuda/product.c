@@ -16,7 +16,6 @@ enum {
   MOST_SLOTS = 6,
   MOST_NESTED_SLOTS = 12,
   PIPELINE_BYTES = 133 << 10,
-  BARRIER_BYTES = 256,
   RESERVED_SHARED_BYTES = 1024
 };
 
@@ -38,7 +37,6 @@ static const char *write_format(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "two_in_a_word", "%s", is_half ? "as_halves" : "as_bfloats");
   fill(emitter, holes, "type", "%s", !is_rounded ? "tf32" : is_half ? "f16" : "bf16");
   fill(emitter, holes, "depth", "%s", is_rounded ? "k16" : "k8");
-  fill(emitter, holes, "modifiers", "%s", is_rounded ? "1, 1, 0" : "1, 1");
   fill(emitter, holes, "is_wide", "%d", pair->format == WIDE_OPERANDS);
   fill(emitter, holes, "is_squares", "%d", pair->bilinear == BILINEAR_SQUARES);
   fill(emitter, holes, "difference_sign", "%d",
@@ -47,20 +45,25 @@ static const char *write_format(Emitter *emitter, Holes *holes) {
                        instantiate(emitter->context, files[pair->format], holes));
 }
 
-const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
+const char *write_packed_operand(Emitter *emitter, Holes *holes) {
   const PairTile *pair = &emitter->kernel->pair;
-  Holes holes = {0};
-  fill_panels(emitter, &holes);
-  fill_batch(emitter, &holes);
+  fill_panels(emitter, holes);
+  fill_batch(emitter, holes);
   open_pair_function_at(emitter, pair->column, "column", pair->depth, "depth");
   emit_line(emitter, "return %s;", four_code(emitter, pair->operands[RIGHT].values.items[0], pair->depth));
-  fill(emitter, &holes, "right_four", "%s", close_scope(emitter));
+  fill(emitter, holes, "right_four", "%s", close_scope(emitter));
+  return instantiate(emitter->context, "product_right.cu", holes);
+}
+
+const char *write_cuda_panels(Emitter *emitter, Launch *launch) {
+  Holes holes = {0};
+  const char *operand = write_packed_operand(emitter, &holes);
   launch->block_size = THREADS;
   launch->tasks = divide_up(llround(tensor_bytes(emitter->kernel->panels->tensor)) /
                                 panel_operand_bytes(&emitter->kernel->pair) / TERMS_OF_A_THREAD,
                             THREADS);
   const char *format = write_format(emitter, &holes);
-  return format_string(emitter->context, "%s\n%s", format,
+  return format_string(emitter->context, "%s\n%s\n%s", operand, format,
                        instantiate(emitter->context, "product_pack.cu", &holes));
 }
 
@@ -78,6 +81,9 @@ static const char *write_instruction(Emitter *emitter, const Holes *format, int 
   fill(emitter, &holes, "operands", "{%s}, {%%%d, %%%d, %%%d, %%%d}, %%%d",
        names_join(emitter->context, &numbers), sums, sums + 1, sums + 2, sums + 3, sums + 4);
   fill(emitter, &holes, "adds_number", "%%%d", sums + 5);
+  fill(emitter, &holes, "modifiers", "1, 1%s",
+       emitter->kernel->pair.format == ROUNDED_OPERANDS ? format_string(emitter->context, ", %%%d", sums + 6)
+                                                        : "");
   FOR_EACH (hole, *format) {
     PUSH(emitter->context, holes, *hole);
   }
@@ -137,9 +143,8 @@ static const char *write_wide_product(Emitter *emitter, Launch *launch) {
   const char *tile = write_plain_tile(emitter, &holes);
   fill_panels(emitter, &holes);
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(&emitter->kernel->pair), 0);
-  return format_string(context, "%s\n%s\n%s\n%s\n%s", tile, instantiate(context, "pair_repairs.cu", &holes),
-                       pipeline, instantiate(context, "product_operands.cu", &holes),
-                       instantiate(context, "bilinear.cu", &holes));
+  return format_string(context, "%s\n%s\n%s\n%s", tile, instantiate(context, "pair_repairs.cu", &holes),
+                       pipeline, instantiate(context, "product_operands.cu bilinear.cu", &holes));
 }
 
 const char *write_cuda_product(Emitter *emitter, Launch *launch) {
@@ -155,12 +160,7 @@ const char *write_cuda_product(Emitter *emitter, Launch *launch) {
   fill(emitter, &holes, "has_wide_totals", "%d", pair->longest > NARROW_RUNS * run_terms);
   fill(emitter, &holes, "is_turned", "%d", is_turned(pair));
   const char *pipeline = write_pipeline(emitter, &holes, launch, resident_products(pair), 0);
-  const char *terms = is_split_squares(pair)
-                          ? format_string(context, "%s\n%s", instantiate(context, "pair_repairs.cu", &holes),
-                                          instantiate(context, "squares.cu", &holes))
-                          : instantiate(context, "product_results.cu", &holes);
-  return format_string(context, "%s\n%s\n%s\n%s\n%s\n%s", instantiate(context, "pair_block.cu", &holes),
-                       instantiate(context, "pair_hooks.cu", &holes), pipeline,
-                       instantiate(context, "product_operands.cu", &holes), terms,
-                       instantiate(context, "product.cu", &holes));
+  return format_string(context, "%s\n%s\n%s", instantiate(context, "pair_block.cu pair_hooks.cu", &holes),
+                       pipeline,
+                       instantiate(context, "product_operands.cu product_results.cu product.cu", &holes));
 }

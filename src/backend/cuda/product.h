@@ -3,6 +3,11 @@
 
 #include "backend/emit/module.h"
 
+// Of the shared memory, what follows the slots of a pipeline.
+enum { BARRIER_BYTES = 256 };
+
+// The code that reads the operand of a kernel of panels. It also fills the holes for their place.
+const char *write_packed_operand(Emitter *emitter, Holes *holes);
 const char *write_cuda_panels(Emitter *emitter, Launch *launch);
 const char *write_cuda_product(Emitter *emitter, Launch *launch);
 

@@ -130,15 +130,9 @@ static int widened_bytes(const Kernel *kernel, int tiles) {
 }
 
 static void add_reduction(Emitter *emitter, Holes *holes, Text *code) {
-  add_file(code, "tensor_block.cu", holes);
-  add_file(code, "tensor_state.cu", holes);
-  add_file(code, "tensor_direct.cu", holes);
-  add_file(code, "tensor_pipeline.cu", holes);
-  add_file(code, "tensor_inner.cu", holes);
-  if (emitter->kernel->sweep.wide.count) add_file(code, "tensor_lanes.cu", holes);
-  add_file(code, "tensor_rows.cu", holes);
-  add_file(code, "tensor_wide.cu", holes);
-  add_file(code, "tensor_reduce.cu", holes);
+  add_file(code, "tensor_block.cu tensor_state.cu tensor_pipeline.cu tensor_inner.cu", holes);
+  if (emitter->kernel->sweep.wide.count) add_file(code, "tensor_results.cu tensor_lanes.cu", holes);
+  add_file(code, "tensor_rows.cu tensor_direct.cu tensor_wide.cu tensor_reduce.cu", holes);
 }
 
 static int64_t blocks_of_one_sweep(const Kernel *kernel) {

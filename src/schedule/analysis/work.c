@@ -306,7 +306,8 @@ static void add_tensors_of_plan(Context *context, const Kernel *kernel, Tensors 
     add_tensor(context, written, kernel->sweep.tiles);
   } else if (kernel->kind == KERNEL_LIBRARY) {
     add_tensor(context, written, kernel->library_scratch);
-  } else if (kernel->kind == KERNEL_SQUARES) {
+  } else if (kernel->kind == KERNEL_DISTANCES) {
+    add_tensor(context, read, kernel->row_panels->tensor);
     add_tensor(context, written, kernel->undone->tensor);
   } else if (kernel->kind == KERNEL_STRIPS) {
     FOR_EACH (copy, kernel->strips.copies) {

@@ -28,9 +28,11 @@ typedef enum { NOT_BILINEAR, BILINEAR_PRODUCT, BILINEAR_SQUARES, BILINEAR_DIFFER
 // A shorter sum does not repay the preparation of a bilinear form.
 enum { LEAST_BILINEAR_DEPTH = 24 };
 
-// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, or in float64. A CPU
-// knows only the second, beside its plain form.
-typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS } OperandFormat;
+// How operands reach a GPU's tensor cores: as two TF32 numbers each, rounded to 16 bits, in float64, or as the
+// lengths and directions of points. A CPU knows only the second, beside its plain form.
+typedef enum { SPLIT_OPERANDS, ROUNDED_OPERANDS, WIDE_OPERANDS, DIRECTION_OPERANDS } OperandFormat;
+// A panel of directions has so many points. With more terms, rounding would leave few distances sure.
+enum { DIRECTION_LINES = 64, MAX_DIRECTION_TERMS = 4096 };
 
 typedef struct {
   Node *row, *column, *depth; // the two tiled indices, and that of the reducer
@@ -67,19 +69,16 @@ enum { PRODUCT_ROWS = 128 };
 static inline int product_stage_terms(const PairTile *pair) {
   return pair->format == ROUNDED_OPERANDS ? 64 : 32;
 }
-static inline bool is_split_squares(const PairTile *pair) {
-  return pair->format == SPLIT_OPERANDS && pair->bilinear == BILINEAR_SQUARES;
-}
 // Tensor cores cut off digits as they add, so a longer sum needs registers for its totals too.
 static inline int product_run_terms(const PairTile *pair) {
-  return pair->format == ROUNDED_OPERANDS ? 4096 : is_split_squares(pair) ? BLOCK_TERMS : 64;
+  return pair->format == ROUNDED_OPERANDS ? 4096 : 64;
 }
-static inline int panel_operand_bytes(const PairTile *pair) { return pair->format == ROUNDED_OPERANDS ? 2 : 8; }
-// One stage of a panel. That of squares comes with its centre, and with a norm for each 16 terms of a column.
+static inline int panel_operand_bytes(const PairTile *pair) {
+  return pair->format == ROUNDED_OPERANDS ? 2 : pair->format == DIRECTION_OPERANDS ? 4 : 8;
+}
+// One stage of a panel.
 static inline int stage_bytes(const PairTile *pair, int columns) {
-  int terms = product_stage_terms(pair);
-  return panel_operand_bytes(pair) * terms * columns +
-         (is_split_squares(pair) ? 4 * (terms + terms / 16 * columns) : 0);
+  return panel_operand_bytes(pair) * product_stage_terms(pair) * columns;
 }
 // The blocks whose sums and operands fit the registers of one multiprocessor.
 static inline int resident_products(const PairTile *pair) {
@@ -88,5 +87,5 @@ static inline int resident_products(const PairTile *pair) {
                     (pair->bilinear == BILINEAR_PRODUCT && pair->operands[LEFT].values.items[0]->op == OP_LOAD);
     return pair->block_columns <= 64 && is_light ? 2 : 1;
   }
-  return pair->block_columns <= 64 || pair->longest <= (is_split_squares(pair) ? BLOCK_TERMS : 64) ? 2 : 1;
+  return pair->block_columns <= 64 || pair->longest <= 64 ? 2 : 1;
 }

@@ -48,8 +48,9 @@ static int width_of(const PairTile *pair) {
 // For one value of the batch.
 static int64_t own_panel_bytes(const PairTile *pair) {
   int columns = pair->block_columns ? pair->block_columns : width_of(pair);
-  return divide_up(known_size(pair->column), columns) * divide_up(pair->longest, product_stage_terms(pair)) *
-         stage_bytes(pair, columns);
+  int64_t lengths = pair->format == DIRECTION_OPERANDS ? 2 * (int64_t)sizeof(float) * columns : 0;
+  return divide_up(known_size(pair->column), columns) *
+         (divide_up(pair->longest, product_stage_terms(pair)) * stage_bytes(pair, columns) + lengths);
 }
 
 double panel_bytes(const Scheduler *scheduler, const Kernel *kernel, const PairTile *pair) {
@@ -189,7 +190,7 @@ bool schedule_product(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
     return decline(scheduler, name, "workspace_limit leaves no room for a copy of an operand");
   size_blocks(pair);
   if (!outruns_plain_tile(scheduler, &kernel)) return false;
-  kernel.undone = try_squares_in_float32(scheduler, kernel, scheduled);
+  kernel.undone = try_distances_by_directions(scheduler, kernel, scheduled);
   Kernels turning = kernel.undone ? (Kernels){0} : turn_results(scheduler, &kernel);
   match_operands(graph, stage_tile_operands(scheduler, &kernel, pair, scheduled), pair);
   kernel.kind = KERNEL_PRODUCT;

@@ -50,11 +50,11 @@ static int64_t lane_chunks(const Sweep *sweep) {
   return sweep->lanes.column ? divide_up(known_size(sweep->lanes.column), TENSOR_TILE) : 1;
 }
 
-// In reals, for each column: two halves and a length for the inner sum, operands, two parts and a sign for the
-// lanes.
+// In reals, for each column: two halves, a length and an excess for the inner sum, operands, two parts and a
+// sign for the lanes.
 static int64_t column_size(const Kernel *kernel, int operands) {
   const Sweep *sweep = &kernel->sweep;
-  return round_up(kernel->pair.longest, 16) + 1 + operands + (sweep->lanes.column ? 2 * TENSOR_TILE : 0) +
+  return round_up(kernel->pair.longest, 16) + 2 + operands + (sweep->lanes.column ? 2 * TENSOR_TILE : 0) +
          (sweep->difference_sign ? TENSOR_TILE / 2 : 0);
 }
 

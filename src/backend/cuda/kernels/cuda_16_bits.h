@@ -42,6 +42,7 @@ FUNCTION unsigned as_halves(float low, float high) {
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
   return both;
 }
+FUNCTION float half_at(unsigned both, int n) { return widened(float16{(unsigned short)(both >> 16 * n)}); }
 FUNCTION unsigned as_bfloats(float low, float high) {
   unsigned both;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));

@@ -8,8 +8,6 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   const int stages = (int)((block.high - block.low + STAGE_TERMS - 1) / STAGE_TERMS);
   LeftShare left(a, block);
   UNROLLED for (int part = 0; part < PARTS; part++) if (stages > 0) left.fetch(a, block, 0, part);
-  Terms terms;
-  if (!terms.begin(a, block)) return;
   Pipeline<Stream> pipeline(memory, Stream(a, block), stages);
   float sums[SUMS] = {};
 #if $has_runs
@@ -22,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   COLD_LOOP for (int stage = 0; stage < stages; stage++) {
     Fragments fragments[PARTS];
     UNROLLED for (int part = 0; part < PARTS; part++) {
-      fragments[part].put(terms.prepare(left.make(a, block, stage, part), pipeline, part));
+      fragments[part].put(left.make(a, block, stage, part));
       if (stage + 1 < stages) left.fetch(a, block, stage + 1, part);
       if (part == 0) pipeline.await();
       pipeline.multiply<COLUMNS, $is_turned>(sums, fragments[part], part, part || stage % RUN_STAGES);
@@ -44,8 +42,8 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
   UNROLLED for (int n = 0; n < SUMS; n++) totals[n] = (float)(wide_totals[n] + totals[n]);
 #endif
 #if $has_runs
-  terms.finish_block(a, block, totals);
+  finish_block(a, block, totals);
 #else
-  terms.finish_block(a, block, sums);
+  finish_block(a, block, sums);
 #endif
 }

@@ -1,17 +1,4 @@
 // A thread packs 16 terms of one column of the right operand.
-namespace K(pair) {
-FUNCTION Four right_at(const K(Arguments) & a, const whole *batch, whole column, whole depth, int count) {
-  $right_four;
-}
-// Zero past the last term.
-FUNCTION Four padded_four(const K(Arguments) & a, const whole *batch, whole column, whole first) {
-  const whole depth = s_min_int(first, $box_high - 1);
-  Four four = right_at(a, batch, column, depth, (int)s_min_int(4, $box_high - depth));
-  UNROLLED for (int n = 0; n < 4; n++) if (first + n >= $box_high) four.values[n] = 0;
-  return four;
-}
-}
-
 extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   const whole stages = ($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS;
@@ -36,23 +23,6 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) a
               : Four{{own, own, own, own}};
   packed.put(part, place_of(line), terms, centres);
 #else
-#if $is_squares
-  // Each warp of a panel takes the mean of the same 32 columns.
-  const whole side = column / COLUMNS * COLUMNS,
-              sample = side + threadIdx.x % 32 * s_min_int(COLUMNS, $columns - side) / 32;
-  float norm = 0;
-  UNROLLED for (int four = 0; four < 4; four++) {
-    Four centre = padded_four(a, batch, sample, first + 4 * four);
-    UNROLLED for (int n = 0; n < 4; n++) {
-      UNROLLED for (int apart = 1; apart < 32; apart *= 2) centre.values[n] +=
-          exchange(centre.values[n], apart);
-      const float x = terms[four].values[n] = s_sub(terms[four].values[n], centre.values[n] /= 32);
-      norm += x * x;
-    }
-    if (line == 0) packed.centre[4 * part + four] = centre;
-  }
-  packed.norms[part][line] = norm;
-#endif
   packed.put(part, place_of(line), terms);
 #endif
 }

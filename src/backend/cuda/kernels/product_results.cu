@@ -1,4 +1,4 @@
-// The results of a plain product. squares.cu is the same for distances.
+// The results of a plain product.
 namespace K(pair) {
 // One result as written, for a sum that is not finite.
 COLD_FUNCTION float sum_as_written(const Arguments &a, const Block block, whole row, whole column) {
@@ -27,27 +27,22 @@ COLD_FUNCTION void finish_as_written(const Arguments a, const Block block, unsig
   }
 }
 
-struct Terms {
-  FUNCTION bool begin(const Arguments &, const Block &) { return true; }
-  FUNCTION Operands prepare(Operands operands, Pipeline<Stream> &, int) { return operands; }
-
-  FUNCTION void finish_block(const Arguments &a, const Block &block, const float (&sums)[SUMS]) {
-    unsigned doubts = 0;
-    UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int group = 0; group < COLUMNS / 16; group++) {
-      const int row = row_in_block(half), column = 16 * group + threadIdx.x % 4 * 4;
-      if (row >= block.rows || column >= block.columns) continue;
-      Four results;
-      float poison = 0;
-      UNROLLED for (int n = 0; n < 4; n++) {
-        results.values[n] = sums[sum_at(half, group, n)] * UNSCALE;
-        poison = fmaf(results.values[n], 0, poison);
-      }
-      if (poison == 0)
-        finish(a, block.batch, block.top + row, block.side + column, min(4, block.columns - column), results);
-      else
-        doubts |= 1 << (2 * group + half);
+FUNCTION void finish_block(const Arguments &a, const Block &block, const float (&sums)[SUMS]) {
+  unsigned doubts = 0;
+  UNROLLED for (int half = 0; half < 2; half++) UNROLLED for (int group = 0; group < COLUMNS / 16; group++) {
+    const int row = row_in_block(half), column = 16 * group + threadIdx.x % 4 * 4;
+    if (row >= block.rows || column >= block.columns) continue;
+    Four results;
+    float poison = 0;
+    UNROLLED for (int n = 0; n < 4; n++) {
+      results.values[n] = sums[sum_at(half, group, n)] * UNSCALE;
+      poison = fmaf(results.values[n], 0, poison);
     }
-    if (RARELY(doubts)) finish_as_written(a, block, doubts);
+    if (poison == 0)
+      finish(a, block.batch, block.top + row, block.side + column, min(4, block.columns - column), results);
+    else
+      doubts |= 1 << (2 * group + half);
   }
-};
+  if (RARELY(doubts)) finish_as_written(a, block, doubts);
+}
 }

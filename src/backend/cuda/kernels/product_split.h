@@ -8,10 +8,6 @@ constexpr float SCALE = 0x1p13f, UNSCALE = 1 / SCALE / SCALE;
 constexpr int RESTS = STAGE_TERMS / 4;
 template <int WIDTH> struct Panel {
   Four runs[2 * RESTS][WIDTH];
-#if $is_squares
-  Four centre[STAGE_TERMS / 4];
-  float norms[PARTS][WIDTH]; // about that
-#endif
 
   __device__ __forceinline__ void put(int part, int place, const Four (&terms)[4]) {
     UNROLLED for (int n = 0; n < 4; n++) {

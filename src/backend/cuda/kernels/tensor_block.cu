@@ -13,6 +13,17 @@ FUNCTION int place_in_fragment(int group, int half, int n) { return 8 * group + 
 
 FUNCTION int own_row(int half) { return threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4; }
 
+// One of the block's barriers, for some of its threads. Warps may reach it at different places in the code.
+FUNCTION bool meet_with_any(bool condition, int barrier, int threads) {
+  int any;
+  asm volatile("{ .reg .pred any; setp.ne.b32 any, %1, 0; barrier.red.or.pred any, %2, %3, any; selp.b32 %0, "
+               "1, 0, any; }"
+               : "=r"(any)
+               : "r"((int)condition), "r"(barrier), "r"(threads)
+               : "memory");
+  return any;
+}
+
 struct Block {
   whole part, top, low, high, first_lane;
 

@@ -9,6 +9,12 @@ FUNCTION unsigned long long describe_matrix(const void *start, unsigned run_byte
   return address >> 4 | (unsigned long long)(run_bytes >> 4) << 16 | (eight_lines_bytes >> 4) << 32;
 }
 
+// The same with its lines taken as the terms, for operands of 16 bits.
+FUNCTION unsigned long long describe_transposed(const void *start, unsigned run_bytes) {
+  const unsigned long long plain = describe_matrix(start, run_bytes);
+  return (plain & 0xffff) | plain >> 32 << 16 | (plain >> 16 & 0xffff) << 32;
+}
+
 // By so many times 16 bytes. Only the low word of a description changes.
 FUNCTION unsigned long long moved_on(unsigned long long matrix, unsigned steps) {
   return matrix >> 32 << 32 | ((unsigned)matrix + steps);

@@ -35,8 +35,8 @@ template <bool QUICK>
 FUNCTION bool find_wide_sums(const Arguments &a, const Unpacked &unpacked, const Four (&fixed)[4][2],
                              const float *weights, int count, Fragment &sums) {
   UNROLLED for (int n = 0; n < 32; n++) sums[n] = 0;
-  COLD_LOOP for (int member = 0; member < 4; member++)
-      _Pragma("unroll (QUICK ? 16 : 1)") for (int held = 0; held < 16; held++) {
+  COLD_LOOP for (int turn = 0; turn < TILE; turn++) {
+    const int member = turn / 16, held = turn % 16;
     const int column = held / 4 * 16 + 4 * member + held % 4;
     if (!QUICK && column >= count) continue;
     float own[2];
@@ -107,9 +107,8 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
     UNROLLED for (int half = 0; half < 2; half++) merge(a, states[half], of_tile[half]);
 #if $has_lanes
     const int count = (int)s_min_int(TILE, block.high - first);
-    UNROLLED for (int n = 0; n < 32; n++) fragment[n] = indexed[n];
     Fragment sums;
-    if (RARELY(!find_wide_sums<true>(a, unpacked, fixed, fragment, count, sums)))
+    if (RARELY(!find_wide_sums<true>(a, unpacked, fixed, indexed, count, sums)))
       find_wide_sums<false>(a, unpacked, fixed, indexed, count, sums);
     totals.add(sums, (int)((first - block.low) / TILE));
 #endif
@@ -117,13 +116,7 @@ COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
   finish_states<false>(a, block, states);
 #if $has_lanes
   totals.widen();
-  EACH_FOUR {
-    const whole lane = block.first_lane + four_at(group);
-    Four results;
-    EACH_IN_FOUR results.values[n] = (float)totals.wide[at];
-    if (lane < $lanes && block.has_row(a, half))
-      store_lanes(a, block.part, block.row(a, half), lane, (int)s_min_int(4, $lanes - lane), results);
-  }
+  store_wide_sums(a, block, [&](int at, int, whole, float) { return (float)totals.wide[at]; });
 #endif
 }
 }

@@ -12,6 +12,7 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) g
     tile.rest[run][place][member] = split.rest[run];
   }
   if (member == 0) tile.lengths[own / 4].values[own % 4] = split.length;
+  if (member == 1) tile.excesses[own / 4].values[own % 4] = split.excess;
 #if $column_operand_count
   float operands[$column_operand_count];
   find_column_operands(a, column, operands);

@@ -1,6 +1,8 @@
 // A block takes its rows past the tiles of one part of the columns. If any result of that cannot be trusted, it
 // sweeps them again in float64, and if need be directly.
 namespace K(sweep) {
+constexpr int TRIAL_TILES = 3;
+
 struct Shared {
   SplitRows rows;
   Pipeline pipeline;
@@ -22,8 +24,13 @@ FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
     rows.read(a, block, first);
     const Tile &tile = pipeline.enter(number);
     Fragment fragment;
-    inner.multiply(shared.rows, tile, fragment);
-    if (RARELY(!inner.conclude(a, block, tile, number, fragment))) {
+    bool goes_on = inner.find(a, block, shared.rows, tile, number, fragment);
+#if $has_lanes
+    // Within clusters the wide sum often fails its test, which would otherwise show only at the end.
+    if (RARELY(SIGN && number == TRIAL_TILES))
+      goes_on &= !(inner.is_in_clusters(number) && lanes.is_lopsided());
+#endif
+    if (RARELY(!goes_on)) {
       trusted = false;
       pipeline.abandon(number);
     }

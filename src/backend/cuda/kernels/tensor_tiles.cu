@@ -3,13 +3,13 @@
 namespace K(sweep) {
 constexpr int TILE = 64, STEPS = $inner_steps, SIGN = $difference_sign;
 constexpr bool SQUARES = $is_squares;
-// Lines are scaled to this length, near the top of the range of float16.
-constexpr float LINE_LENGTH = 0x1p15f;
+// Lines are scaled to this length. That for plain products lies near the top of the range of float16.
+constexpr float LINE_LENGTH = SQUARES ? DIRECTION_LENGTH : 0x1p15f;
 
 // It lies in global memory as tensor cores read it from shared memory, in runs of 16 bytes for each line.
 struct Tile {
   unsigned leading[2 * STEPS][TILE][4], rest[2 * STEPS][TILE][4];
-  Four lengths[TILE / 4];
+  Four lengths[TILE / 4], excesses[TILE / 4];
 #if $column_operand_count
   Four operands[$column_operand_count][TILE / 4];
 #endif
@@ -54,6 +54,7 @@ FUNCTION int four_at(int group) { return 16 * group + threadIdx.x % 4 * 4; }
 struct SplitLine {
   unsigned leading[2 * STEPS], rest[2 * STEPS];
   float length; // negative if an element is too small beside it to keep its digits
+  float excess;
 };
 
 // The direction of a line, as the sum of two float16 vectors. It is NaN if the length is out of range.
@@ -70,12 +71,17 @@ template <bool IS_RIGHT> FUNCTION SplitLine split_line(const Arguments &a, whole
       squares += (double)element * element;
     }
   }
-  squares += exchange(squares, 1);
-  squares += exchange(squares, 2);
-  SplitLine split;
+  squares = sum_of_line(squares);
+  SplitLine split = {};
   split.length = (float)sqrt(squares);
-  const bool in_range = split.length > 0x1p-55f && split.length < 0x1p55f;
-  const float scale = squares == 0 ? 0 : in_range ? LINE_LENGTH / split.length : NOT_A_NUMBER;
+  const float scale = squares == 0 ? 0 : scale_to(LINE_LENGTH, split.length);
+  if (SQUARES) {
+    float square[2] = {};
+    UNROLLED for (int n = 0; n < 2 * STEPS; n++)
+        split_direction(x[2 * n], x[2 * n + 1], scale, split.leading[n], split.rest[n], square);
+    split.excess = excess_of(sum_of_line((double)square[0] + square[1]));
+    return split;
+  }
   int has_tiny = 0;
   UNROLLED for (int n = 0; n < 2 * STEPS; n++) {
     const float low = __fmul_rn(x[2 * n], scale), high = __fmul_rn(x[2 * n + 1], scale);
@@ -85,7 +91,7 @@ template <bool IS_RIGHT> FUNCTION SplitLine split_line(const Arguments &a, whole
   }
   has_tiny |= exchange(has_tiny, 1);
   has_tiny |= exchange(has_tiny, 2);
-  if (!SQUARES && has_tiny) split.length = -split.length;
+  if (has_tiny) split.length = -split.length;
   return split;
 }
 }

@@ -121,15 +121,15 @@ FUNCTION unsigned find_wide_inner_sums(const Widened &widened, const WideTile &t
 
 #if $has_lanes
 struct WideLanes {
-  double sums[32] = {}, weight[2] = {};
-  float weight_size[2] = {};
+  double sums[32] = {};
+  Weights of_rows;
 
   __device__ __forceinline__ void add(const WideTile &tile, int lanes, const Fragment &weights) {
     UNROLLED for (int group = 0; group < 4; group++) {
       double left[2][4];
       UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR {
-        weight[half] += left[half][n] = weights[at];
-        weight_size[half] += s_abs(weights[at]);
+        of_rows.totals[half] += left[half][n] = weights[at];
+        of_rows.sizes[half] += s_abs(weights[at]);
       }
       add_wide_products(sums, left, tile.lanes + 2 * group, lanes);
     }
@@ -137,40 +137,14 @@ struct WideLanes {
 
   // Stores the sums, and returns whether they can be trusted.
   __device__ __forceinline__ bool finish(const Arguments &a, const Block &block) {
-    bool trusted = true;
-    double sizes[2];
-    UNROLLED for (int half = 0; half < 2; half++) weight[half] = sum_of_line(weight[half]),
-                                                  sizes[half] = sum_of_line(weight_size[half]);
-    UNROLLED for (int half = 0; half < 2; half++) trusted &=
-        sizes[half] == 0 || sizes[half] > LEAST_PLAIN_OPERAND;
-    EACH_FOUR {
-      const whole lane = block.first_lane + four_at(group), row = block.row(a, half);
-      if (lane >= $lanes || !block.has_row(a, half)) continue;
-      const int count = (int)s_min_int(4, $lanes - lane);
-      Four results = lane_four<false>(a, row, lane);
-      EACH_IN_FOUR {
-        const double apart = SIGN ? (double)results.values[n] - lane_centres(a)[lane + min(n, count - 1)] : 0;
-        const double total = SIGN ? SIGN * (apart * weight[half] - sums[at]) : sums[at];
-        trusted &= s_is_finite(results.values[n] = (float)(total * weight_factor(a, row))) &&
-                   fabs(total) >= LEAST_WIDE_SUM * sizes[half] * fabs(apart);
-      }
-      store_lanes(a, block.part, row, lane, count, results);
-    }
-    return trusted;
+    double room[32 + 1], *products = outside_registers(room);
+    UNROLLED for (int n = 0; n < 32; n++) products[n] = sums[n];
+    return of_rows.finish(a, block, products, [](int, double sum, double apart, float size) {
+      return fabs(sum) >= LEAST_WIDE_SUM * size * fabs(apart);
+    });
   }
 };
 #endif
-
-// A barrier that warps may reach at different places in the code.
-FUNCTION bool meet_with_any(bool condition) {
-  int any;
-  asm volatile("{ .reg .pred any; setp.ne.b32 any, %1, 0; barrier.red.or.pred any, 1, %2, any; selp.b32 %0, "
-               "1, 0, any; }"
-               : "=r"(any)
-               : "r"((int)condition), "n"(THREADS)
-               : "memory");
-  return any;
-}
 
 // Returns whether the results can be trusted.
 COLD_FUNCTION bool sweep_widely(const Arguments a, Widened &widened) {
@@ -187,12 +161,12 @@ COLD_FUNCTION bool sweep_widely(const Arguments a, Widened &widened) {
   int repairs = 0; // tiles in which the warp has made any
   COLD_LOOP for (int number = -ahead; number < tiles; number++) {
     const bool gives_up = repairs > 2 + number / 4;
-    if (((ahead && number >= 0) || WIDE_TILES == 1) && meet_with_any(gives_up)) return false;
+    if (((ahead && number >= 0) || WIDE_TILES == 1) && meet_with_any(gives_up, 1, THREADS)) return false;
     const whole first = block.low + (whole)number * TILE;
     if (number + ahead < tiles)
       widen_tile(a, block, first + ahead * TILE, widened, widened.tiles[(number + ahead) % WIDE_TILES]);
     if (number < 0) continue;
-    if (!ahead && meet_with_any(gives_up)) return false;
+    if (!ahead && meet_with_any(gives_up, 1, THREADS)) return false;
     const WideTile &tile = widened.tiles[number % WIDE_TILES];
     rows.read(a, block, first);
     Fragment fragment;
