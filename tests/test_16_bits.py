@@ -264,7 +264,7 @@ def test_gpu_code_moves_four_at_a_time(architecture, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "features"), [("bfloat16", ""), ("float16", ""), ("bfloat16", "80")])
-@pytest.mark.parametrize(("length", "width"), [(333, 40), (4200, 64), (520, 144)])
+@pytest.mark.parametrize(("length", "width"), [(333, 40), (700, 16), (2100, 64), (4200, 64), (520, 144)])
 def test_attention_and_its_gradients(gpu, monkeypatch, dtype, features, length, width):
     monkeypatch.setenv("RICCI_GPU_FEATURES", features)
     torch.manual_seed(0)

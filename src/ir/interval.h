@@ -29,6 +29,12 @@ static inline bool has_known_range(const Node *index) {
 static inline int64_t known_size(const Node *index) {
   return index->high->value.integer - index->low->value.integer;
 }
+// Their bounds may be different nodes, as the sizes of two tensors are.
+static inline bool have_same_range(const Node *a, const Node *b) {
+  return a->low == b->low &&
+         (a->high == b->high || (has_known_range(a) && has_known_range(b) && known_size(a) == known_size(b) &&
+                                 !a->high->is_capacity && !b->high->is_capacity));
+}
 // Exact for a known range, and otherwise an estimate.
 double range_size(Graph *graph, Node *low, Node *high);
 double index_size(Graph *graph, const Node *index);

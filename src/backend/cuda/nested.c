@@ -156,8 +156,10 @@ static void fill_as_written(Emitter *emitter, Holes *holes) {
 // Without a second of a kind, its hole repeats another.
 static void fill_panels(Emitter *emitter, Holes *holes) {
   const Nested *nested = &emitter->kernel->nested;
+  fill(emitter, holes, "borrows_panels", "%d", nested->borrows_panels);
   open_pair_function(emitter);
   for (int number = 0; number < 2; number++) {
+    fill(emitter, holes, inner_hole(emitter, number, "lender"), "%d", nested->lenders[number]);
     int wide = (int)smaller(nested->inner_count + number, nested->panels.count - 1);
     fill(emitter, holes, inner_hole(emitter, number, "panels"), "%s",
          address_code(emitter, nested->panels.items[number % nested->inner_count]));
@@ -199,8 +201,9 @@ const char *write_cuda_nested(Emitter *emitter, Launch *launch) {
   // The operands of the wide sums then keep their registers for longer.
   fill(emitter, &holes, "runs_ahead", "%d",
        is_in_place && wides && 2 * wides <= slots && kernel->pair.longest <= MAX_NARROW_TERMS && resident == 1);
-  return format_string(context, "%s\n%s\n%s\n%s\n%s", block, pipeline,
-                       instantiate(context, "nested_hooks.cu", &holes),
-                       instantiate(context, is_in_place ? "nested_in_place.cu" : "nested_loaded.cu", &holes),
-                       instantiate(context, "nested.cu", &holes));
+  return format_string(context, "%s%s%s", block, pipeline,
+                       instantiate(context,
+                                   is_in_place ? "nested_hooks.cu nested_in_place.cu nested.cu"
+                                               : "nested_hooks.cu nested_loaded.cu nested.cu",
+                                   &holes));
 }

@@ -13,7 +13,10 @@ typedef struct {
   Nodes terms, totals;              // of the plain sums, and variables for them
   Nodes lefts, rights, wide_totals; // the same of the wide sums
   Nodes panels;                     // of the inner products, and then of the wide sums
-  Statements results;               // the kernel's stores in those variables
+  // For each wide sum, the inner product whose panels it reads transposed. Either all do so, or none.
+  int lenders[MAX_WIDE_SUMS];
+  bool borrows_panels;
+  Statements results; // the kernel's stores in those variables
 } Nested;
 // What a thread takes for sums and for operands on their way to the cores.
 static inline int nested_registers(const PairTile *pair, const Nested *nested) {

@@ -80,9 +80,7 @@ bool take_indices_of(Graph *graph, const Kernel *host, Kernel *guest) {
   if (host->indices.count != guest->indices.count) return false;
   for (int i = 0; i < host->indices.count; i++) {
     Node *own = guest->indices.items[i], *row = host->indices.items[i];
-    if (own->high != row->high &&
-        (known_size(own) != known_size(row) || own->high->is_capacity || row->high->is_capacity))
-      return false;
+    if (!have_same_range(own, row)) return false;
     substitute_in_kernel(graph, guest, own, row);
   }
   guest->indices = host->indices;

@@ -285,6 +285,26 @@ bool shares_inner_products(Scheduler *scheduler, Kernel host, Kernel guest) {
          both.nested.inner_count < host.nested.inner_count + guest.nested.inner_count;
 }
 
+// The gradients of attention multiply by q, k and the cotangent both along and across their rows. Hopper's
+// cores can read one panel of 16 bits in both ways.
+static bool find_lenders(const Scheduler *scheduler, Kernel *kernel) {
+  Nested *nested = &kernel->nested;
+  Node *column = kernel->pair.column;
+  if (scheduler->target->tensor_cores != GROUP_TENSOR_CORES || kernel->pair.format != ROUNDED_OPERANDS)
+    return false;
+  int found = 0;
+  for (int i = 0; i < nested->inner_count; i++) {
+    const PairTile *inner = &nested->inner[i];
+    if (inner->longest > product_stage_terms(&kernel->pair)) return false;
+    if (!have_same_range(inner->depth, column)) continue;
+    Node *right =
+        substitute_one(scheduler->graph, inner->operands[RIGHT].values.items[0], inner->depth, column);
+    for (int wide = 0; wide < nested->rights.count; wide++)
+      if (nested->rights.items[wide] == right) nested->lenders[wide] = i, found |= 1 << wide;
+  }
+  return found && found + 1 == 1 << nested->rights.count;
+}
+
 bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (kernel.kind != KERNEL_NESTED) return false;
   Graph *graph = scheduler->graph;
@@ -311,8 +331,9 @@ bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
         graph->context, substitute_one(graph, packed.operands[RIGHT].values.items[0], pair->depth, pair->box));
     PUSH(graph->context, kernel.nested.panels, add_panels(scheduler, &kernel, &packed, scheduled));
   }
-  FOR_EACH (right, kernel.nested.rights) {
-    PairTile wide = with_right(*pair, right);
+  kernel.nested.borrows_panels = find_lenders(scheduler, &kernel);
+  for (int i = 0; !kernel.nested.borrows_panels && i < kernel.nested.rights.count; i++) {
+    PairTile wide = with_right(*pair, &kernel.nested.rights.items[i]);
     PUSH(graph->context, kernel.nested.panels, add_panels(scheduler, &kernel, &wide, scheduled));
   }
   kernel.indices =

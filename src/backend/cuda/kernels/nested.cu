@@ -151,7 +151,7 @@ struct RowSums {
   }
 };
 
-FUNCTION void begin_wide_stage(Pipeline<Stream> &pipeline, int own, const float (&left)[TILE / 2],
+FUNCTION void begin_wide_stage(Pipeline<Stream> &pipeline, int wide, int own, const float (&left)[TILE / 2],
                                float (&sums)[SUMS]) {
   Fragments fragments[PARTS];
   UNROLLED for (int part = 0; part < PARTS; part++) {
@@ -159,10 +159,15 @@ FUNCTION void begin_wide_stage(Pipeline<Stream> &pipeline, int own, const float 
     EACH_HALF UNROLLED for (int n = 0; n < 4; n++) made[half].values[n] =
         left[sum_at(half, PARTS * own + part, n)];
     fragments[part].put(as_operands(made));
+#if $borrows_panels
+    pipeline.multiply_transposed<TILE>(sums, fragments[part], part,
+                                       INNERS - (wide ? $second_lender : $first_lender));
+#else
     if (part == 0) pipeline.await();
     pipeline.multiply<COLUMNS, false>(sums, fragments[part], part, ADDS_IN_PLACE || part || own);
+    if (part + 1 == PARTS) pipeline.leave();
+#endif
   }
-  pipeline.leave();
 }
 
 template <bool WAITS>
@@ -172,7 +177,8 @@ FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TI
     if (decays)
       UNROLLED for (int wide = 0; wide < WIDES; wide++) UNROLLED for (int n = 0; n < SUMS; n++)
           totals[wide][n] *= decay[n / 2 % 2];
-    UNROLLED for (int wide = 0; wide < WIDES; wide++) begin_wide_stage(pipeline, 0, lefts[wide], totals[wide]);
+    UNROLLED for (int wide = 0; wide < WIDES; wide++)
+        begin_wide_stage(pipeline, wide, 0, lefts[wide], totals[wide]);
     if (!WAITS) return;
     UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
     if (WIDES && !InnerProducts::RELEASES_LATE) pipeline.release(WIDES);
@@ -181,13 +187,16 @@ FUNCTION void add_wide_terms(Pipeline<Stream> &pipeline, const float (&lefts)[TI
   UNROLLED for (int wide = 0; wide < WIDES; wide++) {
     float sums[SUMS];
     UNROLLED for (int own = 0; own < WIDE_STAGES; own++) {
-      begin_wide_stage(pipeline, own, lefts[wide], sums);
+      begin_wide_stage(pipeline, wide, own, lefts[wide], sums);
       await_sums(sums);
       pipeline.release(1);
     }
     UNROLLED for (int n = 0; n < SUMS; n++) totals[wide][n] = totals[wide][n] * decay[n / 2 % 2] + sums[n];
   }
 }
+static_assert(!$borrows_panels ||
+                  (ADDS_IN_PLACE && InnerProducts::RELEASES_LATE && SLOTS >= (2 + $runs_ahead) * INNERS),
+              "borrowed panels stay until their wide sums are done");
 static_assert(!ADDS_IN_PLACE || WIDE_STAGES == 1, "a wide sum that adds in place has one stage in a tile");
 }
 
@@ -225,7 +234,7 @@ extern "C" __global__ void __launch_bounds__(256, $resident_blocks) K(kernel)(co
     // The inner products of the next tile follow at once, so that one wait serves both.
     if (tile + 1 < tiles) {
       add_wide_terms<false>(pipeline, products, decays, decay, totals);
-      inner.multiply(a, block, rows, pipeline, products, WIDES);
+      inner.multiply(a, block, rows, pipeline, products, $borrows_panels ? INNERS : WIDES);
       UNROLLED for (int wide = 0; wide < WIDES; wide++) await_sums(totals[wide]);
       continue;
     }

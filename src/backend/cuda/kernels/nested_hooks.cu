@@ -5,7 +5,8 @@ constexpr int TILE = 64, INNERS = $inner_count, PLAIN = $plain_count, WIDES = $w
 constexpr int FIRST_PARTS = $first_parts, SECOND_PARTS = $second_parts;
 constexpr int FIRST_STAGES = (FIRST_PARTS + PARTS - 1) / PARTS,
               SECOND_STAGES = (SECOND_PARTS + PARTS - 1) / PARTS, INNER_STAGES = FIRST_STAGES + SECOND_STAGES,
-              WIDE_STAGES = TILE / STAGE_TERMS, TILE_STAGES = INNER_STAGES + WIDES * WIDE_STAGES;
+              WIDE_STAGES = TILE / STAGE_TERMS,
+              TILE_STAGES = INNER_STAGES + ($borrows_panels ? 0 : WIDES * WIDE_STAGES);
 
 template <int INNER>
 FUNCTION Four inner_left(const Arguments &a, const whole *batch, whole row, whole depth, int count) {

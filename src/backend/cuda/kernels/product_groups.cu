@@ -18,5 +18,19 @@ template <typename Stream> struct Pipeline : Copies<Stream> {
     });
     end_products();
   }
+
+  // Adds the product with 16 lines of the panel that it left so many stages back.
+  template <int LINES, int COUNT>
+  __device__ __forceinline__ void multiply_transposed(float (&sums)[COUNT], Fragments &left, int part,
+                                                      int back) {
+    const int own = this->slot - back + (this->slot < back ? SLOTS : 0);
+    settle(left.words[0]);
+    order_products();
+    add_product<1>(sums, left.words[0],
+                   moved_on(describe_transposed(this->shared.slots, LINES * sizeof(Four)),
+                            own * (SLOT_BYTES / sizeof(Four)) + 16 * part),
+                   true);
+    end_products();
+  }
 };
 }
