@@ -51,7 +51,7 @@ struct Totals {
   double *wide;
 
   __device__ __forceinline__ Totals(double (&room)[32 + 1]) : wide(outside_registers(room)) {
-    UNROLLED for (int n = 0; n < 32; n++) wide[n] = 0;
+    COLD_LOOP for (int n = 0; n < 32; n++) wide[n] = 0;
   }
   __device__ __forceinline__ void widen() {
     UNROLLED for (int n = 0; n < 32; n++) {

@@ -61,20 +61,19 @@ FUNCTION bool find_wide_sums(const Arguments &a, const Unpacked &unpacked, const
 
 FUNCTION void unpack_tile(const Arguments &a, const Block &block, whole first, Unpacked &unpacked) {
   __syncthreads();
-  UNROLLED for (int n = threadIdx.x; n < TILE * 4 * STEPS; n += THREADS) {
+  COLD_LOOP for (int n = threadIdx.x; n < TILE * 4 * STEPS; n += THREADS) {
     const int column = n / (4 * STEPS), run = n % (4 * STEPS);
     unpacked.right[run][place_of_column(column)] =
         padded_four<true>(a, s_min_int(first + column, block.high - 1), 4 * run);
   }
 #if $has_lanes
-  UNROLLED for (int n = threadIdx.x; n < TILE * TILE / 4; n += THREADS) unpacked.lanes[n / 16][n % 16] =
+  COLD_LOOP for (int n = threadIdx.x; n < TILE * TILE / 4; n += THREADS) unpacked.lanes[n / 16][n % 16] =
       lane_four<true>(a, s_min_int(first + n / 16, block.high - 1), block.first_lane + n % 16 * 4);
 #endif
   __syncthreads();
 }
 
-COLD_FUNCTION void sweep_directly(const Arguments a, Unpacked &unpacked) {
-  const Block block(a);
+COLD_FUNCTION void sweep_directly(const Arguments a, const Block block, Unpacked &unpacked) {
   State<double> states[2];
   COLD_LOOP for (int run = threadIdx.x % 4; run < 4 * STEPS; run += 4)
       UNROLLED for (int half = 0; half < 2; half++)

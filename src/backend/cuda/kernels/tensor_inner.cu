@@ -117,15 +117,11 @@ struct Inner {
 
   FUNCTION void repair(const Arguments &a, const Block &block, whole first, int group, float *sums) {
     float totals[2][4] = {};
-    COLD_LOOP for (int term = 0; term < $high - $low; term += 4) {
-      const Four left[2] = {inner_four<false>(a, block.row(a, 0), term),
-                            inner_four<false>(a, block.row(a, 1), term)};
-      UNROLLED for (int n = 0; n < 4; n++) {
-        const Four right = inner_four<true>(a, s_min_int(first + four_at(group) + n, $columns - 1), term);
-        UNROLLED for (int k = 0; k < 4; k++) UNROLLED for (int half = 0; half < 2; half++) {
-          if (term + k < $high - $low) totals[half][n] += inner_step(a, left[half].values[k], right.values[k]);
-        }
-      }
+    _Pragma("unroll 2") for (whole term = $low; term < $high; term++) UNROLLED for (int n = 0; n < 4; n++) {
+      const float right =
+          inner_right(a, s_min_int(first + four_at(group) + n, $columns - 1), term, 1).values[0];
+      UNROLLED for (int half = 0; half < 2; half++) totals[half][n] +=
+          inner_step(a, inner_left(a, block.row(a, half), term, 1).values[0], right);
     }
     UNROLLED for (int half = 0; half < 2; half++) EACH_IN_FOUR sums[at] = totals[half][n];
   }

@@ -23,7 +23,7 @@ struct Pipeline {
     if (threadIdx.x == 0) {
       tiles = first;
       tile_limit = count;
-      for (int stage = 0; stage < STAGES; stage++) {
+      COLD_LOOP for (int stage = 0; stage < STAGES; stage++) {
         departures[stage] = 0;
         prepare_arrival(&arrivals[stage]);
         fetch(stage);

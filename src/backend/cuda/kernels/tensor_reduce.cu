@@ -8,9 +8,8 @@ struct Shared {
   Pipeline pipeline;
 };
 
-FUNCTION bool sweep_quickly(const Arguments &a, Shared &shared) {
+FUNCTION bool sweep_quickly(const Arguments &a, const Block &block, Shared &shared) {
   Pipeline &pipeline = shared.pipeline;
-  const Block block(a);
   pipeline.open(first_tile(a, block), (int)((block.high - block.low + TILE - 1) / TILE));
   bool trusted = true;
   Rows rows(a, block);
@@ -59,10 +58,11 @@ static_assert(sizeof(Shared) <= $shared_bytes && sizeof(Unpacked) <= $shared_byt
 extern "C" __global__ void __launch_bounds__(2 * $task_rows, 1) K(kernel)(const K(Arguments) given) {
   using namespace K(sweep);
   const Arguments a(given);
+  const Block block(a);
   extern __shared__ __align__(128) char memory[];
   Shared &shared = *(Shared *)memory;
-  if (!__syncthreads_or(!sweep_quickly(a, shared))) return;
+  if (!__syncthreads_or(!sweep_quickly(a, block, shared))) return;
   shared.pipeline.close();
-  if (!__syncthreads_or(!sweep_widely(a, *(Widened *)memory))) return;
-  sweep_directly(a, *(Unpacked *)memory);
+  if (!__syncthreads_or(!sweep_widely(a, block, *(Widened *)memory))) return;
+  sweep_directly(a, block, *(Unpacked *)memory);
 }

@@ -147,8 +147,7 @@ struct WideLanes {
 #endif
 
 // Returns whether the results can be trusted.
-COLD_FUNCTION bool sweep_widely(const Arguments a, Widened &widened) {
-  const Block block(a);
+COLD_FUNCTION bool sweep_widely(const Arguments a, const Block block, Widened &widened) {
   Rows rows(a, block);
   double norms[2];
   widen_rows(a, block, widened, norms);
