@@ -236,3 +236,8 @@ double indices_size(Graph *graph, Nodes indices) {
   }
   return size;
 }
+
+double shorter_side(Graph *graph, const Node *product) {
+  return fmin(size_apart(graph, product->args[0], product->args[1]),
+              size_apart(graph, product->args[1], product->args[0]));
+}

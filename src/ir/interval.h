@@ -39,5 +39,10 @@ static inline bool have_same_range(const Node *a, const Node *b) {
 double range_size(Graph *graph, Node *low, Node *high);
 double index_size(Graph *graph, const Node *index);
 double indices_size(Graph *graph, Nodes indices);
+static inline double term_count(Graph *graph, const Node *reducer) {
+  return range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]);
+}
 // Of the indices that the node has and the other lacks.
 double size_apart(Graph *graph, const Node *node, const Node *other);
+// The lesser of the two that the factors of a product have.
+double shorter_side(Graph *graph, const Node *product);

@@ -122,6 +122,7 @@ const char *write_plain_tile(Emitter *emitter, Holes *holes) {
          unrolled * pair->tile_rows * pair->tile_columns * expression_work(emitter->graph, pair->term) >
              MAX_UNROLLED_WORK)
     unrolled /= 2;
+  fill(emitter, holes, "resident_tiles", "%d", resident_tiles(pair));
   fill(emitter, holes, "stage_depth", "%d", depth);
   fill(emitter, holes, "unrolled_terms", "%d", unrolled);
   return instantiate(context, "pair_block.cu pair_hooks.cu pair.cu", holes);

@@ -35,13 +35,13 @@ void fill_prefix(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "skips", "%s", prefix->skips ? emit_value(emitter, prefix->skips) : "0");
   open_scope(emitter);
   emit_state(emitter, "start", prefix->start);
-  emit_state(emitter, "total", prefix->carried ? prefix->start : prefix->carry);
+  emit_state(emitter, "total", prefix->carry);
   fill(emitter, holes, "begin", "%s", close_scope(emitter));
   fill(emitter, holes, "carried_parts", "%s",
-       prefix->carried ? emit_value(emitter, prefix->carried->high) : "0");
+       prefix->other_part ? emit_value(emitter, prefix->other_part->high) : "0");
   open_scope(emitter);
-  if (prefix->carried) bind_leaf(emitter, prefix->carried, "part", false);
-  if (prefix->carried) emit_state(emitter, "state", prefix->carry);
+  if (prefix->other_part) bind_leaf(emitter, prefix->other_part, "part", false);
+  if (prefix->other_part) emit_state(emitter, "state", prefix->of_other_part);
   fill(emitter, holes, "carried_state", "%s", close_scope(emitter));
   open_scope(emitter);
   bind_state(emitter, "earlier", prefix->earlier);

@@ -199,8 +199,7 @@ bool find_cutoff(const Scheduler *scheduler, Node *reducer, Cutoff *cutoff) {
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
   if (!merges_with_itself(reducer->op) || !has_dense_results(reducer)) return false;
-  double points = range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
-         results = indices_size(graph, reducer->free);
+  double points = term_count(graph, reducer), results = indices_size(graph, reducer->free);
   if (points + 1 < LEAST_POINTS || points >= INT32_MAX || results < LEAST_ROWS ||
       !has_operation(context, just(context, reducer), OP_SUB))
     return false;

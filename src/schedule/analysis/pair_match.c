@@ -134,7 +134,7 @@ static bool is_grouped(Graph *graph, Node *reducer) {
 static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
   Node *term = reducer->args[ARG_BODY];
   if (reducer->op != OP_SUM || !is_tiled_reducer(reducer) || !op_multiplies(term->op) ||
-      range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) <= MAX_UNROLLED / 2.0)
+      term_count(graph, reducer) <= MAX_UNROLLED / 2.0)
     return false;
   Nodes nodes = nodes_under(graph->context, term);
   FOR_EACH (read, nodes) {
@@ -147,14 +147,13 @@ static bool multiplies_a_matrix(Graph *graph, Node *reducer, const Node *side) {
 
 bool is_short_product(Graph *graph, Node *node) {
   if (node->op != OP_SUM || !is_tiled_reducer(node) || !op_multiplies(node->args[ARG_BODY]->op)) return false;
-  double terms = range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
+  double terms = term_count(graph, node);
   if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED ||
       terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
     return false;
   Node *index, *term = open_reducer(graph, node, &index), **factors = term->args;
   return depends_on(factors[0], index) && depends_on(factors[1], index) &&
-         fmin(size_apart(graph, factors[0], factors[1]), size_apart(graph, factors[1], factors[0])) >=
-             (term->op == OP_CHAIN ? MAX_UNROLLED : 2 * MAX_UNROLLED);
+         shorter_side(graph, term) >= (term->op == OP_CHAIN ? MAX_UNROLLED : 2 * MAX_UNROLLED);
 }
 
 bool find_pair(Graph *graph, Nodes indices, Node *reducer, PairTile *best) {

@@ -241,6 +241,7 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
   for (int i = 0; kernel->kind == KERNEL_PREFIX && i < 2 && kernel->prefix.term.parts[i]; i++) {
     PUSH(context, roots, kernel->prefix.term.parts[i]);
     if (kernel->prefix.carry.parts[i]) PUSH(context, roots, kernel->prefix.carry.parts[i]);
+    if (kernel->prefix.other_part) PUSH(context, roots, kernel->prefix.of_other_part.parts[i]);
   }
   return roots;
 }

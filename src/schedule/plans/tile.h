@@ -64,6 +64,9 @@ static inline int threads_of_tile(const PairTile *pair) {
   return (int)round_up(larger(tiles, larger(pair->block_rows, pair->block_columns)), 32);
 }
 
+// The blocks that share a multiprocessor, so that each thread has 128 registers.
+static inline int resident_tiles(const PairTile *pair) { return 512 / threads_of_tile(pair); }
+
 // A product on tensor cores takes so many rows in a block.
 enum { PRODUCT_ROWS = 128 };
 static inline int product_stage_terms(const PairTile *pair) {

@@ -56,8 +56,7 @@ static bool needs_ordering(Graph *graph, Node *reducer) {
   }
   int64_t ranks = ranks_needed(graph, reducer);
   return ranks && (double)ranks * KEYS_FOR_EACH_KEPT_RANK <
-                      fmax(range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]),
-                           MAX_UNROLLED * KEYS_FOR_EACH_KEPT_RANK);
+                      fmax(term_count(graph, reducer), MAX_UNROLLED * KEYS_FOR_EACH_KEPT_RANK);
 }
 
 Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
@@ -213,9 +212,9 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (is_nested && site->keeps_inner && site->is_in_kept) return false;
   if (repeats > 1 || (!is_nested && nodes_find(&site->invariants, reducer) >= 0)) return true;
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
-  bool is_long = range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]) > MAX_UNROLLED ||
-                 reducer->args[ARG_BODY]->nesting || op_is_ranked(reducer->op) ||
-                 is_running(graph, reducer->free, reducer) || is_short_product(graph, reducer);
+  bool is_long = term_count(graph, reducer) > MAX_UNROLLED || reducer->args[ARG_BODY]->nesting ||
+                 op_is_ranked(reducer->op) || is_running(graph, reducer->free, reducer) ||
+                 is_short_product(graph, reducer);
   if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;
@@ -340,8 +339,7 @@ static Nodes invariant_reducers(Graph *graph, Nodes reducers) {
     Nodes inner =
         has_known_range(index) ? outer_reducers(graph->context, just(graph->context, term)) : (Nodes){0};
     FOR_EACH (reducer, inner) {
-      if (!depends_on(*reducer, index) &&
-          range_size(graph, (*reducer)->args[ARG_LOW], (*reducer)->args[ARG_HIGH]) >= LEAST_INVARIANT_TERMS)
+      if (!depends_on(*reducer, index) && term_count(graph, *reducer) >= LEAST_INVARIANT_TERMS)
         nodes_add(graph->context, &invariants, *reducer);
     }
   }

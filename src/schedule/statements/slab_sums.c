@@ -40,10 +40,10 @@ static bool needs_no_new_product(Hoister *hoister, Node *term) {
   return true;
 }
 
-static double term_count(const Hoister *hoister, const Node *reducer) {
+static double terms_in_all(const Hoister *hoister, const Node *reducer) {
   Graph *graph = hoister->graph;
   return indices_size(graph, nodes_without(graph->context, reducer->free, hoister->slabs.stage.start)) *
-         range_size(graph, reducer->args[ARG_LOW], reducer->args[ARG_HIGH]);
+         term_count(graph, reducer);
 }
 
 // The costliest reducer of the term that the slabs store; NULL if there is none.
@@ -52,7 +52,7 @@ static Node *stored_product(Hoister *hoister, Node *term) {
   Node *best = NULL;
   FOR_EACH (reducer, reducers) {
     if (varies_by_slab(hoister, *reducer) && is_stored(hoister, *reducer) &&
-        (!best || term_count(hoister, *reducer) > term_count(hoister, best)))
+        (!best || terms_in_all(hoister, *reducer) > terms_in_all(hoister, best)))
       best = *reducer;
   }
   return best;
@@ -81,7 +81,7 @@ static Node *share_of_slab(Hoister *hoister, Node *sum) {
   term = substitute_one(graph, term, whole, BINARY(start, ADD, within));
   const Node *product = stored_product(hoister, term);
   double results = indices_size(graph, sum->free);
-  if (!product || term_count(hoister, product) < ADDITION_TERMS * results ||
+  if (!product || terms_in_all(hoister, product) < ADDITION_TERMS * results ||
       !needs_no_new_product(hoister, term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
     return NULL;
   // Only the last slab starts elsewhere than at a multiple of their size.

@@ -17,13 +17,9 @@ enum { LEAST_STORED_TERMS = 9, LEAST_NESTED_TERMS = 12, LEAST_SECOND_COLUMNS = 4
 // The same where a CPU has to store the inner one.
 enum { LEAST_TERMS_WITHOUT_STRIPS = 20 };
 
-static Node *unrolled(Rewriter *rewriter, Node *original) {
-  Graph *graph = rewriter->graph;
-  const bool *keeps_products = rewriter->state;
-  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+static Node *written_out(Graph *graph, Node *node) {
   if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
-      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known ||
-      (*keeps_products && is_short_product(graph, node)))
+      !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
     return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
   Node *body = node->args[ARG_BODY];
@@ -42,12 +38,17 @@ static Node *unrolled(Rewriter *rewriter, Node *original) {
   return state.parts[op_gives_position(node->op)];
 }
 
-Node *unroll_reducers(Graph *graph, Node *node) {
-  return simplify(graph, rewrite_with(graph, node, unrolled, &(bool){false}));
+static Node *unrolled(Rewriter *rewriter, Node *node) {
+  return node->nesting ? written_out(rewriter->graph, rewrite_arguments(rewriter, node)) : node;
 }
 
-static double terms_of(Graph *graph, Node *sum) {
-  return range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
+static Node *unrolled_around_products(Rewriter *rewriter, Node *original) {
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  return is_short_product(rewriter->graph, node) ? node : written_out(rewriter->graph, node);
+}
+
+Node *unroll_reducers(Graph *graph, Node *node) {
+  return simplify(graph, rewrite_with(graph, node, unrolled, NULL));
 }
 
 // Whether a term reads a matrix with further columns. A derivative's reads of the product's own operands do not
@@ -62,7 +63,7 @@ static bool has_second_matrix(Graph *graph, Node *term, const Node *index, Node 
   FOR_EACH (read, nodes) {
     if ((*read)->op != OP_LOAD || !depends_on(*read, index) || map_get(&own, (*read)->tensor)) continue;
     double columns = size_apart(graph, *read, product);
-    if (columns >= LEAST_SECOND_COLUMNS && columns + terms_of(graph, product) >= least_terms) return true;
+    if (columns >= LEAST_SECOND_COLUMNS && columns + term_count(graph, product) >= least_terms) return true;
   }
   return false;
 }
@@ -77,10 +78,10 @@ static bool nests_short_products(Graph *graph, Node *value, double least_terms) 
     FOR_EACH (product, inner) {
       if (!depends_on(*product, index) || !is_short_product(graph, *product)) continue;
       // Rows with ranges of their own share no reads in a loop.
-      if (!has_known_range(index) && terms_of(graph, *product) >= least_terms) return true;
+      if (!has_known_range(index) && term_count(graph, *product) >= least_terms) return true;
       if ((*reducer)->op != OP_SUM) continue;
       bool is_second = terms > 0;
-      terms += terms_of(graph, *product);
+      terms += term_count(graph, *product);
       if ((is_second && terms >= least_terms) || has_second_matrix(graph, term, index, *product, least_terms))
         return true;
     }
@@ -91,37 +92,45 @@ static bool nests_short_products(Graph *graph, Node *value, double least_terms) 
 
 // A pinned value may be stored in one pass and written out in the other, so only those of derivatives are free.
 static Node *unrolled_unless_stored(Graph *graph, Node *value, bool has_pins) {
-  Rewriter rewriter = {graph, unrolled, &(bool){false}, {0}};
+  Rewriter rewriter = {graph, unrolled, NULL, {0}};
   Nodes reducers = outer_reducers(graph->context, just(graph->context, value));
   FOR_EACH (product, reducers) {
-    if (is_short_product(graph, *product) && terms_of(graph, *product) >= LEAST_STORED_TERMS &&
+    if (is_short_product(graph, *product) && term_count(graph, *product) >= LEAST_STORED_TERMS &&
         (!has_pins || (*product)->args[ARG_BODY]->op == OP_CHAIN))
       map_put(graph->context, &rewriter.done, *product, *product);
   }
   return rewrite(&rewriter, value);
 }
 
+typedef struct {
+  bool has_pins, are_nested; // anywhere in the program
+} Survey;
+
+static Node *unrolled_root(Rewriter *rewriter, Node *root) {
+  const Survey *survey = rewriter->state;
+  Graph *graph = rewriter->graph;
+  root = group_depths(graph, root);
+  return simplify(graph, survey->are_nested ? rewrite_with(graph, root, unrolled_around_products, NULL)
+                                            : unrolled_unless_stored(graph, root, survey->has_pins));
+}
+
 void unroll_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
-  bool has_pins = false, are_nested = false;
+  Survey survey = {0};
   FOR_EACH (statement, statements) {
-    has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
-    if (are_nested || statement->tensor->scan.number || statement->value->nesting < 2) continue;
+    survey.has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
+    if (survey.are_nested || statement->tensor->scan.number || statement->value->nesting < 2) continue;
     bool is_stored = !scheduler->target->is_gpu && !suits_strips(scheduler, statement->value);
-    are_nested = nests_short_products(graph, statement->value,
-                                      is_stored ? LEAST_TERMS_WITHOUT_STRIPS : LEAST_NESTED_TERMS);
+    survey.are_nested = nests_short_products(graph, statement->value,
+                                             is_stored ? LEAST_TERMS_WITHOUT_STRIPS : LEAST_NESTED_TERMS);
   }
   FOR_EACH (statement, statements) {
     // A scan first looks for its products.
     if (statement->tensor->scan.number || searches_space(scheduler, statement->value)) continue;
-    Node *value = group_depths(graph, statement->value);
-    statement->value = simplify(graph, are_nested ? rewrite_with(graph, value, unrolled, &(bool){true})
-                                                  : unrolled_unless_stored(graph, value, has_pins));
-    if (!statement->accumulates) continue;
-    statement->subscripts = nodes_without(context, statement->subscripts, NULL);
-    FOR_EACH (subscript, statement->subscripts) {
-      *subscript = unroll_reducers(graph, *subscript);
-    }
+    if (statement->accumulates)
+      rewrite_roots(graph, statement, unrolled_root, &survey);
+    else
+      statement->value = rewrite_with(graph, statement->value, unrolled_root, &survey);
   }
 }

@@ -9,7 +9,7 @@
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 
-enum { MOST_THREADS_ALONG = 16, RESIDENT_THREADS = 512 };
+enum { MOST_THREADS_ALONG = 16 };
 // Less work is over too soon to repay a kernel for each size.
 enum { LEAST_FITTED_TERMS = 1 << 22 };
 
@@ -35,7 +35,7 @@ int64_t size_gpu_tile(const Scheduler *scheduler, const Kernel *kernel, PairTile
     pair->tile_rows = elements >= 8 * pair->tile_columns && known_size(pair->row) > 64 ? 8 : 4;
     pair->block_rows = block_side(pair->row, pair->tile_rows, is_fitted);
     pair->block_columns = block_side(pair->column, pair->tile_columns, is_fitted);
-    int64_t wanted = scheduler->target->threads * (int64_t)(RESIDENT_THREADS / threads_of_tile(pair));
+    int64_t wanted = scheduler->target->threads * (int64_t)resident_tiles(pair);
     int64_t tiles = tile_count(kernel, pair, graph);
     int64_t parts = larger(1, smaller(wanted / tiles, (int64_t)depth / BLOCK_TERMS));
     if (2 * tiles * parts > wanted || elements == 16) return parts;

@@ -206,13 +206,14 @@ static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernel
   Node *before = BINARY(int_offset(graph, part, -1), MAX, make_int(graph, 0));
   if (scheduler->target->is_gpu && known_size(part) <= (int64_t)MOST_CARRIED_PARTS * kernel->group &&
       kernel->work <= MOST_CARRYING_WORK)
-    prefix->carried = make_index(graph, "earlier", part->low, part);
+    prefix->other_part = make_index(graph, "earlier", part->low, part);
   for (int i = 0; i < 2 && prefix->start.parts[i]; i++) {
     Node *state = prefix->earlier.parts[i];
     Tensor *own = add_intermediate(scheduler, "parts", state->type, axes);
     PUSH(graph->context, totals.stores, (Statement){.tensor = own, .subscripts = axes, .value = state});
-    if (prefix->carried) {
-      prefix->carry.parts[i] = substitute_one(graph, load_at(graph, own, axes), part, prefix->carried);
+    if (prefix->other_part) {
+      prefix->of_other_part.parts[i] =
+          substitute_one(graph, load_at(graph, own, axes), part, prefix->other_part);
       continue;
     }
     Tensor *running = add_intermediate(scheduler, "carries", state->type, axes);
@@ -223,7 +224,7 @@ static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernel
                     substitute_one(graph, load_at(graph, running, axes), part, before), prefix->start.parts[i]);
   }
   PUSH(graph->context, *scheduled, totals);
-  if (!prefix->carried) add_prefix(scheduler, carries, scheduled);
+  if (!prefix->other_part) add_prefix(scheduler, carries, scheduled);
 }
 
 static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {

@@ -176,8 +176,7 @@ static Node *over_packed_positions(Graph *graph, Node *reducer) {
 static Node *bounded(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  if (!merges_with_itself(node->op) || node->type != TYPE_REAL ||
-      range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]) < LEAST_MASKED_RANGE)
+  if (!merges_with_itself(node->op) || node->type != TYPE_REAL || term_count(graph, node) < LEAST_MASKED_RANGE)
     return node;
   if (node->op == OP_PROD) return around_the_gap(graph, node);
   node = within_its_mask(graph, node);

@@ -102,8 +102,7 @@ typedef struct {
 
 // As the term of a sum, it goes to a tile, which reads far less than its copy would hold.
 static bool is_outer_product(Graph *graph, const Node *node) {
-  return op_multiplies(node->op) && fmin(size_apart(graph, node->args[0], node->args[1]),
-                                         size_apart(graph, node->args[1], node->args[0])) >= LEAST_TILE_SIDE;
+  return op_multiplies(node->op) && shorter_side(graph, node) >= LEAST_TILE_SIDE;
 }
 
 static Node *padded(Rewriter *rewriter, Node *node) {
@@ -112,9 +111,7 @@ static Node *padded(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
   if (node->free.count < 2 && !node->nesting) return node;
-  if (op_is_reducer(node->op))
-    padder->evaluations =
-        indices_size(graph, node->free) * range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]);
+  if (op_is_reducer(node->op)) padder->evaluations = indices_size(graph, node->free) * term_count(graph, node);
   if (node->nesting || node->type != TYPE_REAL || is_outer_product(graph, node))
     return rewrite_arguments(rewriter, node);
   double evaluations = fmax(padder->evaluations, indices_size(graph, node->free));

@@ -131,13 +131,13 @@ static bool only_adds_up(Context *context, Node *value) {
 static bool is_stored_instead(Pinner *pinner, Node *sum, const Node *kind) {
   Graph *graph = pinner->graph;
   Statement *statement = pinner->statement;
-  double terms = range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
+  double terms = term_count(graph, sum);
   double results = indices_size(graph, statement->indices);
+  if (results * sizeof(double) > pinner->room || statement->accumulates || map_get(&pinner->repeated, kind))
+    return false;
   bool is_slow = (terms >= LEAST_UNPINNED_TERMS && results <= terms) ||
                  (terms >= LEAST_UNPINNED_ROW && results <= MOST_UNPINNED_ROWS && reads_own_rows(graph, sum));
-  if (!is_slow || results * sizeof(double) > pinner->room || statement->accumulates ||
-      map_get(&pinner->repeated, kind) ||
-      (statement->value->nesting > 1 && !only_adds_up(graph->context, statement->value)))
+  if (!is_slow || (statement->value->nesting > 1 && !only_adds_up(graph->context, statement->value)))
     return false;
   pinner->room -= results * sizeof(double);
   return statement->tensor->stays_stored = true;

@@ -40,7 +40,7 @@ static double most_terms(Graph *graph, Node *value) {
   double terms = 1;
   FOR_EACH (node, nodes) {
     if (op_is_reducer((*node)->op) && (*node)->args[ARG_LOW]->known && (*node)->args[ARG_HIGH]->known)
-      terms = fmax(terms, range_size(graph, (*node)->args[ARG_LOW], (*node)->args[ARG_HIGH]));
+      terms = fmax(terms, term_count(graph, *node));
   }
   return terms;
 }

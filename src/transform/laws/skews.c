@@ -70,7 +70,7 @@ static Node *from_plain_product(Algebra *algebra, Node *sum, const Node *read, i
 static Node *unskewed(Algebra *algebra, Node *sum) {
   Graph *graph = algebra->graph;
   Node *bounds = BINARY(sum->args[ARG_LOW], LT, sum->args[ARG_HIGH]);
-  double depth = range_size(graph, sum->args[ARG_LOW], sum->args[ARG_HIGH]);
+  double depth = term_count(graph, sum);
   if (!bounds->known || depth < LEAST_DEPTH || depth * indices_size(graph, sum->free) < LEAST_TERMS ||
       can_fault(graph->context, just(graph->context, sum)))
     return sum;

@@ -141,17 +141,17 @@ COLD_FUNCTION int K(pack_right)(const K(Arguments) * arguments, const whole *bat
   return v_any(unfit);
 }
 
-$requests
-$twos
+$requests;
+$twos;
 
 #define EACH_IN_TILE UNROLLED for (int r = 0; r < $tile_rows; r++) UNROLLED for (int v = 0; v < K(VECTORS); v++)
 #define TAKE(step)                                                                                             \
   sums[r][v] = K(step)(a, batch, K(left_of)(left, r), right + v * LANES, fixed[r][v], one, sums[r][v])
 
-    // Returns whether the sums can be trusted.
-    COLD_FUNCTION int
-    K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left, const real *right,
-                     K(Fixed) fixed, int depths, const K(Requests) * requests, K(Tile) result) {
+// Returns whether the sums can be trusted.
+COLD_FUNCTION int K(sweep_quickly)(const K(Arguments) * arguments, const whole *batch, K(Left) left,
+                                   const real *right, K(Fixed) fixed, int depths, const K(Requests) * requests,
+                                   K(Tile) result) {
   const K(Arguments) a = *arguments;
   vreal one = v_splat(1);
   OPAQUE(one);
@@ -160,7 +160,9 @@ $twos
   int sent = 0;
 #if $half_vectors
   const int taken = K(take_twos)(left, right, depths, requests, &sent, sums);
-  left = K(later)(left, taken), right += taken * K(RIGHT_STEP), depths = (depths - taken) & 1;
+  left = K(later)(left, taken), right += taken * K(RIGHT_STEP);
+  // At most one term is left. Told so, the compiler drops the unrolled loops below.
+  depths = (depths - taken) & 1;
 #endif
   for (; K(SHARES_DIVISION) && depths >= 2; depths -= 2, left = K(later)(left, 2), right += 2 * K(RIGHT_STEP)) {
     sent = K(send)(requests, sent, 1);
@@ -260,11 +262,10 @@ FUNCTION void K(sweep)(const K(Arguments) * arguments, const whole *batch, K(Lef
 }
 
 // A quicker form that is tried first, on copies of the packed operands.
-$trial
+$trial;
 
-    // The totals of each tile lie together, in the order in which the tiles are swept.
-    FUNCTION whole
-    K(place_of_total)(int row, int column, int tiles_across) {
+// The totals of each tile lie together, in the order in which the tiles are swept.
+FUNCTION whole K(place_of_total)(int row, int column, int tiles_across) {
   const int tile = row / $tile_rows * tiles_across + column / $tile_columns;
   return ((whole)tile * $tile_rows + row % $tile_rows) * $tile_columns + column % $tile_columns;
 }

@@ -129,12 +129,11 @@ template <bool QUICK> FUNCTION bool make_block(const Arguments &a, const Block &
       left.fetch(a, block, depth + DEPTH);
       right.fetch(a, block, depth + DEPTH);
     }
-    if (!has_tile()) {
-    } else if ((QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
+    if (has_tile() && (QUICK || !$is_quick) && ($has_whole_stages || depth + DEPTH <= block.high)) {
       constexpr int TERMS = QUICK && $shares_division && !$is_bounded && REAL_BITS == 32 ? 2 : 1;
       _Pragma("unroll $unrolled_terms") for (int k = 0; k < DEPTH; k += TERMS)
           take_terms<QUICK, TERMS>(a, block, shared, stage, k, fixed, ranges, depth, sums);
-    } else {
+    } else if (has_tile()) {
       COLD_LOOP for (int k = 0; k < s_min_int(DEPTH, block.high - depth); k++)
           take_terms<QUICK, 1>(a, block, shared, stage, k, fixed, ranges, depth, sums);
     }
@@ -173,8 +172,7 @@ COLD_FUNCTION void make_block_as_written(const Arguments a, Shared &shared) {
 }
 
 #if !$has_tensor_cores
-extern "C" __global__ void __launch_bounds__($tile_threads, 512 / $tile_threads)
-    K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__($tile_threads, $resident_tiles) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ Shared shared;
   if (is_spare(a)) return;
