@@ -39,6 +39,7 @@ def test_the_gradient_of_a_sharp_soft_minimum_of_long_sums(compiled, rng, shape,
     [
         ("exp(x[a,j] - logsumexp[c](x[c,j]))", lambda x: x.softmax(0)),
         ("x[a,j] / sum[c](x[c,j]^2)", lambda x: x / x.square().sum(0)),
+        ("x[a,j] + sum[c,e](x[c,j] * sin(x[e,j]))", lambda x: x + x.sum(0) * x.sin().sum(0)),
     ],
 )
 def test_the_gradient_of_a_maximum_breaks_a_near_tie_in_one_way(compiled, rng, term, plain):

@@ -73,6 +73,24 @@ static Node *with_decays_summed(Rewriter *rewriter, Node *original) {
              : sum_with_decay(rewriter->state, node);
 }
 
+static Statement with_laws_applied(Namer *namer, Statement statement) {
+  Algebra *algebra = namer->algebra;
+  Graph *graph = algebra->graph;
+  statement.value = simplify(graph, statement.value);
+  // A read such as x[u + (t - u)] would seem to depend on u.
+  if (statement.value->nesting && !statement.tensor->scan.number)
+    statement.value = in_linear_form(graph, statement.value);
+  statement = split_into_digits(algebra, reduce_by_equal_keys(algebra, statement));
+  if (!statement.value->nesting || statement.tensor->scan.number) return statement;
+  Node *value = rewrite_with(graph, statement.value, counted_in_reals, algebra);
+  value = rewrite_with(graph, value, with_named_searches, namer);
+  value = join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
+  value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, algebra));
+  value = store_padded_operands(algebra, fix_windows(algebra, straighten_products(algebra, value)));
+  statement.value = split_long_windows(algebra, value);
+  return statement;
+}
+
 Statements normalise_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Algebra algebra = {.program = scheduler->schedule->program,
@@ -80,34 +98,14 @@ Statements normalise_statements(Scheduler *scheduler, Statements statements) {
                      .real = scheduler->schedule->real,
                      .room = scheduler->room / 2,
                      .is_for_gpu = scheduler->target->is_gpu};
-  statements = compute_in_sections(&algebra, split_peaks(&algebra, keep_tiny_exponentials(graph, statements)));
+  statements = keep_tiny_exponentials(graph, store_positions(&algebra, statements));
+  statements = compute_in_sections(&algebra, split_peaks(&algebra, statements));
   algebra.statements = (Statements){0};
   Namer namer = {scheduler, &algebra, {0}};
   FOR_EACH (original, statements) {
     Statement statement = sum_before_scattering(graph, *original);
-    statement.value = simplify(graph, statement.value);
-    // A read such as x[u + (t - u)] would seem to depend on u.
-    if (statement.value->nesting && !statement.tensor->scan.number)
-      statement.value = in_linear_form(graph, statement.value);
-    statement = split_into_digits(&algebra, reduce_by_equal_keys(&algebra, statement));
-    if (statement.accumulates && !statement.tensor->scan.number && !scheduler->target->is_gpu) {
-      statement.subscripts = nodes_without(graph->context, statement.subscripts, NULL);
-      FOR_EACH (subscript, statement.subscripts) {
-        if ((*subscript)->nesting)
-          *subscript = rewrite_with(graph, simplify(graph, *subscript), with_named_searches, &namer);
-      }
-    }
-    Node *value = statement.value;
-    if (value->nesting && !statement.tensor->scan.number) {
-      value = rewrite_with(graph, value, counted_in_reals, &algebra);
-      value = rewrite_with(graph, value, with_named_searches, &namer);
-      value =
-          join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
-      value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, &algebra));
-      value = straighten_products(&algebra, value);
-      statement.value = store_padded_operands(&algebra, fix_windows(&algebra, value));
-      statement.value = split_long_windows(&algebra, statement.value);
-    }
+    if (!adds_at_computed_position(graph->context, &statement))
+      statement = with_laws_applied(&namer, statement);
     PUSH(graph->context, algebra.statements, statement);
   }
   statements = read_from_tables(&algebra, share_gathers(scheduler, algebra.statements));

@@ -77,7 +77,7 @@ static bool is_repeated(Graph *graph, const Statement *reader, const Node *node)
 
 // Once so short a sum is written out, nothing could store it as the product that it is.
 static bool is_small_product(Graph *graph, Node *node) {
-  return node->op == OP_SUM && range_size(graph, node->args[ARG_LOW], node->args[ARG_HIGH]) <= MAX_UNROLLED &&
+  return node->op == OP_SUM && term_count(graph, node) <= MAX_UNROLLED &&
          indices_size(graph, node->free) <= MOST_SMALL_ELEMENTS;
 }
 
@@ -164,7 +164,7 @@ static Statements share(Scheduler *scheduler, Statements statements, bool takes_
           suits_strips(scheduler, statement.value) &&
           has_operation(scheduler->context, just(scheduler->context, statement.value), OP_PINNED);
       if (!statement.tensor->scan.number && !is_left_to_strips)
-        statement.value = rewrite_with(scheduler->graph, statement.value, shared, &sharer);
+        rewrite_roots(scheduler->graph, &statement, shared, &sharer);
       if (pass) PUSH(scheduler->context, result, statement);
     }
   }

@@ -15,6 +15,10 @@ typedef struct {
 
 // Values that two kernels must agree on are marked, so that none takes a quicker form of them.
 Statements pin_sensitive_values(Algebra *algebra, Statements statements);
+// A position at which a `+=` adds is stored, if computed terms compete for it and there is room.
+Statements store_positions(Algebra *algebra, Statements statements);
+// Whether one is left in the statement. A law must then rewrite all of its roots alike, or none.
+bool adds_at_computed_position(Context *context, const Statement *statement);
 // Where it would show, exponentials in sums keep their subnormal results.
 Statements keep_tiny_exponentials(Graph *graph, Statements statements);
 // A logsumexp that something is measured from becomes a peak and the logarithm of the rest.
