@@ -97,6 +97,10 @@ Nodes just(Context *context, Node *node);
 static inline bool depends_on(const Node *node, const Node *index) {
   return nodes_find(&node->free, index) >= 0;
 }
+// Its first argument decides whether the others are evaluated.
+static inline bool is_choice(const Node *node) {
+  return node->op == OP_IFELSE || node->op == OP_AND || node->op == OP_OR;
+}
 static inline bool has_any_of(const Node *node, Nodes indices) {
   FOR_EACH (index, indices) {
     if (depends_on(node, *index)) return true;

@@ -29,8 +29,10 @@ void add_facts(Graph *graph, Nodes *facts, Node *condition, bool truth) {
 
 static bool is_nonnegative(Prover *prover, Node *node, int next_fact);
 
-// What may hide indices is bounded first. The length of a row comes last, since an index may cancel it.
-static int urgency(const Node *atom) { return atom->op == OP_ROW_SIZE ? 0 : atom->op == OP_INDEX ? 1 : 2; }
+static bool is_length(const Node *atom) { return atom->op == OP_SIZE || atom->op == OP_ROW_SIZE; }
+
+// What may hide indices is bounded first. A length comes last, since an index may cancel it.
+static int urgency(const Node *atom) { return is_length(atom) ? 0 : atom->op == OP_INDEX ? 1 : 2; }
 
 static int innermost_of(const Node *atom) {
   return atom->op == OP_FLOOR_DIV && atom->free.count ? atom->free.items[atom->free.count - 1]->id : INT32_MAX;
@@ -62,7 +64,7 @@ static bool holds_with_term_bounded(Prover *prover, Node *node, LinearTerm term,
     Node *multiple = int_offset(graph, atom->args[0], term.factor > 0 ? 1 - divisor : 0);
     return is_nonnegative(prover, int_combine(graph, rest, term.factor / divisor, multiple), next_fact);
   }
-  if (atom->op == OP_ROW_SIZE) return term.factor > 0 && is_nonnegative(prover, rest, next_fact);
+  if (is_length(atom)) return term.factor > 0 && is_nonnegative(prover, rest, next_fact);
   if (atom->op == OP_INDEX) {
     low = atom->low;
     high = atom->high;

@@ -1,4 +1,4 @@
-// Proofs about integer expressions of a bound program, from the ranges of their indices.
+// Proofs about integer expressions from the ranges of their indices.
 #pragma once
 
 #include "ir/node.h"

@@ -98,7 +98,7 @@ static void search(Finder *finder, Node *node) {
     search(finder, open_reducer(finder->graph, node, &index));
     return;
   }
-  bool has_branches = node->op == OP_IFELSE || node->op == OP_AND || node->op == OP_OR;
+  bool has_branches = is_choice(node);
   for (int i = 0; i < (has_branches ? 1 : node->count); i++) search(finder, node->args[i]);
   if (node->op != OP_LOAD) return;
   if (node->tensor->input < 0)

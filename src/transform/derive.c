@@ -6,6 +6,7 @@
 #include "transform/known_sums.h"
 #include "transform/naming.h"
 #include "transform/running_terms.h"
+#include "transform/shifted_terms.h"
 
 // One derivative is a few times as large as its formula, so only a high order comes near these.
 enum { ALLOWED_OPERATIONS = 50000, ALLOWED_GROWTH = 50 };
@@ -134,7 +135,7 @@ static Program *finish(Program *program) {
 static Program *derive_unpruned(Context *context, const Program *source, ricci_derivative kind, Names names,
                                 Names saved) {
   Program *program = copy_to_derive(context, source, names);
-  if (kind != RICCI_JVP) name_gates(program);
+  if (kind != RICCI_JVP) name_gates(program), name_shifted_terms(program);
   name_running_terms(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);
@@ -178,6 +179,7 @@ static Tensor *find_objective(const Program *program, const char *name) {
 Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
   Program *program = copy_to_derive(context, source, names);
   name_gates(program);
+  name_shifted_terms(program);
   name_running_terms(program);
   name_repeated_reducers(program);
   Derivation derivation = begin_derivation(program, names);

@@ -80,7 +80,7 @@ static bool covers_all_rows(Graph *graph, Node *reducer) {
 static Node *split(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   // The reads in a branch need not be in bounds outside it.
-  if (!node->nesting || node->op == OP_IFELSE || node->op == OP_AND || node->op == OP_OR) return node;
+  if (!node->nesting || is_choice(node)) return node;
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
   if (covers_all_rows(graph, node)) return node;
   Node *low = node->args[ARG_LOW], *high = node->args[ARG_HIGH];

@@ -5,8 +5,6 @@
 #include "ir/scan.h"
 #include "transform/derivation.h"
 
-enum { LEAST_COSTLY_FUNCTION = 8 };
-
 typedef struct {
   Derivation derivation;
   bool with_functions;
@@ -22,8 +20,7 @@ static double known_length(const Node *low, const Node *high) {
 
 static bool is_costly(const Namer *namer, const Node *node) {
   if (op_is_reducer(node->op)) return known_length(node->args[ARG_LOW], node->args[ARG_HIGH]) > SHORT_RANGE;
-  return namer->with_functions && operations[node->op].form == FORM_FUNCTION &&
-         operations[node->op].cost >= LEAST_COSTLY_FUNCTION;
+  return namer->with_functions && is_costly_function(node);
 }
 
 static bool fits_a_tensor(const Namer *namer, const Node *node) {
@@ -73,7 +70,7 @@ static Node *named_in_step(Rewriter *rewriter, Node *original) {
   const Statement *statement = namer->statement;
   Context *context = rewriter->graph->context;
   Op op = original->op;
-  if (op == OP_IFELSE || op == OP_AND || op == OP_OR || op_is_reducer(op)) return original;
+  if (is_choice(original) || op_is_reducer(op)) return original;
   Node *node = rewrite_arguments(rewriter, original);
   bool gives_its_slope = node->op == OP_SIGMOID || node->op == OP_TANH || node->op == OP_EXP, has_state = false;
   if (!gives_its_slope || original == statement->value || node->free.count < statement->indices.count)
@@ -169,7 +166,7 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   if (!original->nesting) return original;
   Place inner = *place;
   Rewriter inside = {graph, named_once, &inner, {0}};
-  if (original->op == OP_IFELSE || original->op == OP_AND || original->op == OP_OR) {
+  if (is_choice(original)) {
     // The first operand is never left out, and what it names serves the others.
     rewrite(rewriter, original->args[0]);
     if (original != place->term || !condition_of_term(original)) {

@@ -22,5 +22,10 @@ void name_gates(Program *program);
 bool starts_an_axis(const Node *index);
 bool span_axes(Context *context, Nodes indices);
 
+static inline bool is_costly_function(const Node *node) {
+  enum { LEAST_COST = 8 };
+  return operations[node->op].form == FORM_FUNCTION && operations[node->op].cost >= LEAST_COST;
+}
+
 // Ranges up to this length are written out.
 enum { SHORT_RANGE = 4 };

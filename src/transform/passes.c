@@ -142,7 +142,7 @@ static Node *with_small_reducers_named(Rewriter *rewriter, Node *original) {
   Op op = original->op;
   if (!original->nesting) return original;
   // The reads in a branch need not be in bounds outside it. It may still use what its condition has named.
-  if (op == OP_IFELSE || op == OP_AND || op == OP_OR) {
+  if (is_choice(original)) {
     rewrite(rewriter, original->args[0]);
     forward->branches++;
     Node *node = rewrite_arguments(rewriter, original);

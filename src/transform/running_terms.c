@@ -111,7 +111,7 @@ static Node *readable_terms(Graph *graph, Node *term, const Node *index) {
   FOR_EACH (item, nodes) {
     Node *read = *item;
     // The range may pass the end of what is read under a condition.
-    for (int i = 1; i < read->count && (read->op == OP_IFELSE || read->op == OP_AND || read->op == OP_OR); i++)
+    for (int i = 1; i < read->count && is_choice(read); i++)
       if (read->args[i]->has_load && depends_on(read->args[i], index)) return NULL;
     if (read->op == OP_ROW_SIZE || (read->op == OP_LOAD && (!is_plain_read(read) || read->tensor->levels)))
       return NULL;

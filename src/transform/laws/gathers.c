@@ -142,7 +142,7 @@ static Node *from_sorted_rows(Rewriter *rewriter, Node *node) {
     return in_sorted_order(gather, keyed->condition ? make_ifelse(graph, keyed->condition, node, zero) : node);
   }
   int tables = gather->tables;
-  bool branches = node->op == OP_IFELSE || node->op == OP_AND || node->op == OP_OR;
+  bool branches = is_choice(node);
   if (branches) gather->tables = MOST_TABLES;
   node = rewrite_arguments(rewriter, node);
   if (branches) gather->tables = tables;

@@ -1,0 +1,64 @@
+"""Gradients of costly terms that are written out inside sliding windows, against PyTorch."""
+
+import pytest
+import ricci
+import torch
+import torch.nn.functional as F
+from support import planned_operations
+
+
+def slide(x, w):
+    """Along the last axis."""
+    return x.unfold(-1, len(w), 1) @ w
+
+
+def trail(x, w):
+    return slide(F.pad(x, (len(w) - 1, 0)), w.flip(0))
+
+
+# All read x[c,t] and w[u].
+FORMULAS = {
+    "y[t] = sum[u](w[u] * max[c](tanh(x[c,t+u])))": lambda x, w: slide(x.tanh().amax(0), w),
+    "y[c,t] = sum[u](w[u] * tanh(sum[v](w[v] * x[c,t+u+v])))": lambda x, w: slide(slide(x, w).tanh(), w),
+    "y[c,t] = sum[u](w[u] * sin(sum[v](w[v] * x[c,t+u+8-v]))) where t < 9": lambda x, w: slide(
+        trail(x, w).sin(), w
+    )[:, 8:17],
+    "y[t] = sum[u if t >= u](w[u] * tanh(mean[c](x[c,t-u] + sum[v if t-u >= v](w[v] * sin(x[c,t-u-v])))))"
+    " where t < size(x,1)": lambda x, w: trail((x + trail(x.sin(), w)).mean(0).tanh(), w),
+    "y[c,t] = sum[u](w[u] * exp(x[c,t+2*u] - x[c,t+2*u+1]))": lambda x, w: (
+        (-x.diff()).exp().unfold(1, 2 * len(w) - 1, 1)[..., ::2] @ w
+    ),
+    "y[c,t] = sum[a < 2, u](w[u] * sin(x[c+a,t+u]))": lambda x, w: slide(x[1:].sin() + x[:-1].sin(), w),
+    # Only the conditions keep these reads in bounds.
+    "y[c,t] = sum[u](w[u] * ifelse(c > 0, sin(x[c-1,t+u]), 0)) where c < size(x,0), t < 20": lambda x, w: F.pad(
+        slide(x[:-1].sin(), w), (0, 0, 1, 0)
+    )[:, :20],
+    "y[c,t] = sum[u if t+u >= 3](w[u] * sin(x[c,t+u] * x[c,t+u-3])) where t < 20": lambda x, w: slide(
+        (x * F.pad(x, (3, -3))).sin(), w
+    )[:, :20],
+}
+
+
+@pytest.mark.parametrize("text", FORMULAS)
+def test_gradients_of_terms_in_windows(backend, text):
+    torch.manual_seed(0)
+    x, w = (torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((19, 61), (9,)))
+    want = FORMULAS[text](x, w)
+    seed = torch.randn_like(want)
+    got = backend.formula(text).vjp("x", "w")(x=x.detach().numpy(), w=w.detach().numpy(), grad_y=seed.numpy())
+    for ours, theirs in zip(got, torch.autograd.grad(want, (x, w), seed), strict=True):
+        torch.testing.assert_close(torch.as_tensor(ours), theirs)
+
+
+def test_a_tensor_shorter_than_the_window_has_no_gradient(backend):
+    formula = backend.formula("y[t] = sum[u](w[u] * tanh(sum[v](w[v] * x[t+u+v])))").vjp("x")
+    assert formula(x=torch.ones(2).numpy(), w=torch.ones(5).numpy(), grad_y=torch.ones(0).numpy()).tolist() == [
+        0,
+        0,
+    ]
+
+
+def test_the_work_of_two_layers_adds_up():
+    formula = ricci.formula("y[t] = sum[u](w[u] * tanh(sum[v](w[v] * x[t+u+v])))").vjp("x", "w")
+    x, w, seed = torch.ones(20_000), torch.ones(200), torch.ones(19_602)
+    assert planned_operations(formula.explain(x=x, w=w, grad_y=seed)) < 100 * len(x) * len(w)
