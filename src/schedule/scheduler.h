@@ -63,8 +63,8 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled);
 
 // Whether the products in the reducer's terms can stay in its kernel, which `schedule_nested` then takes.
 bool has_nested_products(const Scheduler *scheduler, Nodes indices, Node *reducer);
-// Joins a sum to the kernel of the maximum that it is measured from, if it can.
-bool follow_peak(Scheduler *scheduler, Kernel *host, Kernel guest);
+// Joins a sum to the kernel of the maximum that it is measured from, or a map to that of the sums it reads.
+bool follow_nested(Scheduler *scheduler, Kernel *host, Kernel guest);
 // Whether two independent kernels of nested products are better off as one.
 bool shares_inner_products(Scheduler *scheduler, Kernel host, Kernel guest);
 // Renames the guest's indices to the host's, in their order. False unless they have the same ranges.

@@ -15,7 +15,7 @@
 //     store the results
 //
 // A sum that is measured from the maximum of the same terms joins the kernel of that maximum. Sums that share
-// an inner product, as the gradients of k and v do, take one kernel too.
+// an inner product, as the gradients of k and v do, take one kernel too, and so does a map of the results.
 #include <math.h>
 
 #include "schedule/analysis/pair_match.h"
@@ -154,12 +154,14 @@ static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, 
   kernel->nested = (Nested){0};
   FOR_EACH (store, kernel->stores) {
     Nodes reducers = outer_reducers(context, just(context, store->value));
-    if (reducers.count != 1) return false;
-    Node *reducer = reducers.items[0], *place = load_at(graph, store->tensor, store->subscripts);
-    if (!pair->depth) open_reducer(graph, pair->reducer = reducer, &pair->depth);
-    Node *result = add_reducer(&analysis, reducer);
-    if (!result || !find_box(graph, pair, reducer_body_at(graph, reducer, pair->depth))) return false;
-    map_put(context, &analysis.results.done, reducer, result);
+    Node *place = load_at(graph, store->tensor, store->subscripts);
+    if (reducers.count > 1 || (!reducers.count && !pair->depth)) return false;
+    FOR_EACH (reducer, reducers) {
+      if (!pair->depth) open_reducer(graph, pair->reducer = *reducer, &pair->depth);
+      Node *result = add_reducer(&analysis, *reducer);
+      if (!result || !find_box(graph, pair, reducer_body_at(graph, *reducer, pair->depth))) return false;
+      map_put(context, &analysis.results.done, *reducer, result);
+    }
     Statement finished = *store;
     finished.value = rewrite(&analysis.results, store->value);
     PUSH(context, kernel->nested.results, finished);
@@ -265,12 +267,24 @@ static Kernel with_stores_of(Context *context, Kernel kernel, const Kernel *firs
   return kernel;
 }
 
-bool follow_peak(Scheduler *scheduler, Kernel *host, Kernel guest) {
+static bool is_plain_map(Graph *graph, const Kernel *kernel) {
+  Nodes roots = kernel_roots(graph, kernel);
+  return kernel->kind == KERNEL_MAP && !outer_reducers(graph->context, roots).count &&
+         !can_fault(graph->context, roots);
+}
+
+bool follow_nested(Scheduler *scheduler, Kernel *host, Kernel guest) {
   Graph *graph = scheduler->graph;
-  if (host->kind != KERNEL_NESTED || guest.kind != KERNEL_NESTED || !take_rows_of(graph, host, &guest))
+  bool is_map = is_plain_map(graph, &guest) && guest.indices.count == host->indices.count;
+  if (host->kind != KERNEL_NESTED || (guest.kind != KERNEL_NESTED && !is_map) ||
+      !take_rows_of(graph, host, &guest))
     return false;
   Kernel both = with_stores_of(graph->context, guest, host);
-  if (!analyse(scheduler, &both) || !both.nested.key || parts_wanted(scheduler, &both) > 2) return false;
+  both.kind = KERNEL_NESTED;
+  if (is_map) both.indices = host->indices;
+  if (!analyse(scheduler, &both) || (!is_map && !both.nested.key) ||
+      parts_wanted(scheduler, &both) > (both.nested.key ? 2 : 1))
+    return false;
   *host = both;
   return true;
 }

@@ -206,7 +206,7 @@ Kernels fuse_rows(Scheduler *scheduler, Kernels kernels) {
     Kernel *host = is_whole_map(kernel) || kernel->kind == KERNEL_NESTED
                        ? find_source(scheduler->graph, &fused, kernel)
                        : NULL;
-    if (host && follow_peak(scheduler, host, *kernel)) continue;
+    if (host && follow_nested(scheduler, host, *kernel)) continue;
     Kernel *last = fused.count ? &fused.items[fused.count - 1] : NULL;
     if (last && last != host && join_alike(scheduler, last, *kernel)) continue;
     if (host && join_rows(scheduler, host, *kernel)) continue;
