@@ -9,8 +9,6 @@
 enum { CPU_SLAB_MIB = 24, GPU_SLAB_MIB = 104 };
 // One scattered addition takes about as long as this many terms of a plain sum.
 enum { LEAST_CPU_GROUPS = 16, LEAST_GPU_GROUPS = 256 };
-// Above what the parts of a reducer take.
-enum { UNSHARED_MIB = 17 };
 
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices) {
   Nodes extents = {0};
@@ -174,11 +172,11 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
     }
     run_invariants_once(&scheduler);
     form_relays(&scheduler);
-    bool is_concurrent = has_queues(schedule);
-    for (int64_t unshared = is_concurrent ? UNSHARED_MIB << 20 : 0;; unshared >>= 4) {
+    int64_t wanted = unshared_for_queues(schedule);
+    for (int64_t unshared = wanted;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);
       bool fits = schedule->workspace_bytes <= (size_t)larger(limit, FAULT_RECORD_BYTES);
-      if (fits && is_concurrent) assign_queues(schedule);
+      if (fits && wanted) assign_queues(schedule);
       if (fits) return schedule;
       if (!unshared) break;
     }

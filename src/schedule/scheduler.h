@@ -177,7 +177,9 @@ void run_invariants_once(Scheduler *scheduler);
 void form_relays(Scheduler *scheduler);
 // Tensors of up to `unshared_bytes` leave their memory to no later one, which would have to wait for them.
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes);
-bool has_queues(const Schedule *schedule);
+// Tensors of up to so many bytes should have memory of their own, so that kernels can overlap; 0 without
+// queues.
+int64_t unshared_for_queues(const Schedule *schedule);
 void assign_queues(Schedule *schedule);
 
 // An intermediate with an axis for each index.

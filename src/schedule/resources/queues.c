@@ -1,20 +1,31 @@
-// A scan leaves most of a GPU idle, and has many small kernels around it. Those that do not wait for each other
-// go to different queues.
+// Kernels that do not wait for each other go to different queues, where that pays. A scan leaves most of a GPU
+// idle, and has many small kernels around it. A kernel on tensor cores has few long blocks, and ends with many
+// multiprocessors idle.
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
+
+// Above what the parts of a reducer take, and the packed operands of most products.
+enum { UNSHARED_BY_SCANS = 17 << 20, UNSHARED_BY_PRODUCTS = 64 << 20 };
+// With less, the host takes longer over the marks than the GPU saves.
+enum { LEAST_OVERLAPPED_WORK = 1 << 30 };
 
 typedef struct {
   Tensors read, written;
   int known[MAX_QUEUES]; // for each queue, the last mark that has passed when this kernel has ended
 } Step;
 
-bool has_queues(const Schedule *schedule) {
-  if (!schedule->target.is_gpu || schedule->stages.count != 1 || schedule->stages.items[0].start) return false;
-  const Kernels *kernels = &schedule->stages.items[0].kernels;
-  FOR_EACH (kernel, *kernels) {
-    if (kernel->kind == KERNEL_SCAN) return kernels->count < MAX_MARKS;
+int64_t unshared_for_queues(const Schedule *schedule) {
+  if (!schedule->target.is_gpu || schedule->stages.count != 1 || schedule->stages.items[0].start ||
+      schedule->stages.items[0].kernels.count >= MAX_MARKS)
+    return 0;
+  int products = 0;
+  FOR_EACH (kernel, schedule->stages.items[0].kernels) {
+    KernelKind kind = kernel->kind;
+    if (kind == KERNEL_SCAN) return UNSHARED_BY_SCANS;
+    products += (kind == KERNEL_PRODUCT || kind == KERNEL_NESTED || kind == KERNEL_TENSOR_REDUCE) &&
+                kernel->work >= LEAST_OVERLAPPED_WORK;
   }
-  return false;
+  return products > 1 ? UNSHARED_BY_PRODUCTS : 0;
 }
 
 static bool share_memory(const Tensor *a, const Tensor *b) {
