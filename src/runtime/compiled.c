@@ -9,6 +9,7 @@
 #include "runtime/reuse.h"
 #include "transform/rounding.h"
 #include "transform/rows.h"
+#include "transform/shifted_terms.h"
 
 enum { BASE_WORKSPACE_MIB = 64 };
 // Below the least capacity a schedule would change with the total, and so compile again. It is lower only where
@@ -62,6 +63,7 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
                           BoundProgram bound) {
   Target target =
       backend_for(request->device)->find_target(context, request->device.device_id, request->options);
+  name_repeated_shifted_terms(bound);
   Segments segments = segment_scans(bound, (double)compiled->workspace_limit,
                                     request->options->workspace_limit > 0, target.memory_bytes);
   round_outputs_last(bound);

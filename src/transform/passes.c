@@ -23,6 +23,7 @@
 #include "transform/laws/laws.h"
 #include "transform/naming.h"
 #include "transform/running_terms.h"
+#include "transform/shifted_terms.h"
 
 typedef struct {
   Program *program;
@@ -223,6 +224,7 @@ static Forward begin_forward(Context *context, const Program *source, const Name
   Program *program = program_copy(context, source, NULL, NULL);
   Forward forward = {.program = program, .chosen = chosen, .needs_one_program = rests_on_equal_values(program)};
   name_gates(program);
+  name_shifted_terms(program);
   name_running_terms(program);
   name_repeated_reducers(program);
   if (!forward.needs_one_program) {

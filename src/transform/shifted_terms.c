@@ -6,22 +6,29 @@
 //
 //   shifted_x[r] = max[k](f(x[r,k]));   y[i] = sum[u < 5](w[u] * shifted_x[i+u])
 //
-// The cotangents of all windows are then added up first, and pass through the term once.
+// It is then computed once for each place. The cotangents of all windows are added up first, and pass through
+// it once too.
 #include "transform/shifted_terms.h"
 
+#include <stdlib.h>
+
 #include "ir/interval.h"
+#include "ir/layout.h"
 #include "ir/linear.h"
 #include "ir/prove.h"
 #include "transform/derivation.h"
 #include "transform/naming.h"
 
 enum { MAX_TERM_DEPTH = 48, MAX_CONDITIONS = 4, MAX_PROVED_NODES = 400 };
+// Without sizes, a longer stride might skip most places.
+enum { MAX_UNBOUND_STRIDE = 4 };
+static const double LEAST_REPEATS = 1.5;
 
 typedef struct {
   Program *program;
   Statements *statements;
-  Nodes loops;      // of the statement
   Nodes conditions; // around the node at hand
+  bool is_bound;
 } Namer;
 
 // A term with an index of its own for each window.
@@ -60,9 +67,11 @@ static void collect_certain_reads(Graph *graph, Node *node, Map *seen, Nodes *re
 // Where a subscript starts for given values of the term's indices, and how many such places its axis has.
 typedef struct {
   Node *place, *count;
+  Node *step;     // an index that moves the place by 1
+  int64_t stride; // what the outermost index moves it by
 } Window;
 
-// No place unless the subscript adds up several of those indices, of which the outermost takes steps of 1.
+// No place unless the subscript adds up several of those indices, of which one takes steps of 1.
 static Window window_of(Graph *graph, const Node *read, int axis, const Node *term) {
   Linear sum = linear_of(graph, read->args[axis]), inner = {0};
   FOR_EACH (part, sum.terms) {
@@ -74,17 +83,19 @@ static Window window_of(Graph *graph, const Node *read, int axis, const Node *te
   Node *least = extreme_over_ranges(graph, within, false), *most = extreme_over_ranges(graph, within, true);
   Node *place = int_subtract(graph, read->args[axis], int_subtract(graph, within, least));
   Node *count = int_subtract(graph, extent, int_subtract(graph, most, least));
-  int64_t step = 0;
-  linear_factor(&sum, place->free.items[0], &step);
-  return step == 1 && place->type == TYPE_INT && count->type == TYPE_INT && !count->has_load
-             ? (Window){place, count}
-             : (Window){0};
+  Window window = {place, count, NULL, 1};
+  FOR_EACH (part, sum.terms) {
+    if (!depends_on(term, part->atom)) continue;
+    if (part->factor == 1 && !window.step) window.step = part->atom;
+    if (part->atom == place->free.items[0]) window.stride = llabs(part->factor);
+  }
+  return window.step && place->type == TYPE_INT && count->type == TYPE_INT && !count->has_load ? window
+                                                                                               : (Window){0};
 }
 
-static Node *with_axis(Graph *graph, Node *node, Node *place, Node *axis) {
-  Node *first = place->free.items[0];
-  return in_linear_form(
-      graph, substitute_one(graph, node, first, int_subtract(graph, axis, int_subtract(graph, place, first))));
+static Node *with_axis(Graph *graph, Node *node, Window window, Node *axis) {
+  Node *step = int_subtract(graph, axis, int_subtract(graph, window.place, window.step));
+  return in_linear_form(graph, substitute_one(graph, node, window.step, step));
 }
 
 // Gives the window an axis, if the term then needs none of its indices.
@@ -99,14 +110,14 @@ static void take_window(Graph *graph, Table *table, Nodes reads, const Node *rea
     }
   }
   Node *axis = make_index(graph, place->free.items[0]->name, make_int(graph, 0), high),
-       *term = with_axis(graph, table->term, place, axis);
+       *term = with_axis(graph, table->term, window, axis);
   if (has_any_of(term, place->free)) return;
   table->term = term;
   table->read = read;
   PUSH(graph->context, table->axes, axis);
   PUSH(graph->context, table->places, place);
   FOR_EACH (condition, table->conditions) {
-    *condition = with_axis(graph, *condition, place, axis);
+    *condition = with_axis(graph, *condition, window, axis);
   }
 }
 
@@ -127,8 +138,7 @@ static bool stays_in_bounds(Graph *graph, Node *node, Nodes axes, Nodes facts, i
   return true;
 }
 
-static bool can_be_defined(const Namer *namer, const Table *table) {
-  Graph *graph = namer->program->graph;
+static bool can_be_defined(Graph *graph, const Table *table) {
   // Any other condition might be what keeps the remaining reads in bounds.
   FOR_EACH (condition, table->conditions) {
     if ((*condition)->has_load || !(*condition)->free.count) return false;
@@ -136,16 +146,26 @@ static bool can_be_defined(const Namer *namer, const Table *table) {
       if (nodes_find(&table->axes, *index) < 0) return false;
     }
   }
-  // It is then no larger than the result, or than a tensor that it reads.
-  bool fits_result = true, fits_read = true;
   FOR_EACH (index, table->term->free) {
-    if (nodes_find(&table->axes, *index) >= 0) continue;
     if ((*index)->high->free.count) return false;
-    fits_result &= nodes_find(&namer->loops, *index) >= 0;
-    fits_read &= depends_on(table->read, *index);
   }
-  return (fits_result || fits_read) && span_axes(graph->context, table->term->free) &&
+  return span_axes(graph->context, table->term->free) &&
          stays_in_bounds(graph, table->term, table->axes, (Nodes){0}, &(int){MAX_PROVED_NODES});
+}
+
+// A place out of bounds must remain an error that names the user's tensor.
+static bool is_worth_storing(const Namer *namer, const Table *table, const Node *node) {
+  Graph *graph = namer->program->graph;
+  Nodes facts = {0};
+  FOR_EACH (condition, namer->conditions) {
+    add_facts(graph, &facts, *condition, true);
+  }
+  for (int i = 0; i < table->axes.count; i++)
+    if (!proves_in_range(graph, table->places.items[i], table->axes.items[i]->high, facts)) return false;
+  FOR_EACH (index, table->term->free) {
+    if (!has_known_range(*index)) return false;
+  }
+  return indices_size(graph, node->free) >= LEAST_REPEATS * indices_size(graph, table->term->free);
 }
 
 // NULL unless the node is such a term.
@@ -158,10 +178,13 @@ static Node *named_term(const Namer *namer, Node *node) {
   FOR_EACH (read, reads) {
     for (int axis = 0; axis < (*read)->count; axis++) {
       Window window = window_of(graph, *read, axis, table.term);
-      if (window.place) take_window(graph, &table, reads, *read, window);
+      if (window.place && (namer->is_bound || window.stride <= MAX_UNBOUND_STRIDE))
+        take_window(graph, &table, reads, *read, window);
     }
   }
-  if (!table.axes.count || !is_costly(context, node) || !can_be_defined(namer, &table)) return NULL;
+  if (!table.axes.count || !is_costly(context, node) || !can_be_defined(graph, &table) ||
+      (namer->is_bound && !is_worth_storing(namer, &table, node)))
+    return NULL;
   // Only now, since the proofs could not see through a length that stops at 0.
   FOR_EACH (axis, table.axes) {
     Node *clamped =
@@ -170,12 +193,21 @@ static Node *named_term(const Namer *namer, Node *node) {
     *axis = clamped;
   }
   Nodes axes = indices_in_order(context, table.term);
-  Node *term = rewrite_with(graph, table.term, named, &(Namer){namer->program, namer->statements, axes, {0}});
+  Node *term =
+      rewrite_with(graph, table.term, named, &(Namer){namer->program, namer->statements, {0}, namer->is_bound});
   Statement definition =
       define_apart(namer->program, format_string(context, "shifted_%s", table.read->tensor->name), axes, term);
   PUSH(context, *namer->statements, definition);
   return substitute(graph, load_at(graph, definition.tensor, axes), table.axes.items, table.places.items,
                     table.axes.count);
+}
+
+// A reducer over several indices stays whole, as a strategy for windows expects it.
+static Node *with_named_body(Rewriter *rewriter, Node *reducer) {
+  Node *index, *term = open_reducer(rewriter->graph, reducer, &index);
+  Node *changed = term->op == reducer->op ? with_named_body(rewriter, term) : rewrite(rewriter, term);
+  return changed == term ? reducer
+                         : make_reducer(rewriter->graph, reducer->op, index, changed, reducer_rank(reducer));
 }
 
 static Node *named(Rewriter *rewriter, Node *node) {
@@ -184,6 +216,7 @@ static Node *named(Rewriter *rewriter, Node *node) {
   if (node->type < TYPE_OPEN || !node->has_load || node->op == OP_LOAD) return node;
   Node *read = node->free.count > 1 && node->depth <= MAX_TERM_DEPTH ? named_term(namer, node) : NULL;
   if (read) return read;
+  if (op_is_reducer(node->op)) return with_named_body(rewriter, node);
   if (node->op != OP_IFELSE) return rewrite_arguments(rewriter, node);
   if (namer->conditions.count == MAX_CONDITIONS) return node;
   Namer inner = *namer;
@@ -200,14 +233,23 @@ static bool has_a_window(Graph *graph, const Statement *statement) {
   return false;
 }
 
-void name_shifted_terms(Program *program) {
+static void name_in_statements(Program *program, bool is_bound) {
   Graph *graph = program->graph;
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
-    Namer namer = {program, &statements, statement->indices, just(graph->context, statement->condition)};
+    Namer namer = {program, &statements, just(graph->context, statement->condition), is_bound};
     if (!statement->tensor->scan.number && has_a_window(graph, statement))
       statement->value = rewrite_with(graph, statement->value, named, &namer);
     PUSH(graph->context, statements, *statement);
   }
   program->statements = statements;
+}
+
+void name_shifted_terms(Program *program) { name_in_statements(program, false); }
+
+void name_repeated_shifted_terms(BoundProgram bound) {
+  Program *program = bound.program;
+  int first = program->tensors.count;
+  name_in_statements(program, true);
+  for (int i = first; i < program->tensors.count; i++) tensor_lay_out(program->tensors.items[i], bound.real);
 }

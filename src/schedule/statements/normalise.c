@@ -77,9 +77,9 @@ static Statement with_laws_applied(Namer *namer, Statement statement) {
   Algebra *algebra = namer->algebra;
   Graph *graph = algebra->graph;
   statement.value = simplify(graph, statement.value);
-  // A read such as x[u + (t - u)] would seem to depend on u.
+  // A read such as x[u + (t - u)] would seem to depend on u, and a test that always holds would slow a tile.
   if (statement.value->nesting && !statement.tensor->scan.number)
-    statement.value = in_linear_form(graph, statement.value);
+    statement.value = within_ranges(graph, statement.value);
   statement = split_into_digits(algebra, reduce_by_equal_keys(algebra, statement));
   if (!statement.value->nesting || statement.tensor->scan.number) return statement;
   Node *value = rewrite_with(graph, statement.value, counted_in_reals, algebra);
