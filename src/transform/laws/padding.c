@@ -125,9 +125,8 @@ static Node *padded(Rewriter *rewriter, Node *node) {
   }
   Node *value = rewrite(&mover, node);
   double elements = indices_size(graph, forms.axes);
-  Nodes extents = {0}, places = {0};
+  Nodes places = {0};
   for (int at = 0; at < forms.axes.count; at++) {
-    PUSH(context, extents, forms.axes.items[at]->high);
     PUSH(context, places, int_subtract(graph, forms.forms.items[at], forms.firsts.items[at]));
     value = with_safe_reads(graph, value, forms.axes.items[at]);
   }
@@ -135,8 +134,7 @@ static Node *padded(Rewriter *rewriter, Node *node) {
       evaluations < LEAST_REUSE * elements || dtype_size(algebra->real) * elements > algebra->room ||
       can_fault(context, just(context, node)))
     return rewrite_arguments(rewriter, node);
-  Statement definition = {.indices = forms.axes, .subscripts = forms.axes, .value = value};
-  return load_at(graph, define_intermediate(algebra, "padded", extents, definition), places);
+  return load_at(graph, define_once(algebra, "padded", forms.axes, value, value)->tensor, places);
 }
 
 Node *store_padded_operands(Algebra *algebra, Node *node) {
