@@ -1,4 +1,4 @@
-"""Gradients of costly terms that are written out inside sliding windows, against PyTorch."""
+"""Costly terms that are written out inside sliding windows, and their gradients, against PyTorch."""
 
 import pytest
 import ricci
@@ -29,6 +29,10 @@ FORMULAS = {
         (-x.diff()).exp().unfold(1, 2 * len(w) - 1, 1)[..., ::2] @ w
     ),
     "y[c,t] = sum[a < 2, u](w[u] * sin(x[c+a,t+u]))": lambda x, w: slide(x[1:].sin() + x[:-1].sin(), w),
+    "y[c,t] = sum[u](w[u] * tanh(sum[v](w[v] * x[c,3*t+u+v])))": lambda x, w: slide(slide(x, w).tanh(), w)[
+        :, ::3
+    ],
+    "y[c,t] = max[u < 2](tanh(sum[v](w[v] * x[c,2*t+u+v])))": lambda x, w: F.max_pool1d(slide(x, w).tanh(), 2),
     # Only the conditions keep these reads in bounds.
     "y[c,t] = sum[u](w[u] * ifelse(c > 0, sin(x[c-1,t+u]), 0)) where c < size(x,0), t < 20": lambda x, w: F.pad(
         slide(x[:-1].sin(), w), (0, 0, 1, 0)
@@ -40,14 +44,21 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("text", FORMULAS)
-def test_gradients_of_terms_in_windows(backend, text):
+def test_terms_in_windows(backend, text):
     torch.manual_seed(0)
     x, w = (torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((19, 61), (9,)))
     want = FORMULAS[text](x, w)
     seed = torch.randn_like(want)
-    got = backend.formula(text).vjp("x", "w")(x=x.detach().numpy(), w=w.detach().numpy(), grad_y=seed.numpy())
-    for ours, theirs in zip(got, torch.autograd.grad(want, (x, w), seed), strict=True):
+    formula, inputs = backend.formula(text), {"x": x.detach().numpy(), "w": w.detach().numpy()}
+    got = formula(**inputs), *formula.vjp("x", "w")(**inputs, grad_y=seed.numpy())
+    for ours, theirs in zip(got, (want, *torch.autograd.grad(want, (x, w), seed)), strict=True):
         torch.testing.assert_close(torch.as_tensor(ours), theirs)
+
+
+def test_a_window_past_the_end_names_its_tensor(backend):
+    formula = backend.formula("y[t] = sum[u < 5](tanh(x[t+u])) where t < 100")
+    with pytest.raises(ricci.BoundsError, match="of 'x' has 100"):
+        formula(torch.ones(100).numpy())
 
 
 def test_a_tensor_shorter_than_the_window_has_no_gradient(backend):
@@ -59,6 +70,7 @@ def test_a_tensor_shorter_than_the_window_has_no_gradient(backend):
 
 
 def test_the_work_of_two_layers_adds_up():
-    formula = ricci.formula("y[t] = sum[u](w[u] * tanh(sum[v](w[v] * x[t+u+v])))").vjp("x", "w")
+    formula = ricci.formula("y[t] = sum[u](w[u] * tanh(sum[v](w[v] * x[t+u+v])))")
     x, w, seed = torch.ones(20_000), torch.ones(200), torch.ones(19_602)
-    assert planned_operations(formula.explain(x=x, w=w, grad_y=seed)) < 100 * len(x) * len(w)
+    for plan in formula.explain(x=x, w=w), formula.vjp("x", "w").explain(x=x, w=w, grad_y=seed):
+        assert planned_operations(plan) < 100 * len(x) * len(w)
