@@ -82,3 +82,14 @@ def test_narrow_and_triangular_products_in_float64(gpu, bound, rows, columns):
     formula = ricci.formula(f"c[n,i,j] = sum[{bound}](a[n,i,k] * b[n,k,j])")
     assert "on tensor cores" in explain_for_a_gpu(formula, a=a.cpu(), b=b.cpu())
     torch.testing.assert_close(formula(a.where(taken, torch.nan), b), want, rtol=0, atol=1e-11, equal_nan=True)
+
+
+def test_the_weights_of_a_layer_over_shifted_rows_get_a_split_sum(gpu):
+    torch.manual_seed(0)
+    w, x = torch.randn(64, 64, device=gpu) / 8, torch.randn(40, 501, 64, device=gpu)
+    layer = "tanh(sum[k](w[o,k] * x[n,{},k]))"
+    formula = ricci.formula(f"y = sum[n,t,o](({layer.format('t+1')} - {layer.format('t')})^2)").grad("w")
+    assert "nested products on tensor cores; 1 block" not in formula.explain(w=w, x=x)
+    wide = w.double().requires_grad_()
+    (x.double() @ wide.T).tanh().diff(dim=1).square().sum().backward()
+    assert (formula(w=w, x=x) - wide.grad).norm() < 1e-5 * wide.grad.norm()

@@ -145,12 +145,18 @@ static bool is_peak(const Node *value) {
          test->args[0]->op == OP_ABS && test->args[0]->args[0] == value->args[1];
 }
 
-static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, Node *column) {
+// The parts of a split reducer come with the `box` of the whole. Otherwise that is NULL.
+static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, Node *column, Node *box) {
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
   Analysis analysis = {graph, kernel, {.graph = graph}, NULL, {0}};
   PairTile *pair = &kernel->pair;
-  *pair = (PairTile){.row = row, .column = column, .block_rows = PRODUCT_ROWS, .tile_rows = PRODUCT_ROWS / 16};
+  *pair = (PairTile){.row = row,
+                     .column = column,
+                     .box = box,
+                     .is_bounded = box != NULL,
+                     .block_rows = PRODUCT_ROWS,
+                     .tile_rows = PRODUCT_ROWS / 16};
   kernel->nested = (Nested){0};
   FOR_EACH (store, kernel->stores) {
     Nodes reducers = outer_reducers(context, just(context, store->value));
@@ -159,7 +165,8 @@ static bool analyse_with(const Scheduler *scheduler, Kernel *kernel, Node *row, 
     FOR_EACH (reducer, reducers) {
       if (!pair->depth) open_reducer(graph, pair->reducer = *reducer, &pair->depth);
       Node *result = add_reducer(&analysis, *reducer);
-      if (!result || !find_box(graph, pair, reducer_body_at(graph, *reducer, pair->depth))) return false;
+      if (!result || (!box && !find_box(graph, pair, reducer_body_at(graph, *reducer, pair->depth))))
+        return false;
       map_put(context, &analysis.results.done, *reducer, result);
     }
     Statement finished = *store;
@@ -224,7 +231,7 @@ static bool analyse(const Scheduler *scheduler, Kernel *kernel) {
     FOR_EACH (column, columns) {
       bool is_wide = known_size(*column) >= LEAST_WIDTH || known_size(*column) == 1;
       if (*column != row && is_wide && known_size(row) >= LEAST_NESTED_SIDE &&
-          analyse_with(scheduler, kernel, row, *column) && pays(scheduler, kernel))
+          analyse_with(scheduler, kernel, row, *column, NULL) && pays(scheduler, kernel))
         return true;
     }
   }
@@ -331,7 +338,8 @@ bool schedule_nested(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (parts > 1) {
     Kernel whole = kernel;
     joining = split_reducers(scheduler, &kernel, parts, NESTED_TILE);
-    if (!analyse_with(scheduler, &kernel, whole.pair.row, whole.pair.column)) kernel = whole, parts = 1;
+    if (!analyse_with(scheduler, &kernel, whole.pair.row, whole.pair.column, whole.pair.box))
+      kernel = whole, parts = 1;
   }
   PairTile *pair = &kernel.pair;
   kernel.kind = KERNEL_NESTED;
