@@ -3,6 +3,7 @@
 #include "ir/rows.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
+#include "schedule/statements/look_ups.h"
 #include "transform/laws/laws.h"
 
 // Slabs that stay in the last level of cache, and are large enough to keep the device busy.
@@ -140,7 +141,8 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
   Statements statements = take_single_terms(&algebra, read_preimages(&algebra, lowered->statements));
-  statements = read_covering_rows(&algebra, check_lengths_once(&algebra, statements));
+  statements =
+      read_covering_rows(&algebra, check_look_ups_once(&algebra, check_lengths_once(&algebra, statements)));
   statements = reduce_by_groups(&algebra, name_coarse_reducers(&algebra, statements), least_groups);
   statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);

@@ -136,6 +136,19 @@ static bool is_safe_outside(const Forward *forward, Graph *graph, Node *reducer)
   return true;
 }
 
+// Unsaved, its slope follows from the row alone, and laws/target_factors.c computes that once for each row.
+static bool reduces_a_looked_up_row(Context *context, Node *term, const Node *index) {
+  Nodes nodes = nodes_under(context, term);
+  FOR_EACH (item, nodes) {
+    const Node *read = *item;
+    if (read->op != OP_LOAD || !depends_on(read, index)) continue;
+    if (read->count != 2 || read->args[1] != index || !read->args[0]->has_load ||
+        depends_on(read->args[0], index))
+      return false;
+  }
+  return true;
+}
+
 static Node *with_small_reducers_named(Rewriter *rewriter, Node *original) {
   Forward *forward = rewriter->state;
   Program *program = forward->program;
@@ -162,7 +175,8 @@ static Node *with_small_reducers_named(Rewriter *rewriter, Node *original) {
       program_unused_name(program, format_string(graph->context, "saved%d", ++forward->reducer_count));
   if (is_root || forward->branches || original->type < TYPE_OPEN || !is_chosen(forward, name) ||
       !span_a_result(graph->context, original->free) || !is_small(program, original->free) ||
-      !is_safe_outside(forward, graph, original))
+      !is_safe_outside(forward, graph, original) ||
+      (op == OP_LOGSUMEXP && reduces_a_looked_up_row(graph->context, term, index)))
     return reducer;
   Statement definition = define_apart(program, name, original->free, reducer);
   PUSH(graph->context, forward->statements, definition);

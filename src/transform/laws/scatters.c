@@ -5,23 +5,58 @@
 // which is a matrix product, and one addition for each of its elements. So are the terms of two statements, as
 // in the gradient of a row that is looked up in two places.
 #include "transform/laws/laws.h"
+#include "transform/lower.h"
 
 enum { MOST_PASSED = 8, MAX_JOINED_DEPTH = 32 };
 
-static bool shapes_the_targets(const Statement *statement, const Node *index) {
+static bool moves_the_target(const Statement *statement, const Node *index) {
   FOR_EACH (subscript, statement->subscripts) {
     if (depends_on(*subscript, index)) return true;
-  }
-  FOR_EACH (other, statement->indices) {
-    if (depends_on((*other)->low, index) || depends_on((*other)->high, index)) return true;
   }
   return statement->condition && depends_on(statement->condition, index);
 }
 
+static bool shapes_the_targets(const Statement *statement, const Node *index) {
+  FOR_EACH (other, statement->indices) {
+    if (depends_on((*other)->low, index) || depends_on((*other)->high, index)) return true;
+  }
+  return moves_the_target(statement, index);
+}
+
+// In g[at[j]] += f(i,j) for j <= i, a mask takes the place of the range. Then i can become a sum, whose range
+// the mask turns into.
+static Statement with_masked_range(Graph *graph, Statement statement, Node *index) {
+  Node *bounds = BINARY(index->low, LT, index->high), *zero = make_int(graph, 0);
+  bool frees_a_loop = false;
+  FOR_EACH (outer, bounds->free) {
+    frees_a_loop |= !moves_the_target(&statement, *outer);
+  }
+  if (!frees_a_loop || bounds->has_load || !statement.value->nesting || !moves_the_target(&statement, index))
+    return statement;
+  Node *all = BINARY(load_at(graph, statement.tensor, statement.subscripts), ADD, statement.value);
+  Node *box =
+      box_of(graph, index, statement.condition ? make_ifelse(graph, statement.condition, all, zero) : all);
+  if (!box) return statement;
+  Node *counts = BINARY(BINARY(index->low, LE, index), AND, BINARY(index, LT, index->high));
+  statement.value = make_ifelse(graph, counts, statement.value, cast(graph, zero, statement.value->type));
+  Rewriter rewriter = {.graph = graph};
+  map_put(graph->context, &rewriter.done, index, box);
+  Nodes indices = {0};
+  FOR_EACH (old, statement.indices) {
+    PUSH(graph->context, indices, *old == index ? box : rewrite_index(&rewriter, *old));
+  }
+  statement.indices = (Nodes){0};
+  statement = rewrite_statement(&rewriter, &statement);
+  statement.indices = indices;
+  return statement;
+}
+
 Statement sum_before_scattering(Graph *graph, Statement statement) {
-  if (statement.tensor->scan.number) return statement;
+  if (statement.tensor->scan.number || statement.accumulates != ADDS) return statement;
+  for (int i = 0; i < statement.indices.count; i++)
+    statement = with_masked_range(graph, statement, statement.indices.items[i]);
   Nodes loops = statement.indices;
-  for (int i = loops.count - 1; i >= 0 && statement.accumulates == ADDS; i--) {
+  for (int i = loops.count - 1; i >= 0; i--) {
     Node *index = loops.items[i];
     if (shapes_the_targets(&statement, index)) continue;
     statement.value = make_reducer(graph, OP_SUM, index, statement.value, NULL);

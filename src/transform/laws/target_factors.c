@@ -29,12 +29,14 @@ static Node *at_target(Rewriter *rewriter, Node *node) {
 
 // NULL unless the target decides the node, which is then safe at any other.
 static Node *for_any_target(Search *search, Node *node) {
-  if (node->nesting || !node->has_load || !node->free.count) return NULL;
+  if (!node->has_load || !node->free.count) return NULL;
   Node *general = rewrite_with(search->graph, node, at_target, search);
   Nodes parts = nodes_under(search->graph->context, general);
   FOR_EACH (part, parts) {
-    if ((*part)->op == OP_CHECKED || ((*part)->op == OP_INDEX && nodes_find(&search->axes, *part) < 0))
-      return NULL;
+    if ((*part)->op == OP_CHECKED) return NULL;
+  }
+  FOR_EACH (index, general->free) {
+    if (nodes_find(&search->axes, *index) < 0) return NULL;
   }
   return general;
 }
@@ -56,6 +58,27 @@ static Node *without_factors(Search *search, Node *node, int depth) {
   return remake(graph, node, args);
 }
 
+// Drops the axes along which all targets now get the same, and returns the others among `axes`.
+static Nodes without_even_axes(Context *context, Statement *addition, Nodes axes) {
+  Nodes kept = {0}, subscripts = {0};
+  for (int axis = 0; axis < axes.count; axis++) {
+    Node *own = addition->subscripts.items[axis];
+    Nodes others = nodes_with(context, just(context, addition->condition), addition->value);
+    for (int other = 0; other < axes.count; other++)
+      if (other != axis) PUSH(context, others, addition->subscripts.items[other]);
+    Nodes needed = indices_needed(context, others);
+    if (own->op == OP_INDEX && known_size(own) == known_size(axes.items[axis]) &&
+        nodes_find(&needed, own) < 0) {
+      addition->indices = nodes_without(context, addition->indices, own);
+      continue;
+    }
+    PUSH(context, kept, axes.items[axis]);
+    PUSH(context, subscripts, own);
+  }
+  addition->subscripts = subscripts;
+  return kept;
+}
+
 static bool multiply_afterwards(Algebra *algebra, const Statement *statement) {
   Graph *graph = algebra->graph;
   Tensor *tensor = statement->tensor;
@@ -72,7 +95,8 @@ static bool multiply_afterwards(Algebra *algebra, const Statement *statement) {
   addition.value = without_factors(&search, statement->value, 0);
   if (!search.factor) return false;
   Statement whole = take_statement(algebra, found);
-  Node *total = name_over(algebra, "total", whole.indices, make_real(graph, 0));
+  Node *total = name_over(algebra, "total", without_even_axes(graph->context, &addition, whole.indices),
+                          make_real(graph, 0));
   addition.tensor = total->tensor;
   total->tensor->is_accumulated = true;
   PUSH(graph->context, algebra->statements, addition);
