@@ -33,7 +33,11 @@ FORMULAS = {
         :, ::3
     ],
     "y[c,t] = max[u < 2](tanh(sum[v](w[v] * x[c,2*t+u+v])))": lambda x, w: F.max_pool1d(slide(x, w).tanh(), 2),
-    # Only the conditions keep these reads in bounds.
+    # Only the conditions and ranges keep these reads in bounds.
+    "y[c,t] = sum[j < c, u](w[u] * sin(x[c-1,t+u])) where c < size(x,0), t < 20": lambda x, w: F.pad(
+        slide(x[:-1].sin(), w), (0, 0, 1, 0)
+    )[:, :20]
+    * torch.arange(len(x))[:, None],
     "y[c,t] = sum[u](w[u] * ifelse(c > 0, sin(x[c-1,t+u]), 0)) where c < size(x,0), t < 20": lambda x, w: F.pad(
         slide(x[:-1].sin(), w), (0, 0, 1, 0)
     )[:, :20],

@@ -202,10 +202,21 @@ static Node *named_term(const Namer *namer, Node *node) {
                     table.axes.count);
 }
 
+// A range that may be empty for some values of outer indices guards its terms as a condition does.
+static Nodes with_range(Graph *graph, Nodes conditions, const Node *index) {
+  Node *has_terms = BINARY(index->low, LT, index->high);
+  bool guards = (has_terms->free.count || has_terms->has_load) && !has_terms->known &&
+                !proves_condition(graph, has_terms, true);
+  return guards ? nodes_with(graph->context, conditions, has_terms) : conditions;
+}
+
 // A reducer over several indices stays whole, as a strategy for windows expects it.
 static Node *with_named_body(Rewriter *rewriter, Node *reducer) {
   Node *index, *term = open_reducer(rewriter->graph, reducer, &index);
-  Node *changed = term->op == reducer->op ? with_named_body(rewriter, term) : rewrite(rewriter, term);
+  Namer inner = *(const Namer *)rewriter->state;
+  inner.conditions = with_range(rewriter->graph, inner.conditions, index);
+  Rewriter inside = {rewriter->graph, named, &inner, {0}};
+  Node *changed = term->op == reducer->op ? with_named_body(&inside, term) : rewrite(&inside, term);
   return changed == term ? reducer
                          : make_reducer(rewriter->graph, reducer->op, index, changed, reducer_rank(reducer));
 }
@@ -218,7 +229,7 @@ static Node *named(Rewriter *rewriter, Node *node) {
   if (read) return read;
   if (op_is_reducer(node->op)) return with_named_body(rewriter, node);
   if (node->op != OP_IFELSE) return rewrite_arguments(rewriter, node);
-  if (namer->conditions.count == MAX_CONDITIONS) return node;
+  if (namer->conditions.count >= MAX_CONDITIONS) return node;
   Namer inner = *namer;
   inner.conditions = nodes_with(graph->context, namer->conditions, node->args[0]);
   return make_ifelse(graph, node->args[0], rewrite_with(graph, node->args[1], named, &inner), node->args[2]);
@@ -238,8 +249,12 @@ static void name_in_statements(Program *program, bool is_bound) {
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
     Namer namer = {program, &statements, just(graph->context, statement->condition), is_bound};
-    if (!statement->tensor->scan.number && has_a_window(graph, statement))
+    if (!statement->tensor->scan.number && has_a_window(graph, statement)) {
+      FOR_EACH (index, statement->indices) {
+        namer.conditions = with_range(graph, namer.conditions, *index);
+      }
       statement->value = rewrite_with(graph, statement->value, named, &namer);
+    }
     PUSH(graph->context, statements, *statement);
   }
   program->statements = statements;
