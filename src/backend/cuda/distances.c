@@ -12,20 +12,14 @@
 enum { SLOTS = 12 };
 enum { PACKING_THREADS = 128, PACKED_LINES = 8 };
 
-static const char *write_layout(Emitter *emitter, Holes *holes) {
-  fill(emitter, holes, "panel_columns", "%d", DIRECTION_LINES);
-  fill(emitter, holes, "stage_terms", "%d", product_stage_terms(&emitter->kernel->pair));
-  return instantiate(emitter->context, "product_panel.h directions_panel.h", holes);
-}
-
 const char *write_cuda_directions(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   Holes holes = {0};
-  const char *operand = write_packed_operand(emitter, &holes), *layout = write_layout(emitter, &holes);
+  const char *operand = write_packed_operand(emitter, &holes), *format = write_format(emitter, &holes);
   launch->block_size = PACKING_THREADS;
   launch->tasks = llround(indices_size(emitter->graph, kernel->indices)) *
                   round_up(known_size(kernel->pair.column), DIRECTION_LINES) / PACKED_LINES;
-  return format_string(emitter->context, "%s\n%s\n%s", operand, layout,
+  return format_string(emitter->context, "%s\n%s\n%s", operand, format,
                        instantiate(emitter->context, "directions_pack.cu", &holes));
 }
 
@@ -44,9 +38,9 @@ const char *write_cuda_distances(Emitter *emitter, Launch *launch) {
   launch->shared_bytes = SLOTS * slot_bytes + BARRIER_BYTES;
   launch->block_size = threads_of_tile(&kernel->pair);
   launch->tasks = pair_block_count(emitter->graph, kernel);
-  const char *layout = write_layout(emitter, &holes);
+  const char *format = write_format(emitter, &holes);
   return format_string(
-      emitter->context, "%s\n%s", layout,
+      emitter->context, "%s\n%s", format,
       instantiate(emitter->context,
                   "pair_block.cu pair_hooks.cu pair_repairs.cu product_rows.h product_copies.cu distances.cu",
                   &holes));

@@ -25,14 +25,15 @@ static void fill_panels(Emitter *emitter, Holes *holes) {
   fill(emitter, holes, "find_panels", "%s", close_scope(emitter));
 }
 
-// Panels and operands, and the holes that name their instructions.
-static const char *write_format(Emitter *emitter, Holes *holes) {
+const char *write_format(Emitter *emitter, Holes *holes) {
   static const char *const files[] = {[SPLIT_OPERANDS] = "product_split.h",
                                       [ROUNDED_OPERANDS] = "product_rounded.h",
-                                      [WIDE_OPERANDS] = "product_wide.h"};
+                                      [WIDE_OPERANDS] = "product_wide.h",
+                                      [DIRECTION_OPERANDS] = "directions_panel.h"};
   const PairTile *pair = &emitter->kernel->pair;
   bool is_half = emitter->schedule->operands == DTYPE_F16, is_rounded = pair->format == ROUNDED_OPERANDS;
-  fill(emitter, holes, "panel_columns", "%d", pair->block_columns);
+  fill(emitter, holes, "panel_columns", "%d",
+       pair->format == DIRECTION_OPERANDS ? DIRECTION_LINES : pair->block_columns);
   fill(emitter, holes, "stage_terms", "%d", product_stage_terms(pair));
   fill(emitter, holes, "two_in_a_word", "%s", is_half ? "as_halves" : "as_bfloats");
   fill(emitter, holes, "type", "%s", !is_rounded ? "tf32" : is_half ? "f16" : "bf16");

@@ -6,6 +6,8 @@
 // Of the shared memory, what follows the slots of a pipeline.
 enum { BARRIER_BYTES = 256 };
 
+// Panels and operands, and the holes that name their instructions.
+const char *write_format(Emitter *emitter, Holes *holes);
 // The code that reads the operand of a kernel of panels. It also fills the holes for their place.
 const char *write_packed_operand(Emitter *emitter, Holes *holes);
 const char *write_cuda_panels(Emitter *emitter, Launch *launch);
