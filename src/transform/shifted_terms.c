@@ -106,7 +106,8 @@ static void take_window(Graph *graph, Table *table, Nodes reads, const Node *rea
   FOR_EACH (other, reads) {
     for (int axis = 0; axis < (*other)->count; axis++) {
       Window own = window_of(graph, *other, axis, table->term);
-      if (own.place == place && own.count != window.count) high = int_extreme(graph, OP_MIN, high, own.count);
+      if (own.place && own.place == place && own.count != window.count)
+        high = int_extreme(graph, OP_MIN, high, own.count);
     }
   }
   Node *axis = make_index(graph, place->free.items[0]->name, make_int(graph, 0), high),

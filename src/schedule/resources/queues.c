@@ -6,8 +6,9 @@
 
 // Above what the parts of a reducer take, and the packed operands of most products.
 enum { UNSHARED_BY_SCANS = 17 << 20, UNSHARED_BY_PRODUCTS = 64 << 20 };
-// With less, the host takes longer over the marks than the GPU saves.
-enum { LEAST_OVERLAPPED_WORK = 1 << 30 };
+// With less, the host takes longer over the marks than the GPU saves. With more, the idle end is too short a
+// share to repay the memory.
+static const double LEAST_OVERLAPPED_WORK = 0x1p30, MOST_OVERLAPPED_WORK = 0x1p40;
 
 typedef struct {
   Tensors read, written;
@@ -23,7 +24,7 @@ int64_t unshared_for_queues(const Schedule *schedule) {
     KernelKind kind = kernel->kind;
     if (kind == KERNEL_SCAN) return UNSHARED_BY_SCANS;
     products += (kind == KERNEL_PRODUCT || kind == KERNEL_NESTED || kind == KERNEL_TENSOR_REDUCE) &&
-                kernel->work >= LEAST_OVERLAPPED_WORK;
+                kernel->work >= LEAST_OVERLAPPED_WORK && kernel->work < MOST_OVERLAPPED_WORK;
   }
   return products > 1 ? UNSHARED_BY_PRODUCTS : 0;
 }
