@@ -7,7 +7,7 @@
 //   position = argmax[j](f(x,j));   grad_x[c, position] += slope(x, c, position)
 //
 // Two evaluations of f may round differently, and at a near tie would pair one term's place with another's
-// slope. Terms that are plain reads compare alike everywhere, and need nothing.
+// slope. Plain reads and their extremes compare alike everywhere, and need nothing.
 #include "transform/laws/laws.h"
 
 typedef struct {
@@ -16,7 +16,10 @@ typedef struct {
 } Storer;
 
 static bool is_computed_position(const Node *node) {
-  return op_gives_position(node->op) && node->args[ARG_BODY]->op != OP_LOAD;
+  if (!op_gives_position(node->op)) return false;
+  const Node *term = node->args[ARG_BODY];
+  while (term->op == OP_MAXIMUM || term->op == OP_MINIMUM) term = term->args[ARG_BODY];
+  return term->op != OP_LOAD;
 }
 
 static Nodes nodes_of_target(Context *context, const Statement *statement) {
