@@ -136,3 +136,14 @@ def test_sums_of_waves_with_huge_angles(rng, dtype):
     with np.errstate(invalid="ignore"):
         want = (np.sin(angles) - 2 * np.cos(angles)).sum(1)
     np.testing.assert_allclose([*y, z], [*want, np.cos(x.astype(float)).sum()], atol=500 * np.finfo(dtype).eps)
+
+
+def test_log1p_on_a_gpu(gpu):
+    x = np.r_[hard_arguments("float32")[0], np.linspace(-1, 3, 400_001, dtype="float32")]
+    got = ricci.formula("y[i] = log1p(x[i])").options(device=gpu)(x)
+    with np.errstate(all="ignore"):
+        want = np.log1p(x.astype(float))
+    is_ordinary = np.isfinite(want) & (want != 0)
+    assert (abs(got - want)[is_ordinary] <= 4 * last_place(want.astype("float32")[is_ordinary])).all()
+    np.testing.assert_array_equal(got[~is_ordinary], want[~is_ordinary])
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(x[want == 0]))

@@ -16,6 +16,8 @@ const char *write_cuda_directions(Emitter *emitter, Launch *launch) {
   const Kernel *kernel = emitter->kernel;
   Holes holes = {0};
   const char *operand = write_packed_operand(emitter, &holes), *format = write_format(emitter, &holes);
+  fill(emitter, &holes, "packing_threads", "%d", PACKING_THREADS);
+  fill(emitter, &holes, "packed_lines", "%d", PACKED_LINES);
   launch->block_size = PACKING_THREADS;
   launch->tasks = llround(indices_size(emitter->graph, kernel->indices)) *
                   round_up(known_size(kernel->pair.column), DIRECTION_LINES) / PACKED_LINES;

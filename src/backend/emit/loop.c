@@ -8,6 +8,9 @@
 // cache.
 enum { GPU_BATCH_TERMS = 16, CPU_BATCH_TERMS = 32, MAX_HELD = 8 };
 
+// Of a GPU's unrolled loop: what its instruction cache holds, and its registers. Measured on an H100.
+enum { CACHED_WORK = 3000, MOST_PENDING_READS = 96 };
+
 // A lighter term takes less time than its sum waits for the last one. So a few are joined among themselves.
 enum { MOST_LIGHT_WORK = 6, JOINED_VECTORS = 4 };
 
@@ -243,6 +246,21 @@ static bool has_inner_loops(const Loop *loop) {
   return false;
 }
 
+// The hint with which a GPU unrolls the loop. Functions in float64 are several times as long.
+static const char *hot_loop(const Loop *loop) {
+  Emitter *emitter = loop->emitter;
+  Nodes nodes = outer_nodes(emitter->context, quick_terms(loop));
+  int work = 0, reads = 0;
+  FOR_EACH (node, nodes) {
+    if (!depends_on(*node, loop->index)) continue;
+    work += operations[(*node)->op].cost * (loop->is_single ? 1 : 3);
+    reads += (*node)->op == OP_LOAD && !loop->staged.count;
+  }
+  int copies = !loop->staged.count ? 8 : loop->is_single ? 16 : 4;
+  while (copies > 1 && (copies * work > CACHED_WORK || copies * reads > MOST_PENDING_READS)) copies /= 2;
+  return format_string(emitter->context, "HOT_LOOP(%d)", copies);
+}
+
 // With values to hold, whole batches come first.
 static void emit_steps(Loop *loop, bool quick, Nodes held) {
   Emitter *emitter = loop->emitter;
@@ -258,9 +276,7 @@ static void emit_steps(Loop *loop, bool quick, Nodes held) {
   emit_line(emitter, "%s %s = 0;", loop->has_lanes || loop->staged.count ? "int" : "whole", step);
   if (held.count) emit_batches(loop, held, step);
   if (!loop->has_lanes) {
-    const char *hint = !quick || held.count || has_inner_loops(loop) ? "COLD_LOOP"
-                       : loop->staged.count                          ? "STAGED_LOOP"
-                                                                     : "HOT_LOOP";
+    const char *hint = !quick || held.count || has_inner_loops(loop) ? "COLD_LOOP" : hot_loop(loop);
     emit_block(emitter,
                format_string(context, "%s for (; %s < %s; %s += %d)", hint, step, loop->count, step,
                              loop->has_group ? emitter->kernel->group : 1),

@@ -20,7 +20,7 @@ typedef long long bits;
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
-#define HOT_LOOP
+#define HOT_LOOP(copies)
 #define BATCH_LOOP
 #define COLD_LOOP
 #define GREATER(x, y) ((x) > (y) ? (x) : (y))

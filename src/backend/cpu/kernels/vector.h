@@ -221,7 +221,12 @@ FUNCTION vint v_max_int(vint x, vint y) { return v_select_int(v_gt_int(y, x), y,
 FUNCTION vint v_abs_int(vint x) { return v_max_int(x, -x); }
 FUNCTION vint v_relu_int(vint x) { return v_max_int(x, (vint){0}); }
 FUNCTION vint v_sign_int(vint x) { return LANEWISE(vint, s_sign_int(x[l])); }
-FUNCTION vint v_mod_int(vint x, vint y) { return LANEWISE(vint, s_mod_int(x[l], y[l])); }
+// A place that wraps around at most once needs no division.
+FUNCTION vint v_mod_int(vint x, vint y) {
+  const vint none = {0}, once = x + v_select_int(v_lt_int(x, none), y, v_select_int(v_ge_int(x, y), -y, none));
+  if (!v_any(v_le_int(y, none) | v_lt_int(once, none) | v_ge_int(once, y))) return once;
+  return LANEWISE(vint, s_mod_int(x[l], y[l]));
+}
 FUNCTION vint v_digit_int(vint x, vint weight, vint extent) {
   return LANEWISE(vint, s_digit_int(x[l], weight[l], extent[l]));
 }

@@ -3,12 +3,9 @@ typedef long long whole;
 #if REAL_BITS == 32
 typedef float real;
 #define MATH(name) name##f
-#define STAGED_LOOP _Pragma("unroll 16")
 #else
 typedef double real;
 #define MATH(name) name
-// Terms are longer, and more of them would not fit the instruction cache.
-#define STAGED_LOOP _Pragma("unroll 4")
 #endif
 
 #define FUNCTION static __device__ __forceinline__
@@ -17,7 +14,8 @@ typedef double real;
 #define INFINITE ((real)__int_as_float(0x7f800000))
 #define NOT_A_NUMBER ((real)__int_as_float(0x7fffffff))
 #define UNROLLED _Pragma("unroll")
-#define HOT_LOOP _Pragma("unroll 8")
+#define PRAGMA(text) _Pragma(#text)
+#define HOT_LOOP(copies) PRAGMA(unroll copies)
 #define ROW_LOOP _Pragma("unroll 4")
 #define BATCH_LOOP _Pragma("unroll 16")
 #define COLD_LOOP _Pragma("unroll 1")
@@ -62,6 +60,15 @@ FUNCTION void add_atomically(float *place, float value) {
     for (unsigned seen = *word, before = ~seen; seen != before;)
       seen = atomicCAS(word, before = seen, __float_as_uint(__uint_as_float(seen) + value));
   }
+}
+// What the addition rounds away goes to `remainder`, unless it is below 2^-19 of the term.
+FUNCTION void add_atomically(float *place, float value, double *remainder) {
+  float lost = value;
+  if (!(fabsf(value) < 0x1p-101f)) {
+    const float before = atomicAdd(place, value), after = __fadd_rn(before, value), taken = after - before;
+    lost = (before - (after - taken)) + __fsub_rn(value, taken);
+  }
+  if (fabsf(lost) * 0x1p19f > fabsf(value)) atomicAdd(remainder, (double)lost);
 }
 FUNCTION void add_atomically(whole *place, whole value) {
   atomicAdd((unsigned long long *)place, (unsigned long long)value);
@@ -121,6 +128,17 @@ FUNCTION float log1p_up_to_one(float x) {
   float sum = factors[8];
   UNROLLED for (int n = 7; n >= 0; n--) sum = fmaf(sum, x, factors[n]);
   return fmaf(sum * x, x, x);
+}
+
+// Near 0 it is 2 atanh(s) with s = x / (2 + x). Elsewhere the GPU's own logarithm keeps its digits.
+#define HAS_OWN_LOG1P
+FUNCTION float s_log1p(float x) {
+  const float s = x * s_reciprocal(2 + x), square = s * s;
+  const float series =
+      fmaf(fmaf(fmaf(0.280287027f, square, 0.279979736f), square, 0.40021801f), square, 0.666664124f);
+  float bits = 1 + x;
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(bits));
+  return fabsf(x - 0.25f) < 0.75f ? fmaf(s, fmaf(series, square, -x), x) : bits * 0.693147182f;
 }
 #endif
 

@@ -1,7 +1,7 @@
 // A block packs eight points. Its warps take turns with the terms, and a thread has four of every 16. Past the
 // last point, it repeats that.
 namespace K(pair) {
-constexpr int WARPS = 4, LINES = 8;
+constexpr int WARPS = $packing_threads / 32, LINES = $packed_lines;
 
 FUNCTION double sum_of_point(double share, double (&shares)[WARPS][LINES]) {
   share = sum_of_line(share);
@@ -13,7 +13,7 @@ FUNCTION double sum_of_point(double share, double (&shares)[WARPS][LINES]) {
 }
 }
 
-extern "C" __global__ void __launch_bounds__(128) K(kernel)(const K(Arguments) a) {
+extern "C" __global__ void __launch_bounds__($packing_threads) K(kernel)(const K(Arguments) a) {
   using namespace K(pair);
   __shared__ double shares[2][WARPS][LINES];
   const int stages = (int)(($box_high - $box_low + STAGE_TERMS - 1) / STAGE_TERMS), member = threadIdx.x % 4;

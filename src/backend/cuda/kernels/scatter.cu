@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
   for (int n = threadIdx.x; n < $elements; n += $block_size) {
     Element total = $start;
     // Each thread starts in another bank.
-    HOT_LOOP for (int copy = n; copy < n + COPIES; copy++) {
+    HOT_LOOP(8) for (int copy = n; copy < n + COPIES; copy++) {
       const Element other = copies[n * COPIES + copy % COPIES];
       total = $joined;
     }

@@ -10,6 +10,6 @@ extern "C" __global__ void __launch_bounds__(256) K(kernel)(const K(Arguments) g
   const float own = samples[threadIdx.x] = s_is_finite(four.values[0]) ? four.values[0] : 0;
   __syncthreads();
   int rank = 0;
-  HOT_LOOP for (int n = 0; n < 256; n++) rank += samples[n] < own || (samples[n] == own && n < threadIdx.x);
+  HOT_LOOP(8) for (int n = 0; n < 256; n++) rank += samples[n] < own || (samples[n] == own && n < threadIdx.x);
   if (rank == 128) *(at < inner_count ? inner_centres(a) + at : lane_centres(a) + at - inner_count) = own;
 }

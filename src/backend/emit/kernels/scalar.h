@@ -9,7 +9,9 @@ FROM_MATH(cbrt)
 FROM_MATH(exp)
 FROM_MATH(expm1)
 FROM_MATH(log)
+#ifndef HAS_OWN_LOG1P
 FROM_MATH(log1p)
+#endif
 FROM_MATH(log2)
 FROM_MATH(log10)
 #ifndef HAS_OWN_ANGLES
