@@ -49,3 +49,17 @@ def test_an_infinity_in_rows_that_two_slabs_have_is_counted_once(compiled):
     text = "v[i] = sum[j](w[j] * sigmoid(sum[1 <= k < 150](x[i,k] * y[j,k])) * x[i,0])"
     grad_w = gradient_in_slabs(compiled, text, torch.float64)(x, y / 9, w, seed)[2]
     assert grad_w.isposinf().all()
+
+
+@pytest.mark.parametrize("rows", [40_960, 41_001])
+def test_gradients_of_small_layers_over_many_rows(compiled, rows):
+    text = "l = sum[i,v](c[v] * tanh(sum[u](b[v,u] * tanh(sum[k](a[u,k] * x[i,k]))) / 5))"
+    torch.manual_seed(0)
+    shapes = {"a": (24, 3), "b": (20, 24), "c": (20,), "x": (rows, 3)}
+    a, b, c, x = wide = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in shapes.values()]
+    wanted = torch.autograd.grad((((x @ a.T).tanh() @ b.T / 5).tanh() @ c).sum(), [a, b, c])
+    gradient = compiled.formula(text).vjp("a", "b", "c").options(workspace_limit=2_000_000)
+    given = {name: t.detach().float().to(compiled.name) for name, t in zip(shapes, wide, strict=True)}
+    assert "sum[" not in gradient.explain(**given, grad_l=1.0).split("recomputed")[1].splitlines()[0]
+    for got, want in zip(gradient(**given, grad_l=1.0), wanted, strict=True):
+        assert (got.cpu() - want).abs().max() < 2e-5 * want.abs().max()

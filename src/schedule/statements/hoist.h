@@ -54,8 +54,14 @@ bool is_slab_result(const Hoister *hoister, const Node *node);
 Node *cut_subscript(const Hoister *hoister, const Node *read);
 // Outside the open slabs, the kernel runs before them.
 void add_kernel(Hoister *hoister, Kernel kernel, bool in_slab);
-// Replaces the sums of these statements that the open slabs can take.
-void take_sums_into_slabs(Hoister *hoister, Statements following);
+// Slabs fit the cache if they can, but are no thinner than a tile while there is room.
+int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare share);
+void open_slabs(Hoister *hoister, int64_t extent, int64_t slab);
+// Replaces the sums of these statements that the open slabs can take. `pending` is written after the slabs, or
+// is NULL.
+void take_sums_into_slabs(Hoister *hoister, const Tensor *pending, Statements following);
+// Replaces each long sum with few results whose terms hold too much to store, by its total over slabs.
+void cut_long_sums(Hoister *hoister, Statement *statement, Statements following);
 bool is_stored(Hoister *hoister, Node *reducer);
 // With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
 void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);

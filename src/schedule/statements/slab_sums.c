@@ -7,7 +7,8 @@
 //
 //   for each slab of i:   store s[i,j];   gx[i,k] = ...;   gy[j,k] += sum[i in the slab](f(s[i,j]) * x[i,k])
 //
-// The gradients of both sides of a large product then compute it once.
+// The gradients of both sides of a large product then compute it once. A sum with few results, such as the
+// gradient of a small layer over millions of rows, opens such slabs itself.
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/statements/hoist.h"
@@ -16,6 +17,8 @@
 
 // To store a slab's share of a sum and add it to the total takes as long as so many terms of a product.
 enum { ADDITION_TERMS = 400 };
+// A shorter sum is better off in slabs of its results.
+enum { LEAST_TERMS_OF_A_RESULT = 4 };
 
 // Whether the term reads the results of the slabs only at the index that they are cut along.
 static bool stays_in_its_slab(const Hoister *hoister, Node *term, const Node *index) {
@@ -69,26 +72,43 @@ static Node *with_masked_weight(Graph *graph, Node *term, Node *condition, const
   return args[side] ? remake(graph, term, args) : NULL;
 }
 
-// The sum over the positions that no earlier slab had; NULL if that is not worth while.
-static Node *share_of_slab(Hoister *hoister, Node *sum) {
+static bool may_be_cut(Context *context, Node *node) {
+  return node->op == OP_SUM && node->type == TYPE_REAL && node->nesting > 1 && !is_pinned_sum(node) &&
+         !can_fault(context, just(context, node));
+}
+
+// The term of the sum at `within` of the open slab; NULL if the slabs do not cut its index.
+static Node *term_in_slab(Hoister *hoister, Node *sum, Node **within) {
   Graph *graph = hoister->graph;
   const OpenSlabs *slabs = &hoister->slabs;
-  Node *whole, *term = open_reducer(graph, sum, &whole), *start = slabs->stage.start;
+  Node *whole, *term = open_reducer(graph, sum, &whole);
   if (!are_dense(nodes_with(graph->context, sum->free, whole)) || known_size(whole) != slabs->stage.extent ||
       !stays_in_its_slab(hoister, term, whole))
     return NULL;
-  Node *within = make_index(graph, whole->name, whole->low, slabs->size);
-  term = substitute_one(graph, term, whole, BINARY(start, ADD, within));
-  const Node *product = stored_product(hoister, term);
-  double results = indices_size(graph, sum->free);
-  if (!product || terms_in_all(hoister, product) < ADDITION_TERMS * results ||
-      !needs_no_new_product(hoister, term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
-    return NULL;
+  *within = make_index(graph, whole->name, whole->low, slabs->size);
+  return substitute_one(graph, term, whole, BINARY(slabs->stage.start, ADD, *within));
+}
+
+// The sum over the positions that no earlier slab had, or NULL.
+static Node *sum_in_slab(Hoister *hoister, Node *term, Node *within, const Node *product) {
+  Graph *graph = hoister->graph;
+  const OpenSlabs *slabs = &hoister->slabs;
   // Only the last slab starts elsewhere than at a multiple of their size.
-  Node *repeated = BINARY(int_subtract(graph, whole->low, start), MOD, slabs->size);
+  Node *repeated = BINARY(int_subtract(graph, within->low, slabs->stage.start), MOD, slabs->size);
   if (slabs->stage.extent % slabs->stage.slab)
     term = with_masked_weight(graph, term, BINARY(within, GE, repeated), product);
   return term ? make_reducer(graph, OP_SUM, within, term, NULL) : NULL;
+}
+
+// NULL if the share is not worth while.
+static Node *share_of_slab(Hoister *hoister, Node *sum) {
+  Node *within, *term = term_in_slab(hoister, sum, &within);
+  const Node *product = term ? stored_product(hoister, term) : NULL;
+  double results = indices_size(hoister->graph, sum->free);
+  if (!product || terms_in_all(hoister, product) < ADDITION_TERMS * results ||
+      !needs_no_new_product(hoister, term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
+    return NULL;
+  return sum_in_slab(hoister, term, within, product);
 }
 
 // Returns a read of the total.
@@ -121,18 +141,65 @@ static Nodes in_order_of_target(Context *context, const Statement *statement, co
   return indices;
 }
 
-void take_sums_into_slabs(Hoister *hoister, Statements following) {
+// The largest reducer of the term that varies with the index and has yet to be stored; NULL if there is none.
+static Node *largest_inner(Hoister *hoister, Node *term, const Node *index) {
+  Graph *graph = hoister->graph;
+  Nodes reducers = outer_reducers(graph->context, just(graph->context, term));
+  Node *largest = NULL;
+  FOR_EACH (reducer, reducers) {
+    if (depends_on(*reducer, index) && !is_stored(hoister, *reducer) &&
+        (!largest || indices_size(graph, (*reducer)->free) > indices_size(graph, largest->free)))
+      largest = *reducer;
+  }
+  return largest;
+}
+
+// Opens or keeps slabs along the index of the sum, and returns its share; NULL if it does not need them.
+static Node *share_of_own_slabs(Hoister *hoister, Node *sum) {
+  Graph *graph = hoister->graph;
+  const Scheduler *scheduler = hoister->scheduler;
+  Node *whole, *term = open_reducer(graph, sum, &whole), *inner = largest_inner(hoister, term, whole), *within;
+  if (!inner || !are_dense(nodes_with(graph->context, sum->free, whole)) || whole->high->is_capacity ||
+      index_size(graph, whole) < LEAST_TERMS_OF_A_RESULT * indices_size(graph, sum->free) ||
+      !with_masked_weight(graph, term, BINARY(whole, GT, whole->low), inner))
+    return NULL;
+  double bytes = indices_size(graph, inner->free) * dtype_size(scheduler->schedule->real);
+  if (bytes <= scheduler->slab_room) return NULL;
+  int64_t extent = known_size(whole),
+          slab =
+              slab_size(scheduler, extent, (LoopShare){bytes * inner->nesting / (double)extent, false, true});
+  if (hoister->slabs.stage.slab > slab || !term_in_slab(hoister, sum, &within))
+    open_slabs(hoister, extent, slab);
+  term = term_in_slab(hoister, sum, &within);
+  return sum_in_slab(hoister, term, within,
+                     substitute_one(graph, inner, whole, BINARY(hoister->slabs.stage.start, ADD, within)));
+}
+
+void cut_long_sums(Hoister *hoister, Statement *statement, Statements following) {
+  Context *context = hoister->graph->context;
+  Nodes reducers = outer_reducers(context, just(context, statement->value));
+  bool is_cut = false;
+  FOR_EACH (sum, reducers) {
+    Node *share = may_be_cut(context, *sum) ? share_of_own_slabs(hoister, *sum) : NULL;
+    if (!share) continue;
+    replace_reducer(hoister->graph, (Statements){statement, 1, 1}, *sum,
+                    add_up_slabs(hoister, share, in_order_of_target(context, statement, *sum)));
+    is_cut = true;
+  }
+  if (is_cut) take_sums_into_slabs(hoister, statement->tensor, following);
+}
+
+void take_sums_into_slabs(Hoister *hoister, const Tensor *pending, Statements following) {
   Graph *graph = hoister->graph;
   Context *context = graph->context;
   Map unwritten = {0};
+  if (pending) map_visit(context, &unwritten, pending);
   for (int next = 0; next < following.count && next < SLAB_REACH; next++) {
     Statement *statement = &following.items[next];
     Nodes reducers = outer_reducers(context, just(context, statement->value));
     FOR_EACH (item, reducers) {
       Node *sum = *item;
-      if (sum->op != OP_SUM || sum->type != TYPE_REAL || sum->nesting < 2 || is_pinned_sum(sum) ||
-          reads_from(nodes_under(context, sum), &unwritten) || can_fault(context, just(context, sum)))
-        continue;
+      if (!may_be_cut(context, sum) || reads_from(nodes_under(context, sum), &unwritten)) continue;
       Node *share = share_of_slab(hoister, sum);
       if (share)
         replace_reducer(graph, (Statements){statement, 1, 1}, sum,

@@ -43,8 +43,7 @@ static bool touches_slab_results(Hoister *hoister, const Statement *statement) {
   return tensors_contain(&hoister->slabs.results, statement->tensor);
 }
 
-// Slabs fit the cache if they can, but are no thinner than a tile while there is room.
-static int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare share) {
+int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare share) {
   double row_bytes = share.bytes, thinnest = !share.shares_reads         ? 1
                                              : scheduler->target->is_gpu ? LEAST_GPU_SLAB
                                                                          : SLAB_MULTIPLE;
@@ -62,7 +61,7 @@ static int64_t slab_size(const Scheduler *scheduler, int64_t extent, LoopShare s
   return best;
 }
 
-static void open_slabs(Hoister *hoister, int64_t extent, int64_t slab) {
+void open_slabs(Hoister *hoister, int64_t extent, int64_t slab) {
   Graph *graph = hoister->graph;
   end_slabs(hoister);
   Node *start = make_variable(graph, "start", TYPE_INT);
@@ -193,7 +192,10 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
          place_kernels(hoister, schedule_strips(hoister->scheduler, &statement, following)))
     continue;
   if (is_done(hoister->graph, &statement)) return;
-  if (!in_slab && !labels && !nested_reducer(hoister, &statement)) place_sweeps(hoister, &statement, following);
+  if (!in_slab && !labels && !nested_reducer(hoister, &statement)) {
+    place_sweeps(hoister, &statement, following);
+    cut_long_sums(hoister, &statement, following);
+  }
   if (labels && selects_from_pairs(hoister->scheduler, &statement)) {
     if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
     add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
@@ -209,7 +211,7 @@ void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Stat
   if (chosen >= 0) hoister->slabs.is_filling = false;
   if (!in_slab && touches_slab_results(hoister, &statement)) end_slabs(hoister);
   add_kernel(hoister, make_kernel(hoister->scheduler, &statement, labels), in_slab);
-  if (chosen >= 0) take_sums_into_slabs(hoister, following);
+  if (chosen >= 0) take_sums_into_slabs(hoister, NULL, following);
 }
 
 static void place_scan(Hoister *hoister, Statements block, const Map *kept) {
