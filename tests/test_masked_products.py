@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import ricci
-from support import assert_close, explain_for_a_gpu, interpreted
+import torch
+import torch.nn.functional as F
+from support import assert_close, assert_like_pytorch, explain_for_a_gpu, interpreted
 
 ROWS, COLUMNS, DEPTH = 190, 173, 230
 I, J, K = np.ix_(range(ROWS), range(COLUMNS), range(DEPTH))  # noqa: E741
@@ -61,3 +63,17 @@ def test_counts_of_two_conditions_are_exact(compiled, rng):
     x = rng.normal(size=(5003, 130)).astype("float32")
     got = compiled("y[a,b] = sum[t](x[t,a] > -2 && x[t,b] < 2)", x=x)
     np.testing.assert_array_equal(got, (x > -2).T.astype(int) @ (x < 2))
+
+
+def test_the_paths_through_a_leaky_score_make_one_product(compiled):
+    text = "y[i,d] = sum[j if (i + j) % 3 > 0](softmax[j](max(a[i] + c[j], 0.2 * (a[i] + c[j]))) * x[j,d])"
+    torch.manual_seed(0)
+    inputs = {"a": torch.randn(1301), "c": torch.randn(1400), "x": torch.randn(1400, 64)}
+    is_left_out = (torch.arange(1301)[:, None] + torch.arange(1400)) % 3 == 0
+
+    def plain(a, c, x):
+        return F.leaky_relu(a[:, None] + c, 0.2).masked_fill(is_left_out, -torch.inf).softmax(1) @ x
+
+    assert_like_pytorch(compiled, text, plain, **inputs)
+    plan = explain_for_a_gpu(ricci.formula(text).vjp("a", "c"), **inputs, grad_y=torch.ones(1301, 64))
+    assert "pair tile of" not in plan

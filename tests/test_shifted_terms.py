@@ -4,7 +4,7 @@ import pytest
 import ricci
 import torch
 import torch.nn.functional as F
-from support import planned_operations
+from support import assert_like_pytorch, planned_operations
 
 
 def slide(x, w):
@@ -78,3 +78,12 @@ def test_the_work_of_two_layers_adds_up():
     x, w, seed = torch.ones(20_000), torch.ones(200), torch.ones(19_602)
     for plan in formula.explain(x=x, w=w), formula.vjp("x", "w").explain(x=x, w=w, grad_y=seed):
         assert planned_operations(plan) < 100 * len(x) * len(w)
+
+
+def test_a_convolution_inside_a_mean_is_not_repeated_for_each_tap_of_its_gradient(compiled):
+    text = "y[n,o] = mean[t](sin(sum[c,u](w[o,c,u] * x[n,c,t+u]) / 9))"
+    torch.manual_seed(0)
+    x, w = torch.randn(5, 24, 400), torch.randn(20, 24, 15)
+    assert_like_pytorch(compiled, text, lambda x, w: (torch.conv1d(x, w) / 9).sin().mean(2), x=x, w=w)
+    plan = compiled.formula(text).vjp("x").explain(x=x, w=w, grad_y=torch.ones(5, 20))
+    assert planned_operations(plan) < 12 * x.numel() * 20 * 15

@@ -10,14 +10,29 @@
 #include "schedule/scheduler.h"
 #include "transform/lower.h"
 
-enum { MAX_UNROLLED_NODES = 600 };
+enum { MAX_UNROLLED_NODES = 600, MOST_TESTED_TERMS = 8 };
 // Of a stored product; of an inner one and the columns of the second together.
 enum { LEAST_STORED_TERMS = 9, LEAST_NESTED_TERMS = 12, LEAST_SECOND_COLUMNS = 4 };
 
 // The same where a CPU has to store the inner one.
 enum { LEAST_TERMS_WITHOUT_STRIPS = 20 };
 
+// A range that moves within a few places takes them all, with a test for each term. Running results stay.
+static Node *over_its_box(Graph *graph, Node *reducer) {
+  Node *index, *term = open_reducer(graph, reducer, &index);
+  if (has_known_range(index) || reducer->type != TYPE_REAL || term->nesting ||
+      is_running(graph, reducer->free, reducer) || can_fault(graph->context, just(graph->context, reducer)))
+    return reducer;
+  Node *box = box_of(graph, index, term);
+  if (!box || box->high->is_capacity || known_size(box) > MOST_TESTED_TERMS) return reducer;
+  Node *counts = BINARY(BINARY(index->low, LE, box), AND, BINARY(box, LT, index->high));
+  term = make_ifelse(graph, counts, substitute_one(graph, term, index, box),
+                     empty_reduction(graph, reducer->op, TYPE_REAL));
+  return make_reducer(graph, reducer->op, box, term, NULL);
+}
+
 static Node *written_out(Graph *graph, Node *node) {
+  if (merges_with_itself(node->op) && node->op != OP_LOGSUMEXP) node = over_its_box(graph, node);
   if (!op_is_reducer(node->op) || op_is_ranked(node->op) || node->op == OP_LOGSUMEXP ||
       !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
     return node;

@@ -78,6 +78,29 @@ static Node *longest_colliding(Graph *graph, const Kernel *kernel) {
   return longest;
 }
 
+// A CPU asks ahead for the rows of its innermost loop. So a short one over several rows joins the long one.
+static void join_short_sources(Graph *graph, Kernel *kernel) {
+  const Statement *store = kernel->stores.items;
+  Node *target = load_at(graph, store->tensor, store->subscripts), *source = longest_colliding(graph, kernel);
+  if (!source || kernel->serial.count || tensor_elements(store->tensor) <= CACHED_ELEMENTS) return;
+  FOR_EACH (item, kernel->indices) {
+    Node *inner = *item;
+    if (inner == source || known_size(inner) > MAX_UNROLLED || owns_its_targets(graph, store, inner) ||
+        store->subscripts.items[store->subscripts.count - 1]->op != OP_INDEX || !depends_on(target, inner) ||
+        source->high->is_capacity || inner->high->is_capacity || known_size(source) > INT32_MAX / MAX_UNROLLED)
+      continue;
+    Node *both =
+        make_index(graph, source->name, source->low, make_binary(graph, OP_MUL, source->high, inner->high));
+    substitute_in_kernel(graph, kernel, source,
+                         make_op(graph, OP_DIGIT, (Node *[]){both, inner->high, source->high}));
+    substitute_in_kernel(graph, kernel, inner,
+                         make_op(graph, OP_DIGIT, (Node *[]){both, make_int(graph, 1), inner->high}));
+    kernel->indices = nodes_without(graph->context, kernel->indices, inner);
+    kernel->indices.items[nodes_find(&kernel->indices, source)] = both;
+    return;
+  }
+}
+
 static void also_require(Graph *graph, Statement *store, Node *condition) {
   store->condition = store->condition ? make_binary(graph, OP_AND, store->condition, condition) : condition;
 }
@@ -290,6 +313,7 @@ bool schedule_scatter(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Graph *graph = scheduler->graph;
   if (!kernel.collides) return false;
   merge_indices(graph, &kernel);
+  if (!scheduler->target->is_gpu) join_short_sources(graph, &kernel);
   bool is_atomic = adds_atomically(scheduler->target);
   Node *source = longest_colliding(graph, &kernel),
        *lane = scheduler->target->is_gpu ? NULL : choose_lane(graph, &kernel);

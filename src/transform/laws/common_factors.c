@@ -8,6 +8,8 @@
 //
 // Only the second is a product of factors. In the same way, sum[j](a[i,j] * x[j,k]) + sum[j](b[i,j] * x[j,k])
 // becomes one sum. Products that a user wrote are left as they are.
+#include <math.h>
+
 #include "transform/laws/laws.h"
 
 enum { MAX_PRODUCT_DEPTH = 8 };
@@ -19,13 +21,31 @@ typedef struct {
 
 static Node *or_one(Graph *graph, Node *node) { return node ? node : make_real(graph, 1); }
 
+static bool is_multiple_of_a_path(const Node *node) {
+  return node->op == OP_MUL && node->args[0]->op == OP_CONSTANT && isnormal(number_real(node->args[0]->value));
+}
+
 static Parts parts_of(Graph *graph, Nodes summed, Node *node, int depth) {
   if (!has_any_of(node, summed)) return (Parts){NULL, node};
-  if (depth == MAX_PRODUCT_DEPTH || (node->op != OP_CHAIN && node->op != OP_NEG)) return (Parts){node, NULL};
-  Parts first = parts_of(graph, summed, node->args[0], depth + 1);
+  if (depth == MAX_PRODUCT_DEPTH) return (Parts){node, NULL};
+  Node **args = node->args;
+  if (node->op == OP_IFELSE && is_constant(args[2], 0) && !has_any_of(args[0], summed)) {
+    Parts inner = parts_of(graph, summed, args[1], depth + 1);
+    return (Parts){inner.moving, make_ifelse(graph, args[0], or_one(graph, inner.fixed), args[2])};
+  }
+  if (node->op != OP_CHAIN && node->op != OP_NEG && !is_multiple_of_a_path(node)) return (Parts){node, NULL};
+  Parts first = parts_of(graph, summed, args[0], depth + 1);
   if (node->op == OP_NEG) return (Parts){first.moving, make_unary(graph, OP_NEG, or_one(graph, first.fixed))};
   Parts second = parts_of(graph, summed, node->args[1], depth + 1);
   return (Parts){chain_of(graph, first.moving, second.moving), chain_of(graph, first.fixed, second.fixed)};
+}
+
+static bool has_chain(Graph *graph, Node *node) {
+  Nodes nodes = nodes_under(graph->context, node);
+  FOR_EACH (part, nodes) {
+    if ((*part)->op == OP_CHAIN) return true;
+  }
+  return false;
 }
 
 static Node *factored(Rewriter *rewriter, Node *node) {
@@ -34,7 +54,7 @@ static Node *factored(Rewriter *rewriter, Node *node) {
   bool is_sum = node->op == OP_ADD || node->op == OP_SUB;
   if (node->type != TYPE_REAL || (!is_sum && node->op != OP_CHAIN && node->op != OP_NEG)) return node;
   node = rewrite_arguments(rewriter, node);
-  if (node->op != OP_ADD && node->op != OP_SUB) return node;
+  if ((node->op != OP_ADD && node->op != OP_SUB) || !has_chain(graph, node)) return node;
   Parts a = parts_of(graph, *summed, node->args[0], 0), b = parts_of(graph, *summed, node->args[1], 0);
   if (!a.moving || a.moving != b.moving || a.moving->free.count == node->free.count) return node;
   return make_binary(graph, OP_CHAIN, a.moving,
@@ -42,7 +62,11 @@ static Node *factored(Rewriter *rewriter, Node *node) {
 }
 
 Node *with_common_factors(Graph *graph, Nodes summed, Node *term) {
-  return rewrite_with(graph, term, factored, &summed);
+  term = rewrite_with(graph, term, factored, &summed);
+  // Paths that differ along one summed index may still share what moves with another.
+  for (int i = 0; summed.count > 1 && i < summed.count; i++)
+    term = rewrite_with(graph, term, factored, &(Nodes){summed.items + i, 1, 1});
+  return term;
 }
 
 // A derivative's sum of products, times a number without indices.

@@ -105,11 +105,51 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
   return make_reducer(graph, reducer->op, offset, moved, NULL);
 }
 
+// A read of the reducer, stored for all values of its indices; NULL if it cannot be.
+static Node *stored_over_boxes(Algebra *algebra, Node *reducer) {
+  Graph *graph = algebra->graph;
+  Nodes boxes = {0};
+  FOR_EACH (index, reducer->free) {
+    Node *box = (*index)->op != OP_INDEX  ? NULL
+                : has_known_range(*index) ? *index
+                                          : box_of(graph, *index, reducer);
+    if (!box) return NULL;
+    PUSH(graph->context, boxes, box);
+  }
+  double elements = indices_size(graph, boxes);
+  if (!are_dense(boxes) || boxes.count > RICCI_MAX_RANK || elements < LEAST_TERMS ||
+      dtype_size(algebra->real) * elements > algebra->room ||
+      can_fault(graph->context, just(graph->context, reducer)))
+    return NULL;
+  Node *value = substitute(graph, reducer, reducer->free.items, boxes.items, boxes.count);
+  return substitute(graph, define_once(algebra, "inner", boxes, value, value), boxes.items, reducer->free.items,
+                    boxes.count);
+}
+
+typedef struct {
+  Algebra *algebra;
+  const Node *index, *bounds; // of the window
+} Window;
+
+// At a shifted place, nothing could tell any more that neighbouring windows have the same reducer.
+static Node *with_stored_reducers(Rewriter *rewriter, Node *node) {
+  const Window *window = rewriter->state;
+  if (!node->nesting || !depends_on(node, window->index)) return node;
+  if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
+  Node *read = has_any_of(node, window->bounds->free) ? NULL : stored_over_boxes(window->algebra, node);
+  return read ? read : node;
+}
+
 static Node *fixed(Rewriter *rewriter, Node *original) {
-  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
   if (!merges_with_itself(node->op) || node->type != TYPE_REAL) return node;
-  Node *bounds = make_binary(rewriter->graph, OP_LT, node->args[ARG_LOW], node->args[ARG_HIGH]);
-  return bounds->free.count && !bounds->has_load ? with_fixed_range(rewriter->graph, node) : node;
+  Node *bounds = make_binary(graph, OP_LT, node->args[ARG_LOW], node->args[ARG_HIGH]);
+  Node *window = bounds->free.count && !bounds->has_load ? with_fixed_range(graph, node) : node;
+  if (window == node || node->nesting < 2) return window;
+  Node *term = open_reducer(graph, node, &index);
+  term = rewrite_with(graph, term, with_stored_reducers, &(Window){rewriter->state, index, bounds});
+  return with_fixed_range(graph, make_reducer(graph, node->op, index, term, NULL));
 }
 
 // What the reducer divides the index by; 1 if nothing.
@@ -186,5 +226,5 @@ static Node *by_phases(Rewriter *rewriter, Node *node) {
 }
 
 Node *fix_windows(Algebra *algebra, Node *node) {
-  return rewrite_with(algebra->graph, rewrite_with(algebra->graph, node, fixed, NULL), by_phases, algebra);
+  return rewrite_with(algebra->graph, rewrite_with(algebra->graph, node, fixed, algebra), by_phases, algebra);
 }
