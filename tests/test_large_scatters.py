@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import ricci
-from support import assert_close, explain_for_a_gpu
+from support import assert_close, explain_for_a_gpu, planned_operations
 
 TARGETS = 65600
 EDGES = """y[n,f] = x[n,f] / 2
@@ -117,3 +117,25 @@ def test_few_additions_keep_tiny_terms(compiled, rng, count, scale):
     got = compiled("y[i,k] = 0 where i < 300, k < 3; y[i,at[i,t]] += w[i,t]", w=w, at=at)
     terms = w[..., None].astype(float) * (at[..., None] == np.arange(3))
     assert_close(got, terms.sum(1), 1e-5, abs(terms).sum(1))
+
+
+def test_the_gradient_of_a_layer_on_looked_up_rows_multiplies_each_row_once(compiled, rng):
+    formula = compiled.formula("y[i,o] = sum[m](a[i,m] * relu(sum[k](x[at[i,m],k] * w[k,o])))").vjp("x")
+    # Small whole numbers put no sum near the kink.
+    x, w = rng.integers(-3, 4, (900, 40)) + 0.0, rng.integers(-3, 4, (40, 33)) + 0.0
+    a, seed, at = rng.normal(size=(7001, 9)), rng.normal(size=(7001, 33)), skewed(rng, 900, (7001, 9))
+    rows = np.zeros((900, 33))
+    np.add.at(rows, at, a[:, :, None] * seed[:, None])
+    inputs = {"a": a, "x": x, "at": at, "w": w, "grad_y": seed}
+    assert_close(formula(**inputs), (rows * (x @ w > 0)) @ w.T, 1e-9)
+    assert planned_operations(formula.explain(**inputs)) < at.size * w.size
+
+
+def test_totals_beyond_a_gpus_cache_keep_their_digits(gpu, rng):
+    targets, count = 5_500_000, 9_000_000
+    formula = ricci.formula(f"y[t] = 0 where t < {targets}; y[at[n]] += x[n]").options(device=gpu)
+    at, x = rng.integers(9, targets, count), rng.random(count, "float32")
+    at[:3_000_000], x[:3_000_000] = 1, 0.1
+    at[-6:], x[-6:] = [2, 2, 3, 3, 4, 4], [1e-42, 3e-42, np.inf, 1, np.inf, -np.inf]
+    assert "remainders#" in formula.explain(at=at, x=x)
+    np.testing.assert_allclose(formula(at=at, x=x), np.bincount(at, x, targets), rtol=2e-6)

@@ -53,8 +53,10 @@ struct Tensor {
   int64_t shape[RICCI_MAX_RANK], strides[RICCI_MAX_RANK]; // a ragged axis has the shape of its longest row
   Rows *rows;                      // of its last ragged axis; once it is packed, of its first axis
   Tensor *rows_like;               // an earlier input with equal rows, whose lengths stand for its own
+  Tensor *remainders;              // laid out alike; takes what atomic additions into this one round away
   Tensor *last_step;               // takes the place of a scan's tensor that is only read at its end
   bool is_last_step, stays_stored; // the latter is never computed where it is read
+  bool is_counter;                 // of a pass, which lies between its definition and the addition to it
   bool is_finite;                  // each element, whatever the inputs hold
   bool ends_runs;                  // each element is the end of the run along the last axis that it lies in
   bool is_capacity;    // its size stands for the total of a packed axis, which a run may find smaller

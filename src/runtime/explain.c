@@ -142,7 +142,9 @@ static void describe_kernels(Text *text, const ricci_plan *plan) {
            schedule->recomputed.count ? names_join(context, &schedule->recomputed) : "nothing");
   const Launch *launch = plan->module.launches.items;
   FOR_EACH (stage, schedule->stages) {
-    if (stage->counter) text_add(text, "in each of %" PRId64 " segments, ", schedule->segments.count);
+    if (stage->counter)
+      text_add(text, "in each of %" PRId64 " %s, ", schedule->segments.count,
+               schedule->program->scan_count ? "segments" : "portions");
     if (stage->is_scan)
       text_add(text, "kernels, for each of %" PRId64 " steps:\n", stage->extent);
     else if (stage->start)

@@ -3,6 +3,7 @@
 #include "ir/rows.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
+#include "schedule/statements/accumulators.h"
 #include "schedule/statements/look_ups.h"
 #include "transform/laws/laws.h"
 
@@ -17,62 +18,6 @@ Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Node
     PUSH(scheduler->context, extents, (*index)->high);
   }
   return add_laid_out_tensor(scheduler->schedule->program, name, type, extents, scheduler->schedule->real);
-}
-
-// The tensors of which an element may receive more additions than a block of a sum has.
-static Map find_long_sums(Graph *graph, Statements statements) {
-  Map totals = {0}, long_sums = {0};
-  FOR_EACH (statement, statements) {
-    if (statement->accumulates != ADDS) continue;
-    double additions = 1;
-    FOR_EACH (index, statement->indices) {
-      if (!owns_its_targets(graph, statement, *index))
-        additions *= has_known_range(*index) && !(*index)->high->is_capacity
-                         ? fmax(2, index_size(graph, *index))
-                         : INFINITY;
-    }
-    double *total = map_get(&totals, statement->tensor);
-    if (!total) map_put(graph->context, &totals, statement->tensor, total = NEW(graph->context, double, 1));
-    *total += additions;
-    if (statement->tensor->scan.number || *total > BLOCK_TERMS)
-      map_visit(graph->context, &long_sums, statement->tensor);
-  }
-  return long_sums;
-}
-
-// Additions into a float32 tensor are made in float64 where their number has no bound.
-static Statements widen_accumulators(Scheduler *scheduler, Statements statements) {
-  Statements widened = {0}, copies = {0};
-  Map wide = {0}, long_sums = find_long_sums(scheduler->graph, statements);
-  FOR_EACH (original, statements) {
-    Statement statement = *original;
-    Tensor *tensor = statement.tensor;
-    if (map_get(&long_sums, tensor) && tensor->dtype == DTYPE_F32 && !statement.accumulates) {
-      Tensor *total = tensor->output < 0 ? tensor
-                                         : add_intermediate(scheduler, tensor->name, TYPE_REAL,
-                                                            indices_of_axes(scheduler->graph, tensor));
-      total->scan = tensor->scan;
-      total->rows = tensor->rows;
-      total->dtype = DTYPE_F64;
-      total->is_accumulated = true;
-      map_put(scheduler->context, &wide, tensor, total);
-    }
-    Tensor *total = map_get(&wide, tensor);
-    statement.tensor = total ? total : tensor;
-    PUSH(scheduler->context, widened, statement);
-    if (statement.tensor == tensor) continue;
-    if (!statement.accumulates)
-      PUSH(scheduler->context, copies,
-           (Statement){tensor, statement.indices, statement.subscripts,
-                       load_at(scheduler->graph, total, statement.subscripts), false, NULL});
-    bool is_last = true;
-    for (const Statement *later = original + 1; later < statements.items + statements.count; later++)
-      is_last &= later->tensor != tensor;
-    FOR_EACH (copy, copies) {
-      if (is_last && copy->tensor == tensor) PUSH(scheduler->context, widened, *copy);
-    }
-  }
-  return widened;
 }
 
 // The other kinds got theirs while statements were placed or fused.
@@ -122,25 +67,21 @@ static void form_stages(Scheduler *scheduler, Statements statements) {
     hoist_into_stages(scheduler, has_scans ? gather_scans(scheduler, stored) : stored);
 }
 
-Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
-                           Target target, int64_t workspace_limit) {
+Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit) {
+  Program *lowered = blank.program;
   Context *context = lowered->graph->context;
-  Schedule blank = {.program = lowered,
-                    .target = target,
-                    .real = real,
-                    .segments = segments,
-                    .operands = operands,
-                    .can_fault = can_fault};
-  blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + segments.bytes : 0;
+  blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + blank.segments.bytes : 0;
   int64_t limit = workspace_limit + (int64_t)blank.state_bytes;
-  Scheduler scheduler = {.context = context, .graph = lowered->graph, .target = &target, .room = (double)limit};
+  Scheduler scheduler = {.context = context, .graph = lowered->graph, .room = (double)limit};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
-  Algebra algebra = {lowered, lowered->graph, real, scheduler.room / 4, {0}, target.is_gpu, {0}};
+  scheduler.target = &blank.target;
+  Target target = blank.target;
+  Algebra algebra = {lowered, lowered->graph, blank.real, scheduler.room / 4, {0}, target.is_gpu, {0}};
   int least_groups = !target.is_gpu             ? LEAST_CPU_GROUPS
                      : adds_atomically(&target) ? LEAST_GPU_GROUPS
                                                 : INT32_MAX;
-  Statements statements = take_single_terms(&algebra, read_preimages(&algebra, lowered->statements));
+  Statements statements = take_single_terms(&algebra, read_preimages(&algebra, written));
   statements =
       read_covering_rows(&algebra, check_look_ups_once(&algebra, check_lengths_once(&algebra, statements)));
   statements = reduce_by_groups(&algebra, name_coarse_reducers(&algebra, statements), least_groups);
@@ -148,9 +89,11 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
   statements = reduce_in_sorted_order(&algebra, statements);
   if (!target.is_gpu) statements = join_scatters(lowered->graph, statements);
   // A GPU's counting sort leaves the rows of one key in any order.
-  if (!target.is_gpu || adds_atomically(&target))
-    statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
+  bool may_sort = !target.is_gpu || adds_atomically(&target);
+  if (may_sort) statements = gather_by_target(&algebra, group_by_matrix(&algebra, statements));
   statements = factor_out_targets(&algebra, statements);
+  // Without its factors, a `+=` may add whole rows.
+  if (may_sort) statements = gather_by_target(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(&algebra, statements));
   for (;; scheduler.room = floor(scheduler.room / 4)) {
     Schedule *schedule = scheduler.schedule;
@@ -177,15 +120,13 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
     int64_t wanted = unshared_for_queues(schedule);
     for (int64_t unshared = wanted;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);
-      bool fits = schedule->workspace_bytes <= (size_t)larger(limit, FAULT_RECORD_BYTES);
-      if (fits && wanted) assign_queues(schedule);
-      if (fits) return schedule;
+      if (fits_its_limit(schedule, workspace_limit)) {
+        if (wanted) assign_queues(schedule);
+        return schedule;
+      }
       if (!unshared) break;
     }
-    if (scheduler.room < 1)
-      fail(context, RICCI_ERROR_MEMORY, "the call needs a workspace of %s, but workspace_limit is %s",
-           format_bytes(context, (double)schedule->workspace_bytes),
-           format_bytes(context, (double)workspace_limit));
+    if (scheduler.room < 1) return schedule;
   }
 }
 

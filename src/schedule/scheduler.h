@@ -91,6 +91,11 @@ bool owns_its_targets(Graph *graph, const Statement *statement, Node *index);
 void group_rows(const Scheduler *scheduler, Kernel *kernel);
 // Gives it several elements of a map, where that pays.
 void take_patches(const Scheduler *scheduler, Kernel *kernel);
+void take_patch_along(Graph *graph, Kernel *kernel, Node *index, int count);
+// These keep the memory of a GPU busy if each has several reads under way.
+enum { LEAST_GPU_THREADS = 1 << 19 };
+// Gives each thread of a GPU several results, if they share most of their reads.
+void share_reads(const Scheduler *scheduler, Kernel *kernel);
 // Gives a GPU's thread neighbours along the last index, or among the terms of sums, where memory allows that.
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel);
 bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel);
@@ -183,4 +188,11 @@ int64_t unshared_for_queues(const Schedule *schedule);
 void assign_queues(Schedule *schedule);
 
 // An intermediate with an axis for each index.
+// Completes a schedule that has no stages yet. If none fits the limit, it returns one that does not.
+Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit);
+static inline bool fits_its_limit(const Schedule *schedule, int64_t workspace_limit) {
+  return schedule->workspace_bytes <=
+         (size_t)larger(workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
+}
+
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices);

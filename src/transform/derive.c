@@ -132,12 +132,19 @@ static Program *finish(Program *program) {
   return program;
 }
 
+void bring_to_normal_form(Program *program, bool is_for_reverse) {
+  if (is_for_reverse) {
+    name_gates(program);
+    name_shifted_terms(program);
+  }
+  name_running_terms(program);
+  name_repeated_reducers(program);
+}
+
 static Program *derive_unpruned(Context *context, const Program *source, ricci_derivative kind, Names names,
                                 Names saved) {
   Program *program = copy_to_derive(context, source, names);
-  if (kind != RICCI_JVP) name_gates(program), name_shifted_terms(program);
-  name_running_terms(program);
-  name_repeated_reducers(program);
+  bring_to_normal_form(program, kind != RICCI_JVP);
   Derivation derivation = begin_derivation(program, names);
   check_outputs(program, kind);
   Tensors given = kind == RICCI_BACKWARD ? program->outputs : (Tensors){0};
@@ -178,10 +185,7 @@ static Tensor *find_objective(const Program *program, const char *name) {
 
 Program *derive_with_value(Context *context, const Program *source, const char *objective, Names names) {
   Program *program = copy_to_derive(context, source, names);
-  name_gates(program);
-  name_shifted_terms(program);
-  name_running_terms(program);
-  name_repeated_reducers(program);
+  bring_to_normal_form(program, true);
   Derivation derivation = begin_derivation(program, names);
   Tensors outputs = program->outputs, chosen = {0};
   PUSH(context, chosen, find_objective(program, objective));

@@ -58,8 +58,7 @@ static bool adds_up(const Node *node) { return node->op == OP_SUM || node->op ==
 
 static Use use_of_argument(const Node *node, int argument, Use use) {
   Op op = node->op;
-  if (use == UNDER_CONDITION || (argument && (op == OP_IFELSE || op == OP_AND || op == OP_OR)))
-    return UNDER_CONDITION;
+  if (use == UNDER_CONDITION || (argument && is_choice(node))) return UNDER_CONDITION;
   if (adds_up(node)) return ADDED_UP;
   bool is_linear = op == OP_ADD || op == OP_SUB || op == OP_NEG || op == OP_MUL || op == OP_CHAIN ||
                    (op == OP_DIV && !argument);

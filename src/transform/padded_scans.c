@@ -191,7 +191,7 @@ static Node *from_twins(Rewriter *rewriter, Node *original) {
   const Reading *reading = rewriter->state;
   Op op = original->op;
   if (!original->has_load) return original;
-  if (op == OP_IFELSE || op == OP_AND || op == OP_OR) {
+  if (is_choice(original)) {
     Node *args[3] = {rewrite(rewriter, original->args[0])};
     for (int i = 1; i < original->count; i++) {
       args[i] = original->args[i];

@@ -22,8 +22,6 @@
 #include "transform/known_sums.h"
 #include "transform/laws/laws.h"
 #include "transform/naming.h"
-#include "transform/running_terms.h"
-#include "transform/shifted_terms.h"
 
 typedef struct {
   Program *program;
@@ -237,10 +235,7 @@ static void choose_kept_sums(Forward *forward) {
 static Forward begin_forward(Context *context, const Program *source, const Names *chosen) {
   Program *program = program_copy(context, source, NULL, NULL);
   Forward forward = {.program = program, .chosen = chosen, .needs_one_program = rests_on_equal_values(program)};
-  name_gates(program);
-  name_shifted_terms(program);
-  name_running_terms(program);
-  name_repeated_reducers(program);
+  bring_to_normal_form(program, true);
   if (!forward.needs_one_program) {
     choose_kept_sums(&forward);
     name_small_reducers(&forward);

@@ -168,7 +168,7 @@ static Node *from_running_results(Rewriter *rewriter, Op op, Node *index, Node *
 // The reads in a branch, or in a range that may be empty, need not be in bounds outside it.
 static Node *with_named_terms(Rewriter *rewriter, Node *node) {
   Op op = node->op;
-  if (!node->nesting || op == OP_IFELSE || op == OP_AND || op == OP_OR || op_is_ranked(op)) return node;
+  if (!node->nesting || is_choice(node) || op_is_ranked(op)) return node;
   if (!op_is_reducer(op)) return rewrite_arguments(rewriter, node);
   Node *index, *term = open_reducer(rewriter->graph, node, &index);
   if (starts_an_axis(index)) return rewrite_arguments(rewriter, node);

@@ -61,6 +61,17 @@ const char *tensor_field(Emitter *emitter, const Tensor *tensor) {
   return argument_field(emitter, (Argument){.kind = ARGUMENT_TENSOR, .tensor = tensor});
 }
 
+// The constant is added to the pointer. Within the offset, a GPU's compiler often leaves it out of the
+// instruction.
+static const char *element_code(Emitter *emitter, const Node *access) {
+  Node *offset = element_offset(emitter, access);
+  const char *tensor = tensor_field(emitter, access->tensor);
+  if (offset->op != OP_ADD || offset->args[1]->op != OP_CONSTANT)
+    return format_string(emitter->context, "%s + %s", tensor, emit_value(emitter, offset));
+  const char *moving = emit_value(emitter, offset->args[0]);
+  return format_string(emitter->context, "%s + %s + %s", tensor, moving, emit_value(emitter, offset->args[1]));
+}
+
 Node *only_lane(const Emitter *emitter, const Node *node) {
   Node *lane = NULL;
   FOR_EACH (leaf, node->free) {
@@ -170,6 +181,8 @@ const char *read_code(Emitter *emitter, Node *read) {
   if (listed)
     return format_string(emitter->context, "%s(%s, %s)", has_runs ? "v_load_in_runs" : "v_load_listed", type,
                          listed);
+  if (emitter->schedule->target.is_gpu && !read->tensor->is_local)
+    return format_string(emitter->context, "s_load(%s)", element_code(emitter, read));
   const char *offset = emit_value(emitter, element_offset(emitter, read)),
              *tensor = tensor_field(emitter, read->tensor);
   if (is_vector(emitter, read))
@@ -243,6 +256,9 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
     offset = format_string(context, "%d", place);
   }
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);
+  if (atomic && store->tensor->remainders)
+    value =
+        format_string(context, "%s, %s + %s", value, tensor_field(emitter, store->tensor->remainders), offset);
   const char *code =
       keeps_extreme(store)
           ? format_string(context, "%s(s_%s, %s + %s, %s);", atomic ? "keep_atomically" : "keep_in",

@@ -326,6 +326,7 @@ void kernel_tensors(Graph *graph, const Kernel *kernel, Tensors *read, Tensors *
   Tensors own = {0};
   FOR_EACH (store, kernel->stores) {
     add_tensor(context, &own, store->tensor);
+    if (kernel->collides && store->tensor->remainders) add_tensor(context, &own, store->tensor->remainders);
   }
   add_tensors_of_plan(context, kernel, read, &own);
   FOR_EACH (tensor, own) {

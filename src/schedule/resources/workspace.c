@@ -63,7 +63,7 @@ static void extend_over_slabs(const Schedule *schedule, Lifetimes *lifetimes) {
   }
 }
 
-// What enters a pass over segments is needed again for the next one.
+// What enters a pass is needed again for its next turn, and what leaves it may be written a part in each.
 static void extend_over_passes(const Schedule *schedule, Lifetimes *lifetimes) {
   int first = 0, next = 0;
   for (int i = 0; i < schedule->stages.count; i++) {
@@ -71,8 +71,9 @@ static void extend_over_passes(const Schedule *schedule, Lifetimes *lifetimes) {
     next += stage->kernels.count;
     if (i + 1 < schedule->stages.count && stage[1].counter == stage->counter) continue;
     FOR_EACH (lifetime, *lifetimes) {
-      if (stage->counter && lifetime->first < first && lifetime->last >= first)
-        lifetime->last = (int)larger(lifetime->last, next - 1);
+      if (!stage->counter || lifetime->last < first || lifetime->first >= next) continue;
+      if (lifetime->last >= next) lifetime->first = (int)smaller(lifetime->first, first);
+      if (lifetime->first < first) lifetime->last = (int)larger(lifetime->last, next - 1);
     }
     first = next;
   }

@@ -1,4 +1,4 @@
-// The stages of a program whose scans run in segments. No kernel may move into a pass or out of one.
+// The stages of a program that runs in segments or portions. No kernel may move into a pass or out of one.
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
 
@@ -26,7 +26,7 @@ void hoist_by_pass(Scheduler *scheduler, Statements statements) {
     tensor->stays_stored |= map_get(&kept, tensor) != NULL;
     if (counter && tensor->scan.number && names_find(recomputed, tensor->name) < 0)
       PUSH(scheduler->context, *recomputed, tensor->name);
-    bool counts = tensors_contain(&scheduler->schedule->segments.counters, tensor);
+    bool counts = tensor->is_counter;
     part.count += !counts || !statement->accumulates;
     if (!counts) continue;
     add_stages(scheduler, part, counter);

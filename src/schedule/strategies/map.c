@@ -156,6 +156,7 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Survey survey = survey_kernel(graph, &kernel);
   choose_lanes(scheduler, &kernel, &survey);
   stage_operands(scheduler, &kernel, scheduled);
+  share_reads(scheduler, &kernel);
   survey = survey_kernel(graph, &kernel);
   kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) *
                 indices_size(graph, kernel.serial);

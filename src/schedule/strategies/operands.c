@@ -120,7 +120,10 @@ static Node *staged(Rewriter *rewriter, Node *original) {
   storable &= in_reducer == stager->has_reducers &&
               (repays_staging(scheduler, elements, evaluations) ||
                (storable && in_reducer && is_worth_turning(scheduler, node, axes, lane)));
-  if (!storable) return rewrite_arguments(rewriter, original);
+  // The taps of a window would each get a copy, which together leave the cache.
+  bool is_tap = scheduler->target->is_gpu && !in_reducer && node->op == OP_LOAD &&
+                tensor_bytes(node->tensor) > STAGED_MIB << 20;
+  if (!storable || is_tap) return rewrite_arguments(rewriter, original);
   if (!reads_across_lanes(graph, stager->kernel, node, lane) && expression_work(graph, node) < LEAST_WORK)
     return original;
   if (depends_on(node, lane)) axes = nodes_ending_in(graph->context, axes, lane);

@@ -23,8 +23,6 @@ enum {
   LEAST_STENCIL_READS = 9,
   LEAST_RUNS = 16 // so that the overlap of the last one is a small share
 };
-// These keep the memory of a GPU busy if each has several reads under way.
-enum { LEAST_GPU_THREADS = 1 << 19 };
 // A smaller tensor may be in a GPU's cache.
 enum { LEAST_STREAMED_ELEMENTS = 1 << 23 };
 // A warp of a transposition writes 4 lines of 8 elements, and each thread takes 8 elements.
@@ -56,6 +54,10 @@ static Node *in_runs(Graph *graph, Kernel *kernel, Node *index, int64_t size) {
   replace_index(graph->context, kernel, index, run);
   return make_binary(graph, OP_MIN, make_binary(graph, OP_MUL, run, make_int(graph, size)),
                      int_offset(graph, index->high, -size));
+}
+
+void take_patch_along(Graph *graph, Kernel *kernel, Node *index, int count) {
+  repeat_stores(graph, kernel, index, in_runs(graph, kernel, index, count), make_int(graph, 1), count);
 }
 
 // The lanes take the first of `count` shares of their index.
@@ -129,7 +131,7 @@ static void patch_for_gpu(Graph *graph, Kernel *kernel, Nodes nodes, Node *lane)
     patch_transposition(graph, kernel, lane, crossing,
                         nodes.count * TURNED_PATCH <= MAX_PATCH_NODES / 4 ? TURNED_PATCH : PATCH);
   else if (other && !other->high->is_capacity && known_size(other) >= 4 * (int64_t)PATCH)
-    repeat_stores(graph, kernel, other, in_runs(graph, kernel, other, PATCH), make_int(graph, 1), PATCH);
+    take_patch_along(graph, kernel, other, PATCH);
   else if (known_size(lane) >= (int64_t)LEAST_RUNS * count * 32)
     take_runs(graph, kernel, lane, 32, count);
   else if (known_size(lane) >= (int64_t)PATCH * 4 * 32)
@@ -189,7 +191,7 @@ static void share_rows_of_stencil(Graph *graph, Kernel *kernel, const Node *lane
   Node *other = kernel->indices.items[kernel->indices.count - 2];
   if (other->high->is_capacity || known_size(other) < 4 * (int64_t)PATCH) return;
   Kernel patched = *kernel;
-  repeat_stores(graph, &patched, other, in_runs(graph, &patched, other, PATCH), make_int(graph, 1), PATCH);
+  take_patch_along(graph, &patched, other, PATCH);
   int reads = count_along(graph, kernel, lane, OP_LOAD);
   if (reads < LEAST_STENCIL_READS || 2 * count_along(graph, &patched, lane, OP_LOAD) > PATCH * reads ||
       count_along(graph, &patched, lane, OP_MUL) < PATCH * count_along(graph, kernel, lane, OP_MUL))

@@ -40,6 +40,8 @@ Statements rewrite_outside_scans(Algebra *algebra, Statements statements, Node *
 Statement *plain_start(const Algebra *algebra, const Tensor *tensor) {
   Statement *last = NULL;
   FOR_EACH (statement, algebra->statements) {
+    // No definition moves into a pass.
+    if (statement->tensor->is_counter) last = NULL;
     if (statement->tensor == tensor) last = statement;
   }
   return last && !last->accumulates && last->indices.count == tensor->rank && are_dense(last->indices) ? last

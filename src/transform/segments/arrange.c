@@ -334,8 +334,7 @@ static void add_pass(Arranger *arranger, const Pass *pass) {
   Node *first = make_parameter(graph, pass->is_reverse ? segmenter->count - 1 : 0);
   Statement counting = make_definition(segmenter->program, "segment", (Nodes){0}, first);
   tensor_lay_out(counting.tensor, segmenter->real);
-  counting.tensor->is_accumulated = true;
-  PUSH(graph->context, segmenter->counters, counting.tensor);
+  counting.tensor->is_accumulated = counting.tensor->is_counter = true;
   PUSH(graph->context, arranger->statements, counting);
   arranger->number = load_at(graph, counting.tensor, (Nodes){0});
   arranger->start = make_binary(graph, OP_MUL, arranger->number, make_parameter(graph, segmenter->length));

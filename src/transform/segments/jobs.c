@@ -225,7 +225,7 @@ static Node *without_streams(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Op op = node->op;
   if (!node->has_load) return node;
-  if (node->nesting && (op == OP_IFELSE || op == OP_AND || op == OP_OR) && reads_streams(site, node)) {
+  if (node->nesting && is_choice(node) && reads_streams(site, node)) {
     Node *args[3] = {rewrite(rewriter, node->args[0])};
     for (int i = 1; i < node->count; i++)
       args[i] = rewritten_at(under(*site, i == 1 && op != OP_OR ? args[0] : make_unary(graph, OP_NOT, args[0])),

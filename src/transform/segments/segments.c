@@ -85,5 +85,5 @@ Segments segment_scans(BoundProgram bound, double limit, bool is_stated, double 
   if (needed > SHARE_OF_STATES * states) return (Segments){0};
   if (!program->any_value) program->any_value = make_parameter(program->graph, 0);
   program->statements = arrange_passes(&segmenter);
-  return (Segments){segmenter.count, segmenter.counters, needed};
+  return (Segments){segmenter.count, needed};
 }

@@ -17,9 +17,8 @@
 #include "ir/bind.h"
 
 typedef struct {
-  int64_t count;    // 0 if no scan runs in segments
-  Tensors counters; // of the passes
-  double bytes;     // of the states that are still kept
+  int64_t count; // of segments or portions; 0 if the program runs whole
+  double bytes;  // of the states that are still kept
 } Segments;
 
 // Does nothing if the states fit the limit, or if segments would save little. `is_stated`: the caller chose it.

@@ -33,7 +33,6 @@ typedef struct {
   Map streams;                  // by tensor
   Map whole;                    // the tensors that a read has turned out to need whole
   Jobs jobs;
-  Tensors counters;
 } Segmenter;
 
 // The stream through which a statement of `reader` takes the read, or NULL.

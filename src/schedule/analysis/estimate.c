@@ -1,0 +1,39 @@
+#include "schedule/analysis/estimate.h"
+
+#include "schedule/analysis/work.h"
+
+// A device does about so many operations while it moves a byte, or starts a kernel.
+enum { BYTE_WORK = 8, GPU_LAUNCH_WORK = 1 << 26, CPU_LAUNCH_WORK = 1 << 18 };
+
+static double runs_of(const Schedule *schedule, const Stage *stage) {
+  return (double)(stage->counter ? schedule->segments.count : 1) *
+         (double)(stage->start ? divide_up(stage->extent, stage->slab) : 1);
+}
+
+double work_of_plain_kernels(const Schedule *schedule) {
+  double work = 0;
+  FOR_EACH (stage, schedule->stages) {
+    FOR_EACH (kernel, stage->kernels) {
+      if (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_PAIR || shares_terms(kernel))
+        work += runs_of(schedule, stage) * kernel->work;
+    }
+  }
+  return work;
+}
+
+double estimated_time(const Schedule *schedule) {
+  double time = 0;
+  FOR_EACH (stage, schedule->stages) {
+    FOR_EACH (kernel, stage->kernels) {
+      Tensors used = {0};
+      double own = kernel->work + (schedule->target.is_gpu ? GPU_LAUNCH_WORK : CPU_LAUNCH_WORK);
+      kernel_tensors(schedule->program->graph, kernel, &used, &used);
+      // Each input and output is moved about once in any schedule.
+      FOR_EACH (tensor, used) {
+        if ((*tensor)->input < 0 && (*tensor)->output < 0) own += BYTE_WORK * tensor_bytes(*tensor);
+      }
+      time += runs_of(schedule, stage) * own;
+    }
+  }
+  return time;
+}

@@ -1,0 +1,72 @@
+// A program is first scheduled whole, where what has no room is computed at each place that reads it. If that
+// makes much work, it is also scheduled in portions, and the quicker schedule is taken.
+#include "schedule/analysis/estimate.h"
+#include "schedule/scheduler.h"
+#include "transform/portions/portions.h"
+
+// The estimates are rough.
+static const double LEAST_GAIN = 1.8;
+// Of the limit, for the named tensors of a portion. The scheduler adds tensors of its own.
+static const double SHARES[] = {0.8, 0.5, 0.3};
+
+// Scheduling changes the program's tensors, so each attempt has a copy of them.
+typedef struct {
+  Schedule *schedule;
+  Tensor *tensors;
+} Attempt;
+
+static Attempt keep_attempt(Context *context, Schedule *schedule, Tensors tensors) {
+  Attempt attempt = {schedule, NEW(context, Tensor, tensors.count)};
+  for (int i = 0; i < tensors.count; i++) attempt.tensors[i] = *tensors.items[i];
+  return attempt;
+}
+
+static Schedule *return_to(Attempt attempt, Tensors tensors) {
+  for (int i = 0; i < tensors.count; i++) *tensors.items[i] = attempt.tensors[i];
+  return attempt.schedule;
+}
+
+// Sweeps and nested products are quicker than to store their pairs, whatever their estimates are.
+static bool repeats_in_plain_kernels(const Schedule *whole) {
+  return whole->recomputed.count && 2 * work_of_plain_kernels(whole) > estimated_time(whole);
+}
+
+static Schedule *quickest_schedule(Schedule blank, int64_t limit) {
+  Program *program = blank.program;
+  Context *context = program->graph->context;
+  if (program->scan_count || program->rows.count) return schedule_statements(blank, program->statements, limit);
+  Tensors tensors = program->tensors;
+  Attempt untouched = keep_attempt(context, NULL, tensors);
+  Schedule *last = schedule_statements(blank, program->statements, limit);
+  if (!repeats_in_plain_kernels(last)) return last;
+  Attempt best = keep_attempt(context, last, tensors);
+  double least = estimated_time(last) / LEAST_GAIN;
+  for (int n = 0; n < COUNT_OF(SHARES) && last->recomputed.count; n++) {
+    Statements statements = program->statements;
+    return_to(untouched, tensors);
+    blank.segments = cut_into_portions(program, blank.real, (double)limit, SHARES[n], &statements);
+    if (!blank.segments.count) break;
+    last = schedule_statements(blank, statements, limit);
+    if (!fits_its_limit(last, limit) || estimated_time(last) >= least) continue;
+    least = estimated_time(last);
+    best = keep_attempt(context, last, tensors);
+  }
+  return return_to(best, tensors);
+}
+
+Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
+                           Target target, int64_t workspace_limit) {
+  Context *context = lowered->graph->context;
+  Schedule blank = {.program = lowered,
+                    .target = target,
+                    .real = real,
+                    .segments = segments,
+                    .operands = operands,
+                    .can_fault = can_fault};
+  Schedule *schedule = quickest_schedule(blank, workspace_limit);
+  if (!fits_its_limit(schedule, workspace_limit))
+    fail(context, RICCI_ERROR_MEMORY, "the call needs a workspace of %s, but workspace_limit is %s",
+         format_bytes(context, (double)schedule->workspace_bytes),
+         format_bytes(context, (double)workspace_limit));
+  return schedule;
+}
