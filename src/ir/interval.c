@@ -145,6 +145,10 @@ bool can_fault(Context *context, Nodes roots) {
   return false;
 }
 
+Node *safe_subscript(Graph *graph, Node *subscript, Node *extent) {
+  return make_op(graph, OP_CHECKED, (Node *[]){subscript, extent, make_bool(graph, false), make_int(graph, 0)});
+}
+
 static Node *made_safe(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   if (!depends_on(original, rewriter->state)) return original;
@@ -156,10 +160,8 @@ static Node *made_safe(Rewriter *rewriter, Node *original) {
     Interval interval = interval_of(graph, subscript);
     if (interval.least >= 0 && interval.most < (double)node->tensor->shape[axis]) continue;
     Node *extent = tensor_extent(graph, node->tensor, axis);
-    subscripts[axis] =
-        make_op(graph, OP_CHECKED,
-                (Node *[]){subscript, extent->type == TYPE_INT ? extent : make_size(graph, node->tensor, axis),
-                           make_bool(graph, false), make_int(graph, 0)});
+    subscripts[axis] = safe_subscript(graph, subscript,
+                                      extent->type == TYPE_INT ? extent : make_size(graph, node->tensor, axis));
   }
   return remake(graph, node, subscripts);
 }

@@ -16,7 +16,12 @@ Nodes bounds_in(Graph *graph, Node *bound, Op op);
 // The larger (OP_MAX) or the smaller of two bounds, without the one that never matters.
 Node *tighter_bound(Graph *graph, Op op, Node *bound, Node *other);
 
-// Puts a check that reports nothing on each subscript that depends on `index` and may leave its axis.
+// The subscript under a check that reports nothing, and only keeps an unused read within its axis.
+Node *safe_subscript(Graph *graph, Node *subscript, Node *extent);
+static inline Node *without_safety(Node *subscript) {
+  return subscript->op == OP_CHECKED && is_constant(subscript->args[2], 0) ? subscript->args[0] : subscript;
+}
+// Puts such a check on each subscript that depends on `index` and may leave its axis.
 Node *with_safe_reads(Graph *graph, Node *node, const Node *index);
 // For an index whose range depends on others: one from 0 over all that it can be. NULL if that is not known, if
 // `node` cannot be read all over it, or if the range is mostly a small part of it.

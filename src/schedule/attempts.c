@@ -1,11 +1,13 @@
 // A program is first scheduled whole, where what has no room is computed at each place that reads it. If that
-// makes much work, it is also scheduled in portions, and the quicker schedule is taken.
+// makes much work or does not fit, it is also scheduled in portions, and the quicker schedule is taken.
+#include <math.h>
+
 #include "schedule/analysis/estimate.h"
 #include "schedule/scheduler.h"
 #include "transform/portions/portions.h"
 
-// The estimates are rough.
-static const double LEAST_GAIN = 1.8;
+// The estimates are rough, and a cut along an early axis leaves longer runs of memory.
+static const double LEAST_GAIN = 1.8, LEAST_GAIN_OF_LATER_AXIS = 1.3;
 // Of the limit, for the named tensors of a portion. The scheduler adds tensors of its own.
 static const double SHARES[] = {0.8, 0.5, 0.3};
 
@@ -38,18 +40,25 @@ static Schedule *quickest_schedule(Schedule blank, int64_t limit) {
   Tensors tensors = program->tensors;
   Attempt untouched = keep_attempt(context, NULL, tensors);
   Schedule *last = schedule_statements(blank, program->statements, limit);
-  if (!repeats_in_plain_kernels(last)) return last;
+  bool fits = fits_its_limit(last, limit);
+  if (fits && !repeats_in_plain_kernels(last)) return last;
   Attempt best = keep_attempt(context, last, tensors);
-  double least = estimated_time(last) / LEAST_GAIN;
-  for (int n = 0; n < COUNT_OF(SHARES) && last->recomputed.count; n++) {
-    Statements statements = program->statements;
-    return_to(untouched, tensors);
-    blank.segments = cut_into_portions(program, blank.real, (double)limit, SHARES[n], &statements);
-    if (!blank.segments.count) break;
-    last = schedule_statements(blank, statements, limit);
-    if (!fits_its_limit(last, limit) || estimated_time(last) >= least) continue;
-    least = estimated_time(last);
-    best = keep_attempt(context, last, tensors);
+  double time_to_beat = fits ? estimated_time(last) / LEAST_GAIN : INFINITY;
+  for (int axis = 0; axis < RICCI_MAX_RANK; axis++) {
+    double least = time_to_beat;
+    for (int n = 0; n < COUNT_OF(SHARES) && (!n || last->recomputed.count || !fits); n++) {
+      Statements statements = program->statements;
+      return_to(untouched, tensors);
+      blank.segments =
+          cut_into_portions(program, blank.real, (Portioning){axis, (double)limit, SHARES[n]}, &statements);
+      if (!blank.segments.count) break;
+      last = schedule_statements(blank, statements, limit);
+      fits = fits_its_limit(last, limit);
+      if (!fits || estimated_time(last) >= least) continue;
+      least = estimated_time(last);
+      time_to_beat = least / LEAST_GAIN_OF_LATER_AXIS;
+      best = keep_attempt(context, last, tensors);
+    }
   }
   return return_to(best, tensors);
 }

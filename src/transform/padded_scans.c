@@ -7,6 +7,7 @@
 // read only earlier diagonals, so they fill the lanes of a vector or the threads of a block.
 #include <inttypes.h>
 
+#include "ir/interval.h"
 #include "ir/layout.h"
 #include "ir/linear.h"
 #include "ir/prove.h"
@@ -407,10 +408,7 @@ static Node *trusted(Rewriter *rewriter, Node *original) {
     Node *check = subscripts[axis] = node->args[axis];
     if (!is_padded_axis(node->tensor, axis) || check->op != OP_CHECKED) continue;
     bool may_miss = check->args[0]->op == OP_IFELSE || is_constant(check->args[0], -1);
-    if (!may_miss)
-      subscripts[axis] =
-          make_op(graph, OP_CHECKED,
-                  (Node *[]){check->args[0], check->args[1], make_bool(graph, false), make_int(graph, 0)});
+    if (!may_miss) subscripts[axis] = safe_subscript(graph, check->args[0], check->args[1]);
   }
   return remake(graph, node, subscripts);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/interval.h"
 #include "ir/linear.h"
 
 static void collect_outer(Context *context, Node *node, Map *seen, Nodes *order) {
@@ -93,8 +94,7 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
   for (int axis = 0; axis < read->count; axis++) {
     Node *subscript = read->args[axis];
     if (!depends_on(subscript, index)) continue;
-    if (subscript->op == OP_CHECKED && is_constant(subscript->args[2], 0)) subscript = subscript->args[0];
-    Linear sum = linear_of(graph, subscript);
+    Linear sum = linear_of(graph, without_safety(subscript));
     int64_t factor;
     if (!linear_factor(&sum, index, &factor)) return IRREGULAR_STEP;
     step += factor * read->tensor->strides[axis];

@@ -67,7 +67,7 @@ Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks) {
 
 static Node *read_rank(Graph *graph, Node *reducer, const Stored *stored, Nodes subscripts) {
   Node *rank = reducer_rank(reducer), *ranks = stored->labels->extents[subscripts.count];
-  Node *held = make_op(graph, OP_CHECKED, (Node *[]){rank, ranks, make_bool(graph, false), make_int(graph, 0)});
+  Node *held = safe_subscript(graph, rank, ranks);
   subscripts = nodes_with(graph->context, subscripts, held);
   Node *label = load_at(graph, stored->labels, subscripts), *value = load_at(graph, stored->values, subscripts);
   if (reducer->op == OP_LARGEST) value = reversed_key(graph, value);
@@ -249,8 +249,7 @@ static void note_steps(Site *site, Node *value) {
 static Node *picked(Rewriter *rewriter, Node *pick) {
   Graph *graph = rewriter->graph;
   Node *index, *term = open_reducer(graph, pick, &index), *place = term->args[0]->args[1];
-  Node *held =
-      make_op(graph, OP_CHECKED, (Node *[]){place, index->high, make_bool(graph, false), make_int(graph, 0)});
+  Node *held = safe_subscript(graph, place, index->high);
   Node *value = substitute_one(graph, rewrite(rewriter, term->args[1]), index, held);
   return simplify(graph, make_ifelse(graph, BINARY(held, EQ, place), value, term->args[2]));
 }

@@ -70,8 +70,7 @@ static Node *unchecked(Rewriter *rewriter, Node *original) {
   Node *check = is_covered ? whole : original, *key = key_of(graph, check);
   if (!map_get(&checker->chosen, key)) return node;
   define_once(checker->algebra, "checks", (Nodes){0}, over_its_loops(graph, check), key);
-  return make_op(graph, OP_CHECKED,
-                 (Node *[]){node->args[0], node->args[1], make_bool(graph, false), make_int(graph, 0)});
+  return safe_subscript(graph, node->args[0], node->args[1]);
 }
 
 static bool follows_indices(const Node *node, int least) {

@@ -33,8 +33,7 @@ static Node *label_for(Graph *graph, const Node *equality, Node *index) {
         label->type == TYPE_BOOL || depends_on(label, index) || label->nesting)
       continue;
     label = int_subtract(graph, cast(graph, label, TYPE_INT), shift);
-    return make_op(graph, OP_CHECKED,
-                   (Node *[]){label, index->high, make_bool(graph, false), make_int(graph, 0)});
+    return safe_subscript(graph, label, index->high);
   }
   return NULL;
 }

@@ -84,9 +84,7 @@ static void sort_rows(Algebra *algebra, Sorting *sorting) {
   at = nodes_with(context, at, BINARY(sorting->place, MOD, size));
   FOR_EACH (row, rows) {
     // The check reports nothing, but shows that a tile may read all places of a block.
-    Node *source = make_op(graph, OP_CHECKED,
-                           (Node *[]){table_of_rows(algebra, keyed, axes, at, *row), (*row)->high,
-                                      make_bool(graph, false), make_int(graph, 0)});
+    Node *source = safe_subscript(graph, table_of_rows(algebra, keyed, axes, at, *row), (*row)->high);
     PUSH(context, sorting->sources, source);
     PUSH(context, firsts, substitute_one(graph, source, sorting->within, make_int(graph, 0)));
   }

@@ -1,40 +1,41 @@
-// What cut.c, which decides which statements run in portions, hands to portions.c, which writes them.
+// The axis along which tensors are cut into portions, followed through the statements.
 #pragma once
 
-#include "transform/portions/portions.h"
+#include "transform/laws/laws.h"
 
-typedef enum {
-  RUNS_WHOLE, // between the passes
-  MAKES_ROWS, // of a tensor that is cut, in each pass that needs them
-  ADDS_ROWS,  // into a tensor that is not
-  SUMS_ROWS,  // its value is a sum along the cut
-  COPIES_ROWS // of a tensor that is cut, and is also needed whole. Only its tensor is set.
-} Role;
+// A tensor with less than this share of the limit may also be kept whole.
+#define SMALL_SHARE (1.0 / 16)
+
+// A scale counts the rows of a tensor, or the steps of a loop, for one row of the largest tensor. Strides make
+// it differ from 1.
+typedef struct {
+  int axis;
+  double scale;
+} CutAxis;
 
 typedef struct {
-  Statement statement;
-  Role role;
-  int turn; // the pass that it runs in, or before. For MAKES_ROWS, the first that it may.
-} Task;
+  Node *index; // NULL if no loop goes along the cut
+  double scale;
+} CutLoop;
 
 typedef struct {
   Program *program;
   Graph *graph;
   Dtype real;
   double limit;
-  int64_t rows;
-  Map axes; // for each tensor that is cut, the place of the stride of that axis
-  LIST(Task) tasks;
-  int last_turn;
-  bool has_failed;
+  Map axes; // for each tensor that is cut, its CutAxis
 } Cut;
 
-// -1 unless the tensor is made in portions.
-int cut_axis(const Cut *cut, const Tensor *tensor);
-// The subscript that all reads of such tensors have along their cut; NULL if there are none, or several.
-Node *cut_subscript_in(const Cut *cut, Nodes nodes);
-// The loop of a statement that goes along the cut, or NULL.
-Node *cut_loop(const Cut *cut, const Statement *statement);
-// Follows an axis of the tensor through the statements, and makes tasks of them. False if they cannot be cut
-// along it.
-bool find_cut(Cut *cut, Statements statements, Tensor *tensor, int axis);
+// NULL unless the tensor is made in portions.
+static inline const CutAxis *cut_axis(const Cut *cut, const Tensor *tensor) {
+  return map_get(&cut->axes, tensor);
+}
+void cut_along(Cut *cut, Tensor *tensor, CutAxis along);
+bool is_large(const Cut *cut, const Tensor *tensor);
+// The reads of tensors that are cut. Their subscripts have indices with ranges, also inside reducers.
+Nodes cut_reads(const Cut *cut, Nodes roots);
+// The index that moves all those reads along the cut.
+CutLoop loop_among(const Cut *cut, Nodes indices, Nodes reads);
+CutLoop loop_of_statement(const Cut *cut, const Statement *statement);
+// Cuts the tensors that go row by row with those that are cut already.
+void follow_the_cut(Cut *cut, Statements statements);
