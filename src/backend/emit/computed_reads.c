@@ -14,6 +14,13 @@ enum { MAX_SUBSCRIPT_NODES = 40 };
 // A compiler takes a tenth of a second for each read whose lanes are written out. The busiest loop comes first.
 enum { MAX_UNROLLED_READS = 24 };
 
+// In such reads. Each check is a branch in each lane, and the time grows faster than their number.
+static int cost_to_compile(Context *context, const Node *read) {
+  int checks = 0;
+  for (int axis = 0; axis < read->count; axis++) checks += can_fault(context, just(context, read->args[axis]));
+  return checks > 1 ? checks * checks : 1;
+}
+
 // By how much an integer may change from one lane to the next.
 typedef struct {
   double least, most;
@@ -148,7 +155,8 @@ const char *computed_read(Emitter *emitter, Node *read) {
   const char *element = format_string(context, "%s%s", read->type == TYPE_BOOL ? "-" : "",
                                       emit_value(emitter, rewrite_arguments(&own, read)));
   const char *body = close_scope(emitter);
-  if (!*head && emitter->unrolled_reads++ < MAX_UNROLLED_READS)
+  if (!*head) emitter->unrolled_reads += cost_to_compile(context, read);
+  if (!*head && emitter->unrolled_reads <= MAX_UNROLLED_READS)
     emit_block(emitter, "UNROLLED for (int l = 0; l < LANES; l++)",
                format_string(context, "%s%s[l] = %s;\n", body, name, element));
   else

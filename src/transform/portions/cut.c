@@ -65,21 +65,34 @@ static Nodes only_cut(const Cut *cut, Nodes reads) {
 
 Nodes cut_reads(const Cut *cut, Nodes roots) { return only_cut(cut, all_reads(cut->graph, roots)); }
 
-CutLoop loop_among(const Cut *cut, Nodes indices, Nodes reads) {
+// The longest dense index that moves a read along the cut. The others make a window.
+static CutLoop loop_of_read(const Cut *cut, const Node *read) {
+  const CutAxis *along = cut_axis(cut, read->tensor);
+  Node *subscript = read->args[along->axis];
   CutLoop longest = {0};
-  FOR_EACH (index, indices) {
-    double scale = 0;
-    if (!are_dense((Nodes){index, 1, 1}) || (longest.index && known_size(longest.index) >= known_size(*index)))
-      continue;
-    FOR_EACH (read, reads) {
-      const CutAxis *along = cut_axis(cut, (*read)->tensor);
-      double steps = slope(cut->graph, (*read)->args[along->axis], *index);
-      scale = steps > 0 ? along->scale / steps : 0;
-      if (!scale) break;
+  Nodes indices = nodes_without(cut->graph->context, subscript->free, NULL);
+  for (int at = 0; at < indices.count; at++) {
+    Node *index = indices.items[at];
+    if (index->op != OP_INDEX) continue;
+    FOR_EACH (outer, index->low->free) {
+      nodes_add(cut->graph->context, &indices, *outer);
     }
-    if (scale) longest = (CutLoop){*index, scale};
+    if (!are_dense((Nodes){&index, 1, 1}) || (longest.index && known_size(longest.index) >= known_size(index)))
+      continue;
+    double steps = slope(cut->graph, subscript, index);
+    if (steps > 0) longest = (CutLoop){index, along->scale / steps};
   }
   return longest;
+}
+
+CutLoop loop_among(const Cut *cut, Nodes indices, Nodes reads) {
+  CutLoop loop = {0};
+  FOR_EACH (read, reads) {
+    CutLoop own = loop_of_read(cut, *read);
+    if (!own.index || nodes_find(&indices, own.index) < 0 || (loop.index && loop.index != own.index)) return (CutLoop){0};
+    loop = own;
+  }
+  return loop;
 }
 
 static CutLoop loop_with_reads(const Cut *cut, const Statement *statement, Nodes reads) {
@@ -102,15 +115,23 @@ static void cut_where_it_moves(Cut *cut, Tensor *tensor, Node *const *subscripts
   }
 }
 
+static void cut_large_reads(Cut *cut, Nodes reads, CutLoop loop) {
+  FOR_EACH (read, reads) {
+    if (loop.index && is_large(cut, (*read)->tensor)) cut_where_it_moves(cut, (*read)->tensor, (*read)->args, loop);
+  }
+}
+
 // A statement that reads rows makes rows, and the large tensors that it reads row by row are cut too.
 static void follow_rows(Cut *cut, const Statement *statement, Nodes reads) {
   CutLoop loop = loop_with_reads(cut, statement, reads);
-  if (!loop.index) return;
   // The other additions into a small tensor need not go by rows.
-  if (!statement->accumulates || is_large(cut, statement->tensor))
+  if (loop.index && (!statement->accumulates || is_large(cut, statement->tensor)))
     cut_where_it_moves(cut, statement->tensor, statement->subscripts.items, loop);
-  FOR_EACH (read, reads) {
-    if (is_large(cut, (*read)->tensor)) cut_where_it_moves(cut, (*read)->tensor, (*read)->args, loop);
+  cut_large_reads(cut, reads, loop);
+  // Otherwise reducers may go along the cut.
+  Nodes reduced = loop.index ? (Nodes){0} : only_cut(cut, reads);
+  FOR_EACH (read, reduced) {
+    cut_large_reads(cut, reads, loop_of_read(cut, *read));
   }
 }
 
