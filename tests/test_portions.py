@@ -97,3 +97,42 @@ def test_rows_that_are_looked_up_and_added_back(compiled):
     given["at"][20] = 23
     with pytest.raises(ricci.BoundsError, match="23"):
         backward(**given)
+
+
+def test_many_layers_that_fit_only_one_by_one(compiled):
+    layers = "; ".join(f"h{k + 1}[n,u] = tanh(sum[c](h{k}[n,c] * w[{k},u,c]) / 5)" for k in range(12))
+    torch.manual_seed(0)
+    h0, w = torch.randn(700, 24, dtype=torch.float64), torch.randn(12, 24, 24, dtype=torch.float64)
+    want = h0
+    for matrix in w.requires_grad_():
+        want = (want @ matrix.T / 5).tanh()
+    backward = ricci.formula(f"{layers}; y = sum[n,u](h12[n,u])").grad("w").options(workspace_limit=1_000_000)
+    given = {"h0": h0.to(compiled.name), "w": w.detach().to(compiled.name)}
+    assert " portions, " in backward.explain(**given)
+    assert_close([backward(**given)], torch.autograd.grad(want.sum(), w), 1e-12)
+
+
+def test_a_sharp_soft_maximum_over_all_portions(compiled):
+    text = (
+        f"h[n,o,i,j] = tanh({FIRST}); z[n,p,i,j] = tanh({SECOND} / 4); y = logsumexp[n,p,i,j](1e4 * z[n,p,i,j])"
+    )
+    torch.manual_seed(0)
+    inputs = {key: torch.randn(shape).double().requires_grad_() for key, shape in IMAGES.items()}
+    z = second_layer(first_layer(inputs["x"], inputs["a"]).tanh(), inputs["b"] / 4)
+    backward = ricci.formula(text).grad(*IMAGES).options(workspace_limit=2_000_000)
+    given = {key: x.detach().float().to(compiled.name) for key, x in inputs.items()}
+    assert " portions, " in backward.explain(**given)
+    assert_close(
+        backward(**given), torch.autograd.grad((1e4 * z).flatten().logsumexp(0), [*inputs.values()]), 3e-3
+    )
+
+
+def test_layers_that_would_be_computed_again_without_end_are_refused():
+    def turned(k):
+        return f"h{k + 1}[i,j] = tanh(sum[l](h{k}[l,i] * h{k}[j,l]) / 30)"
+
+    formula = ricci.formula("; ".join(map(turned, range(6))) + "; y = sum[i,j](h6[i,j])")
+    h0 = torch.randn(900, 900)
+    with pytest.raises(ricci.OutOfMemoryError, match="raise workspace_limit"):
+        formula.options(workspace_limit=1_000_000)(h0)
+    assert formula.workspace_size(h0) > 1_000_000

@@ -2,12 +2,15 @@
 // makes much work or does not fit, it is also scheduled in portions, and the quicker schedule is taken.
 #include <math.h>
 
+#include "ir/layout.h"
 #include "schedule/analysis/estimate.h"
 #include "schedule/scheduler.h"
 #include "transform/portions/portions.h"
 
 // The estimates are rough, and a cut along an early axis leaves longer runs of memory.
 static const double LEAST_GAIN = 1.8, LEAST_GAIN_OF_LATER_AXIS = 1.3;
+// Days on a CPU. More repeated work than that is refused.
+static const double MOST_RUNAWAY_WORK = 1e16;
 // Of the limit, for the named tensors of a portion. The scheduler adds tensors of its own.
 static const double SHARES[] = {0.8, 0.5, 0.3};
 
@@ -36,31 +39,45 @@ static bool repeats_in_plain_kernels(const Schedule *whole) {
 static Schedule *quickest_schedule(Schedule blank, int64_t limit) {
   Program *program = blank.program;
   Context *context = program->graph->context;
-  if (program->scan_count || program->rows.count) return schedule_statements(blank, program->statements, limit);
+  if (program->scan_count || program->rows.count)
+    return schedule_statements(blank, program->statements, limit, MOST_RUNAWAY_WORK);
   Tensors tensors = program->tensors;
   Attempt untouched = keep_attempt(context, NULL, tensors);
-  Schedule *last = schedule_statements(blank, program->statements, limit);
+  Schedule *last = schedule_statements(blank, program->statements, limit, 0);
   bool fits = fits_its_limit(last, limit);
   if (fits && !repeats_in_plain_kernels(last)) return last;
   Attempt best = keep_attempt(context, last, tensors);
   double time_to_beat = fits ? estimated_time(last) / LEAST_GAIN : INFINITY;
   for (int axis = 0; axis < RICCI_MAX_RANK; axis++) {
     double least = time_to_beat;
-    for (int n = 0; n < COUNT_OF(SHARES) && (!n || last->recomputed.count || !fits); n++) {
+    for (int n = 0; n < COUNT_OF(SHARES); n++) {
       Statements statements = program->statements;
       return_to(untouched, tensors);
-      blank.segments =
+      Schedule in_portions = blank;
+      in_portions.segments =
           cut_into_portions(program, blank.real, (Portioning){axis, (double)limit, SHARES[n]}, &statements);
-      if (!blank.segments.count) break;
-      last = schedule_statements(blank, statements, limit);
+      if (!in_portions.segments.count) continue;
+      last = schedule_statements(in_portions, statements, limit, 0);
       fits = fits_its_limit(last, limit);
-      if (!fits || estimated_time(last) >= least) continue;
-      least = estimated_time(last);
-      time_to_beat = least / LEAST_GAIN_OF_LATER_AXIS;
-      best = keep_attempt(context, last, tensors);
+      if (fits && estimated_time(last) < least) {
+        least = estimated_time(last);
+        time_to_beat = least / LEAST_GAIN_OF_LATER_AXIS;
+        best = keep_attempt(context, last, tensors);
+      }
+      if (fits && !last->recomputed.count) break;
     }
   }
-  return return_to(best, tensors);
+  if (best.schedule) return return_to(best, tensors);
+  return_to(untouched, tensors);
+  return schedule_statements(blank, program->statements, limit, MOST_RUNAWAY_WORK);
+}
+
+static double bytes_of_intermediates(const Program *program) {
+  double bytes = 0;
+  FOR_EACH (statement, program->statements) {
+    if (statement->tensor->output < 0) bytes += tensor_bytes(statement->tensor);
+  }
+  return bytes;
 }
 
 Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
@@ -73,6 +90,12 @@ Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, 
                     .operands = operands,
                     .can_fault = can_fault};
   Schedule *schedule = quickest_schedule(blank, workspace_limit);
+  if (!schedule)
+    fail(context, RICCI_ERROR_MEMORY,
+         "the intermediates take %s, but workspace_limit is %s, and to compute them wherever they are read "
+         "would take too long; raise workspace_limit",
+         format_bytes(context, bytes_of_intermediates(lowered)),
+         format_bytes(context, (double)workspace_limit));
   if (!fits_its_limit(schedule, workspace_limit))
     fail(context, RICCI_ERROR_MEMORY, "the call needs a workspace of %s, but workspace_limit is %s",
          format_bytes(context, (double)schedule->workspace_bytes),

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "ir/rows.h"
+#include "schedule/analysis/estimate.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
 #include "schedule/statements/accumulators.h"
@@ -55,9 +56,13 @@ static double bytes_of_states(const Program *program) {
   return fmin(bytes, 0x1p46);
 }
 
-static void form_stages(Scheduler *scheduler, Statements statements) {
+// False if it gives up.
+static bool form_stages(Scheduler *scheduler, Statements statements, double most_work) {
   bool has_scans = scheduler->schedule->program->scan_count, has_segments = scheduler->schedule->segments.count;
-  Statements stored = normalise_statements(scheduler, inline_statements(scheduler, statements));
+  Statements stored = inline_statements(scheduler, statements);
+  if (scheduler->schedule->recomputed.count && runaway_work(scheduler->graph, statements, stored) > most_work)
+    return false;
+  stored = normalise_statements(scheduler, stored);
   if (has_scans && !has_segments && join_siblings(scheduler, &stored))
     stored = normalise_statements(scheduler, inline_statements(scheduler, stored));
   if (has_scans) stored = lift_from_scans(scheduler, stored);
@@ -65,9 +70,10 @@ static void form_stages(Scheduler *scheduler, Statements statements) {
     hoist_by_pass(scheduler, stored);
   else
     hoist_into_stages(scheduler, has_scans ? gather_scans(scheduler, stored) : stored);
+  return true;
 }
 
-Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit) {
+Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit, double most_work) {
   Program *lowered = blank.program;
   Context *context = lowered->graph->context;
   blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + blank.segments.bytes : 0;
@@ -100,11 +106,11 @@ Schedule *schedule_statements(Schedule blank, Statements written, int64_t worksp
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
     bool stored_scores = scheduler.stores_scores;
-    form_stages(&scheduler, statements);
+    if (!form_stages(&scheduler, statements, most_work)) return NULL;
     // What was left unstored for the sake of strips is now better stored.
     if (scheduler.stores_scores != stored_scores) {
       *schedule = blank;
-      form_stages(&scheduler, statements);
+      if (!form_stages(&scheduler, statements, most_work)) return NULL;
     }
     FOR_EACH (stage, schedule->stages) {
       stage->kernels =

@@ -187,12 +187,13 @@ void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes
 int64_t unshared_for_queues(const Schedule *schedule);
 void assign_queues(Schedule *schedule);
 
-// An intermediate with an axis for each index.
-// Completes a schedule that has no stages yet. If none fits the limit, it returns one that does not.
-Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit);
+// Completes a schedule that has no stages yet. If none fits the limit, it returns one that does not. It returns
+// NULL if the `runaway_work` would pass `most_work`.
+Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit, double most_work);
 static inline bool fits_its_limit(const Schedule *schedule, int64_t workspace_limit) {
-  return schedule->workspace_bytes <=
-         (size_t)larger(workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
+  return schedule && schedule->workspace_bytes <=
+                         (size_t)larger(workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
 }
 
+// An intermediate with an axis for each index.
 Tensor *add_intermediate(Scheduler *scheduler, const char *name, Type type, Nodes indices);

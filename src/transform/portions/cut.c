@@ -11,7 +11,7 @@ void cut_along(Cut *cut, Tensor *tensor, CutAxis along) {
 }
 
 bool is_large(const Cut *cut, const Tensor *tensor) {
-  return tensor->input < 0 && tensor->output < 0 && tensor_bytes(tensor) > SMALL_SHARE * cut->limit;
+  return tensor->input < 0 && tensor->output < 0 && tensor_bytes(tensor) > cut->small_bytes;
 }
 
 static double middle_of(Graph *graph, Node *node) {
@@ -89,7 +89,8 @@ CutLoop loop_among(const Cut *cut, Nodes indices, Nodes reads) {
   CutLoop loop = {0};
   FOR_EACH (read, reads) {
     CutLoop own = loop_of_read(cut, *read);
-    if (!own.index || nodes_find(&indices, own.index) < 0 || (loop.index && loop.index != own.index)) return (CutLoop){0};
+    if (!own.index || nodes_find(&indices, own.index) < 0 || (loop.index && loop.index != own.index))
+      return (CutLoop){0};
     loop = own;
   }
   return loop;
@@ -117,7 +118,8 @@ static void cut_where_it_moves(Cut *cut, Tensor *tensor, Node *const *subscripts
 
 static void cut_large_reads(Cut *cut, Nodes reads, CutLoop loop) {
   FOR_EACH (read, reads) {
-    if (loop.index && is_large(cut, (*read)->tensor)) cut_where_it_moves(cut, (*read)->tensor, (*read)->args, loop);
+    if (loop.index && is_large(cut, (*read)->tensor))
+      cut_where_it_moves(cut, (*read)->tensor, (*read)->args, loop);
   }
 }
 

@@ -3,9 +3,6 @@
 
 #include "transform/laws/laws.h"
 
-// A tensor with less than this share of the limit may also be kept whole.
-#define SMALL_SHARE (1.0 / 16)
-
 // A scale counts the rows of a tensor, or the steps of a loop, for one row of the largest tensor. Strides make
 // it differ from 1.
 typedef struct {
@@ -22,8 +19,9 @@ typedef struct {
   Program *program;
   Graph *graph;
   Dtype real;
-  double limit;
-  Map axes; // for each tensor that is cut, its CutAxis
+  double most_bytes;  // of any tensor that is stored
+  double small_bytes; // a tensor of at most that size may also be kept whole
+  Map axes;           // for each tensor that is cut, its CutAxis
 } Cut;
 
 // NULL unless the tensor is made in portions.

@@ -213,11 +213,11 @@ static Statement rows_needed(Portion *portion, const Statement *statement, int a
   Span span =
       row ? sources_of(portion, without_safety(statement->subscripts.items[axis]), row, needed) : needed;
   Statement result = shifted_statement(portion, statement, row, span);
-  Node **target = &result.subscripts.items[axis];
+  Node **targets = result.subscripts.items;
   if (row)
-    note_access(portion, result.tensor, result.subscripts.items);
-  else
-    *target = only_within(portion, &result, *target, needed);
+    note_access(portion, result.tensor, targets);
+  else if (targets)
+    targets[axis] = only_within(portion, &result, targets[axis], needed);
   return result;
 }
 

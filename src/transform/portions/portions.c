@@ -21,7 +21,12 @@ typedef struct {
   double unit;
 } Division;
 
-// Portions of about equal size, whose tensors fit the limit. There are none if not even one row does.
+// Additions are made in float64.
+static double stored_bytes(const Tensor *tensor) {
+  return tensor_bytes(tensor) * (tensor->is_accumulated ? 2 : 1);
+}
+
+// Portions of about equal size, whose tensors fit the limit. There are none if no row does, or all do.
 static Division even_division(const Cut *cut, Tasks tasks, double room) {
   double all = 0, largest = 0, unit = 1, rows = INFINITY;
   FOR_EACH (task, tasks) {
@@ -30,13 +35,12 @@ static Division even_division(const Cut *cut, Tasks tasks, double room) {
     if (task->role != MAKES_ROWS || task->statement.accumulates) continue;
     const CutAxis *along = cut_axis(cut, tensor);
     rows = fmin(rows, (double)tensor->shape[along->axis] / along->scale);
-    // Additions are made in float64.
-    all += tensor_bytes(tensor) * (tensor->is_accumulated ? 2 : 1);
+    all += stored_bytes(tensor);
     largest = fmax(largest, tensor_bytes(tensor));
   }
   int64_t extent = (int64_t)(rows * unit),
           most = (int64_t)((double)extent * room / fmax(all, largest / SHARE_OF_ONE));
-  if (!most) return (Division){0};
+  if (!most || most >= extent) return (Division){0};
   int64_t multiple = most >= LEAST_ROUNDED_ROWS ? ROW_MULTIPLE : 1;
   int64_t size = round_up(divide_up(extent, divide_up(extent, most / multiple * multiple)), multiple);
   return (Division){0, size, extent / size, extent % size, unit};
@@ -152,15 +156,18 @@ static Statements arrange(Cut *cut, Tasks tasks, Division division) {
 
 Segments cut_into_portions(Program *program, Dtype real, Portioning how, Statements *statements) {
   Tensor *largest = NULL;
+  double all = 0;
   FOR_EACH (statement, *statements) {
     Tensor *tensor = statement->tensor;
-    double bytes = tensor_bytes(tensor) * (tensor->is_accumulated ? 2 : 1);
-    if (tensor->output < 0 && bytes > SHARE_OF_ONE * how.limit &&
-        (!largest || tensor_bytes(tensor) > tensor_bytes(largest)))
-      largest = tensor;
+    if (tensor->output >= 0 || statement->accumulates) continue;
+    all += stored_bytes(tensor);
+    if (!largest || tensor_bytes(tensor) > tensor_bytes(largest)) largest = tensor;
   }
-  if (!largest || how.axis >= largest->rank) return (Segments){0};
-  Cut cut = {.program = program, .graph = program->graph, .real = real, .limit = how.limit};
+  if (!largest || how.axis >= largest->rank ||
+      fmax(all, stored_bytes(largest) / SHARE_OF_ONE) <= how.limit * how.share)
+    return (Segments){0};
+  Cut cut = {.program = program, .graph = program->graph, .real = real, .most_bytes = SHARE_OF_ONE * how.limit};
+  cut.small_bytes = fmin(cut.most_bytes, tensor_bytes(largest)) / 4;
   cut_along(&cut, largest, (CutAxis){how.axis, 1});
   follow_the_cut(&cut, *statements);
   Tasks tasks = plan_tasks(&cut, *statements);

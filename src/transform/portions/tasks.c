@@ -48,16 +48,12 @@ static void keep_whole(Planner *planner, Tensor *tensor) {
            COPIES_ROWS, cut_axis(planner->cut, tensor)->scale);
 }
 
-static bool is_extreme(const Node *node) {
-  return node->op == OP_MINIMUM || node->op == OP_MAXIMUM || node->op == OP_ARGMIN || node->op == OP_ARGMAX;
-}
-
-// The scale of a reducer along the cut, or of a sum of such a sum; else 0.
+// The scale of a reducer along the cut, or of one around such a reducer of its own kind; else 0.
 static double scale_of_reducer(const Cut *cut, Node *node) {
   Context *context = cut->graph->context;
   Node *index, *term = open_reducer(cut->graph, node, &index);
   double scale = loop_among(cut, just(context, index), cut_reads(cut, just(context, term))).scale;
-  return scale || node->op != OP_SUM || term->op != OP_SUM ? scale : scale_of_reducer(cut, term);
+  return scale || !merges_with_itself(node->op) || term->op != node->op ? scale : scale_of_reducer(cut, term);
 }
 
 // How a pass would compute the node for all values of its indices. RUNS_WHOLE if none can.
@@ -66,8 +62,9 @@ static Task task_for(const Planner *planner, Node *node, Nodes indices, Nodes re
   if (node->op == OP_LOAD) return (Task){.role = reads.count == 1 ? PICKS_ROWS : RUNS_WHOLE};
   CutLoop loop = loop_among(cut, indices, reads);
   if (loop.index) return (Task){.role = planner->is_in_pass ? RUNS_WHOLE : MAKES_ROWS, .scale = loop.scale};
-  double scale = is_extreme(node) || node->op == OP_SUM ? scale_of_reducer(cut, node) : 0;
-  return (Task){.role = !scale ? RUNS_WHOLE : is_extreme(node) ? REDUCES_ROWS : SUMS_ROWS, .scale = scale};
+  bool joins = merges_with_itself(node->op) || node->op == OP_ARGMIN || node->op == OP_ARGMAX;
+  double scale = joins ? scale_of_reducer(cut, node) : 0;
+  return (Task){.role = !scale ? RUNS_WHOLE : node->op == OP_SUM ? SUMS_ROWS : REDUCES_ROWS, .scale = scale};
 }
 
 // A read of a small tensor that a pass fills with the values of a reducer or a read; NULL if none can.
@@ -82,11 +79,11 @@ static Node *from_a_pass(Planner *planner, Node *node) {
     needs_a_pass |= planner->is_in_pass || is_large(cut, (*read)->tensor);
   }
   if (!needs_a_pass || loop_among(cut, planner->loop, reads).index || !are_dense(indices) ||
-      indices.count >= RICCI_MAX_RANK ||
-      indices_size(cut->graph, indices) * sizeof(double) > SMALL_SHARE * cut->limit)
+      indices.count >= RICCI_MAX_RANK)
     return NULL;
   Task task = task_for(planner, node, indices, reads);
-  if (task.role == RUNS_WHOLE) return NULL;
+  double room = task.role == SUMS_ROWS ? cut->most_bytes : cut->small_bytes;
+  if (task.role == RUNS_WHOLE || indices_size(cut->graph, indices) * sizeof(double) > room) return NULL;
   Statements *defined = &planner->results.statements;
   defined->count = 0;
   Node *read = define_once(&planner->results, task.role == MAKES_ROWS ? "rows" : "total", indices, node, node);

@@ -9,7 +9,7 @@ typedef enum {
   COPIES_ROWS,  // of a tensor that is cut, and is also needed whole
   ADDS_ROWS,    // into a tensor that is not cut
   SUMS_ROWS,    // its value is a sum along the cut
-  REDUCES_ROWS, // its value is an extreme along the cut, or its position
+  REDUCES_ROWS, // its value is another reducer along the cut, or the position of an extreme
   PICKS_ROWS    // its value is a read of a tensor that is cut, at rows from anywhere
 } Role;
 
