@@ -175,7 +175,7 @@ static Statement shifted_statement(Portion *portion, const Statement *statement,
   Statement result = {.tensor = statement->tensor, .accumulates = statement->accumulates};
   FOR_EACH (index, statement->indices) {
     PUSH(context, result.indices,
-         *index == row ? index_over(&rewriter, row, span) : shifted_index(&rewriter, *index));
+         row && *index == row ? index_over(&rewriter, row, span) : shifted_index(&rewriter, *index));
   }
   FOR_EACH (subscript, statement->subscripts) {
     PUSH(context, result.subscripts, rewrite(&rewriter, *subscript));
