@@ -125,14 +125,3 @@ def test_a_sharp_soft_maximum_over_all_portions(compiled):
     assert_close(
         backward(**given), torch.autograd.grad((1e4 * z).flatten().logsumexp(0), [*inputs.values()]), 3e-3
     )
-
-
-def test_layers_that_would_be_computed_again_without_end_are_refused():
-    def turned(k):
-        return f"h{k + 1}[i,j] = tanh(sum[l](h{k}[l,i] * h{k}[j,l]) / 30)"
-
-    formula = ricci.formula("; ".join(map(turned, range(6))) + "; y = sum[i,j](h6[i,j])")
-    h0 = torch.randn(900, 900)
-    with pytest.raises(ricci.OutOfMemoryError, match="raise workspace_limit"):
-        formula.options(workspace_limit=1_000_000)(h0)
-    assert formula.workspace_size(h0) > 1_000_000

@@ -153,7 +153,7 @@ typedef struct {
   ricci_backend backend;  /* the reference interpreter runs on the CPU */
   int threads;            /* default: RICCI_THREADS, or every processor this process may use */
   bool deterministic;     /* the same bits on every run, even where that is slower */
-  size_t workspace_limit; /* default: 64 MiB plus four times the inputs and outputs */
+  size_t workspace_limit; /* default: 64 MiB plus 4 times the inputs and outputs, or more if far quicker */
   int cuda_architecture;  /* such as 90: compile for that GPU without one, to explain the plan but not run it */
   /* For each input its innermost rows, or NULL if it is dense. A ragged x[s,t,f] is passed, here and in runs,
    * as its packed values [total, f]. The plan shares the rows and is for those alone. */

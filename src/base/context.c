@@ -10,6 +10,7 @@ enum { BLOCK_BYTES = 32 << 10, CONTEXT_LIMIT_MIB = 1024 };
 struct Block {
   Block *next;
   size_t used, capacity;
+  size_t start; // the bytes of the context before it
   _Alignas(16) char bytes[];
 };
 
@@ -87,6 +88,19 @@ void context_own(Context *context, void (*release)(void *), void *resource) {
   context->cleanups = cleanup;
 }
 
+void context_shrink(Context *context, size_t bytes) {
+  for (Block **place = &context->blocks; *place;) {
+    Block *block = *place;
+    if (block->start < bytes) {
+      place = &block->next;
+    } else {
+      *place = block->next;
+      free(block);
+    }
+  }
+  context->bytes = bytes;
+}
+
 void context_release(Context *context) {
   while (context->cleanups) {
     Cleanup *cleanup = context->cleanups;
@@ -94,12 +108,7 @@ void context_release(Context *context) {
     cleanup->release(cleanup->resource);
     free(cleanup);
   }
-  while (context->blocks) {
-    Block *block = context->blocks;
-    context->blocks = block->next;
-    free(block);
-  }
-  context->bytes = 0;
+  context_shrink(context, 0);
 }
 
 static Block *add_block(Context *context, size_t capacity) {
@@ -109,6 +118,7 @@ static Block *add_block(Context *context, size_t capacity) {
          CONTEXT_LIMIT_MIB);
   Block *block = calloc(1, sizeof *block + capacity);
   if (!block) fail(context, RICCI_ERROR_MEMORY, "out of memory");
+  block->start = context->bytes;
   context->bytes += capacity;
   block->capacity = capacity;
   // A large block goes second, so that the room left in the first stays in use.

@@ -28,6 +28,8 @@ ricci_status context_try(Context *context, void (*job)(Context *, void *), void 
 ricci_status run_job(void (*job)(Context *, void *), void *argument, ricci_error *error);
 // Calls `release(resource)` when the context is released, or at once if that cannot be arranged.
 void context_own(Context *context, void (*release)(void *), void *resource);
+// Frees the blocks that were added since the context had so many bytes.
+void context_shrink(Context *context, size_t bytes);
 void context_release(Context *context);
 
 _Noreturn void fail(Context *context, ricci_status status, const char *format, ...) PRINTF_LIKE(3);

@@ -12,6 +12,9 @@
 #include "transform/shifted_terms.h"
 
 enum { BASE_WORKSPACE_MIB = 64 };
+// What a call may take beyond a limit that the caller did not state, rather than repeat most of its work.
+enum { LEAST_SPARE_MIB = 4096 };
+static const double SPARE_SHARE = 1.0 / 3; // of the device's memory
 // Below the least capacity a schedule would change with the total, and so compile again. It is lower only where
 // the states of scans would take too much memory.
 enum { LEAST_CAPACITY = 6144, LEAST_CAPACITY_OF_WIDE_STATES = 24, SPARE_STATES_MIB = 256 };
@@ -64,12 +67,18 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
   Target target =
       backend_for(request->device)->find_target(context, request->device.device_id, request->options);
   name_repeated_shifted_terms(bound);
-  Segments segments = segment_scans(bound, (double)compiled->workspace_limit,
-                                    request->options->workspace_limit > 0, target.memory_bytes);
+  double spare =
+      request->options->workspace_limit ? 0 : fmax(LEAST_SPARE_MIB * 0x1p20, SPARE_SHARE * target.memory_bytes);
+  Schedule blank = {.program = bound.program,
+                    .target = target,
+                    .real = bound.real,
+                    .operands = request->call->types.operands,
+                    .workspace_limit = compiled->workspace_limit};
+  blank.segments = segment_scans(bound, (double)blank.workspace_limit, spare);
   round_outputs_last(bound);
   compiled->sites = lower_program(bound.program);
-  compiled->schedule = schedule_program(bound.program, segments, compiled->sites.count > 0, bound.real,
-                                        request->call->types.operands, target, compiled->workspace_limit);
+  blank.can_fault = compiled->sites.count > 0;
+  compiled->schedule = schedule_program(blank, spare);
 }
 
 static void make_kernels(Context *context, Compiled *compiled, const CompileRequest *request) {

@@ -134,7 +134,10 @@ static void describe_kernels(Text *text, const ricci_plan *plan) {
   const Schedule *schedule = plan->schedule;
   text_add(text, "workspace: %zu bytes (%s), of at most %s\n", schedule->workspace_bytes,
            format_bytes(context, (double)schedule->workspace_bytes),
-           format_bytes(context, (double)plan->workspace_limit));
+           format_bytes(context, (double)schedule->workspace_limit));
+  if (schedule->workspace_limit > plan->workspace_limit)
+    text_add(text, "that limit was raised from %s, in which most of the work would be repeated\n",
+             format_bytes(context, (double)plan->workspace_limit));
   if (schedule->state_bytes > 0)
     text_add(text, "states of scans, which add to that limit: %s\n",
              format_bytes(context, schedule->state_bytes));

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "ir/rows.h"
-#include "schedule/analysis/estimate.h"
+#include "ir/snapshot.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scans.h"
 #include "schedule/statements/accumulators.h"
@@ -57,14 +57,12 @@ static double bytes_of_states(const Program *program) {
 }
 
 // False if it gives up.
-static bool form_stages(Scheduler *scheduler, Statements statements, double most_work) {
+static bool form_stages(Scheduler *scheduler, Statements statements) {
   bool has_scans = scheduler->schedule->program->scan_count, has_segments = scheduler->schedule->segments.count;
-  Statements stored = inline_statements(scheduler, statements);
-  if (scheduler->schedule->recomputed.count && runaway_work(scheduler->graph, statements, stored) > most_work)
-    return false;
-  stored = normalise_statements(scheduler, stored);
+  Statements stored = normalise_statements(scheduler, inline_statements(scheduler, statements));
   if (has_scans && !has_segments && join_siblings(scheduler, &stored))
     stored = normalise_statements(scheduler, inline_statements(scheduler, stored));
+  if (statements.count && !stored.count) return false;
   if (has_scans) stored = lift_from_scans(scheduler, stored);
   if (has_segments)
     hoist_by_pass(scheduler, stored);
@@ -73,12 +71,13 @@ static bool form_stages(Scheduler *scheduler, Statements statements, double most
   return true;
 }
 
-Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit, double most_work) {
+Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_resort) {
   Program *lowered = blank.program;
   Context *context = lowered->graph->context;
   blank.state_bytes = lowered->scan_count ? bytes_of_states(lowered) + blank.segments.bytes : 0;
-  int64_t limit = workspace_limit + (int64_t)blank.state_bytes;
-  Scheduler scheduler = {.context = context, .graph = lowered->graph, .room = (double)limit};
+  int64_t limit = blank.workspace_limit + (int64_t)blank.state_bytes;
+  Scheduler scheduler = {
+      .context = context, .graph = lowered->graph, .room = (double)limit, .is_last_resort = is_last_resort};
   scheduler.schedule = NEW(context, Schedule, 1);
   *scheduler.schedule = blank;
   scheduler.target = &blank.target;
@@ -101,16 +100,16 @@ Schedule *schedule_statements(Schedule blank, Statements written, int64_t worksp
   // Without its factors, a `+=` may add whole rows.
   if (may_sort) statements = gather_by_target(&algebra, statements);
   statements = widen_accumulators(&scheduler, pin_sensitive_values(&algebra, statements));
-  for (;; scheduler.room = floor(scheduler.room / 4)) {
+  for (Snapshot start = take_snapshot(lowered);; forget_since(&start)) {
     Schedule *schedule = scheduler.schedule;
     *schedule = blank;
     scheduler.slab_room = fmin(scheduler.room * 0.75, (target.is_gpu ? GPU_SLAB_MIB : CPU_SLAB_MIB) << 20);
     bool stored_scores = scheduler.stores_scores;
-    if (!form_stages(&scheduler, statements, most_work)) return NULL;
+    if (!form_stages(&scheduler, statements)) return NULL;
     // What was left unstored for the sake of strips is now better stored.
     if (scheduler.stores_scores != stored_scores) {
       *schedule = blank;
-      if (!form_stages(&scheduler, statements, most_work)) return NULL;
+      if (!form_stages(&scheduler, statements)) return NULL;
     }
     FOR_EACH (stage, schedule->stages) {
       stage->kernels =
@@ -126,13 +125,15 @@ Schedule *schedule_statements(Schedule blank, Statements written, int64_t worksp
     int64_t wanted = unshared_for_queues(schedule);
     for (int64_t unshared = wanted;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);
-      if (fits_its_limit(schedule, workspace_limit)) {
+      if (fits_its_limit(schedule)) {
         if (wanted) assign_queues(schedule);
         return schedule;
       }
       if (!unshared) break;
     }
     if (scheduler.room < 1) return schedule;
+    scheduler.room = floor(scheduler.room / 4);
+    scheduler.declined = (Names){0};
   }
 }
 

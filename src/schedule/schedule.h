@@ -43,16 +43,16 @@ typedef struct {
   LIST(Stage) stages;
   Segments segments;
   bool can_fault, has_queues;
-  Turn last_turn;                                        // what the first queue waits for in the end
+  Turn last_turn; // what the first queue waits for in the end
+  int64_t workspace_limit;
   size_t workspace_bytes, scratch_offset, scratch_bytes; // the last is for each of `scratch_threads`
   int scratch_threads;
   double state_bytes; // of the scans' tensors, which the limit does not count
   Names recomputed;   // what is computed again for want of room
 } Schedule;
 
-// Fails if no schedule fits the limit.
-Schedule *schedule_program(Program *lowered, Segments segments, bool can_fault, Dtype real, Dtype operands,
-                           Target target, int64_t workspace_limit);
+// Completes a schedule that has no stages yet. It may raise the limit up to `spare`, and fails if none fits.
+Schedule *schedule_program(Schedule blank, double spare);
 
 static inline bool adds_atomically(const Target *target) { return target->is_gpu && !target->deterministic; }
 

@@ -8,13 +8,14 @@ typedef struct {
   Graph *graph;
   Schedule *schedule;
   const Target *target;
-  double room;        // the bytes that one intermediate may take
-  double slab_room;   // the bytes that one slab of an intermediate should take
-  Names declined;     // the strategies that passed over the kernel at hand, with their reasons
-  bool stores_scores; // the products under a softmax did not all go to strips, so none are tried
+  double room;         // the bytes that one intermediate may take
+  double slab_room;    // the bytes that one slab of an intermediate should take
+  Names declined;      // the strategies that passed over the kernel at hand, with their reasons
+  bool stores_scores;  // the products under a softmax did not all go to strips, so none are tried
+  bool is_last_resort; // no other attempt is left
 } Scheduler;
 
-// Puts each definition that is not worth storing where it is read.
+// Puts each definition that is not worth storing where it is read. Empty if that runs away.
 Statements inline_statements(Scheduler *scheduler, Statements statements);
 // Applies the laws of algebra, and writes out short reducers.
 Statements normalise_statements(Scheduler *scheduler, Statements statements);
@@ -188,11 +189,12 @@ int64_t unshared_for_queues(const Schedule *schedule);
 void assign_queues(Schedule *schedule);
 
 // Completes a schedule that has no stages yet. If none fits the limit, it returns one that does not. It returns
-// NULL if the `runaway_work` would pass `most_work`.
-Schedule *schedule_statements(Schedule blank, Statements written, int64_t workspace_limit, double most_work);
-static inline bool fits_its_limit(const Schedule *schedule, int64_t workspace_limit) {
-  return schedule && schedule->workspace_bytes <=
-                         (size_t)larger(workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
+// NULL if to compute tensors again runs away.
+Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_resort);
+static inline bool fits_its_limit(const Schedule *schedule) {
+  return schedule &&
+         schedule->workspace_bytes <=
+             (size_t)larger(schedule->workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
 }
 
 // An intermediate with an axis for each index.

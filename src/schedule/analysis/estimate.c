@@ -5,30 +5,6 @@
 // A device does about so many operations while it moves a byte, or starts a kernel.
 enum { BYTE_WORK = 8, GPU_LAUNCH_WORK = 1 << 26, CPU_LAUNCH_WORK = 1 << 18 };
 
-// Attention with the widest heads stays below the first. A plain chain of layers, which slabs take apart again,
-// stays below the second.
-static const double MOST_WORK_GROWTH = 2000, MOST_NODE_GROWTH = 1.25;
-
-typedef struct {
-  double work, nodes;
-} Bulk;
-
-static Bulk bulk_of(Graph *graph, Statements statements) {
-  Bulk bulk = {0};
-  FOR_EACH (statement, statements) {
-    bulk.work += indices_size(graph, statement->indices) * expression_work(graph, statement->value);
-    bulk.nodes += statement_nodes(graph->context, statement).count;
-  }
-  return bulk;
-}
-
-double runaway_work(Graph *graph, Statements written, Statements inlined) {
-  Bulk before = bulk_of(graph, written), after = bulk_of(graph, inlined);
-  return after.work > MOST_WORK_GROWTH * before.work && after.nodes > MOST_NODE_GROWTH * before.nodes
-             ? after.work
-             : 0;
-}
-
 static double runs_of(const Schedule *schedule, const Stage *stage) {
   return (double)(stage->counter ? schedule->segments.count : 1) *
          (double)(stage->start ? divide_up(stage->extent, stage->slab) : 1);
@@ -38,7 +14,8 @@ double work_of_plain_kernels(const Schedule *schedule) {
   double work = 0;
   FOR_EACH (stage, schedule->stages) {
     FOR_EACH (kernel, stage->kernels) {
-      if (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_PAIR || shares_terms(kernel))
+      if (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_SCAN ||
+          shares_terms(kernel))
         work += runs_of(schedule, stage) * kernel->work;
     }
   }

@@ -1,6 +1,7 @@
 // Which definitions are stored, and which are computed where they are read.
 #include <math.h>
 
+#include "schedule/analysis/runaway.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"
 #include "transform/laws/laws.h"
@@ -83,6 +84,15 @@ static bool must_be_stored(const Inliner *inliner, const Tensor *tensor) {
          map_get(&inliner->compared, tensor);
 }
 
+// What reduces over the weights of a softmax is not as large as they are.
+static bool has_own_exponent(Context *context, Node *value) {
+  Nodes nodes = outer_nodes(context, just(context, value));
+  FOR_EACH (node, nodes) {
+    if ((*node)->op == OP_PINNED) return true;
+  }
+  return false;
+}
+
 static bool should_inline(Inliner *inliner, const Statement *statement) {
   Scheduler *scheduler = inliner->scheduler;
   Tensor *tensor = statement->tensor;
@@ -99,10 +109,10 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                     (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
   // Strips keep the scores of a softmax in the cache.
-  is_partial |= statement->value->nesting && suits_strips(scheduler, statement->value) &&
-                tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
-                (map_get(&inliner->exponents, tensor) ||
-                 has_operation(scheduler->context, just(scheduler->context, statement->value), OP_PINNED));
+  is_partial |=
+      statement->value->nesting && suits_strips(scheduler, statement->value) &&
+      tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
+      (map_get(&inliner->exponents, tensor) || has_own_exponent(scheduler->context, statement->value));
   if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
@@ -181,13 +191,19 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
     *count_in(&inliner, &inliner.evaluations, statement->tensor) -= passes;
   }
   Statements stored = {0};
+  double most_nodes = most_opened_nodes(graph->context, statements, scheduler->is_last_resort);
   FOR_EACH (original, statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
+    if (scheduler->schedule->recomputed.count &&
+        opened_nodes(graph->context, (Statements){statement, 1, 1}) > most_nodes)
+      return (Statements){0};
     if (prepare_inlining(&inliner, statement, &stored))
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
     else
       PUSH(scheduler->context, stored, *statement);
   }
-  return stored;
+  bool gives_up =
+      scheduler->schedule->recomputed.count && runs_away(graph, statements, stored, scheduler->is_last_resort);
+  return gives_up ? (Statements){0} : stored;
 }

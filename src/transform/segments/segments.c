@@ -7,11 +7,10 @@
 #include "transform/lower.h"
 #include "transform/segments/streams.h"
 
-// Longer segments only leave the cache. Steps with sums take so long to repeat that, unless the caller states
-// a limit, their states get more room first: a share of the device's memory, or else this much.
-enum { MOST_SEGMENT_MIB = 32, SPARE_MIB_FOR_SUMS = 4096 };
+// Longer segments only leave the cache.
+enum { MOST_SEGMENT_MIB = 32 };
 // What is computed beside the states needs the rest of the limit.
-static const double SHARE_OF_STATES = 0.75, SHARE_OF_A_SEGMENT = 0.25, SPARE_SHARE = 1.0 / 3;
+static const double SHARE_OF_STATES = 0.75, SHARE_OF_A_SEGMENT = 0.25;
 
 static double bytes_of_a_step(const Tensor *tensor, int time_axis) {
   double bytes = dtype_size(tensor->dtype);
@@ -73,13 +72,12 @@ static double bytes_of_results(const Segmenter *segmenter) {
   return bytes;
 }
 
-Segments segment_scans(BoundProgram bound, double limit, bool is_stated, double device_bytes) {
+Segments segment_scans(BoundProgram bound, double limit, double spare) {
   Program *program = bound.program;
   Segmenter segmenter = {.program = program, .graph = program->graph, .real = bound.real};
   bool has_sums = false;
   double states = program->scan_count ? measure_states(&segmenter, &has_sums) : 0;
-  double spare = has_sums && !is_stated ? fmax(SPARE_MIB_FOR_SUMS * 0x1p20, SPARE_SHARE * device_bytes) : 0;
-  if (states <= SHARE_OF_STATES * limit + spare) return (Segments){0};
+  if (states <= SHARE_OF_STATES * limit + (has_sums ? spare : 0)) return (Segments){0};
   find_jobs(&segmenter);
   double needed = choose_length(&segmenter, limit) + bytes_of_results(&segmenter);
   if (needed > SHARE_OF_STATES * states) return (Segments){0};

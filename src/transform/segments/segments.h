@@ -21,5 +21,6 @@ typedef struct {
   double bytes;  // of the states that are still kept
 } Segments;
 
-// Does nothing if the states fit the limit, or if segments would save little. `is_stated`: the caller chose it.
-Segments segment_scans(BoundProgram bound, double limit, bool is_stated, double device_bytes);
+// Does nothing if the states fit the limit, or if segments would save little. Steps with sums take so long to
+// repeat that their states may first take the `spare` bytes too.
+Segments segment_scans(BoundProgram bound, double limit, double spare);
