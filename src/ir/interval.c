@@ -6,8 +6,9 @@
 #include "ir/rows.h"
 
 enum { UNKNOWN_RANGE_SIZE = 100, MAX_INTERVAL_STEPS = 400 };
-// Tiles skip what no row needs, but a box that is stored takes its whole room.
-enum { LEAST_BOXED_RANGE = 32, SPARSEST_BOX = 256 };
+// Tiles skip what no row needs, but a box that is stored takes its whole room. Without a box, nested products
+// are made again for each result, so they need one even for short ranges.
+enum { LEAST_BOXED_RANGE = 32, LEAST_NESTED_RANGE = 4, SPARSEST_BOX = 256 };
 
 static const Interval unbounded = {-INFINITY, INFINITY, false};
 
@@ -181,7 +182,9 @@ static double typical_size(Graph *graph, Node *index) {
   return index_size(graph, index);
 }
 
-Node *box_of(Graph *graph, Node *index, Node *node) {
+Node *box_of(Graph *graph, Node *index, Node *node) { return box_for(graph, index, node, TO_STORE); }
+
+Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
   Interval interval = interval_of(graph, index);
   double size = typical_size(graph, index);
   // A node without the indices that bound the range needs one box for all of their values.
@@ -190,9 +193,9 @@ Node *box_of(Graph *graph, Node *index, Node *node) {
   FOR_EACH (outer, bounding) {
     is_shared &= !depends_on(node, *outer);
   }
-  if (interval.least < 0 || interval.most < 0 ||
-      (!is_shared && (size < LEAST_BOXED_RANGE || interval.most > SPARSEST_BOX * size)))
-    return NULL;
+  bool is_filled = size >= (use == TO_NEST ? LEAST_NESTED_RANGE : LEAST_BOXED_RANGE) &&
+                   (use != TO_STORE || interval.most <= SPARSEST_BOX * size);
+  if (interval.least < 0 || interval.most < 0 || (!is_shared && !is_filled)) return NULL;
   int64_t length = (int64_t)interval.most + 1;
   Node *extent = interval.is_capacity ? NULL : make_parameter(graph, length);
   Nodes nodes = nodes_under(graph->context, node);

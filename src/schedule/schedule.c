@@ -62,7 +62,7 @@ static bool form_stages(Scheduler *scheduler, Statements statements) {
   Statements stored = normalise_statements(scheduler, inline_statements(scheduler, statements));
   if (has_scans && !has_segments && join_siblings(scheduler, &stored))
     stored = normalise_statements(scheduler, inline_statements(scheduler, stored));
-  if (statements.count && !stored.count) return false;
+  if (scheduler->has_run_away) return false;
   if (has_scans) stored = lift_from_scans(scheduler, stored);
   if (has_segments)
     hoist_by_pass(scheduler, stored);

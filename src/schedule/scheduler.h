@@ -13,6 +13,7 @@ typedef struct {
   Names declined;      // the strategies that passed over the kernel at hand, with their reasons
   bool stores_scores;  // the products under a softmax did not all go to strips, so none are tried
   bool is_last_resort; // no other attempt is left
+  bool has_run_away;   // so this one ends
 } Scheduler;
 
 // Puts each definition that is not worth storing where it is read. Empty if that runs away.

@@ -85,7 +85,7 @@ bool is_tiled_reducer(const Node *reducer) {
 bool find_box(Graph *graph, PairTile *pair, Node *term) {
   Node *depth = pair->depth, *bounds = make_binary(graph, OP_LT, depth->low, depth->high);
   pair->is_bounded = !bounds->known;
-  pair->box = pair->is_bounded ? box_of(graph, depth, term) : depth;
+  pair->box = pair->is_bounded ? box_for(graph, depth, term, term->nesting ? TO_NEST : TO_TILE) : depth;
   return pair->box && !depends_on(bounds, pair->column) && !bounds->nesting &&
          !can_fault(graph->context, just(graph->context, bounds));
 }

@@ -38,6 +38,13 @@ bool has_operation(Context *context, Nodes roots, Op op) {
   return false;
 }
 
+bool has_box(Graph *graph, Node *node) {
+  FOR_EACH (index, node->free) {
+    if ((*index)->op == OP_INDEX && !has_known_range(*index) && !box_of(graph, *index, node)) return false;
+  }
+  return true;
+}
+
 Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other, int most) {
   Nodes operands = {0}, pending = nodes_without(context, roots, NULL);
   Map seen = {0};

@@ -20,6 +20,8 @@ Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);
 
 bool has_operation(Context *context, Nodes roots, Op op);
+// Whether a tensor could hold the node for all values of its indices, given the room.
+bool has_box(Graph *graph, Node *node);
 // The largest real parts that read memory and depend on `index` but not on `other`.
 enum { MAX_SHARED_OPERANDS = 8 };
 Nodes shared_operands(Context *context, Nodes roots, const Node *index, const Node *other, int most);

@@ -259,7 +259,8 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   Scheduler *scheduler = site->hoister->scheduler;
   Graph *graph = rewriter->graph;
   if (!node->nesting) return node;
-  scheduler->stores_scores |= node->op == OP_PINNED && suits_strips(scheduler, node);
+  scheduler->stores_scores |=
+      !site->only_survey && node->op == OP_PINNED && suits_strips(scheduler, node) && has_box(graph, node);
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
   if (is_pick(graph, node)) return picked(rewriter, node);
   if (node == site->kept && site->keeps_inner) {

@@ -86,9 +86,9 @@ static bool must_be_stored(const Inliner *inliner, const Tensor *tensor) {
 
 // What reduces over the weights of a softmax is not as large as they are.
 static bool has_own_exponent(Context *context, Node *value) {
-  Nodes nodes = outer_nodes(context, just(context, value));
+  Nodes nodes = nodes_under(context, value);
   FOR_EACH (node, nodes) {
-    if ((*node)->op == OP_PINNED) return true;
+    if ((*node)->op == OP_PINNED && !has_index_apart(*node, value)) return true;
   }
   return false;
 }
@@ -104,6 +104,9 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   if (statement->value->nesting &&
       2 * *count_in(inliner, &inliner->look_ups, tensor) >= tensor_elements(tensor) &&
       work > LEAST_NAMED_WORK && tensor_bytes(tensor) <= scheduler->room / 2)
+    return false;
+  // Inside a reducer over a ragged row, its own reducers would depend on that row too, and get no tiles.
+  if (tensor->rows && statement->value->nesting > 1 && tensor_bytes(tensor) <= scheduler->room / 2)
     return false;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
@@ -195,15 +198,15 @@ Statements inline_statements(Scheduler *scheduler, Statements statements) {
   FOR_EACH (original, statements) {
     Statement *statement = NEW(scheduler->context, Statement, 1);
     *statement = rewrite_statement(&(Rewriter){graph, expand, &inliner, {0}}, original);
-    if (scheduler->schedule->recomputed.count &&
-        opened_nodes(graph->context, (Statements){statement, 1, 1}) > most_nodes)
-      return (Statements){0};
+    scheduler->has_run_away = scheduler->schedule->recomputed.count &&
+                              opened_nodes(graph->context, (Statements){statement, 1, 1}) > most_nodes;
+    if (scheduler->has_run_away) return (Statements){0};
     if (prepare_inlining(&inliner, statement, &stored))
       map_put(scheduler->context, &inliner.inlined, statement->tensor, statement);
     else
       PUSH(scheduler->context, stored, *statement);
   }
-  bool gives_up =
+  scheduler->has_run_away =
       scheduler->schedule->recomputed.count && runs_away(graph, statements, stored, scheduler->is_last_resort);
-  return gives_up ? (Statements){0} : stored;
+  return scheduler->has_run_away ? (Statements){0} : stored;
 }

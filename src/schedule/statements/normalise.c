@@ -73,6 +73,27 @@ static Node *with_decays_summed(Rewriter *rewriter, Node *original) {
              : sum_with_decay(rewriter->state, node);
 }
 
+// Over a range that moves, a sum that is the same for all terms is named. It would keep the products for each
+// pair from tiles of their own.
+static Node *with_named_constants(Rewriter *rewriter, Node *original) {
+  Algebra *algebra = rewriter->state;
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting > 1 ? rewrite_arguments(rewriter, original) : original, *index;
+  if (node->op != OP_SUM || node->nesting < 2) return node;
+  Node *term = open_reducer(graph, node, &index);
+  Nodes inner =
+      has_known_range(index) ? (Nodes){0} : outer_reducers(graph->context, just(graph->context, term));
+  Rewriter namer = {.graph = graph};
+  for (int i = 0; i < inner.count && inner.count > 1; i++) {
+    Node *sum = inner.items[i];
+    if (sum->free.count == 1 && has_known_range(sum->free.items[0]) &&
+        !sum->free.items[0]->low->value.integer && !can_fault(graph->context, just(graph->context, sum)) &&
+        8 * indices_size(graph, sum->free) <= algebra->room)
+      map_put(graph->context, &namer.done, sum, define_over(algebra, "constant", sum->free, sum));
+  }
+  return namer.done.count ? make_reducer(graph, OP_SUM, index, rewrite(&namer, term), NULL) : node;
+}
+
 static Statement with_laws_applied(Namer *namer, Statement statement) {
   Algebra *algebra = namer->algebra;
   Graph *graph = algebra->graph;
@@ -85,6 +106,7 @@ static Statement with_laws_applied(Namer *namer, Statement statement) {
   Node *value = rewrite_with(graph, statement.value, counted_in_reals, algebra);
   value = rewrite_with(graph, value, with_named_searches, namer);
   value = join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
+  value = rewrite_with(graph, value, with_named_constants, algebra);
   value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, algebra));
   value = store_padded_operands(algebra, fix_windows(algebra, straighten_products(algebra, value)));
   statement.value = split_long_windows(algebra, value);

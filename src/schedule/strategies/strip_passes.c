@@ -34,7 +34,7 @@ static bool match_product(Graph *graph, Node *reducer, Node *row, Node *column, 
 // The first reducer gives the strips their indices. Its longest index that serves is the row.
 static bool begin_strips(Graph *graph, Kernel *kernel, Node *reducer, Node *product, Node *range) {
   Context *context = graph->context;
-  Node *row = NULL, *box = has_known_range(range) ? range : box_of(graph, range, product);
+  Node *row = NULL, *box = has_known_range(range) ? range : box_for(graph, range, product, TO_NEST);
   Nodes own = nodes_without(context, product->free, range), fresh = {0};
   if (!box || box->low->value.integer || !depends_on(product, range)) return false;
   FOR_EACH (index, own) {
@@ -234,7 +234,7 @@ Pass *add_pass(Scheduler *scheduler, Kernel *kernel, Node *reducer, Nodes *indic
   if (!is_plain(context, reducer) || !reducer->args[ARG_BODY]->nesting) return NULL;
   Node *range, *term = open_reducer(graph, reducer, &range);
   Nodes products = outer_reducers(context, just(context, term));
-  if (!has_known_range(range) && !box_of(graph, range, term)) return NULL;
+  if (!has_known_range(range) && !box_for(graph, range, term, TO_NEST)) return NULL;
   // That under an exponential is the one that later passes are sure to have.
   Nodes exponents = outer_reducers(context, exponents_in(context, just(context, term), range));
   if (!strips->row &&

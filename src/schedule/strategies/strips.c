@@ -113,7 +113,8 @@ static Node *with_results(Rewriter *rewriter, Node *original) {
   // Inside another reducer, an index may have a range of its own. The strips take all that it can be.
   Nodes bounded = {0}, boxes = {0}, own;
   FOR_EACH (index, reducer->free) {
-    Node *box = has_known_range(*index) || (*index)->op != OP_INDEX ? NULL : box_of(graph, *index, reducer);
+    Node *box =
+        has_known_range(*index) || (*index)->op != OP_INDEX ? NULL : box_for(graph, *index, reducer, TO_NEST);
     if (box) PUSH(graph->context, bounded, *index);
     if (box) PUSH(graph->context, boxes, box);
   }
@@ -144,7 +145,7 @@ static bool needs_stored_product(Gathering *gathering, Node *value) {
     Node *index, *term = open_reducer(graph, *reducer, &index);
     FOR_EACH (product, gathering->kernel.strips.products) {
       if (!term->nesting && kind_of(graph->context, *reducer) == kind_of(graph->context, product->reducer) &&
-          indices_size(graph, (*reducer)->free) > LEAST_PAIRS)
+          indices_size(graph, (*reducer)->free) > LEAST_PAIRS && has_box(graph, *reducer))
         return true;
     }
     if (!add_pass(gathering->scheduler, &(Kernel){0}, without_single_values(graph, *reducer), &(Nodes){0}) &&
