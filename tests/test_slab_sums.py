@@ -39,7 +39,8 @@ def test_gradients(compiled, text, rows, dtype):
 @pytest.mark.parametrize("text", [*FORMULAS][1:])
 def test_the_product_is_made_in_one_pass(compiled, text):
     plan = gradient_in_slabs(compiled, text, torch.float64).explain(*points(4999, torch.float64))
-    assert plan.count(" slabs of ") == 1
+    # The rows that portions leave over have kernels of their own.
+    assert plan.count("reducing k") == 1 + (" portions, " in plan)
 
 
 def test_an_infinity_in_rows_that_two_slabs_have_is_counted_once(compiled):

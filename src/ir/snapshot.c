@@ -7,11 +7,6 @@ Snapshot take_snapshot(Program *program) {
   return (Snapshot){program, *program, *program->graph, tensors, context->bytes};
 }
 
-void restore_tensors(const Snapshot *snapshot) {
-  Tensors tensors = snapshot->members.tensors;
-  for (int i = 0; i < tensors.count; i++) *tensors.items[i] = snapshot->tensors[i];
-}
-
 void forget_since(const Snapshot *snapshot) {
   Program *program = snapshot->program;
   Graph *graph = program->graph;
@@ -20,8 +15,8 @@ void forget_since(const Snapshot *snapshot) {
   for (size_t i = 0; i < graph->capacity; i++)
     if (graph->table[i] && graph->table[i]->id > graph->count) graph->table[i] = NULL;
   context_shrink(graph->context, snapshot->bytes);
-  restore_tensors(snapshot);
   *program = snapshot->members;
+  for (int i = 0; i < program->tensors.count; i++) *program->tensors.items[i] = snapshot->tensors[i];
   program->by_name = (NameMap){0};
   FOR_EACH (tensor, program->tensors) {
     if (!program_find(program, (*tensor)->name))

@@ -12,7 +12,5 @@ typedef struct {
 } Snapshot;
 
 Snapshot take_snapshot(Program *program);
-// What was made since stays valid.
-void restore_tensors(const Snapshot *snapshot);
-// Also frees all that was allocated in the program's context since: nodes, tensors, lists and later snapshots.
+// Frees all that was allocated in the program's context since: nodes, tensors, lists and later snapshots.
 void forget_since(const Snapshot *snapshot);

@@ -15,112 +15,105 @@ enum { RISE_OF_LIMIT = 4, LEAST_GAIN_OF_A_RISE = 2 };
 // Of the limit, for the named tensors of a portion. The scheduler adds tensors of its own.
 static const double SHARES[] = {0.8, 0.5, 0.3};
 
-// Scheduling changes the program's tensors, so an attempt that is kept has a copy of them.
+// An attempt leaves nothing behind but its estimate, since a long program takes much memory to schedule.
 typedef struct {
-  Schedule *schedule; // NULL unless it fits
-  double time;
-  Snapshot end;
+  int64_t limit;
+  int axis;
+  double share; // 0 for the whole program
+  double time;  // infinite unless it fits
+  bool recomputes, is_short_of_room;
 } Attempt;
 
-// Leaves the program's tensors as they were at the start. An attempt that is too slow is forgotten.
-static Attempt end_attempt(const Snapshot *start, Schedule *schedule, double time_to_beat) {
-  double time = fits_its_limit(schedule) ? estimated_time(schedule) : INFINITY;
-  if (time >= time_to_beat) {
-    forget_since(start);
-    return (Attempt){.time = INFINITY};
+// NULL if it cannot be cut so, or runs away.
+static Schedule *schedule_as(Schedule blank, Attempt how) {
+  Statements statements = blank.program->statements;
+  blank.workspace_limit = how.limit;
+  if (how.share) {
+    blank.segments = cut_into_portions(blank.program, blank.real,
+                                       (Portioning){how.axis, (double)how.limit, how.share}, &statements);
+    if (!blank.segments.count) return NULL;
   }
-  Attempt attempt = {schedule, time, take_snapshot(start->program)};
-  restore_tensors(start);
+  return schedule_statements(blank, statements, false);
+}
+
+static Attempt judged(Attempt attempt, const Schedule *schedule) {
+  bool fits = schedule && fits_its_limit(schedule);
+  attempt.time = fits ? estimated_time(schedule) : INFINITY;
+  attempt.recomputes = !fits || schedule->recomputed.count;
+  // Sweeps and nested products are quicker than to store their pairs, whatever their estimates are.
+  attempt.is_short_of_room =
+      !fits || (attempt.recomputes && 2 * work_of_plain_kernels(schedule) > attempt.time);
   return attempt;
-}
-
-static Schedule *taken(Attempt attempt) {
-  if (attempt.schedule) restore_tensors(&attempt.end);
-  return attempt.schedule;
-}
-
-// Sweeps and nested products are quicker than to store their pairs, whatever their estimates are.
-static bool is_short_of_room(const Schedule *schedule) {
-  return !fits_its_limit(schedule) || (schedule->segments.count && !schedule->program->scan_count) ||
-         (schedule->recomputed.count && 2 * work_of_plain_kernels(schedule) > estimated_time(schedule));
 }
 
 typedef struct {
   Schedule blank;
-  Statements statements;
-  Schedule *result;
+  Attempt attempt;
 } Job;
 
 static void run_attempt(Context *context, void *argument) {
   (void)context;
   Job *job = argument;
-  job->result = schedule_statements(job->blank, job->statements, false);
+  job->attempt = judged(job->attempt, schedule_as(job->blank, job->attempt));
 }
 
-// An attempt that passes a limit of the compiler is only lost, unless it is the first.
-static Schedule *try_schedule(Schedule blank, Statements statements, bool is_first) {
-  if (is_first) return schedule_statements(blank, statements, false);
-  Job job = {blank, statements, NULL};
+// One that passes a limit of the compiler is only lost.
+static Attempt tried(Schedule blank, Attempt how) {
+  Snapshot start = take_snapshot(blank.program);
+  Job job = {blank, judged(how, NULL)};
   context_try(blank.program->graph->context, run_attempt, &job, NULL);
-  return job.result;
+  forget_since(&start);
+  return job.attempt;
 }
 
-static Attempt in_portions(Schedule blank, int axis, double time_to_beat) {
-  Attempt best = {.time = time_to_beat};
-  bool is_settled = false;
-  for (int n = 0; n < COUNT_OF(SHARES) && !is_settled; n++) {
-    Snapshot start = take_snapshot(blank.program);
-    Statements statements = blank.program->statements;
-    Portioning how = {axis, (double)blank.workspace_limit, SHARES[n]};
-    blank.segments = cut_into_portions(blank.program, blank.real, how, &statements);
-    Schedule *schedule = blank.segments.count ? try_schedule(blank, statements, false) : NULL;
-    is_settled = fits_its_limit(schedule) && !schedule->recomputed.count;
-    Attempt attempt = end_attempt(&start, schedule, best.time);
-    if (attempt.schedule) best = attempt;
+static Attempt in_portions(Schedule blank, int64_t limit, int axis) {
+  Attempt best = {.time = INFINITY};
+  for (int n = 0; n < COUNT_OF(SHARES); n++) {
+    Attempt attempt = tried(blank, (Attempt){.limit = limit, .axis = axis, .share = SHARES[n]});
+    if (attempt.time < best.time) best = attempt;
+    if (!attempt.recomputes) break;
   }
   return best;
 }
 
-// NULL if no attempt fits.
-static Schedule *whole_or_in_portions(Schedule blank, bool is_first) {
-  Program *program = blank.program;
-  Snapshot start = take_snapshot(program);
-  Schedule *whole = try_schedule(blank, program->statements, is_first);
-  if (!is_short_of_room(whole)) return whole;
-  Attempt best = end_attempt(&start, whole, INFINITY);
-  double gain = LEAST_GAIN;
-  for (int axis = 0; axis < RICCI_MAX_RANK && !program->scan_count && !program->rows.count; axis++) {
-    Attempt attempt = in_portions(blank, axis, best.time / gain);
-    if (!attempt.schedule) continue;
-    best = attempt;
-    if (!best.schedule->recomputed.count) break;
-    gain = LEAST_GAIN_OF_LATER_AXIS;
+static Attempt whole_or_in_portions(Schedule blank, Attempt whole) {
+  if (!whole.is_short_of_room || blank.program->scan_count || blank.program->rows.count) return whole;
+  Attempt best = whole;
+  for (int axis = 0; axis < RICCI_MAX_RANK && best.recomputes; axis++) {
+    Attempt attempt = in_portions(blank, whole.limit, axis);
+    if (attempt.time * (best.share ? LEAST_GAIN_OF_LATER_AXIS : LEAST_GAIN) < best.time) best = attempt;
   }
-  return taken(best);
+  return best;
 }
 
-static Attempt attempt_within(Schedule blank, int64_t limit, double time_to_beat) {
-  Snapshot start = take_snapshot(blank.program);
-  blank.workspace_limit = limit;
-  return end_attempt(&start, whole_or_in_portions(blank, false), time_to_beat);
+static Attempt best_within(Schedule blank, int64_t limit) {
+  return whole_or_in_portions(blank, tried(blank, (Attempt){.limit = limit}));
 }
 
 // Each rise of the limit has to pay. The attempt with all the spare room tells how much is to be gained.
-static Schedule *within_least_room(Schedule blank, int64_t spare) {
+static Attempt within_least_room(Schedule blank, Attempt best, int64_t spare) {
   int64_t limit = blank.workspace_limit;
-  Snapshot start = take_snapshot(blank.program);
-  Schedule *first = whole_or_in_portions(blank, true);
-  if (limit >= spare || !is_short_of_room(first)) return first;
-  Attempt best = end_attempt(&start, first, INFINITY);
-  double time_to_beat = best.time / LEAST_GAIN_OF_A_RISE;
-  Attempt roomy = attempt_within(blank, spare, time_to_beat);
-  while (limit < spare && roomy.time < time_to_beat) {
+  if (limit >= spare) return best;
+  Attempt roomy = best_within(blank, spare);
+  for (double time_to_beat = best.time / LEAST_GAIN_OF_A_RISE; limit < spare && roomy.time < time_to_beat;) {
     limit *= RISE_OF_LIMIT;
-    Attempt attempt = limit < spare ? attempt_within(blank, limit, time_to_beat) : roomy;
-    if (attempt.schedule) best = attempt;
+    Attempt attempt = limit < spare ? best_within(blank, limit) : roomy;
+    if (attempt.time < time_to_beat) best = attempt;
     time_to_beat = fmin(time_to_beat, attempt.time) / LEAST_GAIN_OF_A_RISE;
   }
-  return taken(best);
+  return best;
+}
+
+static Schedule *quickest_schedule(Schedule blank, int64_t spare) {
+  Snapshot start = take_snapshot(blank.program);
+  Attempt best = {.limit = blank.workspace_limit};
+  Schedule *whole = schedule_as(blank, best);
+  best = judged(best, whole);
+  if (!best.is_short_of_room) return whole;
+  forget_since(&start);
+  best = within_least_room(blank, whole_or_in_portions(blank, best), spare);
+  return isfinite(best.time) ? schedule_as(blank, best)
+                             : schedule_statements(blank, blank.program->statements, true);
 }
 
 static double bytes_of_intermediates(const Program *program) {
@@ -134,8 +127,7 @@ static double bytes_of_intermediates(const Program *program) {
 Schedule *schedule_program(Schedule blank, double spare) {
   Program *program = blank.program;
   Context *context = program->graph->context;
-  Schedule *schedule = within_least_room(blank, (int64_t)spare);
-  if (!schedule) schedule = schedule_statements(blank, program->statements, true);
+  Schedule *schedule = quickest_schedule(blank, (int64_t)spare);
   const char *limit = format_bytes(context, (double)blank.workspace_limit);
   if (!schedule)
     fail(context, RICCI_ERROR_MEMORY,

@@ -193,9 +193,8 @@ void assign_queues(Schedule *schedule);
 // NULL if to compute tensors again runs away.
 Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_resort);
 static inline bool fits_its_limit(const Schedule *schedule) {
-  return schedule &&
-         schedule->workspace_bytes <=
-             (size_t)larger(schedule->workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
+  return schedule->workspace_bytes <=
+         (size_t)larger(schedule->workspace_limit + (int64_t)schedule->state_bytes, FAULT_RECORD_BYTES);
 }
 
 // An intermediate with an axis for each index.

@@ -105,9 +105,6 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
       2 * *count_in(inliner, &inliner->look_ups, tensor) >= tensor_elements(tensor) &&
       work > LEAST_NAMED_WORK && tensor_bytes(tensor) <= scheduler->room / 2)
     return false;
-  // Inside a reducer over a ragged row, its own reducers would depend on that row too, and get no tiles.
-  if (tensor->rows && statement->value->nesting > 1 && tensor_bytes(tensor) <= scheduler->room / 2)
-    return false;
   // Where it is read, the mask becomes a bound, and what lies outside is never computed.
   bool is_partial = statement->value->nesting && tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
                     (map_get(&inliner->bounded, tensor) || is_masked(scheduler->graph, statement->value));
@@ -117,6 +114,9 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
       tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
       (map_get(&inliner->exponents, tensor) || has_own_exponent(scheduler->context, statement->value));
   if (is_partial && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
+  // Inside a reducer over a ragged row, its own reducers would depend on that row too, and get no tiles.
+  if (tensor->rows && statement->value->nesting > 1 && tensor_bytes(tensor) <= scheduler->room / 2)
+    return false;
   if (tensor_bytes(tensor) > scheduler->room / 4) {
     if (!pays) PUSH(scheduler->context, scheduler->schedule->recomputed, tensor->name);
     return true;

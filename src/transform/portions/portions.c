@@ -154,6 +154,15 @@ static Statements arrange(Cut *cut, Tasks tasks, Division division) {
   return statements;
 }
 
+static double bytes_of_small_tensors(const Cut *cut, Statements statements) {
+  double bytes = 0;
+  FOR_EACH (statement, statements) {
+    const Tensor *tensor = statement->tensor;
+    if (tensor->output < 0 && !statement->accumulates && !is_large(cut, tensor)) bytes += stored_bytes(tensor);
+  }
+  return bytes;
+}
+
 Segments cut_into_portions(Program *program, Dtype real, Portioning how, Statements *statements) {
   Tensor *largest = NULL;
   double all = 0;
@@ -168,6 +177,7 @@ Segments cut_into_portions(Program *program, Dtype real, Portioning how, Stateme
     return (Segments){0};
   Cut cut = {.program = program, .graph = program->graph, .real = real, .most_bytes = SHARE_OF_ONE * how.limit};
   cut.small_bytes = fmin(cut.most_bytes, tensor_bytes(largest)) / 4;
+  while (bytes_of_small_tensors(&cut, *statements) > how.limit / 2) cut.small_bytes /= 2;
   cut_along(&cut, largest, (CutAxis){how.axis, 1});
   follow_the_cut(&cut, *statements);
   Tasks tasks = plan_tasks(&cut, *statements);
