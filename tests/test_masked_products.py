@@ -54,9 +54,11 @@ def test_attention_ignores_what_its_masked_keys_hold(compiled, rng, condition):
     m[:, ::50] = -9
     m[:, 1] = 9
     k[:, 50], v[:, 100], v[:, 150], v[0, 1, 3] = np.nan, np.nan, np.inf, np.nan
-    text = f"y[h,i,d] = sum[j if {condition}](softmax[j](sum[e](q[h,i,e] * k[h,j,e]) / 8) * v[h,j,d])"
+    score, text = "sum[e](q[h,i,e] * k[h,j,e]) / 8", "y[h,i,d] = sum[j if {}](softmax[j]({}) * v[h,j,d])"
     inputs = {"q": q, "k": k, "v": v, "m": m}
-    assert_close(compiled(text, **inputs), interpreted(text)(**inputs), 1e-5, 1)
+    # The interpreter would compute a score that has no name again for each d.
+    want = interpreted(f"s[h,i,j] = {score}; {text.format(condition, 's[h,i,j]')}")(**inputs)
+    assert_close(compiled(text.format(condition, score), **inputs), want, 1e-5, 1)
 
 
 def test_counts_of_two_conditions_are_exact(compiled, rng):
