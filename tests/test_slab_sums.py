@@ -39,8 +39,11 @@ def test_gradients(compiled, text, rows, dtype):
 @pytest.mark.parametrize("text", [*FORMULAS][1:])
 def test_the_product_is_made_in_one_pass(compiled, text):
     plan = gradient_in_slabs(compiled, text, torch.float64).explain(*points(4999, torch.float64))
-    # The rows that portions leave over have kernels of their own.
-    assert plan.count("reducing k") == 1 + (" portions, " in plan)
+    # A product with a name runs in portions, and the rows that those leave over have kernels of their own.
+    is_named = text.startswith("s[")
+    assert (" portions, " in plan) == is_named
+    assert plan.count(" slabs of ") == (0 if is_named else 1)
+    assert plan.count("reducing k") == (2 if is_named else 1)
 
 
 def test_an_infinity_in_rows_that_two_slabs_have_is_counted_once(compiled):
