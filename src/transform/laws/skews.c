@@ -3,6 +3,7 @@
 //   sum[e](q[i,e] * r[j - i + n, e])   becomes   plain[i,p] = sum[e](q[i,e] * r[p,e]);   plain[i, j - i + n]
 //
 // If that is too large, the sum stays in its place as a pick, for the scheduler to store a slab at a time.
+#include <math.h>
 #include <stdlib.h>
 
 #include "ir/layout.h"
@@ -46,7 +47,12 @@ static Node *from_plain_product(Algebra *algebra, Node *sum, const Node *read, i
   if (!linear_factor(&form, lag, &factor) || llabs(factor) != 1 || index_size(graph, lag) < LEAST_SIDE ||
       index_size(graph, row) < LEAST_SIDE)
     return NULL;
-  Node *column = counting(graph, "p", read->tensor->shape[axis]);
+  // Where the subscript leaves its axis, a guard in the terms decides what the sum is.
+  Interval span = interval_of(graph, subscript);
+  double first = fmin(span.least, 0), end = fmax(span.most + 1, (double)read->tensor->shape[axis]);
+  if (!(end - first < INT32_MAX)) return NULL;
+  Node *column = counting(graph, "p", (int64_t)(end - first));
+  subscript = int_offset(graph, subscript, -(int64_t)first);
   Node *solution = int_combine(graph, lag, factor, int_subtract(graph, column, subscript));
   Node *plain = within_ranges(graph, substitute_one(graph, sum, lag, solution));
   if (!depends_on(plain, row) || reads_both(context, plain, row, column)) return NULL;
@@ -60,11 +66,11 @@ static Node *from_plain_product(Algebra *algebra, Node *sum, const Node *read, i
       elements > MOST_WASTE * indices_size(graph, sum->free))
     return NULL;
   if (elements * dtype_size(algebra->real) > algebra->room)
-    return make_pick(graph, column, with_safe_reads(graph, plain, column), place);
+    return make_pick(graph, column, with_safe_reads(graph, plain, column), subscript);
   plain = with_safe_reads(graph, substitute(graph, plain, old.items, axes.items, old.count), column);
   Node *stored =
       substitute(graph, define_once(algebra, "plain", axes, plain, plain), axes.items, old.items, old.count);
-  return substitute_one(graph, stored, column, place);
+  return substitute_one(graph, stored, column, subscript);
 }
 
 static Node *unskewed(Algebra *algebra, Node *sum) {
