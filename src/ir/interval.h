@@ -31,8 +31,9 @@ typedef enum { TO_STORE, TO_TILE, TO_NEST } BoxUse;
 Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use);
 bool can_fault(Context *context, Nodes roots);
 
+// The index in the closed body of a reducer has none.
 static inline bool has_known_range(const Node *index) {
-  return index->op == OP_INDEX && index->low->known && index->high->known;
+  return index->op == OP_INDEX && index->low && index->low->known && index->high->known;
 }
 static inline int64_t known_size(const Node *index) {
   return index->high->value.integer - index->low->value.integer;
