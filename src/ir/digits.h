@@ -5,3 +5,6 @@
 
 // The members have known ranges, and the last runs fastest. `digits` receives what stands for each.
 Node *fuse_indices(Graph *graph, Nodes members, Nodes *digits);
+// The node with new indices in place of the digits of `fused`, the slowest first. `digits` receives what they
+// stand for. If the node uses `fused` in any other way, that is its one member.
+Node *split_index(Graph *graph, Node *node, Node *fused, Nodes *members, Nodes *digits);

@@ -15,6 +15,8 @@ enum {
   LEAST_EFFICIENT_TILE = 64
 };
 
+static const double LEAST_GAIN_IN_FILL = 1.3;
+
 typedef struct {
   Nodes indices;  // after grouping
   Nodes from, to; // the old ones, and their digits
@@ -69,6 +71,24 @@ static bool find_sides(Graph *graph, Nodes indices, Nodes leaves, Nodes sides[2]
     sides[1] = columns;
   }
   return largest > 0;
+}
+
+static double filled_share(Graph *graph, const Nodes sides[2]) {
+  return busy_share(indices_size(graph, sides[0]), LEAST_EFFICIENT_TILE) *
+         busy_share(indices_size(graph, sides[1]), LEAST_EFFICIENT_TILE);
+}
+
+// A factor of a product may have several reads with other indices each. Its indices are one side all the same,
+// if that fills a tile much better.
+static bool find_sides_of_term(Graph *graph, Nodes indices, Node *term, Nodes leaves, Nodes sides[2]) {
+  bool has_sides = find_sides(graph, indices, leaves, sides);
+  Nodes wider[2];
+  if (!op_multiplies(term->op) || !find_sides(graph, indices, (Nodes){term->args, 2, 0}, wider) ||
+      (has_sides && filled_share(graph, wider) < LEAST_GAIN_IN_FILL * filled_share(graph, sides)))
+    return has_sides;
+  sides[0] = wider[0];
+  sides[1] = wider[1];
+  return true;
 }
 
 static double distance_along(Graph *graph, const Node *access, const Node *index) {
@@ -126,7 +146,7 @@ static bool group_for_pair(Graph *graph, Nodes indices, Node *reducer, Node *tar
   if (op_is_ranked(reducer->op) || indices.count < 2) return false;
   Node *depth, *term = open_reducer(graph, reducer, &depth);
   Nodes leaves = leaves_of(graph->context, term, just(graph->context, depth)), sides[2];
-  if (find_sides(graph, indices, leaves, sides)) {
+  if (find_sides_of_term(graph, indices, term, leaves, sides)) {
     Nodes accesses = nodes_joined(graph->context, leaves, just(graph->context, target));
     for (int side = 0; side < 2; side++) fuse(graph, grouping, sides[side], accesses);
     if (find_pair(graph, grouping->indices, grouped(graph, grouping, reducer), &(PairTile){0})) return true;

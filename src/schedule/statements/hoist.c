@@ -1,6 +1,7 @@
 // Reducers that get a kernel of their own, because they would be computed many times or have a better strategy.
 #include <math.h>
 
+#include "ir/digits.h"
 #include "ir/linear.h"
 #include "ir/prove.h"
 #include "schedule/analysis/pair_match.h"
@@ -178,8 +179,29 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
   return stored;
 }
 
+// A reducer inside a sum over grouped axes is stored over those axes, which its own tile may group otherwise.
+typedef struct {
+  Node *reducer;
+  Nodes members, digits;
+} Ungrouped;
+
+static Ungrouped ungrouped(Graph *graph, Node *reducer) {
+  Ungrouped result = {.reducer = reducer};
+  if (!has_operation(graph->context, just(graph->context, reducer), OP_DIGIT)) return result;
+  FOR_EACH (index, reducer->free) {
+    if (!has_known_range(*index)) continue;
+    Nodes members, digits;
+    Node *split = split_index(graph, result.reducer, *index, &members, &digits);
+    if (split == result.reducer || split->free.count >= RICCI_MAX_RANK - 1) continue;
+    result = (Ungrouped){split, nodes_joined(graph->context, result.members, members),
+                         nodes_joined(graph->context, result.digits, digits)};
+  }
+  return result;
+}
+
 bool is_stored(Hoister *hoister, Node *reducer) {
   Nodes appearing, ranges;
+  reducer = ungrouped(hoister->graph, reducer).reducer;
   return storage_indices(hoister->graph, reducer, &appearing, &ranges) &&
          find_stored(hoister, reducer, appearing, ranges);
 }
@@ -276,7 +298,8 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   if (sorted) return sorted;
   bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
-  Node *shared = is_ordered ? as_ordering(graph, node, ranks) : node;
+  Ungrouped by_axes = is_ordered ? (Ungrouped){.reducer = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
+  Node *shared = by_axes.reducer;
   Nodes indices = {0}, ranges = {0};
   if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
       !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
@@ -299,7 +322,8 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
     node =
         remake(graph, node,
                (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
-  return read_stored(site->hoister, node, shared, indices, ranges);
+  return substitute(graph, read_stored(site->hoister, node, shared, indices, ranges), by_axes.members.items,
+                    by_axes.digits.items, by_axes.members.count);
 }
 
 Node *nested_reducer(const Hoister *hoister, const Statement *statement) {

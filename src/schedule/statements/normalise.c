@@ -109,7 +109,7 @@ static Statement with_laws_applied(Namer *namer, Statement statement) {
   value = rewrite_with(graph, value, with_named_constants, algebra);
   value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, algebra));
   value = store_padded_operands(algebra, fix_windows(algebra, straighten_products(algebra, value)));
-  statement.value = split_long_windows(algebra, value);
+  statement.value = sum_long_ranges_first(algebra, split_long_windows(algebra, value));
   return statement;
 }
 

@@ -9,6 +9,7 @@
 //
 // The gradients of both sides of a large product then compute it once. A sum with few results, such as the
 // gradient of a small layer over millions of rows, opens such slabs itself.
+#include "ir/digits.h"
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/statements/hoist.h"
@@ -77,38 +78,64 @@ static bool may_be_cut(Context *context, Node *node) {
          !can_fault(context, just(context, node));
 }
 
-// The term of the sum at `within` of the open slab; NULL if the slabs do not cut its index.
-static Node *term_in_slab(Hoister *hoister, Node *sum, Node **within) {
+// A sum over one axis or several that were grouped, of which slabs cut one.
+typedef struct {
+  Node *term;
+  Nodes axes;
+  int cut;
+} Nest;
+
+// The longest axis is the one to cut.
+static Nest open_nest(Graph *graph, Node *sum) {
+  Nest nest = {0};
+  Node *whole, *term = open_reducer(graph, sum, &whole);
+  nest.term = split_index(graph, term, whole, &nest.axes, &(Nodes){0});
+  if (indices_size(graph, nest.axes) != index_size(graph, whole)) nest = (Nest){term, just(graph->context, whole), 0};
+  for (int i = 1; i < nest.axes.count; i++)
+    if (known_size(nest.axes.items[i]) > known_size(nest.axes.items[nest.cut])) nest.cut = i;
+  return nest;
+}
+
+// The sum within the open slab. It has no term if the slabs cut none of its axes.
+static Nest nest_in_slab(Hoister *hoister, Node *sum) {
   Graph *graph = hoister->graph;
   const OpenSlabs *slabs = &hoister->slabs;
-  Node *whole, *term = open_reducer(graph, sum, &whole);
-  if (!are_dense(nodes_with(graph->context, sum->free, whole)) || known_size(whole) != slabs->stage.extent ||
-      !stays_in_its_slab(hoister, term, whole))
-    return NULL;
-  *within = make_index(graph, whole->name, whole->low, slabs->size);
-  return substitute_one(graph, term, whole, BINARY(slabs->stage.start, ADD, *within));
+  Nest nest = open_nest(graph, sum);
+  for (int i = 0; i < nest.axes.count && are_dense(nodes_joined(graph->context, sum->free, nest.axes)); i++) {
+    nest.cut = (nest.cut + (i > 0)) % nest.axes.count;
+    Node **axis = &nest.axes.items[nest.cut], *whole = *axis;
+    if (known_size(whole) != slabs->stage.extent || !stays_in_its_slab(hoister, nest.term, whole)) continue;
+    *axis = make_index(graph, whole->name, whole->low, slabs->size);
+    nest.term = substitute_one(graph, nest.term, whole, BINARY(slabs->stage.start, ADD, *axis));
+    return nest;
+  }
+  return (Nest){0};
 }
 
 // The sum over the positions that no earlier slab had, or NULL.
-static Node *sum_in_slab(Hoister *hoister, Node *term, Node *within, const Node *product) {
+static Node *sum_in_slab(Hoister *hoister, Nest nest, const Node *product) {
   Graph *graph = hoister->graph;
   const OpenSlabs *slabs = &hoister->slabs;
+  Node *term = nest.term, *within = nest.axes.items[nest.cut];
   // Only the last slab starts elsewhere than at a multiple of their size.
   Node *repeated = BINARY(int_subtract(graph, within->low, slabs->stage.start), MOD, slabs->size);
   if (slabs->stage.extent % slabs->stage.slab)
     term = with_masked_weight(graph, term, BINARY(within, GE, repeated), product);
-  return term ? make_reducer(graph, OP_SUM, within, term, NULL) : NULL;
+  if (!term || nest.axes.count == 1) return term ? make_reducer(graph, OP_SUM, within, term, NULL) : NULL;
+  Nodes digits;
+  Node *depth = fuse_indices(graph, nest.axes, &digits);
+  return make_reducer(graph, OP_SUM, depth, substitute(graph, term, nest.axes.items, digits.items, digits.count), NULL);
 }
 
 // NULL if the share is not worth while.
 static Node *share_of_slab(Hoister *hoister, Node *sum) {
-  Node *within, *term = term_in_slab(hoister, sum, &within);
-  const Node *product = term ? stored_product(hoister, term) : NULL;
+  Nest nest = nest_in_slab(hoister, sum);
+  const Node *product = nest.term ? stored_product(hoister, nest.term) : NULL;
   double results = indices_size(hoister->graph, sum->free);
   if (!product || terms_in_all(hoister, product) < ADDITION_TERMS * results ||
-      !needs_no_new_product(hoister, term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
+      !needs_no_new_product(hoister, nest.term) || 2 * sizeof(double) * results > hoister->scheduler->room / 2)
     return NULL;
-  return sum_in_slab(hoister, term, within, product);
+  return sum_in_slab(hoister, nest, product);
 }
 
 // Returns a read of the total.
@@ -158,21 +185,21 @@ static Node *largest_inner(Hoister *hoister, Node *term, const Node *index) {
 static Node *share_of_own_slabs(Hoister *hoister, Node *sum) {
   Graph *graph = hoister->graph;
   const Scheduler *scheduler = hoister->scheduler;
-  Node *whole, *term = open_reducer(graph, sum, &whole), *inner = largest_inner(hoister, term, whole), *within;
-  if (!inner || !are_dense(nodes_with(graph->context, sum->free, whole)) || whole->high->is_capacity ||
-      index_size(graph, whole) < LEAST_TERMS_OF_A_RESULT * indices_size(graph, sum->free) ||
-      !with_masked_weight(graph, term, BINARY(whole, GT, whole->low), inner))
+  Nest nest = open_nest(graph, sum);
+  Node *whole = nest.axes.items[nest.cut], *inner = largest_inner(hoister, nest.term, whole);
+  if (!inner || !are_dense(nodes_joined(graph->context, sum->free, nest.axes)) ||
+      indices_size(graph, nest.axes) < LEAST_TERMS_OF_A_RESULT * indices_size(graph, sum->free) ||
+      !with_masked_weight(graph, nest.term, BINARY(whole, GT, whole->low), inner))
     return NULL;
   double bytes = indices_size(graph, inner->free) * dtype_size(scheduler->schedule->real);
   if (bytes <= scheduler->slab_room) return NULL;
   int64_t extent = known_size(whole),
-          slab =
-              slab_size(scheduler, extent, (LoopShare){bytes * inner->nesting / (double)extent, false, true});
-  if (hoister->slabs.stage.slab > slab || !term_in_slab(hoister, sum, &within))
-    open_slabs(hoister, extent, slab);
-  term = term_in_slab(hoister, sum, &within);
-  return sum_in_slab(hoister, term, within,
-                     substitute_one(graph, inner, whole, BINARY(hoister->slabs.stage.start, ADD, within)));
+          slab = slab_size(scheduler, extent,
+                           (LoopShare){bytes * inner->nesting / (double)extent, false, nest.axes.count == 1});
+  if (hoister->slabs.stage.slab > slab || !nest_in_slab(hoister, sum).term) open_slabs(hoister, extent, slab);
+  nest = nest_in_slab(hoister, sum);
+  inner = largest_inner(hoister, nest.term, nest.axes.items[nest.cut]);
+  return inner ? sum_in_slab(hoister, nest, inner) : NULL;
 }
 
 void cut_long_sums(Hoister *hoister, Statement *statement, Statements following) {

@@ -105,28 +105,44 @@ static bool nests_short_products(Graph *graph, Node *value, double least_terms) 
   return false;
 }
 
-// A pinned value may be stored in one pass and written out in the other, so only those of derivatives are free.
-static Node *unrolled_unless_stored(Graph *graph, Node *value, bool has_pins) {
-  Rewriter rewriter = {graph, unrolled, NULL, {0}};
-  Nodes reducers = outer_reducers(graph->context, just(graph->context, value));
-  FOR_EACH (product, reducers) {
-    if (is_short_product(graph, *product) && term_count(graph, *product) >= LEAST_STORED_TERMS &&
-        (!has_pins || (*product)->args[ARG_BODY]->op == OP_CHAIN))
-      map_put(graph->context, &rewriter.done, *product, *product);
-  }
-  return rewrite(&rewriter, value);
-}
-
 typedef struct {
   bool has_pins, are_nested; // anywhere in the program
 } Survey;
 
-static Node *unrolled_root(Rewriter *rewriter, Node *root) {
+// A pinned value may be stored in one pass and written out in the other, so only those of derivatives are free.
+static void keep_stored_products(Rewriter *rewriter, Nodes nodes) {
+  Graph *graph = rewriter->graph;
   const Survey *survey = rewriter->state;
+  FOR_EACH (product, nodes) {
+    if (is_short_product(graph, *product) && term_count(graph, *product) >= LEAST_STORED_TERMS &&
+        (!survey->has_pins || (*product)->args[ARG_BODY]->op == OP_CHAIN))
+      map_put(graph->context, &rewriter->done, *product, *product);
+  }
+}
+
+// A factor of a further product is stored too.
+static Node *unrolled_unless_factor(Rewriter *rewriter, Node *node) {
+  Graph *graph = rewriter->graph;
+  if (!node->nesting) return node;
+  if (node->op != OP_SUM || !op_multiplies(node->args[ARG_BODY]->op)) return unrolled(rewriter, node);
+  Node *index, *term = open_reducer(graph, node, &index);
+  if (!has_known_range(index)) return unrolled(rewriter, node);
+  if (shorter_side(graph, term) >= LEAST_STORED_TERMS) keep_stored_products(rewriter, (Nodes){term->args, 2, 0});
+  return written_out(graph, make_reducer(graph, OP_SUM, index, rewrite(rewriter, term), NULL));
+}
+
+static Node *unrolled_unless_stored(Graph *graph, Node *value, Survey *survey) {
+  Rewriter rewriter = {graph, unrolled_unless_factor, survey, {0}};
+  keep_stored_products(&rewriter, outer_reducers(graph->context, just(graph->context, value)));
+  return rewrite(&rewriter, value);
+}
+
+static Node *unrolled_root(Rewriter *rewriter, Node *root) {
+  Survey *survey = rewriter->state;
   Graph *graph = rewriter->graph;
   root = group_depths(graph, root);
   return simplify(graph, survey->are_nested ? rewrite_with(graph, root, unrolled_around_products, NULL)
-                                            : unrolled_unless_stored(graph, root, survey->has_pins));
+                                            : unrolled_unless_stored(graph, root, survey));
 }
 
 void unroll_statements(Scheduler *scheduler, Statements statements) {

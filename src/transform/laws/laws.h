@@ -88,6 +88,8 @@ Node *as_band_product(Graph *graph, Node *sum);
 bool is_band_product(Graph *graph, Node *term, Node *index);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
 Node *fix_windows(Algebra *algebra, Node *node);
+// Of several summed indices, a long one whose range moves is summed first.
+Node *sum_long_ranges_first(Algebra *algebra, Node *node);
 // A long sliding window is put together from short ones.
 Node *split_long_windows(Algebra *algebra, Node *node);
 // A sum whose weights decay with the gap between two places is read from running sums.
