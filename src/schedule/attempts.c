@@ -39,10 +39,11 @@ static Schedule *schedule_as(Schedule blank, Attempt how) {
 static Attempt judged(Attempt attempt, const Schedule *schedule) {
   bool fits = schedule && fits_its_limit(schedule);
   attempt.time = fits ? estimated_time(schedule) : INFINITY;
-  attempt.recomputes = !fits || schedule->recomputed.count;
+  bool is_stuck = !fits || schedule->lacks_room_to_sort;
+  attempt.recomputes = is_stuck || schedule->recomputed.count;
   // Sweeps and nested products are quicker than to store their pairs, whatever their estimates are.
   attempt.is_short_of_room =
-      !fits || (attempt.recomputes && 2 * work_of_plain_kernels(schedule) > attempt.time);
+      is_stuck || (attempt.recomputes && 2 * work_of_plain_kernels(schedule) > attempt.time);
   return attempt;
 }
 

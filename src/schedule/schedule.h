@@ -49,6 +49,7 @@ typedef struct {
   int scratch_threads;
   double state_bytes; // of the scans' tensors, which the limit does not count
   Names recomputed;   // what is computed again for want of room
+  bool lacks_room_to_sort;
 } Schedule;
 
 // Completes a schedule that has no stages yet. It may raise the limit up to `spare`, and fails if none fits.

@@ -70,23 +70,38 @@ Nodes exponents_in(Context *context, Nodes roots, const Node *index) {
 }
 
 // Only what depends on `index` counts, unless that is NULL.
-static double work_within(Graph *graph, Node *root, const Node *index) {
-  Nodes nodes = outer_nodes(graph->context, (Nodes){&root, 1, 1});
+static double work_within(Graph *graph, Nodes roots, const Node *index, bool joins_loops) {
+  Context *context = graph->context;
+  Nodes nodes = outer_nodes(context, roots);
+  Map counted = {0};
   double work = 0;
   FOR_EACH (item, nodes) {
     Node *node = *item, *inner;
-    if (node->known || (index && !depends_on(node, index))) continue;
+    if (node->known || (index && !depends_on(node, index)) || map_get(&counted, node)) continue;
     if (!op_is_reducer(node->op)) {
       work += operations[node->op].cost;
       continue;
     }
-    Node *body = open_reducer(graph, node, &inner);
-    work += index_size(graph, inner) * (operations[node->op].cost + work_within(graph, body, inner));
+    Nodes terms = just(context, open_reducer(graph, node, &inner));
+    for (Node **other = item + 1; joins_loops && other < nodes.items + nodes.count; other++) {
+      if (!op_is_reducer((*other)->op) || (*other)->args[ARG_LOW] != inner->low ||
+          (*other)->args[ARG_HIGH] != inner->high)
+        continue;
+      map_visit(context, &counted, *other);
+      PUSH(context, terms, reducer_body_at(graph, *other, inner));
+    }
+    work += index_size(graph, inner) *
+            ((double)terms.count * operations[node->op].cost + work_within(graph, terms, inner, joins_loops));
   }
   return work;
 }
 
-double expression_work(Graph *graph, Node *node) { return work_within(graph, node, NULL); }
+double expression_work(Graph *graph, Node *node) { return work_within(graph, (Nodes){&node, 1, 1}, NULL, false); }
+
+double kernel_work(Graph *graph, const Kernel *kernel) {
+  return work_within(graph, kernel_roots(graph, kernel), NULL, true) * indices_size(graph, kernel->indices) *
+         indices_size(graph, kernel->serial);
+}
 
 bool is_looked_up(const Node *node) {
   for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++) {

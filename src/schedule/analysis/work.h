@@ -15,6 +15,8 @@ enum { CACHED_ELEMENTS = 1 << 18, FAR_READ_WORK = 4 };
 
 // The simple operations that one evaluation takes.
 double expression_work(Graph *graph, Node *node);
+// The same for all of a map. Its reducers over one range share a loop, and what their terms have in common.
+double kernel_work(Graph *graph, const Kernel *kernel);
 // The nodes under the roots, arguments first, without the bodies of reducers or the parts of known values.
 Nodes outer_nodes(Context *context, Nodes roots);
 Nodes outer_reducers(Context *context, Nodes roots);

@@ -80,13 +80,17 @@ static bool is_divided(Context *context, Node *value, const Node *index) {
 static Node *index_to_unroll(const Scheduler *scheduler, const Kernel *kernel, Node *value) {
   Graph *graph = scheduler->graph;
   bool is_gpu = scheduler->target->is_gpu;
-  int nodes = nodes_under(graph->context, value).count;
+  Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, kernel));
   Node *chosen = NULL;
   double most = 0;
   for (int i = kernel->indices.count - 1; i >= 0; i--) {
     Node *index = kernel->indices.items[i], *last = kernel->indices.items[kernel->indices.count - 1];
     int64_t stores = known_size(index) * kernel->stores.count;
-    if (stores > MAX_UNROLLED || stores * nodes > MAX_KERNEL_NODES) continue;
+    int64_t unrolled_nodes = 0;
+    FOR_EACH (node, nodes) {
+      unrolled_nodes += depends_on(*node, index) ? known_size(index) : 1;
+    }
+    if (stores > MAX_UNROLLED || unrolled_nodes > MAX_KERNEL_NODES) continue;
     double shared = work_shared_across(scheduler, value, index) +
                     (!is_gpu && shares_gathers_across(scheduler, kernel, value, index, last));
     shared += known_size(index) <= SHORT_VECTOR && is_divided(graph->context, value, index);

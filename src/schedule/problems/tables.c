@@ -30,14 +30,17 @@ typedef LIST(Place) Places;
 static int64_t weight_of(const Node *digit) { return digit->args[1]->value.integer; }
 static int64_t extent_of(const Node *digit) { return digit->args[2]->value.integer; }
 
-// Takes the digits of the group out of the subscripts.
+// Takes the digits of the group out of the subscripts. One that stands in several moves by all their steps.
 static Places take_digits(Graph *graph, const Tensor *tensor, Node **subscripts, const Node *group) {
   Places places = {0};
   for (int axis = 0; axis < tensor->rank; axis++) {
     Linear sum = linear_of(graph, subscripts[axis]);
     FOR_EACH (term, sum.terms) {
       if (term->atom->op != OP_DIGIT || term->atom->args[0] != group) continue;
-      PUSH(graph->context, places, (Place){term->atom, term->factor * tensor->strides[axis], axis});
+      int at = 0;
+      while (at < places.count && places.items[at].digit != term->atom) at++;
+      if (at == places.count) PUSH(graph->context, places, (Place){term->atom, 0, axis});
+      places.items[at].step += term->factor * tensor->strides[axis];
       subscripts[axis] = int_combine(graph, subscripts[axis], -term->factor, term->atom);
     }
   }
@@ -126,7 +129,8 @@ static Node *without_digits_of(Tabulator *tabulator, Node *read, Node *group) {
   Places places = take_digits(graph, tensor, subscripts, group);
   if (!places.count) return read;
   Place fastest = {0};
-  if (even_run(places, &fastest) == known_size(group) && tensor->strides[fastest.axis] && places.count > 1) {
+  if (even_run(places, &fastest) == known_size(group) && tensor->strides[fastest.axis] &&
+      fastest.step % tensor->strides[fastest.axis] == 0 && places.count > 1) {
     int64_t factor = fastest.step / tensor->strides[fastest.axis], extents = 1;
     FOR_EACH (place, places) {
       extents *= extent_of(place->digit);

@@ -373,15 +373,23 @@ static Nodes invariant_reducers(Graph *graph, Nodes reducers) {
 // Nothing can be stored over a range that ends at a reducer, as in the derivative of what an argmax picks.
 static Statement with_hoisted_ranges(Hoister *hoister, const Statement *statement) {
   Rewriter hoisting = {hoister->graph, hoisted, &(Site){.hoister = hoister, .loops = statement->indices}, {0}};
-  Rewriter rewriter = {.graph = hoister->graph};
-  FOR_EACH (index, statement->indices) {
-    Node *bounds[] = {(*index)->low, (*index)->high};
-    for (int i = 0; i < 2; i++) {
-      Node *stored = rewrite(&hoisting, bounds[i]);
-      if (stored != bounds[i]) map_put(hoister->graph->context, &rewriter.done, bounds[i], stored);
-    }
+  Graph *graph = hoister->graph;
+  Rewriter renamer = {.graph = graph};
+  Nodes indices = {0};
+  bool is_changed = false;
+  FOR_EACH (item, statement->indices) {
+    Node *index = *item, *low = rewrite(&renamer, rewrite(&hoisting, index->low)),
+         *high = rewrite(&renamer, rewrite(&hoisting, index->high));
+    Node *own = low == index->low && high == index->high ? index : make_index(graph, index->name, low, high);
+    is_changed |= own != index;
+    map_put(graph->context, &renamer.done, index, own);
+    PUSH(graph->context, indices, own);
   }
-  return rewriter.done.count ? rewrite_statement(&rewriter, statement) : *statement;
+  Statement result = *statement;
+  result.indices = (Nodes){0};
+  if (is_changed) result = rewrite_statement(&renamer, &result);
+  result.indices = indices;
+  return result;
 }
 
 static Statement hoist_from_values(Site *site, const Statement *statement) {

@@ -158,8 +158,7 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   stage_operands(scheduler, &kernel, scheduled);
   share_reads(scheduler, &kernel);
   survey = survey_kernel(graph, &kernel);
-  kernel.work = (survey.work + survey.reducer_work) * indices_size(graph, kernel.indices) *
-                indices_size(graph, kernel.serial);
+  kernel.work = kernel_work(graph, &kernel);
   kernel.rows_at_once = rows_at_once(scheduler, &kernel, &survey);
   kernel.streams_columns = !scheduler->target->is_gpu && parts_for_streaming(scheduler, &kernel, &survey) > 1;
   int64_t most = most_parts(scheduler, &kernel),

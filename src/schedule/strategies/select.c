@@ -19,6 +19,7 @@ enum {
   PARTIAL_RESULTS_MIB = 32,
   LEAST_KEYS_FOR_EACH_RANK = 128,
   LEAST_TASKS = 16,
+  HEAP_STEP_WORK = 64,
   TASKS_FOR_EACH_THREAD = 4,
   LEAST_KEYS_OF_A_PART = 1 << 14
 };
@@ -151,6 +152,13 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
   return joining;
 }
 
+// Each heap has one thread, which mostly waits for memory.
+static double work_of_large_heaps(const Scheduler *scheduler, const Kernel *kernel) {
+  double ranks = (double)rank_count(kernel);
+  double threads = scheduler->target->threads * (scheduler->target->is_gpu ? 2048.0 : 1);
+  return fmax(indices_size(scheduler->graph, kernel->indices), threads) * ranks * log2(ranks) * HEAP_STEP_WORK;
+}
+
 bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   if (kernel.kind != KERNEL_SELECT) return false;
   Graph *graph = scheduler->graph;
@@ -161,6 +169,7 @@ bool schedule_select(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                    rank_count(&kernel) <= MAX_RANKS_IN_BLOCK &&
                    index_size(graph, kernel.selection.index) >= SELECTING_THREADS;
   kernel.group = has_block ? SELECTING_THREADS : 1;
+  if (rank_count(&kernel) > MAX_RANKS_IN_BLOCK) kernel.work += work_of_large_heaps(scheduler, &kernel);
   bool has_tile = take_pair_tile(scheduler, &kernel);
   PairTile whole = kernel.pair;
   int64_t parts = parts_wanted(scheduler, &kernel);

@@ -43,6 +43,11 @@ bool can_sort(const Scheduler *scheduler, double longest, Type type) {
          (scheduler->target->is_gpu || 1.6 * scratch_for(scheduler, longest, type) <= scheduler->room);
 }
 
+static bool lacks_room(Scheduler *scheduler) {
+  scheduler->schedule->lacks_room_to_sort = true;
+  return decline(scheduler, "a sort", "workspace_limit leaves no room for two copies of the keys");
+}
+
 static int bits_below(int64_t count) { return count > 1 ? 64 - __builtin_clzll((uint64_t)count - 1) : 0; }
 
 static SortPass first_pass(const Kernel *kernel, const Rows *rows, int64_t longest) {
@@ -69,8 +74,7 @@ static bool sort_by_merging(Scheduler *scheduler, Kernel kernel, const Rows *row
   int64_t items =
       divide_up(llround(indices_size(graph, kernel.indices)), pass->segment_rows) * pass->tiles * SORTED_TILE;
   double bytes = (type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + dtype_size(pass->tag);
-  if (!rows && pass->tiles > 1 && 2 * bytes * (double)items > scheduler->room)
-    return decline(scheduler, "a sort", "workspace_limit leaves no room for two copies of the keys");
+  if (!rows && pass->tiles > 1 && 2 * bytes * (double)items > scheduler->room) return lacks_room(scheduler);
   Nodes axes =
       just(graph->context, make_index(graph, "item", make_int(graph, 0), make_parameter(graph, items)));
   for (int64_t run = SORTED_TILE;; run *= 2) {
@@ -101,7 +105,8 @@ bool schedule_sort(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   bool keeps_many = !is_gpu ? ranks > MOST_SHORT_HEAP && ranks * KEYS_FOR_EACH_RANK >= longest
                             : ranks > MAX_RANKS_IN_BLOCK ||
                                   (ranks > MAX_RANKS_IN_REGISTERS && ranks * GPU_KEYS_FOR_EACH_RANK >= longest);
-  if (!rows && (key->nesting || !keeps_many || !can_sort(scheduler, longest, key->type))) return false;
+  if (!rows && (key->nesting || !keeps_many)) return false;
+  if (!rows && !can_sort(scheduler, longest, key->type)) return lacks_room(scheduler);
   kernel.selection.sorts_all = true;
   kernel.selection.is_ragged = rows != NULL;
   kernel.work = indices_size(graph, kernel.indices) * index_size(graph, index) *
