@@ -86,6 +86,7 @@ typedef struct {
   int held_terms;       // of each row, that a GPU thread has registers for; may be 0
   int rows_at_once;     // how many values of the last index each element covers
   int neighbours;       // the elements that a GPU thread moves with one instruction where it can; may be 0
+  bool reads_short_rows; // so it does with the rows that it has written out
   int followers;        // the next kernels, whose tasks each run right after its own of the same number
   int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
   int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes

@@ -99,6 +99,7 @@ enum { LEAST_GPU_THREADS = 1 << 19 };
 // Gives each thread of a GPU several results, if they share most of their reads.
 void share_reads(const Scheduler *scheduler, Kernel *kernel);
 // Gives a GPU's thread neighbours along the last index, or among the terms of sums, where memory allows that.
+bool has_short_rows(const Scheduler *scheduler, const Kernel *kernel);
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel);
 bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel);
 

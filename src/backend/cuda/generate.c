@@ -62,7 +62,7 @@ static const char *for_any_alignment(Emitter *emitter, const char *code) {
   FOR_EACH (tensor, emitter->aligned) {
     text_add(&are_aligned, "%s(whole)%s %% %d == 0", are_aligned.length ? " && " : "",
              tensor_field(emitter, *tensor),
-             moved_together(*tensor, emitter->kernel->neighbours) * dtype_size((*tensor)->dtype));
+             neighbours_moved(emitter->kernel, *tensor) * dtype_size((*tensor)->dtype));
   }
   return instantiate(context, "aligned_or_not.cu",
                      &(Holes){(Hole[]){{"element", code}, {"are_aligned", text_string(&are_aligned)}}, 2, 2});

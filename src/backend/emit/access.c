@@ -135,8 +135,7 @@ static const char *listed_place(Emitter *emitter, Node *read, Node *lane) {
 }
 
 // The argument `address of the first`, if the access lies among neighbours that a GPU moves together.
-static const char *first_neighbour(Emitter *emitter, Node *access, int *place) {
-  int count = moved_together(access->tensor, emitter->kernel->neighbours);
+static const char *first_neighbour(Emitter *emitter, Node *access, int count, int *place) {
   *place = count ? place_among_neighbours(emitter->graph, access, count) : -1;
   if (*place < 0) return NULL;
   const char *tensor = tensor_field(emitter, access->tensor);
@@ -155,10 +154,10 @@ static const char *first_neighbour(Emitter *emitter, Node *access, int *place) {
 const char *read_code(Emitter *emitter, Node *read) {
   Graph *graph = emitter->graph;
   int place;
-  const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, &place);
-  if (first)
-    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)",
-                         moved_together(read->tensor, emitter->kernel->neighbours), first, place);
+  int count = neighbours_moved(emitter->kernel, read->tensor);
+  if (emitter->kernel->reads_short_rows && count > 2 && place_among_neighbours(graph, read, count) < 0) count = 2;
+  const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, count, &place);
+  if (first) return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", count, first, place);
   Node *lane = only_lane(emitter, read);
   int varying = 0, guarded = -1;
   for (int axis = 0; lane && axis < read->count; axis++) {
@@ -248,11 +247,10 @@ static const char *store_code(Emitter *emitter, const Statement *store) {
              *tensor = tensor_field(emitter, store->tensor);
   if (is_16_bit(store->tensor->dtype))
     value = format_string(context, "to_%s(%s)", dtype_name(store->tensor->dtype), value);
-  int place;
-  const char *first = first_neighbour(emitter, target, &place);
+  int place, count = neighbours_moved(kernel, store->tensor);
+  const char *first = first_neighbour(emitter, target, count, &place);
   if (first) {
-    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)",
-                           moved_together(store->tensor, kernel->neighbours), first);
+    tensor = format_string(context, "neighbours_at<%d>(alignment, %s)", count, first);
     offset = format_string(context, "%d", place);
   }
   bool atomic = kernel->collides && adds_atomically(&emitter->schedule->target);

@@ -124,6 +124,12 @@ int64_t step_along(Graph *graph, const Node *read, const Node *index) {
   return step;
 }
 
+int neighbours_moved(const Kernel *kernel, const Tensor *tensor) {
+  enum { SHORT_ROW = 4 };
+  return moved_together(tensor,
+                        kernel->reads_short_rows && !store_of(kernel, tensor) ? SHORT_ROW : kernel->neighbours);
+}
+
 int place_among_neighbours(Graph *graph, const Node *access, int count) {
   Tensor *tensor = access->tensor;
   int place = -1;

@@ -45,6 +45,8 @@ enum { WIDEST_ACCESS_BYTES = 16 };
 static inline int moved_together(const Tensor *tensor, int neighbours) {
   return (int)smaller(neighbours, WIDEST_ACCESS_BYTES / dtype_size(tensor->dtype));
 }
+// The most that the kernel moves so; may be 0.
+int neighbours_moved(const Kernel *kernel, const Tensor *tensor);
 // Where the access lies in a group of `count` neighbours that is aligned to its size, if the tensor is; or -1.
 int place_among_neighbours(Graph *graph, const Node *access, int count);
 // The read of a table of offsets, if that is the only way in which `read` depends on the index. `step` receives

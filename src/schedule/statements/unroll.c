@@ -10,7 +10,7 @@
 #include "schedule/scheduler.h"
 #include "transform/lower.h"
 
-enum { MAX_UNROLLED_NODES = 600, MOST_TESTED_TERMS = 8 };
+enum { MAX_UNROLLED_NODES = 400, MOST_TESTED_TERMS = 8 };
 // Of a stored product; of an inner one and the columns of the second together.
 enum { LEAST_STORED_TERMS = 9, LEAST_NESTED_TERMS = 12, LEAST_SECOND_COLUMNS = 4 };
 
@@ -37,14 +37,15 @@ static Node *written_out(Graph *graph, Node *node) {
       !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known)
     return node;
   int64_t low = node->args[ARG_LOW]->value.integer, count = node->args[ARG_HIGH]->value.integer - low;
-  Node *body = node->args[ARG_BODY];
-  if (count < 1 || count > MAX_UNROLLED || count * nodes_under(graph->context, body).count > MAX_UNROLLED_NODES)
-    return node;
-  Nodes inner = nodes_under(graph->context, body);
+  if (count < 1 || count > MAX_UNROLLED) return node;
+  Nodes inner = nodes_under(graph->context, node->args[ARG_BODY]);
+  int64_t copied = 0;
   FOR_EACH (part, inner) {
-    if (op_is_reducer((*part)->op) && count > 1 && depends_on(*part, canonical_index(graph, node->tag)))
-      return node;
+    if (!depends_on(*part, canonical_index(graph, node->tag))) continue;
+    if (op_is_reducer((*part)->op) && count > 1) return node;
+    copied += count;
   }
+  if (copied > MAX_UNROLLED_NODES) return node;
   FoldState state = {{reducer_body_at(graph, node, make_int(graph, low)), make_int(graph, low)}};
   for (int64_t at = low + 1; at < low + count; at++) {
     Node *position = make_int(graph, at);

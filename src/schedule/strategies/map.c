@@ -168,6 +168,7 @@ void schedule_map(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
                                            kernel.kind == KERNEL_REDUCE || kernel.rows_at_once > 1 ? 32 : 8)
                           : kernel;
   (kernel.rows_at_once > 1 ? group_rows : take_patches)(scheduler, &kernel);
+  kernel.reads_short_rows = has_short_rows(scheduler, &kernel);
   PUSH(graph->context, *scheduled, kernel);
   if (splits) schedule_map(scheduler, joining, scheduled);
 }

@@ -4,6 +4,7 @@
 //   y[n,f] = sum[p](x[row[n,p], f])      becomes a thread for each n and g, with f = 4*g, ..., 4*g + 3
 //   y[e] = sum[k](a[at[e],k] * b[e,k])   becomes a sum over g, whose term adds those of four k
 //
+// So it does with short rows that are written out.
 // Rows that come from a cache are bound by the number of reads, and not by their bytes.
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
@@ -12,6 +13,8 @@
 enum { MOST_NEIGHBOURS = 8, MOST_REPEATED_NODES = 400 };
 // Fewer would leave multiprocessors idle.
 enum { LEAST_THREADS = 1 << 17 };
+// Such a kernel holds its code twice, which a small call would not repay.
+enum { LEAST_WORK = 1 << 26, LEAST_PAIRED_READS = 4 };
 
 static Node *in_groups(Graph *graph, const Node *index, int count) {
   return make_index(graph, index->name, index->low, make_parameter(graph, known_size(index) / count));
@@ -46,6 +49,19 @@ static int count_neighbours(const Scheduler *scheduler, Nodes roots, Node *index
     if (suits) return count;
   }
   return 0;
+}
+
+bool has_short_rows(const Scheduler *scheduler, const Kernel *kernel) {
+  Graph *graph = scheduler->graph;
+  if (!scheduler->target->is_gpu || kernel->neighbours || kernel->stages_terms || kernel->work < LEAST_WORK)
+    return false;
+  Nodes nodes = nodes_under_all(graph->context, kernel_roots(graph, kernel));
+  int later = 0;
+  FOR_EACH (read, nodes) {
+    later += (*read)->op == OP_LOAD && (*read)->free.count && !store_of(kernel, (*read)->tensor) &&
+             place_among_neighbours(graph, *read, 2) == 1;
+  }
+  return later >= LEAST_PAIRED_READS && nodes.count <= MAX_KERNEL_NODES / 2;
 }
 
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel) {
