@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "ir/interval.h"
 #include "ir/linear.h"
 #include "ir/rewrite.h"
 
@@ -54,4 +55,20 @@ Node *split_index(Graph *graph, Node *node, Node *fused, Nodes *members, Nodes *
   if (!depends_on(split, fused) && digits->count) return split;
   *members = *digits = just(context, fused);
   return node;
+}
+
+Ungrouped ungrouped(Graph *graph, Node *node) {
+  Context *context = graph->context;
+  Ungrouped result = {.node = node};
+  Nodes nodes = nodes_under(context, node), fused = {0};
+  FOR_EACH (digit, nodes) {
+    if ((*digit)->op == OP_DIGIT && depends_on(node, (*digit)->args[0])) nodes_add(context, &fused, (*digit)->args[0]);
+  }
+  FOR_EACH (index, fused) {
+    Nodes members, digits;
+    Node *split = has_known_range(*index) ? split_index(graph, result.node, *index, &members, &digits) : result.node;
+    if (split == result.node || split->free.count >= RICCI_MAX_RANK - 1) continue;
+    result = (Ungrouped){split, nodes_joined(context, result.members, members), nodes_joined(context, result.digits, digits)};
+  }
+  return result;
 }

@@ -10,6 +10,8 @@ static double runs_of(const Schedule *schedule, const Stage *stage) {
          (double)(stage->start ? divide_up(stage->extent, stage->slab) : 1);
 }
 
+static double launch_work(const Schedule *schedule) { return schedule->target.is_gpu ? GPU_LAUNCH_WORK : CPU_LAUNCH_WORK; }
+
 double work_of_plain_kernels(const Schedule *schedule) {
   double work = 0;
   FOR_EACH (stage, schedule->stages) {
@@ -17,6 +19,7 @@ double work_of_plain_kernels(const Schedule *schedule) {
       if (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_PAIR || kernel->kind == KERNEL_SCAN ||
           shares_terms(kernel))
         work += runs_of(schedule, stage) * kernel->work;
+      work += (runs_of(schedule, stage) - 1) * launch_work(schedule);
     }
   }
   return work;
@@ -27,7 +30,7 @@ double estimated_time(const Schedule *schedule) {
   FOR_EACH (stage, schedule->stages) {
     FOR_EACH (kernel, stage->kernels) {
       Tensors used = {0};
-      double own = kernel->work + (schedule->target.is_gpu ? GPU_LAUNCH_WORK : CPU_LAUNCH_WORK);
+      double own = kernel->work + launch_work(schedule);
       kernel_tensors(schedule->program->graph, kernel, &used, &used);
       // Each input and output is moved about once in any schedule.
       FOR_EACH (tensor, used) {

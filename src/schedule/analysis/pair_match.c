@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ir/digits.h"
 #include "schedule/analysis/work.h"
 #include "transform/lower.h"
 
@@ -151,7 +152,7 @@ bool is_short_product(Graph *graph, Node *node) {
   if (terms < LEAST_TILED_TERMS || terms > MAX_UNROLLED ||
       terms * indices_size(graph, node->free) < LEAST_TILED_WORK)
     return false;
-  Node *index, *term = open_reducer(graph, node, &index), **factors = term->args;
+  Node *index, *term = open_reducer(graph, ungrouped(graph, node).node, &index), **factors = term->args;
   return depends_on(factors[0], index) && depends_on(factors[1], index) &&
          shorter_side(graph, term) >= (term->op == OP_CHAIN ? MAX_UNROLLED : 2 * MAX_UNROLLED);
 }

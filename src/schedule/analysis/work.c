@@ -111,6 +111,23 @@ bool is_looked_up(const Node *node) {
   return false;
 }
 
+bool sums_looked_up_rows(Graph *graph, Node *node) {
+  enum { LEAST_TERMS = 12, LEAST_RESULTS = 1 << 18 };
+  if (node->op != OP_SUM || node->nesting > 1 || !node->args[ARG_LOW]->known || !node->args[ARG_HIGH]->known ||
+      term_count(graph, node) < LEAST_TERMS || (int64_t)term_count(graph, node) % 4 ||
+      indices_size(graph, node->free) < LEAST_RESULTS)
+    return false;
+  Node *index, *term = open_reducer(graph, node, &index);
+  Nodes nodes = nodes_under(graph->context, term);
+  bool has_rows = false;
+  FOR_EACH (read, nodes) {
+    if ((*read)->op != OP_LOAD || !depends_on(*read, index)) continue;
+    if (step_along(graph, *read, index) != 1 || ((*read)->free.count > 1 && has_index_apart(node, *read))) return false;
+    has_rows |= is_looked_up(*read) && !(*read)->tensor->rows;
+  }
+  return has_rows;
+}
+
 int64_t step_along(Graph *graph, const Node *read, const Node *index) {
   int64_t step = 0;
   for (int axis = 0; axis < read->count; axis++) {
@@ -275,6 +292,14 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
 }
 
 void substitute_in_kernel(Graph *graph, Kernel *kernel, Node *from, Node *to) {
+  for (int i = 0; i < kernel->serial.count; i++) {
+    Node *loop = kernel->serial.items[i];
+    if (!depends_on(loop->low, from) && !depends_on(loop->high, from)) continue;
+    kernel->serial = nodes_without(graph->context, kernel->serial, NULL);
+    kernel->serial.items[i] = make_index(graph, loop->name, substitute_one(graph, loop->low, from, to),
+                                         substitute_one(graph, loop->high, from, to));
+    substitute_in_kernel(graph, kernel, loop, kernel->serial.items[i]);
+  }
   Statements stores = {0};
   FOR_EACH (original, kernel->stores) {
     Statement store = *original;

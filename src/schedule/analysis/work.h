@@ -37,6 +37,9 @@ static inline double busy_share(double length, double lanes) { return length / l
 // Whether the node is a read with a subscript from data.
 bool is_looked_up(const Node *node);
 
+// Whether each result of the sum reads rows of its own, which a few threads of a GPU take quicker than one.
+bool sums_looked_up_rows(Graph *graph, Node *node);
+
 enum { IRREGULAR_STEP = INT32_MIN };
 // How many elements a read moves when the index grows by one.
 int64_t step_along(Graph *graph, const Node *read, const Node *index);

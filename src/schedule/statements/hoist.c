@@ -179,29 +179,9 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
   return stored;
 }
 
-// A reducer inside a sum over grouped axes is stored over those axes, which its own tile may group otherwise.
-typedef struct {
-  Node *reducer;
-  Nodes members, digits;
-} Ungrouped;
-
-static Ungrouped ungrouped(Graph *graph, Node *reducer) {
-  Ungrouped result = {.reducer = reducer};
-  if (!has_operation(graph->context, just(graph->context, reducer), OP_DIGIT)) return result;
-  FOR_EACH (index, reducer->free) {
-    if (!has_known_range(*index)) continue;
-    Nodes members, digits;
-    Node *split = split_index(graph, result.reducer, *index, &members, &digits);
-    if (split == result.reducer || split->free.count >= RICCI_MAX_RANK - 1) continue;
-    result = (Ungrouped){split, nodes_joined(graph->context, result.members, members),
-                         nodes_joined(graph->context, result.digits, digits)};
-  }
-  return result;
-}
-
 bool is_stored(Hoister *hoister, Node *reducer) {
   Nodes appearing, ranges;
-  reducer = ungrouped(hoister->graph, reducer).reducer;
+  reducer = ungrouped(hoister->graph, reducer).node;
   return storage_indices(hoister->graph, reducer, &appearing, &ranges) &&
          find_stored(hoister, reducer, appearing, ranges);
 }
@@ -236,7 +216,7 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   bool is_long = term_count(graph, reducer) > MAX_UNROLLED || reducer->args[ARG_BODY]->nesting ||
                  op_is_ranked(reducer->op) || is_running(graph, reducer->free, reducer) ||
-                 is_short_product(graph, reducer);
+                 is_short_product(graph, reducer) || (site->hoister->scheduler->target->is_gpu && sums_looked_up_rows(graph, reducer));
   if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;
@@ -298,8 +278,9 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   if (sorted) return sorted;
   bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
-  Ungrouped by_axes = is_ordered ? (Ungrouped){.reducer = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
-  Node *shared = by_axes.reducer;
+  // Inside a sum over grouped axes it is stored over those axes, which its own tile may group otherwise.
+  Ungrouped by_axes = is_ordered ? (Ungrouped){.node = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
+  Node *shared = by_axes.node;
   Nodes indices = {0}, ranges = {0};
   if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
       !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))

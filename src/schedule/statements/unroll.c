@@ -108,6 +108,7 @@ static bool nests_short_products(Graph *graph, Node *value, double least_terms) 
 
 typedef struct {
   bool has_pins, are_nested; // anywhere in the program
+  bool is_for_gpu;
 } Survey;
 
 // A pinned value may be stored in one pass and written out in the other, so only those of derivatives are free.
@@ -124,7 +125,8 @@ static void keep_stored_products(Rewriter *rewriter, Nodes nodes) {
 // A factor of a further product is stored too.
 static Node *unrolled_unless_factor(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
-  if (!node->nesting) return node;
+  const Survey *survey = rewriter->state;
+  if (!node->nesting || (survey->is_for_gpu && !survey->has_pins && sums_looked_up_rows(graph, node))) return node;
   if (node->op != OP_SUM || !op_multiplies(node->args[ARG_BODY]->op)) return unrolled(rewriter, node);
   Node *index, *term = open_reducer(graph, node, &index);
   if (!has_known_range(index)) return unrolled(rewriter, node);
@@ -149,7 +151,7 @@ static Node *unrolled_root(Rewriter *rewriter, Node *root) {
 void unroll_statements(Scheduler *scheduler, Statements statements) {
   Graph *graph = scheduler->graph;
   Context *context = graph->context;
-  Survey survey = {0};
+  Survey survey = {.is_for_gpu = scheduler->target->is_gpu};
   FOR_EACH (statement, statements) {
     survey.has_pins |= has_operation(context, just(context, statement->value), OP_PINNED);
     if (survey.are_nested || statement->tensor->scan.number || statement->value->nesting < 2) continue;

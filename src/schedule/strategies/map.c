@@ -96,7 +96,7 @@ static int rows_at_once(const Scheduler *scheduler, const Kernel *kernel, const 
   bool holds_terms = reducers.items[0]->op == OP_LOGSUMEXP;
   if (scheduler->target->is_gpu)
     rows = stores > 4 || held > 64 || holds_terms ? 2 : stores > 1 || held > 8 ? 4 : 8;
-  bool light = survey->reducer_work / survey->length / kernel->stores.count < 100;
+  bool light = kernel->work / indices_size(scheduler->graph, kernel->indices) / survey->length / stores < 100;
   return light && known_size(lane) >= (int64_t)LEAST_ROWS_TO_GROUP * rows ? rows : 1;
 }
 
