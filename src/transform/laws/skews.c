@@ -8,6 +8,7 @@
 
 #include "ir/layout.h"
 #include "ir/linear.h"
+#include "ir/prove.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
@@ -48,9 +49,10 @@ static Node *from_plain_product(Algebra *algebra, Node *sum, const Node *read, i
       index_size(graph, row) < LEAST_SIDE)
     return NULL;
   // Where the subscript leaves its axis, a guard in the terms decides what the sum is.
-  Interval span = interval_of(graph, subscript);
-  double first = fmin(span.least, 0), end = fmax(span.most + 1, (double)read->tensor->shape[axis]);
-  if (!(end - first < INT32_MAX)) return NULL;
+  int64_t extent = read->tensor->shape[axis];
+  Interval span = proves_in_range(graph, subscript, make_int(graph, extent), (Nodes){0}) ? (Interval){0} : interval_of(graph, subscript);
+  double first = fmin(span.least, 0), end = fmax(span.most + 1, (double)extent);
+  if (!(end - first <= MOST_WASTE * (double)extent)) return NULL;
   Node *column = counting(graph, "p", (int64_t)(end - first));
   subscript = int_offset(graph, subscript, -(int64_t)first);
   Node *solution = int_combine(graph, lag, factor, int_subtract(graph, column, subscript));
