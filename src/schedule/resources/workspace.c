@@ -48,6 +48,27 @@ static Lifetimes find_lifetimes(Schedule *schedule) {
   return lifetimes;
 }
 
+// A mistake in the order of the kernels would give wrong numbers, and nothing else would show it.
+static void check_order(const Schedule *schedule) {
+  Graph *graph = schedule->program->graph;
+  Map is_written = {0};
+  FOR_EACH (stage, schedule->stages) {
+    FOR_EACH (kernel, stage->kernels) {
+      Tensors read = {0}, written = {0};
+      kernel_tensors(graph, kernel, &read, &written);
+      FOR_EACH (tensor, written) {
+        map_visit(graph->context, &is_written, *tensor);
+      }
+      FOR_EACH (item, read) {
+        const Tensor *tensor = *item;
+        if (tensor->input < 0 && !tensor->scan.number && !tensor->is_local && tensor_elements(tensor) > 0 &&
+            !map_get(&is_written, tensor))
+          fail(graph->context, RICCI_ERROR_FORMULA, "internal error: '%s' is read before it is written", tensor->name);
+      }
+    }
+  }
+}
+
 // The kernels of a stage in slabs run again, so what enters or leaves it stays alive throughout, as do states.
 static void extend_over_slabs(const Schedule *schedule, Lifetimes *lifetimes) {
   int first = 0;
@@ -102,6 +123,7 @@ static int larger_first(const void *first, const void *second) {
 }
 
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes) {
+  check_order(schedule);
   Lifetimes lifetimes = find_lifetimes(schedule);
   extend_over_slabs(schedule, &lifetimes);
   extend_over_passes(schedule, &lifetimes);

@@ -95,11 +95,18 @@ Node *define_over(Algebra *algebra, const char *name, Nodes indices, Node *value
   return read;
 }
 
+// What an earlier law has stored may come later in the program.
+static bool is_defined_so_far(const Algebra *algebra, const Tensor *tensor) {
+  for (int at = algebra->statements.count - 1; at >= 0; at--)
+    if (algebra->statements.items[at].tensor == tensor) return true;
+  return false;
+}
+
 Node *define_once(Algebra *algebra, const char *name, Nodes indices, Node *value, Node *key) {
   Graph *graph = algebra->graph;
   key = closed_over(graph, key, indices, indices);
   Tensor *tensor = map_get(&algebra->shared, key);
-  if (!tensor) tensor = define_over(algebra, name, indices, value)->tensor;
+  if (!tensor || !is_defined_so_far(algebra, tensor)) tensor = define_over(algebra, name, indices, value)->tensor;
   map_put(graph->context, &algebra->shared, key, tensor);
   return load_at(graph, tensor, indices);
 }

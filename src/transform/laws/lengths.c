@@ -93,15 +93,21 @@ static Node *checked_range(Loop *loop, Nodes nodes) {
   return inside;
 }
 
+// NULL if all terms count.
+static Node *condition_of_terms(Graph *graph, const Node *reducer, const Node *term) {
+  if (!merges_with_itself(reducer->op) || term->op != OP_IFELSE) return NULL;
+  const Node *empty = empty_reduction(graph, reducer->op, reducer->type);
+  if (equals_constant(term->args[2], empty)) return term->args[0];
+  return equals_constant(term->args[1], empty) ? make_unary(graph, OP_NOT, term->args[0]) : NULL;
+}
+
 static Node *with_checked_ranges(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
   if (!op_is_reducer(node->op) || !(node->args[ARG_LOW]->has_load || node->args[ARG_HIGH]->has_load))
     return node;
   Node *term = open_reducer(graph, node, &index);
-  bool has_condition = merges_with_itself(node->op) && term->op == OP_IFELSE &&
-                       equals_constant(term->args[2], empty_reduction(graph, node->op, node->type));
-  Loop loop = {rewriter->state, index, has_condition ? term->args[0] : NULL, {.graph = graph}};
+  Loop loop = {rewriter->state, index, condition_of_terms(graph, node, term), {.graph = graph}};
   Node *inside = checked_range(&loop, nodes_under(graph->context, term));
   if (inside == index) return node;
   return make_reducer(graph, node->op, inside, within_ranges(graph, rewrite(&loop.unchecked, term)),

@@ -149,11 +149,21 @@ static Node *around_the_gap(Graph *graph, Node *product) {
       !is_constant(term->args[1], 1))
     return product;
   Node *gap = term->args[0]->args[1];
-  if (gap->op != OP_INDEX || gap == index || !same_integer(graph, gap->low, index->low) ||
-      !same_integer(graph, gap->high, index->high))
-    return product;
-  return make_binary(graph, OP_MUL, over_range(graph, OP_PROD, index, term->args[2], index->low, gap),
-                     over_range(graph, OP_PROD, index, term->args[2], int_offset(graph, gap, 1), index->high));
+  if (gap->op != OP_INDEX || gap == index) return product;
+  Node *factor = term->args[2];
+  if (!same_integer(graph, gap->low, index->low) || !same_integer(graph, gap->high, index->high)) {
+    // A shorter range becomes a mask.
+    Interval span = interval_of(graph, index);
+    if (!are_dense(just(graph->context, gap)) || !(span.least >= 0 && span.most < (double)known_size(gap)) ||
+        can_fault(graph->context, just(graph->context, product)))
+      return product;
+    Node *counts = BINARY(BINARY(index->low, LE, index), AND, BINARY(index, LT, index->high)),
+         *all = make_index(graph, index->name, gap->low, gap->high);
+    factor = substitute_one(graph, make_ifelse(graph, counts, factor, term->args[1]), index, all);
+    factor = with_safe_reads(graph, factor, index = all);
+  }
+  return BINARY(over_range(graph, OP_PROD, index, factor, index->low, gap), MUL,
+                over_range(graph, OP_PROD, index, factor, int_offset(graph, gap, 1), index->high));
 }
 
 static Node *over_packed_positions(Graph *graph, Node *reducer) {

@@ -136,7 +136,8 @@ static Node *with_stored_reducers(Rewriter *rewriter, Node *node) {
   const Window *window = rewriter->state;
   if (!node->nesting || !depends_on(node, window->index)) return node;
   if (!op_is_reducer(node->op)) return rewrite_arguments(rewriter, node);
-  Node *read = has_any_of(node, window->bounds->free) ? NULL : stored_over_boxes(window->algebra, node);
+  if (has_any_of(node, window->bounds->free)) return rewrite_arguments(rewriter, node);
+  Node *read = stored_over_boxes(window->algebra, node);
   return read ? read : node;
 }
 
