@@ -123,9 +123,15 @@ static Node *linearised(Rewriter *rewriter, Node *original) {
 Node *in_linear_form(Graph *graph, Node *node) { return rewrite_with(graph, node, linearised, NULL); }
 
 Nodes bounds_in(Graph *graph, Node *bound, Op op) {
-  if (bound->op != op || bound->known) return just(graph->context, bound);
-  return nodes_joined(graph->context, bounds_in(graph, bound->args[0], op),
-                      bounds_in(graph, bound->args[1], op));
+  // `u <= min(t, 4)` ends at min(t, 4) + 1.
+  bool is_shifted = bound->op == OP_ADD && bound->args[0]->op == op && bound->args[1]->op == OP_CONSTANT;
+  const Node *extreme = is_shifted ? bound->args[0] : bound;
+  if (extreme->op != op || bound->known || (is_shifted && bound->has_load)) return just(graph->context, bound);
+  Nodes bounds = nodes_joined(graph->context, bounds_in(graph, extreme->args[0], op),
+                              bounds_in(graph, extreme->args[1], op));
+  for (int i = 0; is_shifted && i < bounds.count; i++)
+    bounds.items[i] = int_combine(graph, bounds.items[i], 1, bound->args[1]);
+  return bounds;
 }
 
 Node *tighter_bound(Graph *graph, Op op, Node *bound, Node *other) {

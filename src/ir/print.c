@@ -301,5 +301,3 @@ const char *print_program(Program *program) {
       declaration(context, "outputs", program->outputs, unread, program->scan_count > 0),
       text_string(&printer.text));
 }
-#include "/tmp/w/dbg.h" //DBG
-void dump(Program *program, Statements statements) { if(!getenv("DBG")||(*getenv("DBG")<'2'&&statements.count>1)) return; FOR_EACH(s,statements){ Printer printer = {.program = program, .graph = program->graph, .text = {.context = program->graph->context}}; print_statement(&printer,s); D("   %.2500s\n",text_string(&printer.text)); } } //DBG

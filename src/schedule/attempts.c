@@ -1,4 +1,3 @@
-#include "/tmp/w/dbg.h" //DBG
 // A program is first scheduled whole, where what has no room is computed at each place that reads it. If that
 // makes much work or does not fit, it is also scheduled in portions, and the quicker schedule is taken.
 // If more room would be much quicker still, a limit that the caller did not state is raised.
@@ -29,7 +28,6 @@ typedef struct {
 static Schedule *schedule_as(Schedule blank, Attempt how) {
   Statements statements = blank.program->statements;
   blank.workspace_limit = how.limit;
-if(!how.share) dump(blank.program,statements); //DBG
   if (how.share) {
     blank.segments = cut_into_portions(blank.program, blank.real,
                                        (Portioning){how.axis, (double)how.limit, how.share}, &statements);
@@ -41,7 +39,6 @@ if(!how.share) dump(blank.program,statements); //DBG
 static Attempt judged(Attempt attempt, const Schedule *schedule) {
   bool fits = schedule && fits_its_limit(schedule);
   attempt.time = fits ? estimated_time(schedule) : INFINITY;
-if(schedule) D("%d MB limit %d axis %d share %g count %d time %g ws %d rec %d\n",(int)(schedule->program->graph->context->bytes>>20),(int)(attempt.limit>>20),attempt.axis,attempt.share,(int)schedule->segments.count,attempt.time,(int)(schedule->workspace_bytes>>20),schedule->recomputed.count); //DBG
   bool is_stuck = !fits || schedule->lacks_room_to_sort;
   attempt.recomputes = is_stuck || schedule->recomputed.count;
   // Sweeps and nested products are quicker than to store their pairs, whatever their estimates are.
@@ -99,7 +96,6 @@ static Attempt within_least_room(Schedule blank, Attempt best, int64_t spare) {
   int64_t limit = blank.workspace_limit;
   if (limit >= spare) return best;
   Attempt roomy = best_within(blank, spare);
-D("GAIN %.2f\n",best.time/roomy.time); //DBG
   for (double time_to_beat = best.time / LEAST_GAIN_OF_A_RISE; limit < spare && roomy.time < time_to_beat;) {
     limit *= RISE_OF_LIMIT;
     Attempt attempt = limit < spare ? best_within(blank, limit) : roomy;
@@ -114,7 +110,6 @@ static Schedule *quickest_schedule(Schedule blank, int64_t spare) {
   Attempt best = {.limit = blank.workspace_limit};
   Schedule *whole = schedule_as(blank, best);
   best = judged(best, whole);
-if(getenv("WHOLE")&&whole) return whole; //DBG
   if (!best.is_short_of_room) return whole;
   forget_since(&start);
   best = within_least_room(blank, whole_or_in_portions(blank, best), spare);

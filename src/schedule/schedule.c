@@ -1,4 +1,3 @@
-#include "/tmp/w/dbg.h" //DBG
 #include <math.h>
 
 #include "ir/rows.h"
@@ -64,7 +63,6 @@ static bool form_stages(Scheduler *scheduler, Statements statements) {
   if (has_scans && !has_segments && join_siblings(scheduler, &stored))
     stored = normalise_statements(scheduler, inline_statements(scheduler, stored));
   if (scheduler->has_run_away) return false;
-if(getenv("DBG")&&*getenv("DBG")=='3') {D("WRITTEN\n");dump(scheduler->schedule->program,statements);D("NORMAL\n");dump(scheduler->schedule->program,stored);} //DBG
   if (has_scans) stored = lift_from_scans(scheduler, stored);
   if (has_segments)
     hoist_by_pass(scheduler, stored);
@@ -127,7 +125,6 @@ Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_r
     int64_t wanted = unshared_for_queues(schedule);
     for (int64_t unshared = wanted;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);
-D("  room %g ws %d MB rec %d\n",scheduler.room/1048576,(int)(schedule->workspace_bytes>>20),schedule->recomputed.count); //DBG
       if (fits_its_limit(schedule)) {
         if (wanted) assign_queues(schedule);
         return schedule;

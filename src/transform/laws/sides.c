@@ -1,6 +1,11 @@
 // A tile skips terms by its rows alone. So bounds that follow its columns too become a mask:
 //
 //   sum[j <= k <= i](a[i,k] * b[k,j])   becomes   sum[k <= i](ifelse(j <= k, a[i,k] * b[k,j], 0))
+//
+// So does a range that is mostly full, if it only keeps a shifted read within its axis:
+//
+//   sum[t < n - l](x[t,a] * x[t+l,b])   becomes   sum[t < n](ifelse(t < n - l, x[t,a] * x[t+l,b], 0))
+#include "ir/linear.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
@@ -32,11 +37,41 @@ static Node *without_column(Graph *graph, Op op, Node *index, const Node *column
   return kept;
 }
 
+static Node *masked_inside_sums(Graph *graph, Node *term, Node *condition) {
+  if (term->op != OP_SUM) return make_ifelse(graph, condition, term, make_real(graph, 0));
+  Node *index, *inner = open_reducer(graph, term, &index);
+  return make_reducer(graph, OP_SUM, index, masked_inside_sums(graph, inner, condition), NULL);
+}
+
+static Node *over_all_of_its_span(Graph *graph, Node *sum, Node *bounding) {
+  Node *index, *term = open_reducer(graph, sum, &index);
+  Interval span = interval_of(graph, index);
+  if (!has_known_range(bounding) || span.is_capacity || !(span.least >= 0 && span.most < INT32_MAX) ||
+      !is_masked_product(graph, term, sum) || can_fault(graph->context, just(graph->context, sum)))
+    return sum;
+  Node *middle = make_int(graph, bounding->low->value.integer + known_size(bounding) / 2),
+       *length = substitute_one(graph, int_subtract(graph, index->high, index->low), bounding, middle),
+       *all = counting(graph, index->name, (int64_t)span.most + 1), *whole = substitute_one(graph, term, index, all),
+       *safe = with_safe_reads(graph, whole, all);
+  if (safe == whole || !length->known || 2 * length->value.integer + 1 < known_size(all)) return sum;
+  Node *counts = make_bool(graph, true);
+  Nodes lows = bounds_in(graph, index->low, OP_MAX), highs = bounds_in(graph, index->high, OP_MIN);
+  FOR_EACH (low, lows) {
+    counts = BINARY(counts, AND, BINARY(*low, LE, all));
+  }
+  FOR_EACH (high, highs) {
+    counts = BINARY(counts, AND, BINARY(all, LT, *high));
+  }
+  counts = within_ranges(graph, counts);
+  return make_reducer(graph, OP_SUM, all, masked_inside_sums(graph, safe, counts), NULL);
+}
+
 static Node *with_one_side(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
   if (!merges_with_itself(node->op) || node->type != TYPE_REAL) return node;
   Node *bounds = BINARY(node->args[ARG_LOW], LT, node->args[ARG_HIGH]);
+  if (bounds->free.count == 1 && !bounds->has_load) return over_all_of_its_span(graph, node, bounds->free.items[0]);
   if (bounds->free.count < 2 || can_fault(graph->context, just(graph->context, node))) return node;
   Node *row = bounds->free.items[bounds->free.count - 2], *column = bounds->free.items[bounds->free.count - 1];
   Node *term = open_reducer(graph, node, &index), *mask = make_bool(graph, true);

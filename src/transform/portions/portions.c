@@ -1,4 +1,3 @@
-#include "/tmp/w/dbg.h" //DBG
 // How many rows a portion has, and the order of the passes.
 #include "transform/portions/portions.h"
 
@@ -182,12 +181,10 @@ Segments cut_into_portions(Program *program, Dtype real, Portioning how, Stateme
   cut_along(&cut, largest, (CutAxis){how.axis, 1});
   follow_the_cut(&cut, *statements);
   Tasks tasks = plan_tasks(&cut, *statements);
-D("largest %s axis %d tasks %d\n",largest->name,how.axis,tasks.count); FOR_EACH(s,*statements) if(!s->accumulates&&cut_axis(&cut,s->tensor)) D(" %s:%d*%g",s->tensor->name,cut_axis(&cut,s->tensor)->axis,cut_axis(&cut,s->tensor)->scale); D("\n"); //DBG
   Division division = tasks.count ? even_division(&cut, tasks, how.limit * how.share) : (Division){0};
   if (!division.count) return (Segments){0};
   Statements arranged = arrange(&cut, tasks, division);
   if (!arranged.count) arranged = arrange(&cut, tasks, division = with_ends(division));
-D("arranged %d head %d size %d count %d tail %d\n",arranged.count,(int)division.head,(int)division.size,(int)division.count,(int)division.tail); //DBG
   if (!arranged.count) return (Segments){0};
   *statements = arranged;
   return (Segments){.count = division.count};

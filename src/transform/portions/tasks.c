@@ -1,4 +1,3 @@
-#include "/tmp/w/dbg.h" //DBG
 #include "transform/portions/tasks.h"
 
 typedef struct {
@@ -124,7 +123,6 @@ Tasks plan_tasks(Cut *cut, Statements statements) {
     Nodes reads = loop.index ? (Nodes){0} : cut_reads(cut, statement_roots(graph->context, &statement));
     FOR_EACH (read, reads) {
       planner.has_failed |= is_cut || !map_get(&planner.copied, (*read)->tensor);
-}{ if(planner.has_failed) {D("task failed %s cut %d loop %d\n",statement.tensor->name,is_cut,!!loop.index);dump(cut->program,(Statements){&statement,1,1});} //DBG
     }
     if (planner.has_failed) return (Tasks){0};
     add_task(&planner, statement, is_cut ? MAKES_ROWS : loop.index ? ADDS_ROWS : RUNS_WHOLE, loop.scale);
