@@ -163,10 +163,37 @@ static Node *packed_reducer(Rewriter *rewriter, Node *reducer) {
   return body;
 }
 
+// Whether the integer is at least how far a position lies from the first or the last of its row.
+static bool covers_gap_in_row(const Packer *packer, Node *integer) {
+  Graph *graph = packer->graph;
+  Linear sum = linear_of(graph, integer);
+  FOR_EACH (term, sum.terms) {
+    Node *end = term->atom;
+    if (end->op != OP_LOAD || !end->tensor->rows || end->tensor->rows->table != end->tensor) continue;
+    bool is_last = term->factor > 0;
+    Node *row = int_offset(graph, end->args[0], -is_last);
+    if (row->op != OP_LOAD || row->tensor != map_get(&packer->row_tables, end->tensor->rows)) continue;
+    Node *gap = is_last ? int_subtract(graph, int_offset(graph, end, -1), row->args[0]) : int_subtract(graph, row->args[0], end);
+    Node *excess = int_subtract(graph, integer, gap);
+    if (excess->op == OP_CONSTANT && excess->value.integer >= 0) return true;
+  }
+  return false;
+}
+
+// A derivative has bounds such as max(0, t), which would hide that its sums are running ones.
+static Node *packed_extreme(Rewriter *rewriter, Node *original) {
+  Node *node = rewrite_arguments(rewriter, original);
+  for (int side = 0; side < 2; side++)
+    if (covers_gap_in_row(rewriter->state, int_subtract(rewriter->graph, node->args[side], node->args[!side])))
+      return node->args[side == (node->op == OP_MAX)];
+  return node;
+}
+
 static Node *packed(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Tensor *tensor = node->tensor;
   if (merges_with_itself(node->op)) return packed_reducer(rewriter, node);
+  if (node->type == TYPE_INT && (node->op == OP_MIN || node->op == OP_MAX)) return packed_extreme(rewriter, node);
   if (!tensor || !tensor->levels) return rewrite_arguments(rewriter, node);
   if (node->op == OP_LOAD) return packed_read(rewriter, tensor, node->args);
   if (node->op == OP_SIZE && node->tag > tensor->levels)

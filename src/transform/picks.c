@@ -9,7 +9,7 @@ typedef enum { NO_PAIRS, PRODUCTS, DIFFERENCES } Pairs;
 
 typedef struct {
   Derivation *derivation;
-  Node *index;
+  Node *index, *term;
   Pairs least; // that are written out
   int budget;  // of definitions to look at
 } Picker;
@@ -52,7 +52,8 @@ static Node *written_out(Rewriter *rewriter, Node *node) {
   Picker *picker = rewriter->state;
   if (!depends_on(node, picker->index) || !is_active(picker->derivation, node)) return node;
   if (node->op != OP_LOAD) return rewrite_arguments(rewriter, node);
-  const Statement *definition = plain_definition(picker, node);
+  // Each value of a further index would pick from it anew.
+  const Statement *definition = has_index_apart(picker->term, node) ? NULL : plain_definition(picker, node);
   if (!definition ||
       pairs_in(&(Picker){picker->derivation, .budget = MAX_DEFINITIONS}, definition) < picker->least)
     return node;
@@ -64,7 +65,7 @@ Node *picked_term(Derivation *derivation, Node *reducer, Node *winner) {
   Graph *graph = derivation->graph;
   Node *index, *term = open_reducer(graph, reducer, &index), *rank = reducer_rank(reducer);
   bool sorts_all = rank && rank->op == OP_INDEX && (rank->high->op == OP_SIZE || rank->high->op == OP_ROW_SIZE);
-  Picker picker = {derivation, index, rank ? PRODUCTS : DIFFERENCES, MAX_DEFINITIONS};
+  Picker picker = {derivation, index, term, rank ? PRODUCTS : DIFFERENCES, MAX_DEFINITIONS};
   return substitute_one(graph, sorts_all ? term : rewrite_with(graph, term, written_out, &picker), index,
                         winner);
 }

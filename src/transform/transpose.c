@@ -239,13 +239,13 @@ static bool reads_elements(Context *context, Node *bounds) {
 // Whether the bounds of the loops that remain depend only on outer ones. A bound from data, as of a ragged row,
 // must not turn into a condition in another loop, which would then visit all rows for each element.
 static bool has_orderly_ranges(const Transposition *t) {
-  for (int i = 0; i < t->loops.count; i++) {
-    Node *loop = t->loops.items[i], *bounds = make_binary(t->graph, OP_LT, loop->low, loop->high);
-    bool is_solved = nodes_find(&t->solved, loop) >= 0, from_data = reads_elements(t->graph->context, bounds);
-    if (from_data && !is_always_readable(t->graph, bounds)) return false;
-    bounds = in_new_terms(t, bounds);
-    for (int other = is_solved ? 0 : i; other < t->loops.count && (from_data || !is_solved); other++)
-      if (depends_on(bounds, t->loops.items[other])) return false;
+  for (int i = 0; i < 2 * t->loops.count; i++) {
+    Node *loop = t->loops.items[i / 2], *bound = i % 2 ? loop->high : loop->low;
+    bool is_solved = nodes_find(&t->solved, loop) >= 0, from_data = reads_elements(t->graph->context, bound);
+    if (from_data && !is_always_readable(t->graph, bound)) return false;
+    bound = in_new_terms(t, bound);
+    for (int other = is_solved ? 0 : i / 2; other < t->loops.count && (from_data || !is_solved); other++)
+      if (depends_on(bound, t->loops.items[other])) return false;
   }
   return true;
 }

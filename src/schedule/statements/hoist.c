@@ -4,6 +4,7 @@
 #include "ir/digits.h"
 #include "ir/linear.h"
 #include "ir/prove.h"
+#include "ir/rows.h"
 #include "schedule/analysis/pair_match.h"
 #include "schedule/analysis/work.h"
 #include "schedule/problems/groups.h"
@@ -179,6 +180,25 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
   return stored;
 }
 
+// What follows from the row of a packed position is stored for each row.
+static Ungrouped over_rows(Graph *graph, Ungrouped reducer) {
+  Context *context = graph->context;
+  Nodes nodes = nodes_under(context, reducer.node);
+  FOR_EACH (item, nodes) {
+    const Tensor *offsets = (*item)->op == OP_LOAD ? (*item)->tensor : NULL;
+    Node *row = offsets && offsets->rows && offsets->rows->table == offsets ? (*item)->args[0] : NULL;
+    Node *position = row && (row->op == OP_LOAD || row->op == OP_ROW_OF) ? only_index(row) : NULL;
+    if (!position || !depends_on(reducer.node, position) || can_fault(context, just(context, reducer.node))) continue;
+    Node *axis = make_index(graph, "row", make_int(graph, 0), int_offset(graph, make_size(graph, (*item)->tensor, 0), -1));
+    Rewriter rewriter = {.graph = graph};
+    map_put(context, &rewriter.done, row, axis);
+    Node *shared = rewrite(&rewriter, reducer.node);
+    if (depends_on(shared, position)) break;
+    return (Ungrouped){shared, nodes_with(context, reducer.members, axis), nodes_with(context, reducer.digits, row)};
+  }
+  return reducer;
+}
+
 bool is_stored(Hoister *hoister, Node *reducer) {
   Nodes appearing, ranges;
   reducer = ungrouped(hoister->graph, reducer).node;
@@ -280,10 +300,13 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
   // Inside a sum over grouped axes it is stored over those axes, which its own tile may group otherwise.
   Ungrouped by_axes = is_ordered ? (Ungrouped){.node = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
+  Ungrouped by_rows = is_ordered || !scheduler->schedule->program->rows.count ? by_axes : over_rows(graph, by_axes);
+  bool is_shared_by_row = by_rows.node != by_axes.node;
+  by_axes = by_rows;
   Node *shared = by_axes.node;
   Nodes indices = {0}, ranges = {0};
   if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
-      !(is_ordered || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
+      !(is_ordered || is_shared_by_row || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
     return rewrite_arguments(rewriter, node);
   int element_bytes =
       (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (is_ordered ? 8 : 0);

@@ -14,6 +14,7 @@
 #include <stdlib.h>
 
 #include "ir/linear.h"
+#include "ir/rows.h"
 #include "schedule/analysis/work.h"
 #include "schedule/strategies/prefix.h"
 #include "transform/lower.h"
@@ -27,6 +28,9 @@ enum { MOST_CARRIED_PARTS = 64, MOST_CARRYING_WORK = 1 << 26 };
 
 // With many chains, a plain loop over the terms of each result loses sooner.
 enum { MANY_RESULTS = 1 << 12, LEAST_OF_MANY_CHAINS = 6 };
+
+// In shorter ragged rows, a loop for each result is as quick.
+enum { LEAST_MEAN_ROW = 24, LEAST_LONG_ROW = 1024 };
 
 Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type) {
   Graph *graph = scheduler->graph;
@@ -68,6 +72,7 @@ typedef struct {
   Node *step, *position, *in_range;
   Node *restarts; // the condition under which a step drops the terms before it; may be NULL
   bool is_reverse;
+  Node *row; // of the step, if rows are packed
 } Growth;
 
 // From the step to the end of its run.
@@ -77,8 +82,34 @@ static bool grows_in_runs(Graph *graph, Nodes indices, const Node *index, Growth
       nodes_find(&indices, step) < 0 || !has_known_range(step) ||
       known_size(step) != end->tensor->shape[end->count - 1])
     return false;
-  *growth = (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true};
+  *growth = (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true, NULL};
   return true;
+}
+
+// Between a packed position and an end of its row.
+static bool grows_in_rows(Graph *graph, Nodes indices, const Node *index, Growth *growth) {
+  bool is_reverse = index->high->op == OP_LOAD;
+  Node *end = is_reverse ? index->high : index->low, *moving = is_reverse ? index->low : index->high;
+  const Rows *rows = end->op == OP_LOAD ? end->tensor->rows : NULL;
+  Node *step = rows && rows->table == end->tensor ? only_index(end) : NULL;
+  if (!step || nodes_find(&indices, step) < 0 || !has_known_range(step) || !is_constant(step->low, 0) ||
+      step->high != rows->total ||
+      (rows_total(rows) < LEAST_MEAN_ROW * rows->count && rows->longest < LEAST_LONG_ROW))
+    return false;
+  Node *position = int_offset(graph, moving, is_reverse - 1), *lead = int_subtract(graph, position, step);
+  if (lead->op != OP_CONSTANT || (is_reverse ? lead->value.integer < 0 : lead->value.integer > 0)) return false;
+  Node *in_range = !lead->value.integer ? make_bool(graph, true) : make_binary(graph, is_reverse ? OP_LT : OP_GE, position, end);
+  *growth = (Growth){step, position, in_range, BINARY(end, EQ, int_offset(graph, step, is_reverse)), is_reverse,
+                     int_offset(graph, end->args[0], -is_reverse)};
+  return true;
+}
+
+// What follows from the row alone is the same for all steps that share terms.
+static bool varies_by_step(Graph *graph, Node *term, const Growth *growth) {
+  if (!growth->row) return depends_on(term, growth->step);
+  Rewriter rewriter = {.graph = graph};
+  map_put(graph->context, &rewriter.done, growth->row, make_int(graph, 0));
+  return depends_on(rewrite(&rewriter, term), growth->step);
 }
 
 static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth) {
@@ -119,12 +150,12 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
 
 static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *growth, Exponential *split) {
   Node *index, *term = merges_with_itself(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
-  if (!term || !(grows_in_runs(graph, indices, index, growth) || find_growth(graph, indices, index, growth)) ||
+  if (!term || !(grows_in_runs(graph, indices, index, growth) || grows_in_rows(graph, indices, index, growth) || find_growth(graph, indices, index, growth)) ||
       can_fault(graph->context, just(graph->context, term)))
     return false;
   *split = (Exponential){NULL, term, NULL};
   if (reducer->op == OP_LOGSUMEXP) split->weight = make_real(graph, 1);
-  if (depends_on(term, growth->step) &&
+  if (varies_by_step(graph, term, growth) &&
       (reducer->op != OP_SUM || !split_exponential(graph, term, index, growth->step, split)))
     return false;
   if (growth->restarts && split->weight) return false;
