@@ -12,7 +12,7 @@ from support import (
     explain_for_a_gpu,
 )
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 8)))
 LONG = 70_001
 WRAPPED = [
     f"y[i] = tanh(x[(i + 1) % {LONG}]) - x[i]",

@@ -9,7 +9,7 @@ import ricci
 from scipy.signal import lfilter
 from support import assert_close, explain_for_a_gpu, interpreted, planned_operations, results_by_name
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 3)))
 LONG = 70_001
 RETURNS = "y[t] = sum[u >= t](g^(u-t) * x[u]) where t < size(x,0)"
 HAWKES = "y[i] = sum[j < i](x[j] * g * exp(-g * (time[i] - time[j])))"

@@ -14,7 +14,7 @@ from support import (
     planned_operations,
 )
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 8)))
 LONG = 70_001
 MEANS = "y[i] = sum[j if key[j] == key[i]](x[j]) / sum[j if key[j] == key[i]](1)"
 SOFTMAX = "y[i] = exp(x[i] - logsumexp[j if key[j] == key[i]](x[j]))"

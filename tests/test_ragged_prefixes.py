@@ -16,6 +16,14 @@ CASES = {
 }
 
 
+def test_the_gradient_of_a_guarded_maximum_finds_each_position_once(compiled, rng):
+    x = ricci.ragged([rng.normal(size=(length, 5)) for length in (900, 0, 1, 700)])
+    gradient = compiled.formula("y[s,f] = max(max[t](tanh(x[s,t,f])), -9)").vjp("x")
+    want = [(row == row.max(0, initial=-9)) * (1 - np.tanh(row) ** 2) for row in x]
+    assert_close(gradient(x=x, grad_y=np.ones((4, 5))).packed, np.concatenate(want), 1e-10, 1)
+    assert planned_operations(gradient.explain(x=x, grad_y=np.ones((4, 5)))) < 400 * 6144 * 5
+
+
 @pytest.mark.parametrize("text", CASES)
 def test_values_gradients_and_work(compiled, rng, text):
     formula = compiled.formula(f"y[s,t,f] = {text} where t < size(x[s],0)")
@@ -27,7 +35,10 @@ def test_values_gradients_and_work(compiled, rng, text):
         want = torch.cat([CASES[text](row) for row in x.split(lengths) if len(row)])
         own = x.detach().to(compiled.name, torch.float32).requires_grad_()
         got = formula(ricci.Ragged(own, offsets)).values
-        for a, b in (got, want), (*torch.autograd.grad(got, own, seed.to(got)), *torch.autograd.grad(want, x, seed)):
+        for a, b in (
+            (got, want),
+            (*torch.autograd.grad(got, own, seed.to(got)), *torch.autograd.grad(want, x, seed)),
+        ):
             assert_close(a.detach().cpu(), b.detach(), 1e-5, float(b.detach().abs().max()))
     rows = ricci.Ragged(own.detach(), offsets)
     for plan in formula.explain(rows), formula.vjp("x").explain(x=rows, grad_y=rows):

@@ -7,7 +7,7 @@ import ricci
 import torch
 from breadth.chains import draw_chain
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 16)))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 10)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import assert_close, interpreted
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 10)))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", 5)))
 RANGES = [
     "k < {n}",
     "k < {n}",

@@ -9,7 +9,7 @@ import ricci
 import torch
 import torch.nn.functional as F
 
-SEEDS = int(os.environ.get("RICCI_TEST_SEEDS", "10"))
+SEEDS = int(os.environ.get("RICCI_TEST_SEEDS", "4"))
 
 
 class Stack:

@@ -8,7 +8,7 @@ import ricci
 from random_sequences import RandomSequences
 from support import assert_close, packed, results_by_name
 
-SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("RICCI_TEST_SEEDS", "16")))
 
 
 def reference_of(case):

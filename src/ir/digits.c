@@ -46,7 +46,8 @@ Node *split_index(Graph *graph, Node *node, Node *fused, Nodes *members, Nodes *
   Rewriter splitter = {.graph = graph};
   FOR_EACH (digit, *digits) {
     int length = (int)strcspn(name, "*");
-    Node *member = make_index(graph, format_string(context, "%.*s", length, name), fused->low, (*digit)->args[2]);
+    Node *member =
+        make_index(graph, format_string(context, "%.*s", length, name), fused->low, (*digit)->args[2]);
     name += name[length] ? length + 1 : 0;
     PUSH(context, *members, member);
     map_put(context, &splitter.done, *digit, member);
@@ -62,13 +63,16 @@ Ungrouped ungrouped(Graph *graph, Node *node) {
   Ungrouped result = {.node = node};
   Nodes nodes = nodes_under(context, node), fused = {0};
   FOR_EACH (digit, nodes) {
-    if ((*digit)->op == OP_DIGIT && depends_on(node, (*digit)->args[0])) nodes_add(context, &fused, (*digit)->args[0]);
+    if ((*digit)->op == OP_DIGIT && depends_on(node, (*digit)->args[0]))
+      nodes_add(context, &fused, (*digit)->args[0]);
   }
   FOR_EACH (index, fused) {
     Nodes members, digits;
-    Node *split = has_known_range(*index) ? split_index(graph, result.node, *index, &members, &digits) : result.node;
+    Node *split =
+        has_known_range(*index) ? split_index(graph, result.node, *index, &members, &digits) : result.node;
     if (split == result.node || split->free.count >= RICCI_MAX_RANK - 1) continue;
-    result = (Ungrouped){split, nodes_joined(context, result.members, members), nodes_joined(context, result.digits, digits)};
+    result = (Ungrouped){split, nodes_joined(context, result.members, members),
+                         nodes_joined(context, result.digits, digits)};
   }
   return result;
 }

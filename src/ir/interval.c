@@ -201,7 +201,8 @@ Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
   }
   bool is_filled = size >= (use == TO_NEST ? LEAST_NESTED_RANGE : LEAST_BOXED_RANGE) &&
                    (use != TO_STORE || interval.most <= SPARSEST_BOX * size);
-  if (interval.least < 0 || interval.most < 0 || (!is_shared && !is_filled)) return NULL;
+  if (interval.least < 0 || interval.most < 0 || interval.most > 0x1p48 || (!is_shared && !is_filled))
+    return NULL;
   int64_t length = (int64_t)interval.most + 1;
   Node *extent = interval.is_capacity ? NULL : make_parameter(graph, length);
   Nodes nodes = nodes_under(graph->context, node);

@@ -120,7 +120,7 @@ static Schedule *quickest_schedule(Schedule blank, int64_t spare) {
 static double bytes_of_intermediates(const Program *program) {
   double bytes = 0;
   FOR_EACH (statement, program->statements) {
-    if (statement->tensor->output < 0) bytes += tensor_bytes(statement->tensor);
+    if (statement->tensor->output < 0 && !statement->accumulates) bytes += tensor_bytes(statement->tensor);
   }
   return bytes;
 }

@@ -74,23 +74,23 @@ typedef struct {
   Node *abreast;  // of a GPU's rows that lie side by side in memory: the index that counts them
   bool has_lanes; // over the last index, unless they are over the keys of a selection
   bool lanes_over_keys;
-  bool is_pinned;       // another kernel may compute its sums too, and must get the same bits
-  bool collides;        // several elements may add into one place
-  bool stages_terms;    // each block of GPU threads is whole, and its rows meet the same terms
-  bool turns_squares;   // its one serial loop crosses the lanes, and some reads are contiguous along that
-  bool shares_reads;    // its stores are neighbouring rows of a stencil
-  bool reads_early;     // a GPU's thread asks for the reads of several terms before it uses any
-  bool streams_columns; // its reducers run down the columns of a large matrix, a few rows in each part
-  int group;            // GPU threads that share a reducer
-  int rows_abreast;     // so many rows go to neighbouring threads; 0 without `abreast`
-  int held_terms;       // of each row, that a GPU thread has registers for; may be 0
-  int rows_at_once;     // how many values of the last index each element covers
-  int neighbours;       // the elements that a GPU thread moves with one instruction where it can; may be 0
-  bool reads_short_rows; // so it does with the rows that it has written out
-  int followers;        // the next kernels, whose tasks each run right after its own of the same number
-  int64_t part_terms;   // of each part, if its first index counts the parts of a reducer from 0
-  int64_t task_rows;    // in a relay or a part, the values of its first index that each task takes
-  Node *part, *column;  // of rows: the subscripts of the stores that add up columns; may be NULL
+  bool is_pinned;        // another kernel may compute its sums too, and must get the same bits
+  bool collides;         // several elements may add into one place
+  bool stages_terms;     // each block of GPU threads is whole, and its rows meet the same terms
+  bool turns_squares;    // its one serial loop crosses the lanes, and some reads are contiguous along that
+  bool shares_reads;     // its stores are neighbouring rows of a stencil
+  bool reads_early;      // a GPU's thread asks for the reads of several terms before it uses any
+  bool streams_columns;  // its reducers run down the columns of a large matrix, a few rows in each part
+  int group;             // GPU threads that share a reducer
+  int rows_abreast;      // so many rows go to neighbouring threads; 0 without `abreast`
+  int held_terms;        // of each row, that a GPU thread has registers for; may be 0
+  int rows_at_once;      // how many values of the last index each element covers
+  int neighbours;        // the elements that a GPU thread moves with one instruction where it can; may be 0
+  bool reads_short_rows; // and without those, it still reads neighbours that it has written out together
+  int followers;         // the next kernels, whose tasks each run right after its own of the same number
+  int64_t part_terms;    // of each part, if its first index counts the parts of a reducer from 0
+  int64_t task_rows;     // in a relay or a part, the values of its first index that each task takes
+  Node *part, *column;   // of rows: the subscripts of the stores that add up columns; may be NULL
   Scatter scatter;
 
   // Its tile, if `pair.reducer` is not NULL.

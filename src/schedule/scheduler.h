@@ -98,8 +98,9 @@ void take_patch_along(Graph *graph, Kernel *kernel, Node *index, int count);
 enum { LEAST_GPU_THREADS = 1 << 19 };
 // Gives each thread of a GPU several results, if they share most of their reads.
 void share_reads(const Scheduler *scheduler, Kernel *kernel);
-// Gives a GPU's thread neighbours along the last index, or among the terms of sums, where memory allows that.
+// Whether a GPU's thread reads enough neighbours, as it stands, to move them together.
 bool has_short_rows(const Scheduler *scheduler, const Kernel *kernel);
+// Gives a GPU's thread neighbours along the last index, or among the terms of sums, where memory allows that.
 bool take_neighbouring_lanes(const Scheduler *scheduler, Kernel *kernel);
 bool take_neighbouring_terms(const Scheduler *scheduler, Kernel *kernel);
 

@@ -23,6 +23,8 @@ void trust_padded_reads(Program *program);
 Node *simplify(Graph *graph, Node *node);
 // The same in linear form, without the comparisons and checks that the ranges of the indices decide.
 Node *within_ranges(Graph *graph, Node *node);
+// Whether it is a sum of squares, absolute values and numbers from 0 on.
+bool is_never_negative(const Node *node);
 Node *cast(Graph *graph, Node *node, Type type);
 // What a reducer other than a mean gives over an empty range.
 Node *empty_reduction(Graph *graph, Op op, Type type);

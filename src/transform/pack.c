@@ -173,7 +173,8 @@ static bool covers_gap_in_row(const Packer *packer, Node *integer) {
     bool is_last = term->factor > 0;
     Node *row = int_offset(graph, end->args[0], -is_last);
     if (row->op != OP_LOAD || row->tensor != map_get(&packer->row_tables, end->tensor->rows)) continue;
-    Node *gap = is_last ? int_subtract(graph, int_offset(graph, end, -1), row->args[0]) : int_subtract(graph, row->args[0], end);
+    Node *gap = is_last ? int_subtract(graph, int_offset(graph, end, -1), row->args[0])
+                        : int_subtract(graph, row->args[0], end);
     Node *excess = int_subtract(graph, integer, gap);
     if (excess->op == OP_CONSTANT && excess->value.integer >= 0) return true;
   }
@@ -193,7 +194,8 @@ static Node *packed(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Tensor *tensor = node->tensor;
   if (merges_with_itself(node->op)) return packed_reducer(rewriter, node);
-  if (node->type == TYPE_INT && (node->op == OP_MIN || node->op == OP_MAX)) return packed_extreme(rewriter, node);
+  if (node->type == TYPE_INT && (node->op == OP_MIN || node->op == OP_MAX))
+    return packed_extreme(rewriter, node);
   if (!tensor || !tensor->levels) return rewrite_arguments(rewriter, node);
   if (node->op == OP_LOAD) return packed_read(rewriter, tensor, node->args);
   if (node->op == OP_SIZE && node->tag > tensor->levels)

@@ -5,7 +5,8 @@
 #include "ir/linear.h"
 #include "transform/lower.h"
 
-static bool is_never_negative(const Node *node) {
+bool is_never_negative(const Node *node) {
+  if (node->op == OP_CONSTANT) return number_real(node->value) >= 0;
   if (node->op == OP_ADD) return is_never_negative(node->args[1]) && is_never_negative(node->args[0]);
   if (node->op == OP_SUM) return is_never_negative(node->args[ARG_BODY]);
   return node->op == OP_ABS || (node->op == OP_MUL && node->args[0] == node->args[1]);

@@ -140,7 +140,8 @@ Node *term_slope(Graph *graph, Node *reducer, Node *value, Node *index) {
   // The product of the others. Dividing the whole by this term would fail where it is zero.
   Node *other, *term = open_reducer(graph, reducer, &other);
   if (other->high->op != OP_ROW_SIZE)
-    return make_reducer(graph, OP_PROD, other, make_ifelse(graph, BINARY(other, EQ, index), NUMBER(1), term), NULL);
+    return make_reducer(graph, OP_PROD, other, make_ifelse(graph, BINARY(other, EQ, index), NUMBER(1), term),
+                        NULL);
   // Once rows are packed, no law could tell that these are running products.
   Node *before = make_index(graph, other->name, other->low, index),
        *after = make_index(graph, other->name, int_offset(graph, index, 1), other->high);

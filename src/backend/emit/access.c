@@ -155,9 +155,12 @@ const char *read_code(Emitter *emitter, Node *read) {
   Graph *graph = emitter->graph;
   int place;
   int count = neighbours_moved(emitter->kernel, read->tensor);
-  if (emitter->kernel->reads_short_rows && count > 2 && place_among_neighbours(graph, read, count) < 0) count = 2;
-  const char *type = type_name(read->type, true), *code = NULL, *first = first_neighbour(emitter, read, count, &place);
-  if (first) return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", count, first, place);
+  if (emitter->kernel->reads_short_rows && count > 2 && place_among_neighbours(graph, read, count) < 0)
+    count = 2;
+  const char *type = type_name(read->type, true), *code = NULL,
+             *first = first_neighbour(emitter, read, count, &place);
+  if (first)
+    return format_string(emitter->context, "load_neighbour<%d>(alignment, %s, %d)", count, first, place);
   Node *lane = only_lane(emitter, read);
   int varying = 0, guarded = -1;
   for (int axis = 0; lane && axis < read->count; axis++) {

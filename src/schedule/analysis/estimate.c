@@ -10,7 +10,9 @@ static double runs_of(const Schedule *schedule, const Stage *stage) {
          (double)(stage->start ? divide_up(stage->extent, stage->slab) : 1);
 }
 
-static double launch_work(const Schedule *schedule) { return schedule->target.is_gpu ? GPU_LAUNCH_WORK : CPU_LAUNCH_WORK; }
+static double launch_work(const Schedule *schedule) {
+  return schedule->target.is_gpu ? GPU_LAUNCH_WORK : CPU_LAUNCH_WORK;
+}
 
 double work_of_plain_kernels(const Schedule *schedule) {
   double work = 0;

@@ -4,6 +4,7 @@
 
 #include "schedule/analysis/work.h"
 #include "transform/laws/laws.h"
+#include "transform/lower.h"
 
 enum { MAX_FACTORS = 16 };
 // The reciprocal of a larger float32 could be flushed to 0.
@@ -192,7 +193,10 @@ static Product build_product(Quickener *q, Node *node, bool may_regroup) {
   case OP_SUB: return sum_of(q, node, may_regroup || (args[0]->op == OP_CHAIN && args[1]->op == OP_CHAIN));
   case OP_EXP: return single(q, exponential_of(q, args[0]));
   case OP_SQRT:
-    return single(q, make_unary(graph, OP_SQRT, quick(&(Quickener){.graph = graph, .varying = q->varying}, args[0])));
+    // Under a root, another rounding of a difference near 0 would show.
+    return single(q, q->has_operands || !is_never_negative(args[0])
+                         ? node
+                         : make_unary(graph, OP_SQRT, quick(q, args[0])));
   case OP_IFELSE: return single(q, make_ifelse(graph, args[0], quick(q, args[1]), quick(q, args[2])));
   case OP_SIGN:
     if (!q->has_operands || q->sees_negative_zero || args[0]->op != OP_SUB || args[0]->args[0]->count ||

@@ -96,7 +96,9 @@ static double work_within(Graph *graph, Nodes roots, const Node *index, bool joi
   return work;
 }
 
-double expression_work(Graph *graph, Node *node) { return work_within(graph, (Nodes){&node, 1, 1}, NULL, false); }
+double expression_work(Graph *graph, Node *node) {
+  return work_within(graph, (Nodes){&node, 1, 1}, NULL, false);
+}
 
 double kernel_work(Graph *graph, const Kernel *kernel) {
   return work_within(graph, kernel_roots(graph, kernel), NULL, true) * indices_size(graph, kernel->indices) *
@@ -122,7 +124,8 @@ bool sums_looked_up_rows(Graph *graph, Node *node) {
   bool has_rows = false;
   FOR_EACH (read, nodes) {
     if ((*read)->op != OP_LOAD || !depends_on(*read, index)) continue;
-    if (step_along(graph, *read, index) != 1 || ((*read)->free.count > 1 && has_index_apart(node, *read))) return false;
+    if (step_along(graph, *read, index) != 1 || ((*read)->free.count > 1 && has_index_apart(node, *read)))
+      return false;
     has_rows |= is_looked_up(*read) && !(*read)->tensor->rows;
   }
   return has_rows;

@@ -63,7 +63,8 @@ static void check_order(const Schedule *schedule) {
         const Tensor *tensor = *item;
         if (tensor->input < 0 && !tensor->scan.number && !tensor->is_local && tensor_elements(tensor) > 0 &&
             !map_get(&is_written, tensor))
-          fail(graph->context, RICCI_ERROR_FORMULA, "internal error: '%s' is read before it is written", tensor->name);
+          fail(graph->context, RICCI_ERROR_FORMULA, "internal error: '%s' is read before it is written",
+               tensor->name);
       }
     }
   }

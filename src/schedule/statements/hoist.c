@@ -180,23 +180,28 @@ static Stored *find_stored(Hoister *hoister, Node *reducer, Nodes appearing, Nod
   return stored;
 }
 
-// What follows from the row of a packed position is stored for each row.
-static Ungrouped over_rows(Graph *graph, Ungrouped reducer) {
+// Puts an index over ragged rows in place of a position, if the reducer follows from its row alone.
+static bool take_over_rows(Graph *graph, Ungrouped *reducer) {
   Context *context = graph->context;
-  Nodes nodes = nodes_under(context, reducer.node);
-  FOR_EACH (item, nodes) {
-    const Tensor *offsets = (*item)->op == OP_LOAD ? (*item)->tensor : NULL;
-    Node *row = offsets && offsets->rows && offsets->rows->table == offsets ? (*item)->args[0] : NULL;
+  Nodes nodes = nodes_under(context, reducer->node);
+  FOR_EACH (read, nodes) {
+    Tensor *offsets = (*read)->op == OP_LOAD ? (*read)->tensor : NULL;
+    Node *row = offsets && offsets->rows && offsets->rows->table == offsets ? (*read)->args[0] : NULL;
     Node *position = row && (row->op == OP_LOAD || row->op == OP_ROW_OF) ? only_index(row) : NULL;
-    if (!position || !depends_on(reducer.node, position) || can_fault(context, just(context, reducer.node))) continue;
-    Node *axis = make_index(graph, "row", make_int(graph, 0), int_offset(graph, make_size(graph, (*item)->tensor, 0), -1));
+    if (!position || !has_known_range(position) || !depends_on(reducer->node, position)) continue;
+    Node *axis =
+        make_index(graph, "row", make_int(graph, 0), int_offset(graph, make_size(graph, offsets, 0), -1));
     Rewriter rewriter = {.graph = graph};
     map_put(context, &rewriter.done, row, axis);
-    Node *shared = rewrite(&rewriter, reducer.node);
-    if (depends_on(shared, position)) break;
-    return (Ungrouped){shared, nodes_with(context, reducer.members, axis), nodes_with(context, reducer.digits, row)};
+    Node *shared = rewrite(&rewriter, reducer->node);
+    if (depends_on(shared, position) || known_size(position) < known_size(axis) ||
+        can_fault(context, just(context, shared)))
+      return false;
+    *reducer = (Ungrouped){shared, nodes_with(context, reducer->members, axis),
+                           nodes_with(context, reducer->digits, row)};
+    return true;
   }
-  return reducer;
+  return false;
 }
 
 bool is_stored(Hoister *hoister, Node *reducer) {
@@ -236,7 +241,8 @@ static bool is_worth_storing(const Site *site, Node *reducer) {
   if (!is_nested && site->has_mixed_ranges && expression_work(graph, reducer) > LONG_WORK) return true;
   bool is_long = term_count(graph, reducer) > MAX_UNROLLED || reducer->args[ARG_BODY]->nesting ||
                  op_is_ranked(reducer->op) || is_running(graph, reducer->free, reducer) ||
-                 is_short_product(graph, reducer) || (site->hoister->scheduler->target->is_gpu && sums_looked_up_rows(graph, reducer));
+                 is_short_product(graph, reducer) ||
+                 (site->hoister->scheduler->target->is_gpu && sums_looked_up_rows(graph, reducer));
   if (is_nested || (is_long && site->is_scattered)) return is_long;
   return site->is_added ? has_pair_shape(graph, site->loops, reducer) || is_running(graph, site->loops, reducer)
                         : site->kept && site->kept != reducer;
@@ -299,14 +305,14 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
   bool is_ordered = op_is_ranked(node->op) && needs_ordering(graph, node);
   int64_t ranks = is_ordered ? ranks_needed(graph, node) : 1;
   // Inside a sum over grouped axes it is stored over those axes, which its own tile may group otherwise.
-  Ungrouped by_axes = is_ordered ? (Ungrouped){.node = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
-  Ungrouped by_rows = is_ordered || !scheduler->schedule->program->rows.count ? by_axes : over_rows(graph, by_axes);
-  bool is_shared_by_row = by_rows.node != by_axes.node;
-  by_axes = by_rows;
-  Node *shared = by_axes.node;
+  Ungrouped own = is_ordered ? (Ungrouped){.node = as_ordering(graph, node, ranks)} : ungrouped(graph, node);
+  bool is_shared_by_row =
+      !is_ordered && scheduler->schedule->program->rows.count && take_over_rows(graph, &own);
+  Node *shared = own.node;
   Nodes indices = {0}, ranges = {0};
   if (!ranks || !storage_indices(graph, shared, &indices, &ranges) ||
-      !(is_ordered || is_shared_by_row || is_worth_storing(site, node) || find_stored(site->hoister, shared, indices, ranges)))
+      !(is_ordered || is_shared_by_row || is_worth_storing(site, node) ||
+        find_stored(site->hoister, shared, indices, ranges)))
     return rewrite_arguments(rewriter, node);
   int element_bytes =
       (shared->type == TYPE_REAL ? dtype_size(scheduler->schedule->real) : 8) + (is_ordered ? 8 : 0);
@@ -326,8 +332,8 @@ static Node *hoisted(Rewriter *rewriter, Node *node) {
     node =
         remake(graph, node,
                (Node *[]){node->args[0], node->args[1], node->args[2], rewrite(rewriter, reducer_rank(node))});
-  return substitute(graph, read_stored(site->hoister, node, shared, indices, ranges), by_axes.members.items,
-                    by_axes.digits.items, by_axes.members.count);
+  return substitute(graph, read_stored(site->hoister, node, shared, indices, ranges), own.members.items,
+                    own.digits.items, own.members.count);
 }
 
 Node *nested_reducer(const Hoister *hoister, const Statement *statement) {

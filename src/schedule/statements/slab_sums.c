@@ -90,7 +90,8 @@ static Nest open_nest(Graph *graph, Node *sum) {
   Nest nest = {0};
   Node *whole, *term = open_reducer(graph, sum, &whole);
   nest.term = split_index(graph, term, whole, &nest.axes, &(Nodes){0});
-  if (indices_size(graph, nest.axes) != index_size(graph, whole)) nest = (Nest){term, just(graph->context, whole), 0};
+  if (indices_size(graph, nest.axes) != index_size(graph, whole))
+    nest = (Nest){term, just(graph->context, whole), 0};
   for (int i = 1; i < nest.axes.count; i++)
     if (known_size(nest.axes.items[i]) > known_size(nest.axes.items[nest.cut])) nest.cut = i;
   return nest;
@@ -124,7 +125,8 @@ static Node *sum_in_slab(Hoister *hoister, Nest nest, const Node *product) {
   if (!term || nest.axes.count == 1) return term ? make_reducer(graph, OP_SUM, within, term, NULL) : NULL;
   Nodes digits;
   Node *depth = fuse_indices(graph, nest.axes, &digits);
-  return make_reducer(graph, OP_SUM, depth, substitute(graph, term, nest.axes.items, digits.items, digits.count), NULL);
+  return make_reducer(graph, OP_SUM, depth,
+                      substitute(graph, term, nest.axes.items, digits.items, digits.count), NULL);
 }
 
 // NULL if the share is not worth while.
@@ -198,7 +200,7 @@ static Node *share_of_own_slabs(Hoister *hoister, Node *sum) {
                            (LoopShare){bytes * inner->nesting / (double)extent, false, nest.axes.count == 1});
   if (hoister->slabs.stage.slab > slab || !nest_in_slab(hoister, sum).term) open_slabs(hoister, extent, slab);
   nest = nest_in_slab(hoister, sum);
-  inner = largest_inner(hoister, nest.term, nest.axes.items[nest.cut]);
+  inner = nest.term ? largest_inner(hoister, nest.term, nest.axes.items[nest.cut]) : NULL;
   return inner ? sum_in_slab(hoister, nest, inner) : NULL;
 }
 

@@ -126,11 +126,13 @@ static void keep_stored_products(Rewriter *rewriter, Nodes nodes) {
 static Node *unrolled_unless_factor(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   const Survey *survey = rewriter->state;
-  if (!node->nesting || (survey->is_for_gpu && !survey->has_pins && sums_looked_up_rows(graph, node))) return node;
+  if (!node->nesting || (survey->is_for_gpu && !survey->has_pins && sums_looked_up_rows(graph, node)))
+    return node;
   if (node->op != OP_SUM || !op_multiplies(node->args[ARG_BODY]->op)) return unrolled(rewriter, node);
   Node *index, *term = open_reducer(graph, node, &index);
   if (!has_known_range(index)) return unrolled(rewriter, node);
-  if (shorter_side(graph, term) >= LEAST_STORED_TERMS) keep_stored_products(rewriter, (Nodes){term->args, 2, 0});
+  if (shorter_side(graph, term) >= LEAST_STORED_TERMS)
+    keep_stored_products(rewriter, (Nodes){term->args, 2, 0});
   return written_out(graph, make_reducer(graph, OP_SUM, index, rewrite(rewriter, term), NULL));
 }
 

@@ -4,8 +4,8 @@
 //   y[n,f] = sum[p](x[row[n,p], f])      becomes a thread for each n and g, with f = 4*g, ..., 4*g + 3
 //   y[e] = sum[k](a[at[e],k] * b[e,k])   becomes a sum over g, whose term adds those of four k
 //
-// So it does with short rows that are written out.
-// Rows that come from a cache are bound by the number of reads, and not by their bytes.
+// Rows that come from a cache are bound by the number of reads, and not by their bytes. So a thread also reads
+// a short row that is written out several elements at a time.
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
 #include "schedule/scheduler.h"

@@ -202,7 +202,8 @@ static double panel_bytes_of(const Scheduler *scheduler, const Kernel *kernel) {
 
 // Once stored, an inner product can join a batch index that only one of its factors has to its rows or columns.
 // That is quicker where these tiles would stay half empty, or would use what they pack only a few times.
-static bool is_better_stored(const Scheduler *scheduler, const Kernel *kernel, double pairs, double inner_terms) {
+static bool is_better_stored(const Scheduler *scheduler, const Kernel *kernel, double pairs,
+                             double inner_terms) {
   Graph *graph = scheduler->graph;
   const PairTile *pair = &kernel->pair, *inner = kernel->nested.inner;
   if (pair->is_bounded || has_operation(graph->context, kernel_roots(graph, kernel), OP_PINNED)) return false;
@@ -212,7 +213,8 @@ static bool is_better_stored(const Scheduler *scheduler, const Kernel *kernel, d
                                                   depends_on(inner->operands[RIGHT].values.items[0], *index);
   }
   double terms = inner_terms + index_size(graph, pair->column);
-  double filled = busy_share(index_size(graph, pair->row), PRODUCT_ROWS) * busy_share((double)pair->longest, NESTED_TILE);
+  double filled =
+      busy_share(index_size(graph, pair->row), PRODUCT_ROWS) * busy_share((double)pair->longest, NESTED_TILE);
   double packing = STORAGE_TERMS * panel_bytes_of(scheduler, kernel) / (sizeof(float) * pairs);
   return has_longer_side && terms / filled + packing > terms + 2 * STORAGE_TERMS;
 }
@@ -232,7 +234,8 @@ static bool pays(const Scheduler *scheduler, const Kernel *kernel) {
   if (inner_terms > 2L * STORAGE_TERMS &&
       pairs < (double)scheduler->target->threads * PRODUCT_ROWS * PRODUCT_ROWS)
     return false;
-  return pairs >= LEAST_PAIRS && !is_better_stored(scheduler, kernel, pairs, (double)inner_terms) && pair->longest >= LEAST_NESTED_SIDE && pair->longest < INT32_MAX / 2 &&
+  return pairs >= LEAST_PAIRS && !is_better_stored(scheduler, kernel, pairs, (double)inner_terms) &&
+         pair->longest >= LEAST_NESTED_SIDE && pair->longest < INT32_MAX / 2 &&
          (kernel->nested.rights.count < 2 || nested_registers(pair, &kernel->nested) <= MOST_SUM_REGISTERS) &&
          (divide_up(known_size(pair->column), pair->block_columns) - 1) * inner_terms <= STORAGE_TERMS &&
          panel_bytes_of(scheduler, kernel) <= 0.75 * scheduler->room;

@@ -82,7 +82,8 @@ static bool grows_in_runs(Graph *graph, Nodes indices, const Node *index, Growth
       nodes_find(&indices, step) < 0 || !has_known_range(step) ||
       known_size(step) != end->tensor->shape[end->count - 1])
     return false;
-  *growth = (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true, NULL};
+  *growth =
+      (Growth){step, step, make_bool(graph, true), BINARY(end, EQ, int_offset(graph, step, 1)), true, NULL};
   return true;
 }
 
@@ -98,9 +99,11 @@ static bool grows_in_rows(Graph *graph, Nodes indices, const Node *index, Growth
     return false;
   Node *position = int_offset(graph, moving, is_reverse - 1), *lead = int_subtract(graph, position, step);
   if (lead->op != OP_CONSTANT || (is_reverse ? lead->value.integer < 0 : lead->value.integer > 0)) return false;
-  Node *in_range = !lead->value.integer ? make_bool(graph, true) : make_binary(graph, is_reverse ? OP_LT : OP_GE, position, end);
-  *growth = (Growth){step, position, in_range, BINARY(end, EQ, int_offset(graph, step, is_reverse)), is_reverse,
-                     int_offset(graph, end->args[0], -is_reverse)};
+  Node *in_range = !lead->value.integer ? make_bool(graph, true)
+                                        : make_binary(graph, is_reverse ? OP_LT : OP_GE, position, end);
+  *growth = (Growth){step,       position,
+                     in_range,   BINARY(end, EQ, int_offset(graph, step, is_reverse)),
+                     is_reverse, int_offset(graph, end->args[0], -is_reverse)};
   return true;
 }
 
@@ -150,7 +153,9 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
 
 static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *growth, Exponential *split) {
   Node *index, *term = merges_with_itself(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
-  if (!term || !(grows_in_runs(graph, indices, index, growth) || grows_in_rows(graph, indices, index, growth) || find_growth(graph, indices, index, growth)) ||
+  if (!term ||
+      !(grows_in_runs(graph, indices, index, growth) || grows_in_rows(graph, indices, index, growth) ||
+        find_growth(graph, indices, index, growth)) ||
       can_fault(graph->context, just(graph->context, term)))
     return false;
   *split = (Exponential){NULL, term, NULL};

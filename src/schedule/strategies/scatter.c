@@ -209,7 +209,8 @@ static double work_on_reals(Graph *graph, Nodes roots) {
 static Node *choose_lane(Graph *graph, const Kernel *kernel) {
   const Statement *store = kernel->stores.items;
   Node *target = load_at(graph, store->tensor, store->subscripts), *lane = NULL, *contiguous = NULL;
-  Nodes roots = kernel_roots(graph, kernel), loops = nodes_joined(graph->context, kernel->indices, kernel->serial);
+  Nodes roots = kernel_roots(graph, kernel),
+        loops = nodes_joined(graph->context, kernel->indices, kernel->serial);
   FOR_EACH (index, kernel->indices) {
     bool allowed = !kernel->serial.count || step_along(graph, target, *index) == 1;
     FOR_EACH (loop, loops) {

@@ -106,7 +106,8 @@ Node *define_once(Algebra *algebra, const char *name, Nodes indices, Node *value
   Graph *graph = algebra->graph;
   key = closed_over(graph, key, indices, indices);
   Tensor *tensor = map_get(&algebra->shared, key);
-  if (!tensor || !is_defined_so_far(algebra, tensor)) tensor = define_over(algebra, name, indices, value)->tensor;
+  if (!tensor || !is_defined_so_far(algebra, tensor))
+    tensor = define_over(algebra, name, indices, value)->tensor;
   map_put(graph->context, &algebra->shared, key, tensor);
   return load_at(graph, tensor, indices);
 }

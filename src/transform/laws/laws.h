@@ -63,7 +63,8 @@ Statements join_scatters(Graph *graph, Statements statements);
 Statements compute_in_sections(Algebra *algebra, Statements statements);
 // A mask on the terms of a long reducer becomes its bounds.
 Node *bounds_from_masks(Graph *graph, Node *node);
-// Of bounds that follow both sides of a product, those of one become a mask again.
+// Of bounds that follow both sides of a product, those of one become a mask again. So do those that only keep a
+// read in bounds.
 Node *bounds_of_one_side(Graph *graph, Node *node);
 // A condition on the terms of a product goes to its factors.
 Node *mask_factors(Graph *graph, Node *node);

@@ -63,9 +63,10 @@ static bool check_apart(const Loop *loop, Node *check, Node *shift) {
   Graph *graph = loop->algebra->graph;
   check = (depends_on(check->args[2], loop->index) ? check_outside : check_at_ends)(graph, check, loop->index,
                                                                                     shift);
-  if (!are_dense(check->free) || check->free.count > RICCI_MAX_RANK ||
-      16 * indices_size(graph, check->free) > loop->algebra->room)
-    return false;
+  if (!are_dense(check->free)) return false;
+  while (check->free.count > RICCI_MAX_RANK ||
+         (check->free.count && 16 * indices_size(graph, check->free) > loop->algebra->room))
+    check = make_reducer(graph, OP_MAXIMUM, check->free.items[check->free.count - 1], check, NULL);
   define_once(loop->algebra, "checks", check->free, check, check);
   return true;
 }

@@ -1,6 +1,10 @@
 // A long range that moves cannot be one depth together with other axes. So it is summed first:
 //
-//   sum[t >= s, h](p[h,t,s] * g[h,t,d])   becomes   sum[h](own[h,s,d]),  own[h,s,d] = sum[t >= s](p[h,t,s] * g[h,t,d])
+//   sum[t >= s, h](p[h,t,s] * g[h,t,d])
+//
+// becomes
+//
+//   own[h,s,d] = sum[t >= s](p[h,t,s] * g[h,t,d]);   sum[h](own[h,s,d])
 //
 // Such are the gradients of keys and values that several heads of causal attention share.
 #include <math.h>

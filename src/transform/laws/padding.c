@@ -118,10 +118,12 @@ static Node *padded(Rewriter *rewriter, Node *node) {
   if (is_plain_read(graph, node) || !node->has_load || evaluations < LEAST_EVALUATIONS) return node;
   Forms forms = {.graph = graph, .fits = true};
   Rewriter mover = {graph, over_axes, &forms, {0}};
-  // The axes follow the order of the first read.
+  // The axes follow the order of the first read that has them all, or else of the first read.
   Nodes nodes = nodes_under(context, node);
-  FOR_EACH (read, nodes) {
-    if ((*read)->op == OP_LOAD) rewrite(&mover, *read);
+  for (int pass = 0; pass < 2; pass++) {
+    FOR_EACH (read, nodes) {
+      if ((*read)->op == OP_LOAD && (pass || !has_index_apart(node, *read))) rewrite(&mover, *read);
+    }
   }
   Node *value = rewrite(&mover, node);
   double elements = indices_size(graph, forms.axes);

@@ -51,8 +51,8 @@ static Node *over_all_of_its_span(Graph *graph, Node *sum, Node *bounding) {
     return sum;
   Node *middle = make_int(graph, bounding->low->value.integer + known_size(bounding) / 2),
        *length = substitute_one(graph, int_subtract(graph, index->high, index->low), bounding, middle),
-       *all = counting(graph, index->name, (int64_t)span.most + 1), *whole = substitute_one(graph, term, index, all),
-       *safe = with_safe_reads(graph, whole, all);
+       *all = counting(graph, index->name, (int64_t)span.most + 1),
+       *whole = substitute_one(graph, term, index, all), *safe = with_safe_reads(graph, whole, all);
   if (safe == whole || !length->known || 2 * length->value.integer + 1 < known_size(all)) return sum;
   Node *counts = make_bool(graph, true);
   Nodes lows = bounds_in(graph, index->low, OP_MAX), highs = bounds_in(graph, index->high, OP_MIN);
@@ -71,7 +71,8 @@ static Node *with_one_side(Rewriter *rewriter, Node *original) {
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
   if (!merges_with_itself(node->op) || node->type != TYPE_REAL) return node;
   Node *bounds = BINARY(node->args[ARG_LOW], LT, node->args[ARG_HIGH]);
-  if (bounds->free.count == 1 && !bounds->has_load) return over_all_of_its_span(graph, node, bounds->free.items[0]);
+  if (bounds->free.count == 1 && !bounds->has_load)
+    return over_all_of_its_span(graph, node, bounds->free.items[0]);
   if (bounds->free.count < 2 || can_fault(graph->context, just(graph->context, node))) return node;
   Node *row = bounds->free.items[bounds->free.count - 2], *column = bounds->free.items[bounds->free.count - 1];
   Node *term = open_reducer(graph, node, &index), *mask = make_bool(graph, true);

@@ -50,7 +50,9 @@ static Node *from_plain_product(Algebra *algebra, Node *sum, const Node *read, i
     return NULL;
   // Where the subscript leaves its axis, a guard in the terms decides what the sum is.
   int64_t extent = read->tensor->shape[axis];
-  Interval span = proves_in_range(graph, subscript, make_int(graph, extent), (Nodes){0}) ? (Interval){0} : interval_of(graph, subscript);
+  Interval span = proves_in_range(graph, subscript, make_int(graph, extent), (Nodes){0})
+                      ? (Interval){0}
+                      : interval_of(graph, subscript);
   double first = fmin(span.least, 0), end = fmax(span.most + 1, (double)extent);
   if (!(end - first <= MOST_WASTE * (double)extent)) return NULL;
   Node *column = counting(graph, "p", (int64_t)(end - first));

@@ -108,8 +108,12 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
 // A read of the reducer, stored for all values of its indices; NULL if it cannot be.
 static Node *stored_over_boxes(Algebra *algebra, Node *reducer) {
   Graph *graph = algebra->graph;
-  Nodes boxes = {0};
+  Nodes boxes = {0}, indices = reducer->free;
+  // The axes that the window slides along come last, so that neighbouring results read neighbours.
   FOR_EACH (index, reducer->free) {
+    if (!has_known_range(*index)) indices = nodes_ending_in(graph->context, indices, *index);
+  }
+  FOR_EACH (index, indices) {
     Node *box = (*index)->op != OP_INDEX  ? NULL
                 : has_known_range(*index) ? *index
                                           : box_of(graph, *index, reducer);
@@ -121,8 +125,8 @@ static Node *stored_over_boxes(Algebra *algebra, Node *reducer) {
       dtype_size(algebra->real) * elements > algebra->room ||
       can_fault(graph->context, just(graph->context, reducer)))
     return NULL;
-  Node *value = substitute(graph, reducer, reducer->free.items, boxes.items, boxes.count);
-  return substitute(graph, define_once(algebra, "inner", boxes, value, value), boxes.items, reducer->free.items,
+  Node *value = substitute(graph, reducer, indices.items, boxes.items, boxes.count);
+  return substitute(graph, define_once(algebra, "inner", boxes, value, value), boxes.items, indices.items,
                     boxes.count);
 }
 
