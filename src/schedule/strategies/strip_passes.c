@@ -83,9 +83,10 @@ static Run run_in_bounds(Graph *graph, const Node *range, const Node *line) {
     const Rows *rows = (*read)->op == OP_LOAD ? (*read)->tensor->rows : NULL;
     if (!rows || rows->table != (*read)->tensor) continue;
     // A subscript that the user wrote would be checked.
-    Node *row = (*read)->args[0], *next = int_offset(graph, row, 1);
+    Node *row = int_offset(graph, (*read)->args[0], -((*read)->args[0]->op == OP_ADD)),
+         *next = int_offset(graph, row, 1);
     if ((row->op == OP_LOAD || row->op == OP_ROW_OF) && row->args[0] == line && line->high == rows->total)
-      return (Run){rows, *read, make_load(graph, rows->table, &next, 1)};
+      return (Run){rows, make_load(graph, rows->table, &row, 1), make_load(graph, rows->table, &next, 1)};
   }
   return (Run){0};
 }
