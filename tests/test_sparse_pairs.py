@@ -22,7 +22,7 @@ RAGGED = {
         lambda q, k, v, has: weights(q, k, (has & has.mT).tril()) @ v,
     ),
     "pooled": (
-        f"a[s,t,u] = {ATTENTION}; y[s,u] = sum[t](a[s,t,u])",
+        f"y[s,u] = sum[t]({ATTENTION})",
         lambda q, k, v, has: (has.double() @ weights(q, k, has) @ v)[:, 0],
     ),
     "one product": (

@@ -65,7 +65,7 @@ Program *follow_recipe(Context *context, const Recipe *recipe, RaggedInputs ragg
     program = apply_step(context, program, step);
   }
   // Once rows are packed, it no longer shows that a reducer is the same all along one.
-  name_repeated_reducers(program);
+  name_repeated_reducers(program, false);
   match_inputs(program, dense);
   return program;
 }

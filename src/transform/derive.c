@@ -138,7 +138,7 @@ void bring_to_normal_form(Program *program, bool is_for_reverse) {
     name_shifted_terms(program);
   }
   name_running_terms(program);
-  name_repeated_reducers(program);
+  name_repeated_reducers(program, true);
 }
 
 static Program *derive_unpruned(Context *context, const Program *source, ricci_derivative kind, Names names,

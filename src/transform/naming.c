@@ -104,6 +104,7 @@ typedef struct {
   Statements *statements;
   Map *named;
   Nodes loops;
+  bool is_derived_next;
   bool is_guarded; // by a condition or a range, other than those below
   Node *range;     // the index of a reducer around it that may have no terms; may be NULL
   Node *condition; // of that reducer; may be NULL
@@ -121,8 +122,17 @@ bool span_axes(Context *context, Nodes indices) {
   return indices.count <= RICCI_MAX_RANK && indices_needed(context, indices).count == indices.count;
 }
 
-static bool is_repeated(const Place *place, const Node *reducer) {
-  return span_axes(place->program->graph->context, reducer->free) && reducer->free.count < place->loops.count;
+// Products for the pairs of a ragged row get tiles only in a statement over its elements. A derivative saves a
+// logsumexp as it stands.
+static bool pairs_up_a_row(const Place *place, const Node *reducer) {
+  return place->range && place->range->high->op == OP_ROW_SIZE && depends_on(reducer, place->range) &&
+         reducer->args[ARG_HIGH]->free.count && reducer->nesting > 1 &&
+         !(place->is_derived_next && reducer->op == OP_LOGSUMEXP);
+}
+
+static bool is_worth_a_name(const Place *place, const Node *reducer) {
+  return span_axes(place->program->graph->context, reducer->free) &&
+         (reducer->free.count < place->loops.count || pairs_up_a_row(place, reducer));
 }
 
 Node *over_quotients(Graph *graph, Node *reducer, Nodes *coarse, Nodes *quotients) {
@@ -190,7 +200,7 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
     map_put(graph->context, place->named, original, read);
     return read;
   }
-  bool is_named = original->type >= TYPE_OPEN && is_repeated(place, original) &&
+  bool is_named = original->type >= TYPE_OPEN && is_worth_a_name(place, original) &&
                   (is_evaluated_anyway(place, original) || has_plain_reads(graph, &(Map){0}, original));
   Node *index, *term = open_reducer(graph, original, &index);
   inner.loops = nodes_with(graph->context, is_named ? original->free : place->loops, index);
@@ -202,18 +212,26 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
   }
   Node *reducer = make_reducer(graph, original->op, index, rewrite(&inside, term), reducer_rank(original));
   if (!is_named) return reducer;
-  Statement definition = define_apart(place->program, "total", original->free, reducer);
+  // Only leading axes are packed.
+  Nodes axes = pairs_up_a_row(place, original)
+                   ? indices_needed(graph->context, just(graph->context, place->range))
+                   : (Nodes){0};
+  FOR_EACH (axis, original->free) {
+    nodes_add(graph->context, &axes, *axis);
+  }
+  Statement definition = define_apart(place->program, "total", axes, reducer);
   PUSH(graph->context, *place->statements, definition);
-  read = load_at(graph, definition.tensor, original->free);
+  read = load_at(graph, definition.tensor, axes);
   map_put(graph->context, place->named, original, read);
   return read;
 }
 
-void name_repeated_reducers(Program *program) {
+void name_repeated_reducers(Program *program, bool is_derived_next) {
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
-    Place place = {program, &statements, &(Map){0}, statement->indices,
-                   .is_guarded = statement->condition != NULL};
+    Place place = {program,         &statements,
+                   &(Map){0},       statement->indices,
+                   is_derived_next, .is_guarded = statement->condition != NULL};
     if (!statement->tensor->scan.number)
       statement->value = rewrite_with(program->graph, statement->value, named_once, &place);
     PUSH(program->graph->context, statements, *statement);

@@ -8,8 +8,9 @@
 void name_costly_terms(Program *program, Names variables, bool with_functions, double most_elements);
 
 // Names each reducer that is the same for all values of a loop around it, such as the sum under a softmax. Its
-// cotangent is then summed over that loop before it is passed on, as if the user had named it.
-void name_repeated_reducers(Program *program);
+// cotangent is then summed over that loop before it is passed on, as if the user had named it. So it
+// does with products for the pairs of a ragged row, inside a reducer over that row.
+void name_repeated_reducers(Program *program, bool is_derived_next);
 
 // The reducer with an index for each quotient, such as div(c, 64), through which alone it depends on an index.
 Node *over_quotients(Graph *graph, Node *reducer, Nodes *coarse, Nodes *quotients);
