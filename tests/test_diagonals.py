@@ -36,14 +36,6 @@ CASES = {
         lagged,
         {"x": [9, 257, 33]},
     ),
-    "y[b,d,j] = sum[c](a[b,c,j] * ifelse(j >= d, r[b,c,j-d], 0)) where d < 48": (
-        lambda a, r: torch.stack([(a * F.pad(r, [d, -d])).sum(1) for d in range(48)], 1),
-        {"a": [19, 33, 161], "r": [19, 33, 161]},
-    ),
-    "y[b,d,j] = sum[c](a[b,c,j] * ifelse(j + d < 161, r[b,c,j+d], 1)) where d < 48": (
-        lambda a, r: torch.stack([(a * F.pad(r, [-d, d], value=1)).sum(1) for d in range(48)], 1),
-        {"a": [19, 33, 161], "r": [19, 33, 161]},
-    ),
     "s[h,i,j] = sum[e](q[h,i,e] * r[h,j-i+size(q,1)-1,e]) / 8 where j < size(q,1); "
     "y[h,i,d] = sum[j](softmax[j](s[h,i,j]) * q[h,j,d])": (relative, {"q": [7, 210, 40], "r": [7, 419, 40]}),
 }

@@ -39,8 +39,8 @@ def test_gradients(compiled, text, rows, dtype):
 @pytest.mark.parametrize("text", [*FORMULAS][1:])
 def test_the_product_is_made_in_one_pass(compiled, text):
     plan = gradient_in_slabs(compiled, text, torch.float64).explain(*points(4999, torch.float64))
-    # A product with a name runs in portions, and the rows that those leave over have kernels of their own.
-    is_named = text.startswith("s[")
+    # On a CPU, a product with a name runs in portions. The rows that those leave over have kernels of their own.
+    is_named = text.startswith("s[") and compiled.name == "cpu"
     assert (" portions, " in plan) == is_named
     assert plan.count(" slabs of ") == (0 if is_named else 1)
     assert plan.count("reducing k") == (2 if is_named else 1)

@@ -10,7 +10,7 @@
 #include "transform/portions/portions.h"
 
 // The estimates are rough, and a cut along an early axis leaves longer runs of memory.
-static const double LEAST_GAIN = 1.8, LEAST_GAIN_OF_LATER_AXIS = 1.3;
+static const double LEAST_GAIN = 1.4, LEAST_GAIN_OF_LATER_AXIS = 1.3;
 enum { RISE_OF_LIMIT = 4, LEAST_GAIN_OF_A_RISE = 2 };
 // Of the limit, for the named tensors of a portion. The scheduler adds tensors of its own.
 static const double SHARES[] = {0.8, 0.5, 0.3};

@@ -3,7 +3,7 @@
 #include "schedule/analysis/work.h"
 
 // A device does about so many operations while it moves a byte, or starts a kernel.
-enum { BYTE_WORK = 8, GPU_LAUNCH_WORK = 1 << 27, CPU_LAUNCH_WORK = 1 << 18 };
+enum { BYTE_WORK = 8, GPU_LAUNCH_WORK = 1 << 26, CPU_LAUNCH_WORK = 1 << 18 };
 
 static double runs_of(const Schedule *schedule, const Stage *stage) {
   return (double)(stage->counter ? schedule->segments.count : 1) *
