@@ -39,7 +39,7 @@ def test_gradients(compiled, text, rows, dtype):
 @pytest.mark.parametrize("text", [*FORMULAS][1:])
 def test_the_product_is_made_in_one_pass(compiled, text):
     plan = gradient_in_slabs(compiled, text, torch.float64).explain(*points(4999, torch.float64))
-    # On a CPU, a product with a name runs in portions. The rows that those leave over have kernels of their own.
+    # On a CPU, a product with a name runs in portions. The rows left over have kernels of their own.
     is_named = text.startswith("s[") and compiled.name == "cpu"
     assert (" portions, " in plan) == is_named
     assert plan.count(" slabs of ") == (0 if is_named else 1)
