@@ -84,10 +84,10 @@ class Drawing:
         shape = [size if other == axis else 1 for other in range(MOST_AXES)]
         return Term(LETTERS[axis], lambda _: torch.arange(size).view(shape), size)
 
-    def look_up(self, high, *indices, in_order=False):
+    def look_up(self, high, *indices):
         name = f"at{len(self.data)}"
         table = torch.randint(high, [index.size for index in indices], generator=self.generator)
-        self.data[name] = table = table.sort().values if in_order else table
+        self.data[name] = table
         return combined(
             f"{name}[{','.join(['{}'] * len(indices))}]", lambda *at: table[at], *indices, size=high
         )

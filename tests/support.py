@@ -113,7 +113,7 @@ def assert_values_and_gradients_as_interpreted(backend, text, inputs, *variables
             assert_close(got[name], want, 1e-10, 1)
 
 
-def assert_like_pytorch(backend, text, plain, **tensors):
+def assert_like_pytorch(backend, text, plain, options=None, /, **tensors):
     """The result and all gradients, against `plain` in float64."""
     import torch
 
@@ -123,7 +123,8 @@ def assert_like_pytorch(backend, text, plain, **tensors):
         return y.detach(), *torch.autograd.grad(y, [*inputs.values()], seed.to(y))
 
     wanted = results(plain, {name: x.detach().double() for name, x in tensors.items()})
-    found = results(backend.formula(text), {name: x.detach().to(backend.name) for name, x in tensors.items()})
+    formula = backend.formula(text).options(**options or {})
+    found = results(formula, {name: x.detach().to(backend.name) for name, x in tensors.items()})
     for got, want in zip(found, wanted, strict=True):
         assert_close(got.cpu(), want, 1e-5, float(want.abs().max()))
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import planned_operations
+from support import assert_like_pytorch, planned_operations
 
 
 def filtered(w, x):
@@ -62,6 +62,25 @@ def test_values_and_gradients(compiled, text, limit):
         results(formula, {name: x.to(compiled.name) for name, x in inputs.items()}), wanted, strict=True
     ):
         assert (got.cpu() - want).abs().max() < 2e-5 * want.abs().max()
+
+
+@pytest.mark.parametrize("limit", [2**28, 1_000_000])
+@pytest.mark.parametrize(
+    "operand, sign, fill",
+    [("ifelse(j >= d, r[b,c,j-d], 0)", 1, 0), ("ifelse(j + d < 161, r[b,c,j+d], 1)", -1, 1)],
+)
+def test_diagonals_that_leave_their_axis(compiled, operand, sign, fill, limit):
+    def twin(a, r):
+        return torch.stack([(a * F.pad(r, [sign * d, -sign * d], value=fill)).sum(1) for d in range(48)], 1)
+
+    torch.manual_seed(0)
+    text = f"y[b,d,j] = sum[c](a[b,c,j] * {operand}) where d < 48"
+    inputs = {"a": torch.randn(19, 33, 161), "r": torch.randn(19, 33, 161)}
+    assert_like_pytorch(compiled, text, twin, {"workspace_limit": limit}, **inputs)
+    plan = compiled.formula(text).options(workspace_limit=limit).explain(**inputs)
+    assert planned_operations(plan) < 5e8
+    # A GPU is quicker without the plain product at this size.
+    assert compiled.name == "cuda" or "pair tile" in plan.replace("not by a pair tile", "")
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it(compiled):

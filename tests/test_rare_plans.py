@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import ricci
 import torch
-import torch.nn.functional as F
 from support import (
     assert_close,
     assert_like_pytorch,
@@ -13,23 +12,6 @@ from support import (
     planned_operations,
     results_by_name,
 )
-
-
-@pytest.mark.parametrize(
-    "operand, sign, fill",
-    [("ifelse(j >= d, r[b,c,j-d], 0)", 1, 0), ("ifelse(j + d < 161, r[b,c,j+d], 1)", -1, 1)],
-)
-def test_a_product_along_diagonals_that_leave_their_axis(compiled, operand, sign, fill):
-    torch.manual_seed(0)
-    assert_like_pytorch(
-        compiled,
-        f"y[b,d,j] = sum[c](a[b,c,j] * {operand}) where d < 48",
-        lambda a, r: torch.stack(
-            [(a * F.pad(r, [sign * d, -sign * d], value=fill)).sum(1) for d in range(48)], 1
-        ),
-        a=torch.randn(19, 33, 161),
-        r=torch.randn(19, 33, 161),
-    )
 
 
 def test_an_index_in_two_subscripts_of_a_grouped_side(compiled):

@@ -21,6 +21,10 @@ RAGGED = {
         f"y[s,t,u] = sum[r <= t](softmax[r]({SCORE}) * v[s,r,u])",
         lambda q, k, v, has: weights(q, k, (has & has.mT).tril()) @ v,
     ),
+    "pooled by name": (
+        f"a[s,t,u] = {ATTENTION}; y[s,u] = sum[t](a[s,t,u])",
+        lambda q, k, v, has: (has.double() @ weights(q, k, has) @ v)[:, 0],
+    ),
     "pooled": (
         f"y[s,u] = sum[t]({ATTENTION})",
         lambda q, k, v, has: (has.double() @ weights(q, k, has) @ v)[:, 0],

@@ -72,8 +72,8 @@ static Interval atom_interval(Graph *graph, Node *atom, int *steps) {
   case OP_CHECKED: return below(args[1]);
   case OP_DIGIT: return below(args[2]);
   case OP_LOAD: {
-    const Rows *rows = atom->tensor->rows;
-    return rows && rows->table == atom->tensor ? below(int_offset(graph, rows->total, 1)) : unbounded;
+    const Rows *rows = rows_of_offset(atom);
+    return rows ? below(int_offset(graph, rows->total, 1)) : unbounded;
   }
   default: return unbounded;
   }
@@ -181,9 +181,8 @@ Node *with_safe_reads(Graph *graph, Node *node, const Node *index) {
 static double typical_size(Graph *graph, Node *index) {
   Nodes nodes = nodes_under(graph->context, make_binary(graph, OP_LT, index->low, index->high));
   FOR_EACH (node, nodes) {
-    const Rows *rows = (*node)->op == OP_LOAD ? (*node)->tensor->rows : NULL;
-    if (rows && rows->table == (*node)->tensor)
-      return (double)rows_total(rows) / (double)larger(1, rows->count);
+    const Rows *rows = rows_of_offset(*node);
+    if (rows) return (double)rows_total(rows) / (double)larger(1, rows->count);
   }
   return index_size(graph, index);
 }

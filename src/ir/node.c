@@ -215,6 +215,10 @@ Node *make_is_finite(Graph *graph, Node *value) {
   return BINARY(make_unary(graph, OP_ABS, value), LT, make_real(graph, INFINITY));
 }
 
+Node *make_is_in_range(Graph *graph, Node *place, const Node *index) {
+  return BINARY(BINARY(index->low, LE, place), AND, BINARY(place, LT, index->high));
+}
+
 static Node *intern_reducer(Graph *graph, Op op, int64_t number, const char *name, Node *const *args) {
   Node key = {
       .op = op, .type = result_type(op, args, 1), .count = operations[op].arity, .tag = number, .name = name};

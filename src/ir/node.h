@@ -66,6 +66,8 @@ Node *make_binary(Graph *graph, Op op, Node *a, Node *b);
 #define BINARY(a, op, b) make_binary(graph, OP_##op, a, b)
 Node *make_ifelse(Graph *graph, Node *condition, Node *taken, Node *otherwise);
 Node *make_is_finite(Graph *graph, Node *value);
+// Whether the place lies in the range of the index.
+Node *make_is_in_range(Graph *graph, Node *place, const Node *index);
 // Reduces `body` over the range of `index`. `rank` is NULL except for order statistics.
 Node *make_reducer(Graph *graph, Op op, Node *index, Node *body, Node *rank);
 // A node like `node`, with other arguments. A reducer's body must still hold its canonical index.

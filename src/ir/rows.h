@@ -24,6 +24,11 @@ Rows measure_rows(Rows *outer, const int64_t *offsets, int64_t count);
 static inline int64_t rows_total(const Rows *rows) {
   return rows->capacity ? rows->capacity : rows->offsets[rows->count];
 }
+// The rows whose table of offsets the node reads; NULL for any other node.
+static inline Rows *rows_of_offset(const Node *node) {
+  Rows *rows = node->op == OP_LOAD ? node->tensor->rows : NULL;
+  return rows && rows->table == node->tensor ? rows : NULL;
+}
 Rows *rows_at_level(Rows *rows, int level) __attribute__((returns_nonnull));
 bool rows_equal(const Rows *a, const Rows *b);
 // The length of the row of a ragged axis that the positions pick; -1 if there is no such row.

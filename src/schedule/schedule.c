@@ -122,6 +122,7 @@ Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_r
     }
     run_invariants_once(&scheduler);
     form_relays(&scheduler);
+    check_order(schedule);
     int64_t wanted = unshared_for_queues(schedule);
     for (int64_t unshared = wanted;; unshared >>= 4) {
       lay_out_workspace(schedule, limit, unshared);

@@ -184,6 +184,8 @@ void append_kernels(Context *context, Kernels *scheduled, Kernels more);
 // Moves the kernels that are the same for all slabs of a stage, or all steps, before it.
 void run_invariants_once(Scheduler *scheduler);
 void form_relays(Scheduler *scheduler);
+// A mistake in the order of the kernels would give wrong numbers, and nothing else would show it.
+void check_order(const Schedule *schedule);
 // Tensors of up to `unshared_bytes` leave their memory to no later one, which would have to wait for them.
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes);
 // Tensors of up to so many bytes should have memory of their own, so that kernels can overlap; 0 without

@@ -127,7 +127,7 @@ static Node *looked_up_start(Graph *graph, Node *body, Node *index) {
     const Node *read = *item;
     if (read->op != OP_LOAD || !read->tensor->rows || !depends_on(read->args[0], index)) continue;
     Node *start = in_linear_form(graph, int_subtract(graph, read->args[0], index));
-    if (start->op == OP_LOAD && start->tensor == read->tensor->rows->table && start->args[0]->op == OP_LOAD &&
+    if (rows_of_offset(start) == read->tensor->rows && start->args[0]->op == OP_LOAD &&
         !depends_on(start, index))
       return start;
   }
@@ -169,7 +169,7 @@ static bool covers_gap_in_row(const Packer *packer, Node *integer) {
   Linear sum = linear_of(graph, integer);
   FOR_EACH (term, sum.terms) {
     Node *end = term->atom;
-    if (end->op != OP_LOAD || !end->tensor->rows || end->tensor->rows->table != end->tensor) continue;
+    if (!rows_of_offset(end)) continue;
     bool is_last = term->factor > 0;
     Node *row = int_offset(graph, end->args[0], -is_last);
     if (row->op != OP_LOAD || row->tensor != map_get(&packer->row_tables, end->tensor->rows)) continue;

@@ -48,8 +48,7 @@ static Lifetimes find_lifetimes(Schedule *schedule) {
   return lifetimes;
 }
 
-// A mistake in the order of the kernels would give wrong numbers, and nothing else would show it.
-static void check_order(const Schedule *schedule) {
+void check_order(const Schedule *schedule) {
   Graph *graph = schedule->program->graph;
   Map is_written = {0};
   FOR_EACH (stage, schedule->stages) {
@@ -124,7 +123,6 @@ static int larger_first(const void *first, const void *second) {
 }
 
 void lay_out_workspace(Schedule *schedule, int64_t limit, int64_t unshared_bytes) {
-  check_order(schedule);
   Lifetimes lifetimes = find_lifetimes(schedule);
   extend_over_slabs(schedule, &lifetimes);
   extend_over_passes(schedule, &lifetimes);

@@ -62,15 +62,12 @@ void open_slabs(Hoister *hoister, int64_t extent, int64_t slab);
 void take_sums_into_slabs(Hoister *hoister, const Tensor *pending, Statements following);
 // Replaces each long sum with few results whose terms hold too much to store, by its total over slabs.
 void cut_long_sums(Hoister *hoister, Statement *statement, Statements following);
-bool is_stored(Hoister *hoister, Node *reducer);
 // With `labels`, the statement's value is an ordering, and both tensors have a last axis for the rank.
 void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following);
 // The statement with reads in place of the reducers that are worth storing, which it places.
 Statement hoist_from(Site *site, const Statement *statement);
 // A reducer of the statement whose inner products need no storage; NULL if there is none.
 Node *nested_reducer(const Hoister *hoister, const Statement *statement);
-// The ordering behind an order statistic, as a `smallest` whose rank is the number of ranks to keep.
-Node *as_ordering(Graph *graph, Node *reducer, int64_t ranks);
 // An order statistic of a ragged row as a read of that row's ordering, which it places; NULL if that does not
 // pay.
 Node *read_sorted_row(Hoister *hoister, Node *reducer);

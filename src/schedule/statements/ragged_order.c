@@ -6,7 +6,7 @@
 #include "ir/linear.h"
 #include "ir/rows.h"
 #include "schedule/analysis/work.h"
-#include "schedule/statements/hoist.h"
+#include "schedule/statements/storage.h"
 #include "transform/lower.h"
 
 // With fewer for each row, counting finds each rank sooner.
@@ -26,7 +26,7 @@ static Node *start_of_row(Graph *graph, Node *length) {
   Nodes nodes = nodes_under(graph->context, length);
   FOR_EACH (item, nodes) {
     Node *start = *item;
-    if (start->op != OP_LOAD || !start->tensor->rows || start->tensor->rows->table != start->tensor) continue;
+    if (!rows_of_offset(start)) continue;
     Node *end = make_load(graph, start->tensor, (Node *[]){int_offset(graph, start->args[0], 1)}, 1);
     if (is_at_most(graph, length, int_subtract(graph, end, start))) return start;
   }

@@ -12,7 +12,7 @@
 #include "ir/digits.h"
 #include "ir/linear.h"
 #include "schedule/analysis/work.h"
-#include "schedule/statements/hoist.h"
+#include "schedule/statements/storage.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 

@@ -25,7 +25,7 @@ static Node *over_its_box(Graph *graph, Node *reducer) {
     return reducer;
   Node *box = box_of(graph, index, term);
   if (!box || box->high->is_capacity || known_size(box) > MOST_TESTED_TERMS) return reducer;
-  Node *counts = BINARY(BINARY(index->low, LE, box), AND, BINARY(box, LT, index->high));
+  Node *counts = make_is_in_range(graph, box, index);
   term = make_ifelse(graph, counts, substitute_one(graph, term, index, box),
                      empty_reduction(graph, reducer->op, TYPE_REAL));
   return make_reducer(graph, reducer->op, box, term, NULL);

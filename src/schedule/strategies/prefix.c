@@ -91,8 +91,8 @@ static bool grows_in_runs(Graph *graph, Nodes indices, const Node *index, Growth
 static bool grows_in_rows(Graph *graph, Nodes indices, const Node *index, Growth *growth) {
   bool is_reverse = index->high->op == OP_LOAD;
   Node *end = is_reverse ? index->high : index->low, *moving = is_reverse ? index->low : index->high;
-  const Rows *rows = end->op == OP_LOAD ? end->tensor->rows : NULL;
-  Node *step = rows && rows->table == end->tensor ? only_index(end) : NULL;
+  const Rows *rows = rows_of_offset(end);
+  Node *step = rows ? only_index(end) : NULL;
   if (!step || nodes_find(&indices, step) < 0 || !has_known_range(step) || !is_constant(step->low, 0) ||
       step->high != rows->total ||
       (rows_total(rows) < LEAST_MEAN_ROW * rows->count && rows->longest < LEAST_LONG_ROW))

@@ -80,8 +80,8 @@ typedef struct {
 static Run run_in_bounds(Graph *graph, const Node *range, const Node *line) {
   Nodes nodes = nodes_under(graph->context, BINARY(range->low, LT, range->high));
   FOR_EACH (read, nodes) {
-    const Rows *rows = (*read)->op == OP_LOAD ? (*read)->tensor->rows : NULL;
-    if (!rows || rows->table != (*read)->tensor) continue;
+    const Rows *rows = rows_of_offset(*read);
+    if (!rows) continue;
     // A subscript that the user wrote would be checked.
     Node *row = int_offset(graph, (*read)->args[0], -((*read)->args[0]->op == OP_ADD)),
          *next = int_offset(graph, row, 1);

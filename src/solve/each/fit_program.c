@@ -74,8 +74,7 @@ static Statement for_one_fit(const FitProgram *fit, const Statement *statement) 
     own.indices = nodes_without(graph->context, own.indices, index);
     if (!statement->accumulates || (is_constant(index->low, 0) && index->high == fit->indices.items[n]->high))
       continue;
-    Node *inside = make_binary(graph, OP_AND, make_binary(graph, OP_LE, index->low, index),
-                               make_binary(graph, OP_LT, index, index->high));
+    Node *inside = make_is_in_range(graph, index, index);
     own.condition = own.condition ? make_binary(graph, OP_AND, inside, own.condition) : inside;
   }
   return rewrite_statement(&rewriter, &own);

@@ -71,7 +71,7 @@ static bool gather_from_covers(Algebra *algebra, const Statement *statement) {
   Node *ranged = cover.ranged, *zero = make_real(graph, 0);
   Nodes axes = plain_start(algebra, statement->tensor)->indices;
   Node *place = axes.items[nodes_find(&statement->subscripts, ranged)];
-  Node *counts = BINARY(BINARY(ranged->low, LE, ranged), AND, BINARY(ranged, LT, ranged->high));
+  Node *counts = make_is_in_range(graph, ranged, ranged);
   if (statement->condition) counts = BINARY(counts, AND, statement->condition);
   Node *total = make_ifelse(graph, counts, statement->value, zero);
   total = with_safe_reads(graph, substitute_one(graph, total, ranged, place), place);

@@ -212,8 +212,8 @@ static Node *over_whole_range(Graph *graph, Node **index, Node *term, Node *neut
   if (are_dense(just(graph->context, part))) return term;
   *index = box_of(graph, part, term);
   if (!*index || (*index)->high->is_capacity) return NULL;
-  return make_ifelse(graph, BINARY(BINARY(part->low, LE, *index), AND, BINARY(*index, LT, part->high)),
-                     substitute_one(graph, term, part, *index), neutral);
+  return make_ifelse(graph, make_is_in_range(graph, *index, part), substitute_one(graph, term, part, *index),
+                     neutral);
 }
 
 static Node *joined(Rewriter *rewriter, Node *original) {

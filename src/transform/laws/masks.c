@@ -157,7 +157,7 @@ static Node *around_the_gap(Graph *graph, Node *product) {
     if (!are_dense(just(graph->context, gap)) || !(span.least >= 0 && span.most < (double)known_size(gap)) ||
         can_fault(graph->context, just(graph->context, product)))
       return product;
-    Node *counts = BINARY(BINARY(index->low, LE, index), AND, BINARY(index, LT, index->high)),
+    Node *counts = make_is_in_range(graph, index, index),
          *all = make_index(graph, index->name, gap->low, gap->high);
     factor = substitute_one(graph, make_ifelse(graph, counts, factor, term->args[1]), index, all);
     factor = with_safe_reads(graph, factor, index = all);
@@ -173,8 +173,7 @@ static Node *over_packed_positions(Graph *graph, Node *reducer) {
     const Node *read = *item;
     if (read->op != OP_LOAD || !read->tensor->rows || !depends_on(read->args[0], index)) continue;
     Node *start = int_subtract(graph, read->args[0], index);
-    if (start->op != OP_LOAD || start->tensor != read->tensor->rows->table || depends_on(start, index))
-      continue;
+    if (rows_of_offset(start) != read->tensor->rows || depends_on(start, index)) continue;
     Node *position = make_index(graph, index->name, int_combine(graph, start, 1, index->low),
                                 int_combine(graph, start, 1, index->high));
     term = in_linear_form(graph, substitute_one(graph, term, index, int_subtract(graph, position, start)));

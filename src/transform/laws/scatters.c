@@ -37,7 +37,7 @@ static Statement with_masked_range(Graph *graph, Statement statement, Node *inde
   Node *box =
       box_of(graph, index, statement.condition ? make_ifelse(graph, statement.condition, all, zero) : all);
   if (!box) return statement;
-  Node *counts = BINARY(BINARY(index->low, LE, index), AND, BINARY(index, LT, index->high));
+  Node *counts = make_is_in_range(graph, index, index);
   statement.value = make_ifelse(graph, counts, statement.value, cast(graph, zero, statement.value->type));
   Rewriter rewriter = {.graph = graph};
   map_put(graph->context, &rewriter.done, index, box);
