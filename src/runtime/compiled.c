@@ -7,6 +7,7 @@
 
 #include "runtime/loader.h"
 #include "runtime/reuse.h"
+#include "transform/merged_axes.h"
 #include "transform/rounding.h"
 #include "transform/rows.h"
 #include "transform/shifted_terms.h"
@@ -77,6 +78,7 @@ static void make_schedule(Context *context, Compiled *compiled, const CompileReq
   blank.segments = segment_scans(bound, (double)blank.workspace_limit, spare);
   round_outputs_last(bound);
   compiled->sites = lower_program(bound.program);
+  merge_axes(bound.program);
   blank.can_fault = compiled->sites.count > 0;
   compiled->schedule = schedule_program(blank, spare);
 }

@@ -17,15 +17,28 @@ typedef struct {
   int depth;       // of reducers around the node at hand
 } Search;
 
-static Nodes factors_of_term(Graph *graph, Node *sum, Node *index) {
-  return factors_of(graph->context, reducer_body_at(graph, sum, index));
+// The factors of the term of a nest of sums, whose indices it appends.
+static Nodes open_nest(Graph *graph, Node *nest, Nodes *indices) {
+  for (Node *index; nest->op == OP_SUM;) {
+    nest = open_reducer(graph, nest, &index);
+    PUSH(graph->context, *indices, index);
+  }
+  return factors_of(graph->context, nest);
+}
+
+// The same at these indices. None if the nest has other ranges.
+static Nodes factors_at(Graph *graph, Node *nest, Nodes indices) {
+  FOR_EACH (index, indices) {
+    if (nest->op != OP_SUM || nest->args[ARG_LOW] != (*index)->low || nest->args[ARG_HIGH] != (*index)->high)
+      return (Nodes){0};
+    nest = reducer_body_at(graph, nest, *index);
+  }
+  return factors_of(graph->context, nest);
 }
 
 bool sums_exponentials(Graph *graph, Node *node) {
   if (node->op != OP_SUM) return false;
-  Node *index;
-  open_reducer(graph, node, &index);
-  Nodes factors = factors_of_term(graph, node, index);
+  Nodes factors = open_nest(graph, node, &(Nodes){0});
   FOR_EACH (factor, factors) {
     if ((*factor)->op == OP_EXP) return true;
   }
@@ -44,11 +57,9 @@ static bool are_the_same(Context *context, Nodes a, Nodes b) {
 
 // The cotangent among the factors tells which element of the known sum it could be.
 static Node *as_known(Graph *graph, Node *sum, const Statement *known) {
-  Node *index;
-  open_reducer(graph, sum, &index);
-  Nodes factors = factors_of_term(graph, sum, index);
+  Nodes indices = {0}, factors = open_nest(graph, sum, &indices);
   Node *cotangent = factors.count ? factors.items[0] : NULL;
-  if (!cotangent || cotangent->op != OP_LOAD || depends_on(cotangent, index) ||
+  if (!cotangent || cotangent->op != OP_LOAD || has_any_of(cotangent, indices) ||
       cotangent->count != known->indices.count)
     return NULL;
   for (int axis = 0; axis < cotangent->count; axis++) {
@@ -58,9 +69,8 @@ static Node *as_known(Graph *graph, Node *sum, const Statement *known) {
       return NULL;
   }
   Node *other = substitute(graph, known->value, known->indices.items, cotangent->args, cotangent->count);
-  if (other->op != OP_SUM || other->args[ARG_LOW] != index->low || other->args[ARG_HIGH] != index->high ||
-      !are_the_same(graph->context, (Nodes){factors.items + 1, factors.count - 1, 0},
-                    factors_of_term(graph, other, index)))
+  if (!are_the_same(graph->context, (Nodes){factors.items + 1, factors.count - 1, 0},
+                    factors_at(graph, other, indices)))
     return NULL;
   return BINARY(cotangent, CHAIN, make_load(graph, known->tensor, cotangent->args, cotangent->count));
 }

@@ -249,7 +249,7 @@ static Forward begin_forward(Context *context, const Program *source, const Name
     if (tensor->output < 0 && sums_exponentials(program->graph, statement->value))
       PUSH(context, forward.sums, tensor->name);
     if (statement->value->op == OP_LOGSUMEXP && tensor->output < 0 && !tensor->scan.number &&
-        !tensor->is_accumulated)
+        !tensor->is_accumulated && !shares_its_terms(program->graph, statement->value))
       define_remainder(&forward, tensor);
   }
   return forward;

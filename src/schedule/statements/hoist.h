@@ -11,6 +11,7 @@ typedef struct {
   Stage stage;
   Node *size;
   Tensors results;
+  Map temporaries; // the tensors that each slab makes anew
   Map cut_axes;    // for a result, the place of the stride of its axis that is cut
   bool is_filling; // the reducers of one of its statements are being placed
 } OpenSlabs;
@@ -45,10 +46,7 @@ typedef struct {
   bool has_mixed_ranges; // so that its long reducers are better off apart
 } Site;
 
-static inline bool varies_by_slab(const Hoister *hoister, const Node *node) {
-  return depends_on(node, hoister->slabs.stage.start);
-}
-
+bool varies_by_slab(const Hoister *hoister, Node *node);
 // Whether the node reads what the open slabs make. Its subscript along their cut is NULL if it has none.
 bool is_slab_result(const Hoister *hoister, const Node *node);
 Node *cut_subscript(const Hoister *hoister, const Node *read);

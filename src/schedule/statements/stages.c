@@ -26,6 +26,12 @@ static void end_slabs(Hoister *hoister) {
   hoister->slabs = (OpenSlabs){0};
 }
 
+bool varies_by_slab(const Hoister *hoister, Node *node) {
+  const OpenSlabs *slabs = &hoister->slabs;
+  return depends_on(node, slabs->stage.start) ||
+         (slabs->temporaries.count && reads_from(nodes_under(hoister->graph->context, node), &slabs->temporaries));
+}
+
 bool is_slab_result(const Hoister *hoister, const Node *node) {
   return node->op == OP_LOAD && tensors_contain(&hoister->slabs.results, node->tensor);
 }
@@ -177,6 +183,8 @@ static bool place_tree(Hoister *hoister, const Statement *statement, Tensor *lab
 
 void place_statement(Hoister *hoister, Statement statement, Tensor *labels, Statements following) {
   bool in_slab = varies_by_slab(hoister, statement.value);
+  if (in_slab) map_visit(hoister->graph->context, &hoister->slabs.temporaries, statement.tensor);
+  if (in_slab && labels) map_visit(hoister->graph->context, &hoister->slabs.temporaries, labels);
   if (!in_slab && hoister->slabs.is_filling) {
     // What is the same for all slabs comes before them, in slabs of its own if need be.
     OpenSlabs interrupted = hoister->slabs;

@@ -23,6 +23,8 @@ bool adds_at_computed_position(Context *context, const Statement *statement);
 Statements keep_tiny_exponentials(Graph *graph, Statements statements);
 // A logsumexp that something is measured from becomes a peak and the logarithm of the rest.
 Statements split_peaks(Algebra *algebra, Statements statements);
+// Whether its range moves with an index that its terms lack. Such a logsumexp is not split.
+bool shares_its_terms(Graph *graph, Node *reducer);
 // A condition that an index equals a label picks one term, or makes a scatter if there are enough groups.
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups);
 // A condition that keys pass a threshold makes a sort and running results.

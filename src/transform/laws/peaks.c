@@ -27,14 +27,18 @@ typedef struct {
   Map subtracted; // tensors
 } Splitter;
 
+bool shares_its_terms(Graph *graph, Node *reducer) {
+  Nodes bounding = BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH])->free;
+  FOR_EACH (outer, bounding) {
+    if (!depends_on(reducer->args[ARG_BODY], *outer)) return true;
+  }
+  return false;
+}
+
 // A second pass would compute the terms of a running logsumexp, or of pairs in few dimensions, all over again.
 static bool is_worth_splitting(Graph *graph, Node *node) {
-  if (node->op != OP_LOGSUMEXP) return false;
+  if (node->op != OP_LOGSUMEXP || shares_its_terms(graph, node)) return false;
   Node *index, *term = open_reducer(graph, node, &index);
-  Nodes bounding = make_binary(graph, OP_LT, index->low, index->high)->free;
-  FOR_EACH (outer, bounding) {
-    if (!depends_on(term, *outer)) return false;
-  }
   if (term->op == OP_LOGSUMEXP) return is_worth_splitting(graph, term);
   Nodes parts = nodes_under(graph->context, term);
   FOR_EACH (part, parts) {
