@@ -199,7 +199,7 @@ Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
     is_shared &= !depends_on(node, *outer);
   }
   bool is_filled = size >= (use == TO_NEST ? LEAST_NESTED_RANGE : LEAST_BOXED_RANGE) &&
-                   (use != TO_STORE || interval.most <= SPARSEST_BOX * size);
+                   (use > TO_STORE_SAFELY || interval.most <= SPARSEST_BOX * size);
   if (interval.least < 0 || interval.most < 0 || interval.most > 0x1p48 || (!is_shared && !is_filled))
     return NULL;
   int64_t length = (int64_t)interval.most + 1;
@@ -213,7 +213,7 @@ Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
   if (!extent || can_fault(graph->context, just(graph->context, node))) return NULL;
   Node *box = make_index(graph, index->name, make_int(graph, 0), extent),
        *boxed = substitute_one(graph, node, index, box);
-  return with_safe_reads(graph, boxed, box) == boxed ? box : NULL;
+  return use == TO_STORE_SAFELY || with_safe_reads(graph, boxed, box) == boxed ? box : NULL;
 }
 
 double range_size(Graph *graph, Node *low, Node *high) {

@@ -26,8 +26,8 @@ Node *with_safe_reads(Graph *graph, Node *node, const Node *index);
 // For an index whose range depends on others: one from 0 over all that it can be. NULL if that is not known, if
 // `node` cannot be read all over it, or if the range is mostly a small part of it.
 Node *box_of(Graph *graph, Node *index, Node *node);
-// The same for a use that can do with less of the box: tiles, or tiles of nested products.
-typedef enum { TO_STORE, TO_TILE, TO_NEST } BoxUse;
+// The same for a use that can do with less: a tensor whose definition gets safe reads, tiles, or tiles of nested products.
+typedef enum { TO_STORE, TO_STORE_SAFELY, TO_TILE, TO_NEST } BoxUse;
 Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use);
 bool can_fault(Context *context, Nodes roots);
 

@@ -56,6 +56,7 @@ struct Tensor {
   Tensor *remainders;              // laid out alike; takes what atomic additions into this one round away
   Tensor *last_step;               // takes the place of a scan's tensor that is only read at its end
   bool is_last_step, stays_stored; // the latter is never computed where it is read
+  bool prefers_storage;            // it is computed there only if it has no room
   bool is_counter;                 // of a pass, which lies between its definition and the addition to it
   bool is_finite;                  // each element, whatever the inputs hold
   bool ends_runs;                  // each element is the end of the run along the last axis that it lies in

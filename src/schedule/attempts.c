@@ -7,6 +7,7 @@
 #include "ir/snapshot.h"
 #include "schedule/analysis/estimate.h"
 #include "schedule/scheduler.h"
+#include "transform/laws/laws.h"
 #include "transform/portions/portions.h"
 
 // The estimates are rough, and a cut along an early axis leaves longer runs of memory.
@@ -128,6 +129,9 @@ static double bytes_of_intermediates(const Program *program) {
 Schedule *schedule_program(Schedule blank, double spare) {
   Program *program = blank.program;
   Context *context = program->graph->context;
+  // Portions can make room for what this law names.
+  Algebra algebra = {program, program->graph, blank.real, .is_for_gpu = blank.target.is_gpu};
+  program->statements = sum_diagonals_last(&algebra, program->statements);
   Schedule *schedule = quickest_schedule(blank, (int64_t)spare);
   const char *limit = format_bytes(context, (double)blank.workspace_limit);
   if (!schedule)

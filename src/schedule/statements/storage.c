@@ -24,7 +24,7 @@ static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ran
   *indices = indices_in_order(graph->context, node);
   *ranges = (Nodes){NEW(graph->context, Node *, indices->count + 1), 0, indices->count + 1};
   FOR_EACH (item, *indices) {
-    Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_of(graph, *item, node);
+    Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_for(graph, *item, node, TO_STORE_SAFELY);
     if (!range || range->low->value.integer < 0) return false;
     PUSH(graph->context, *ranges, range);
   }
@@ -126,6 +126,8 @@ static Stored *store(Hoister *hoister, Node *reducer, bool is_ordering, Nodes ap
   }
   Node *value = substitute(graph, reducer, old.items, positions.items, old.count),
        *region = region_of(graph, reducer);
+  for (int i = 0; i < old.count; i++)
+    if (!has_known_range(old.items[i])) value = with_safe_reads(graph, value, stored->axes.items[i]);
   if (region) stored->needed = substitute(graph, region, old.items, positions.items, old.count);
   // Only a tile skips what is not needed, so any other reducer gets no terms there.
   if (region && merges_with_itself(value->op) && !value->args[ARG_HIGH]->known &&

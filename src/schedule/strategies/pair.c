@@ -61,7 +61,7 @@ void add_tiled_kernel(Scheduler *scheduler, Kernel kernel, int64_t parts, int64_
                       Kernels *scheduled) {
   Context *context = scheduler->context;
   PairTile *pair = &kernel.pair;
-  parts = pair->needed ? 1 : smaller(parts, most_parts(scheduler, &kernel));
+  parts = smaller(parts, most_parts(scheduler, &kernel));
   pair->has_whole_stages = pair->longest % multiple == 0 && !pair->box->high->is_capacity;
   Kernel joining = parts > 1 ? split_reducers(scheduler, &kernel, parts, multiple) : kernel;
   if (parts > 1) {

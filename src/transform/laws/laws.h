@@ -50,6 +50,8 @@ Statements factor_out_targets(Algebra *algebra, Statements statements);
 Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
 // A range from the data is checked at its ends, and kept within its axes.
 Statements check_lengths_once(Algebra *algebra, Statements statements);
+// A nest of sums along diagonals that no tile could take stores its other sums first.
+Statements sum_diagonals_last(Algebra *algebra, Statements statements);
 // A sum whose range holds at most one term becomes that term.
 Statements take_single_terms(Algebra *algebra, Statements statements);
 // A reducer that sees only a quotient of an index is computed once for each value of that.
@@ -90,6 +92,7 @@ Node *as_band_product(Graph *graph, Node *sum);
 // Whether a sum of the term multiplies a band, whose rows bound the index, with a matrix that they share.
 bool is_band_product(Graph *graph, Node *term, Node *index);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
+enum { MAX_PHASES = 8 };
 Node *fix_windows(Algebra *algebra, Node *node);
 // Of several summed indices, a long one whose range moves is summed first.
 Node *sum_long_ranges_first(Algebra *algebra, Node *node);

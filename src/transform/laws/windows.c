@@ -13,7 +13,7 @@
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
-enum { SHORT_WINDOW = 16, MAX_PHASES = 8, LEAST_TERMS = 1 << 14 };
+enum { SHORT_WINDOW = 16, LEAST_TERMS = 1 << 14 };
 
 // That `slack` is at least 0, with no quotient but that of `position`; NULL if it always is.
 static Node *condition_of(Graph *graph, Node *slack, Node *position) {

@@ -307,6 +307,7 @@ static Tensor *part_of(Portion *portion, Tensor *whole, int axis, Span *span) {
   if (cut_axis(portion->cut, whole)) {
     part->is_accumulated = whole->is_accumulated;
     part->stays_stored = whole->stays_stored;
+    part->prefers_storage = whole->prefers_storage;
     return part;
   }
   Nodes indices = indices_of_axes(graph, part), places = nodes_without(graph->context, indices, NULL);
