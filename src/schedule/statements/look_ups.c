@@ -12,7 +12,7 @@
 
 // A check then takes a small share of the time, even with a kernel of its own.
 enum { LEAST_WORK = 1 << 22, LEAST_WORK_OF_A_CHECK = 16 };
-enum { LEAST_SIDE = 128 };
+enum { LEAST_SIDE = 32 };
 
 typedef struct {
   Algebra *algebra;
@@ -77,10 +77,11 @@ static bool follows_indices(const Node *node, int least) {
   return !node->has_load && node->free.count >= least;
 }
 
-// Whether it shows a window, a band or many pairs. Other reducers have strategies that check as they go, at
+// Whether it shows a window, a band, many pairs or a softmax of products. Other reducers have strategies that check as they go, at
 // less cost.
 static bool needs_laws(Graph *graph, const Node *node) {
   if (node->op == OP_INDEX) return follows_indices(node->low, 1) || follows_indices(node->high, 1);
+  if (node->op == OP_LOGSUMEXP && node->nesting > 1) return true;
   for (int axis = 0; node->op == OP_LOAD && axis < node->count; axis++)
     if (follows_indices(node->args[axis], 2)) return true;
   return node->type == TYPE_REAL && (op_multiplies(node->op) || node->op == OP_SUB) &&

@@ -105,7 +105,8 @@ static Statement with_laws_applied(Namer *namer, Statement statement) {
   if (!statement.value->nesting || statement.tensor->scan.number) return statement;
   Node *value = rewrite_with(graph, statement.value, counted_in_reals, algebra);
   value = rewrite_with(graph, value, with_named_searches, namer);
-  value = join_sums(graph, order_factors(graph, bounds_of_one_side(graph, bounds_from_masks(graph, value))));
+  value = sum_addends_apart(graph, bounds_from_masks(graph, value));
+  value = join_sums(graph, order_factors(graph, bounds_of_one_side(graph, value)));
   value = rewrite_with(graph, value, with_named_constants, algebra);
   value = mask_factors(graph, rewrite_with(graph, value, with_decays_summed, algebra));
   value = store_padded_operands(algebra, fix_windows(algebra, straighten_products(algebra, value)));

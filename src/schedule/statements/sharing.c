@@ -11,7 +11,7 @@
 enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = 4 * MAX_UNROLLED, LEAST_MIXED_ELEMENTS = 1 << 18 };
 enum { MOST_SMALL_ELEMENTS = 1 << 21 };
 // A longer row that is looked up is read about as quickly as a copy of it.
-enum { LEAST_GATHERED_ELEMENTS = 1 << 16, SHORT_ROW = 8, LEAST_REPEATS = 4 };
+enum { LEAST_GATHERED_ELEMENTS = 1 << 16, LEAST_GATHERS = 1 << 20, SHORT_ROW = 8, LEAST_REPEATS = 4 };
 
 typedef struct {
   const Statement *first_reader;
@@ -64,14 +64,18 @@ static bool is_inside_a_reducer(const Statement *reader, const Node *node) {
   return false;
 }
 
-// Whether one statement computes it anew for each value of its other indices. A definition writes out a short
-// one, whose values then share the reads.
-static bool is_repeated(Graph *graph, const Statement *reader, const Node *node) {
+static double repeats_in(Graph *graph, const Statement *reader, const Node *node) {
   double repeats = 1;
   FOR_EACH (index, reader->indices) {
     repeats *= depends_on(node, *index) ? 1 : index_size(graph, *index);
   }
-  return repeats >= (reader->accumulates ? LEAST_REPEATS : 2 * LEAST_REPEATS) &&
+  return repeats;
+}
+
+// Whether one statement computes it anew for each value of its other indices. A definition writes out a short
+// one, whose values then share the reads.
+static bool is_repeated(Graph *graph, const Statement *reader, const Node *node) {
+  return repeats_in(graph, reader, node) >= (reader->accumulates ? LEAST_REPEATS : 2 * LEAST_REPEATS) &&
          is_inside_a_reducer(reader, node);
 }
 
@@ -96,7 +100,7 @@ static bool is_worth_sharing(const Sharer *sharer, Node *node) {
   if (elements * dtype_size(scheduler->schedule->real) > scheduler->room / 4) return false;
   // To store a part of a pinned value could round it otherwise.
   if (sharer->takes_gathers)
-    return !node->nesting && elements >= LEAST_GATHERED_ELEMENTS && are_dense(node->free) &&
+    return !node->nesting && (elements >= LEAST_GATHERED_ELEMENTS || elements * repeats_in(graph, sharer->reader, node) >= LEAST_GATHERS) && are_dense(node->free) &&
            (!sharer->is_in_pinned || node->op == OP_LOAD) && gathers(graph, node);
   if (!node->nesting)
     return !scheduler->target->is_gpu && elements >= LEAST_MIXED_ELEMENTS && mixes_layouts(graph, node) &&

@@ -17,6 +17,7 @@
 #include "ir/rows.h"
 #include "schedule/analysis/work.h"
 #include "schedule/strategies/prefix.h"
+#include "transform/laws/exponentials.h"
 #include "transform/lower.h"
 
 // States are joined in runs of PREFIX_RUN steps, and a part has at most so many runs, which bounds their
@@ -42,29 +43,6 @@ Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type) {
   }
   prefix.joined = fold_merge(graph, op, prefix.earlier, prefix.later);
   return prefix;
-}
-
-// A term weight * exp(own + outer), where only `outer` depends on the step; a logsumexp has only `own`.
-typedef struct {
-  Node *weight, *own, *outer;
-} Exponential;
-
-static bool split_exponential(Graph *graph, Node *term, const Node *index, const Node *step,
-                              Exponential *split) {
-  Node *weight = make_real(graph, 1);
-  bool is_chain = term->op == OP_CHAIN;
-  if (term->op == OP_MUL || term->op == OP_CHAIN) {
-    weight = term->args[depends_on(term->args[0], step)];
-    term = term->args[!depends_on(term->args[0], step)];
-  }
-  if (term->op != OP_EXP || term->args[0]->op != OP_SUB) return false;
-  Node *a = term->args[0]->args[0], *b = make_unary(graph, OP_NEG, term->args[0]->args[1]);
-  *split = depends_on(a, step) ? (Exponential){weight, b, a} : (Exponential){weight, a, b};
-  // In a derivative, a weight of 0 hides even a NaN.
-  if (is_chain)
-    split->own =
-        make_ifelse(graph, BINARY(weight, EQ, make_real(graph, 0)), make_real(graph, -INFINITY), split->own);
-  return !depends_on(weight, step) && !depends_on(split->own, step) && !depends_on(split->outer, index);
 }
 
 // The term that a step adds to those of the step before, and the condition under which that term is in range.
@@ -158,10 +136,11 @@ static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *gr
         find_growth(graph, indices, index, growth)) ||
       can_fault(graph->context, just(graph->context, term)))
     return false;
-  *split = (Exponential){NULL, term, NULL};
+  // A logsumexp has only a weight and its own exponent, and other reducers only their term.
+  *split = (Exponential){.own = term};
   if (reducer->op == OP_LOGSUMEXP) split->weight = make_real(graph, 1);
   if (varies_by_step(graph, term, growth) &&
-      (reducer->op != OP_SUM || !split_exponential(graph, term, index, growth->step, split)))
+      (reducer->op != OP_SUM || !split_exponential(graph, term, index, just(graph->context, growth->step), split)))
     return false;
   if (growth->restarts && split->weight) return false;
   for (Node **part = &split->weight; part <= &split->own; part++)
@@ -334,7 +313,7 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
   Node *const *state = prefix->earlier.parts;
   Rewriter finisher = {.graph = graph};
   map_put(graph->context, &finisher.done, reducer,
-          split.outer ? BINARY(state[1], CHAIN, make_unary(graph, OP_EXP, BINARY(state[0], ADD, split.outer)))
+          split.outer ? sum_from_peak(graph, &split, state[0], state[1], BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH]))
                       : fold_result(graph, reducer->op, prefix->earlier, NULL, NULL));
   Statements stores = {0};
   FOR_EACH (store, kernel.stores) {

@@ -76,29 +76,30 @@ typedef struct {
 
 static ScaledSum as_scaled_sum(Node *node) {
   bool is_scaled = node->op == OP_CHAIN && !node->args[1]->free.count;
-  Node *sum = is_scaled ? node->args[0] : node;
-  bool fits = sum->op == OP_SUM && sum->args[ARG_BODY]->op == OP_CHAIN;
-  return (ScaledSum){fits ? sum : NULL, is_scaled ? node->args[1] : NULL};
+  return is_scaled ? (ScaledSum){node->args[0], node->args[1]} : (ScaledSum){node, NULL};
 }
 
-static Node *joined(Rewriter *rewriter, Node *node) {
-  Graph *graph = rewriter->graph;
-  if (!node->nesting || node->op != OP_ADD || node->type != TYPE_REAL) return node;
-  node = rewrite_arguments(rewriter, node);
-  if (node->op != OP_ADD) return node;
-  ScaledSum a = as_scaled_sum(node->args[0]), b = as_scaled_sum(node->args[1]);
-  if (!a.sum || !b.sum || a.sum->args[ARG_LOW] != b.sum->args[ARG_LOW] ||
+// NULL unless they have the same ranges, and their terms share a factor.
+static Node *as_one_sum(Graph *graph, ScaledSum a, ScaledSum b) {
+  if (a.sum->op != OP_SUM || b.sum->op != OP_SUM || a.sum->args[ARG_LOW] != b.sum->args[ARG_LOW] ||
       a.sum->args[ARG_HIGH] != b.sum->args[ARG_HIGH])
-    return node;
+    return NULL;
   Node *index, *first = open_reducer(graph, a.sum, &index), *second = reducer_body_at(graph, b.sum, index);
-  for (int pair = 0; pair < 4 && first->op == OP_CHAIN && second->op == OP_CHAIN; pair++) {
+  Node *term = as_one_sum(graph, (ScaledSum){first, a.scale}, (ScaledSum){second, b.scale});
+  for (int pair = 0; !term && pair < 4 && first->op == OP_CHAIN && second->op == OP_CHAIN; pair++) {
     Node *shared = first->args[pair / 2], *x = first->args[1 - pair / 2], *y = second->args[1 - pair % 2];
     if (shared != second->args[pair % 2] || x->free.count != y->free.count) continue;
     Node *both = make_binary(graph, OP_ADD, chain_of(graph, x, a.scale), chain_of(graph, y, b.scale));
-    if (both->free.count == x->free.count)
-      return make_reducer(graph, OP_SUM, index, chain_of(graph, both, shared), NULL);
+    if (both->free.count == x->free.count) term = chain_of(graph, both, shared);
   }
-  return node;
+  return term ? make_reducer(graph, OP_SUM, index, term, NULL) : NULL;
+}
+
+static Node *joined(Rewriter *rewriter, Node *node) {
+  if (!node->nesting || node->op != OP_ADD || node->type != TYPE_REAL) return node;
+  node = rewrite_arguments(rewriter, node);
+  Node *sum = node->op == OP_ADD ? as_one_sum(rewriter->graph, as_scaled_sum(node->args[0]), as_scaled_sum(node->args[1])) : NULL;
+  return sum ? sum : node;
 }
 
 Node *join_sums(Graph *graph, Node *node) { return rewrite_with(graph, node, joined, NULL); }

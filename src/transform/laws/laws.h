@@ -76,6 +76,8 @@ Node *mask_factors(Graph *graph, Node *node);
 bool is_masked_product(Graph *graph, const Node *term, const Node *sum);
 // Whether the node is zero wherever some condition on two of its indices fails.
 bool is_masked(Graph *graph, Node *node);
+// A long sum of added products becomes a sum for each.
+Node *sum_addends_apart(Graph *graph, Node *node);
 // A sum of a product of several factors gets its cheapest order.
 Node *order_factors(Graph *graph, Node *node);
 // Takes out of each addition in a derivative the factors that move with the summed indices, if both sides have

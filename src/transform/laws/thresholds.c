@@ -8,6 +8,7 @@
 
 #include "ir/layout.h"
 #include "ir/linear.h"
+#include "transform/laws/exponentials.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
@@ -17,6 +18,7 @@ typedef struct {
   Node *index, *key, *threshold;
   Op order;             // key < threshold, or key <= threshold
   Node *term, *outside; // the latter is a factor that does not depend on the index, or NULL
+  Exponential split;    // has an `own` if the term depends on the threshold's indices, and then takes its place
   Nodes axes;           // the other indices of the keys and terms
 } Threshold;
 
@@ -44,7 +46,9 @@ static void read_factors(Graph *graph, Node *node, Node *neutral, bool is_sum, T
     node = make_ifelse(graph, node->args[0], cast(graph, make_int(graph, 1), node->type), neutral);
   if (!found->order && node->op == OP_IFELSE && equals_constant(node->args[2], neutral) &&
       read_comparison(graph, node->args[0], found)) {
-    read_factors(graph, node->args[1], neutral, is_sum, found);
+    Rewriter decided = {.graph = graph};
+    map_put(graph->context, &decided.done, node->args[0], make_bool(graph, true));
+    read_factors(graph, simplify(graph, rewrite(&decided, node->args[1])), neutral, is_sum, found);
   } else if (is_sum && node->op == OP_CHAIN && depends_on(node, found->index) && node->free.count > 1) {
     read_factors(graph, node->args[0], neutral, is_sum, found);
     read_factors(graph, node->args[1], neutral, is_sum, found);
@@ -61,15 +65,20 @@ static bool read_term(Graph *graph, Node *reducer, Threshold *found) {
   read_factors(graph, body, empty_reduction(graph, reducer->op, reducer->type), reducer->op == OP_SUM, found);
   if (!found->order) return false;
   if (!found->term) found->term = make_real(graph, 1);
+  Nodes steps = {0};
+  FOR_EACH (index, found->threshold->free) {
+    if (!depends_on(found->key, *index)) PUSH(graph->context, steps, *index);
+  }
+  Exponential split;
+  if (reducer->op == OP_SUM && split_exponential(graph, found->term, found->index, steps, &split)) {
+    found->split = split;
+    found->term = BINARY(split.weight, ADD, split.own);
+  }
   FOR_EACH (index, reducer->free) {
     if (depends_on(found->key, *index) || depends_on(found->term, *index))
       PUSH(graph->context, found->axes, *index);
   }
   return !can_fault(graph->context, just(graph->context, body));
-}
-
-static Tensor *store_along(Algebra *algebra, const char *name, Nodes axes, Node *last, Node *value) {
-  return define_over(algebra, name, nodes_with(algebra->graph->context, axes, last), value)->tensor;
 }
 
 // How many of the sorted keys pass.
@@ -90,25 +99,46 @@ static Node *counted_by_bisection(Algebra *algebra, const Threshold *found) {
   return cast(graph, count_passing(algebra, found, key, rank), found->term->type);
 }
 
+typedef struct {
+  Node *rank, *position; // of a key in their order, and where it stood
+  Node *taken, *earlier; // a number of keys, and a rank below that
+} Order;
+
+static Node *in_order(Algebra *algebra, const Threshold *found, const Order *order, Node *term) {
+  Graph *graph = algebra->graph;
+  Node *read = define_over(algebra, "terms", nodes_with(graph->context, found->axes, order->rank),
+                              substitute_one(graph, term, found->index, order->position));
+  return substitute_one(graph, read, order->rank, order->earlier);
+}
+
+static Node *running(Algebra *algebra, const Threshold *found, const Order *order, Op op, Node *term) {
+  return define_over(algebra, "running", nodes_with(algebra->graph->context, found->axes, order->taken),
+                     make_reducer(algebra->graph, op, order->earlier, term, NULL));
+}
+
+// The terms are measured from their running maximum.
+static Node *running_exponentials(Algebra *algebra, const Threshold *found, const Order *order) {
+  Graph *graph = algebra->graph;
+  Node *own = in_order(algebra, found, order, found->split.own),
+       *weight = in_order(algebra, found, order, found->split.weight),
+       *peak = running(algebra, found, order, OP_MAXIMUM, own);
+  peak = make_ifelse(graph, make_is_finite(graph, peak), peak, make_real(graph, 0));
+  Node *term = make_binary(graph, found->split.product, weight, make_unary(graph, OP_EXP, BINARY(own, SUB, peak)));
+  return sum_from_peak(graph, &found->split, peak, running(algebra, found, order, OP_SUM, term),
+                       BINARY(order->taken, GT, make_int(graph, 0)));
+}
+
 static Node *by_bisection(Algebra *algebra, Op op, const Threshold *found) {
   Graph *graph = algebra->graph;
   Node *zero = make_int(graph, 0), *count = found->index->high, *rank = make_index(graph, "rank", zero, count);
-  Nodes batch = nodes_without(graph->context, found->key->free, found->index);
-  Tensor *order = store_along(algebra, "order", batch, rank,
-                              make_reducer(graph, OP_ARGSMALLEST, found->index, found->key, rank));
-  Node *position = load_at(graph, order, nodes_with(graph->context, batch, rank));
-  Tensor *keys =
-      store_along(algebra, "keys", batch, rank, substitute_one(graph, found->key, found->index, position));
-  Tensor *terms = store_along(algebra, "terms", found->axes, rank,
-                              substitute_one(graph, found->term, found->index, position));
-  Node *taken = make_index(graph, "taken", zero, int_offset(graph, count, 1)),
-       *earlier = make_index(graph, "rank", zero, taken);
-  Node *running = make_reducer(graph, op, earlier,
-                               load_at(graph, terms, nodes_with(graph->context, found->axes, earlier)), NULL);
-  Tensor *results = store_along(algebra, "running", found->axes, taken, running);
-  Node *key = load_at(graph, keys, nodes_with(graph->context, batch, rank));
-  return load_at(graph, results,
-                 nodes_with(graph->context, found->axes, count_passing(algebra, found, key, rank)));
+  Nodes axes = nodes_with(graph->context, nodes_without(graph->context, found->key->free, found->index), rank);
+  Order order = {rank, define_over(algebra, "order", axes, make_reducer(graph, OP_ARGSMALLEST, found->index, found->key, rank)),
+                 .taken = make_index(graph, "taken", zero, int_offset(graph, count, 1))};
+  order.earlier = make_index(graph, "rank", zero, order.taken);
+  Node *key = define_over(algebra, "keys", axes, substitute_one(graph, found->key, found->index, order.position));
+  Node *results = found->split.own ? running_exponentials(algebra, found, &order)
+                                   : running(algebra, found, &order, op, in_order(algebra, found, &order, found->term));
+  return substitute_one(graph, results, order.taken, count_passing(algebra, found, key, rank));
 }
 
 static Node *sorted(Rewriter *rewriter, Node *original) {
@@ -126,7 +156,7 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
       thresholds *= index_size(graph, *index);
   }
   bool counts = node->op == OP_SUM && is_constant(found.term, 1);
-  double key_bytes = !counts ? 16 : found.key->type == TYPE_REAL ? dtype_size(algebra->real) : 8;
+  double key_bytes = !counts ? 16 << (found.split.own != NULL) : found.key->type == TYPE_REAL ? dtype_size(algebra->real) : 8;
   bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
               key_bytes * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
   double pairs = thresholds * indices_size(graph, found.axes) * index_size(graph, found.index);

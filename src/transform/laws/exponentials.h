@@ -1,0 +1,15 @@
+// Terms that differ from one step of running results to the next only by a factor, as those of a softmax do.
+#pragma once
+
+#include "ir/node.h"
+
+// The term is scale * weight * exp(own + outer). Only `weight` and `own` depend on the summed index, and only
+// `scale`, which may be NULL, and `outer` on the steps.
+typedef struct {
+  Node *weight, *own, *outer, *scale;
+  Op product;
+} Exponential;
+
+bool split_exponential(Graph *graph, Node *term, const Node *index, Nodes steps, Exponential *split);
+// The sum of such terms, from that of weight * exp(own - peak).
+Node *sum_from_peak(Graph *graph, const Exponential *split, Node *peak, Node *sum, Node *has_terms);
