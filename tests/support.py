@@ -51,6 +51,15 @@ def planned_operations(plan):
     return sum(map(float, re.findall(r"about (\S+) operations", plan)))
 
 
+def plans_of_both_passes(formula, inputs, *variables, explain=ricci.Formula.explain):
+    """What autograd runs for a formula with one output, without the source of the kernels."""
+    forward, backward = formula.passes(*variables or inputs)
+    values = inputs | results_by_name(forward, inputs)
+    values[f"grad_{formula.outputs[0]}"] = values[formula.outputs[0]]
+    plans = (explain(part, **{name: values[name] for name in part.inputs}) for part in (forward, backward))
+    return "".join(plan.partition("\nsource")[0] for plan in plans)
+
+
 def in_a_new_process(script):
     paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     done = subprocess.run(
@@ -122,7 +131,7 @@ def assert_like_pytorch(backend, text, plain, options=None, /, **tensors):
         seed = torch.rand(y.shape, generator=torch.Generator().manual_seed(1))
         return y.detach(), *torch.autograd.grad(y, [*inputs.values()], seed.to(y))
 
-    wanted = results(plain, {name: x.detach().double() for name, x in tensors.items()})
+    wanted = results(plain, {name: x.detach().cpu().double() for name, x in tensors.items()})
     formula = backend.formula(text).options(**options or {})
     found = results(formula, {name: x.detach().to(backend.name) for name, x in tensors.items()})
     for got, want in zip(found, wanted, strict=True):

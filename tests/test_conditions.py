@@ -1,5 +1,6 @@
 """Conditions that become a scatter or a sort, and computed subscripts, against the interpreter."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -94,7 +95,7 @@ def test_running_positions(compiled, rng):
         peak[s,i] = max[j <= i](x[s,j]) * x[s,i]"""
     x = np.round(rng.normal(size=(3, 200)) * 3)
     formula = with_derivatives(compiled, rng, text, {"x": x})
-    assert "records" in formula.vjp("x").explain(x, x, x, x)
+    assert re.search(r"argmax#\d+: running results", formula.vjp("x").explain(x, x, x, x))
     x[0, [50, 90]], x[1, :9], x[1, -9:] = np.nan, -np.inf, np.inf
     assert_as_interpreted(compiled, ricci.formula(text.replace("0 * x[s,i]", "0 * (x[s,i] > 0)")), {"x": x})
 

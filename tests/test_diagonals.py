@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_like_pytorch, planned_operations
+from support import assert_like_pytorch, planned_operations, plans_of_both_passes
 
 
 def filtered(w, x):
@@ -88,3 +88,51 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(compiled):
     x[3, 200] = torch.nan
     y = compiled.formula("y[b,t] = sum[l](w[l] * x[b,t+l])")(w=w.to(compiled.name), x=x.to(compiled.name))
     torch.testing.assert_close(y.cpu(), x.unfold(1, 131, 1).sum(2), equal_nan=True)
+
+
+def offset_bias(q, r):
+    places = torch.arange(6)
+    gaps = places[:, None] - places + 5
+    scores = torch.einsum("bijc,bmnc->bijmn", q, q) / 8 + r[gaps[:, None, :, None], gaps[:, None]]
+    return (scores.flatten(3).softmax(3) @ q.flatten(1, 2)[:, None]).view(q.shape)
+
+
+SHIFTED_READS = {
+    "y[b,t] = sum[o]((sum[u](w[o,u] * x[b,t+u]))^2)": (
+        lambda w, x: F.conv1d(x[:, None], w[:, None]).square().sum(1),
+        {"w": [24, 19], "x": [5, 2001]},
+    ),
+    "y[b,o,t] = sum[u](w[o,u] * x[b,10*t+u])": (
+        lambda w, x: F.conv1d(x[:, None], w[:, None], stride=10),
+        {"w": [40, 75], "x": [7, 3003]},
+    ),
+    "y[i,j] = logsumexp[o](sum[u,v](w[o,u,v] * x[i+u,2*j+v]) / 4)": (
+        lambda w, x: (F.conv2d(x[None], w[:, None], stride=(1, 2)) / 4).logsumexp(0),
+        {"w": [25, 5, 4], "x": [99, 140]},
+    ),
+    "y[b,i,j,d] = sum[m,n](softmax[m,n](sum[c](q[b,i,j,c] * q[b,m,n,c]) / 8 + r[i-m+5,j-n+5]) * q[b,m,n,d])": (
+        offset_bias,
+        {"q": [90, 6, 6, 20], "r": [11, 11]},
+    ),
+}
+
+
+# The small limit has no room for all the terms.
+@pytest.mark.parametrize("limit", [2**28, 900_000])
+@pytest.mark.parametrize("text", SHIFTED_READS)
+def test_gradients_that_sum_along_diagonals_last(compiled, text, limit):
+    torch.manual_seed(0)
+    twin, shapes = SHIFTED_READS[text]
+    inputs = {name: torch.randn(shape) for name, shape in shapes.items()}
+    assert_like_pytorch(compiled, text, twin, {"workspace_limit": limit}, **inputs)
+    assert "plain#" in plans_of_both_passes(compiled.formula(text), inputs)
+
+
+def test_long_inner_sums_of_a_short_moving_range_run_side_by_side(compiled):
+    def twin(x):
+        return torch.stack([(x[lag:] - x[: 100 - lag]).square().sum() for lag in range(13)])
+
+    torch.manual_seed(0)
+    text, x = "y[l] = sum[t < 100 - l, p]((x[t+l,p] - x[t,p])^2) where l < 13", torch.randn(100, 999)
+    assert_like_pytorch(compiled, text, twin, x=x)
+    assert " t < 100" in compiled.formula(text).explain(x).partition("\nsource")[0]

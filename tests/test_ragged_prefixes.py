@@ -12,6 +12,13 @@ CASES = {
     "sum[u < t - 1](x[s,u,f] - x[s,0,f])": lambda x: F.pad((x - x[:1]).cumsum(0), [0, 0, 2, 0])[:-2],
     "sum[u > t](x[s,u,f]^2) * x[s,t,f]": lambda x: (x.square().sum(0) - x.square().cumsum(0)) * x,
     "mean[u <= t](x[s,u,f])": lambda x: x.cumsum(0) / torch.arange(1, len(x) + 1)[:, None],
+    "logsumexp[u <= t](x[s,u,f])": lambda x: x.logcumsumexp(0),
+    "logsumexp[u >= t](9 * x[s,u,f]) - x[s,t,f]": lambda x: (9 * x).flip(0).logcumsumexp(0).flip(0) - x,
+    "sum[u <= t](softmax[u](x[s,u,0]) * x[s,u,f])": lambda x: (x[:, :1].exp() * x).cumsum(0)
+    / x[:, :1].exp().cumsum(0),
+    "max[u <= t](x[s,u,f])": lambda x: x.cummax(0).values,
+    "min[u >= t](tanh(x[s,u,f])) * x[s,t,f]": lambda x: x.tanh().flip(0).cummin(0).values.flip(0) * x,
+    "argmax[u < t](x[s,u,f]) * x[s,t,f]": lambda x: F.pad(x.cummax(0).indices, [0, 0, 1, 0], value=-1)[:-1] * x,
     "prod[u](1 + x[s,u,f] / 500)": lambda x: (1 + x / 500).prod(0).expand(x.shape),
 }
 

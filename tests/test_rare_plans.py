@@ -93,3 +93,57 @@ def test_short_rows_that_are_looked_up(compiled, width, shift):
     at = torch.randint(1000, (3, 1_200_001), device=compiled.name)
     got = compiled("y[n] = sum[r](a[at[0,n],r] * a[at[1,n],r] * a[at[2,n],r])", a=a, at=at)
     assert_close(got[::97].cpu(), a.double()[at[:, ::97]].prod(0).sum(1).cpu(), 1e-5, 10)
+
+
+def test_a_product_of_what_a_slab_has_stored_runs_in_that_slab(compiled):
+    def twin(x, g):
+        weights = (-(x[:, None] - x).square().sum(2) / 20).exp()
+        return weights @ (g - x / 10) + weights.sum(1)[:, None] * x / 10
+
+    torch.manual_seed(0)
+    text = "y[i,c] = sum[j](exp(-sum[k]((x[i,k] - x[j,k])^2) / 20) * (g[j,c] + (x[i,c] - x[j,c]) / 10))"
+    inputs = {"x": torch.randn(900, 20), "g": torch.randn(900, 20)}
+    assert_like_pytorch(compiled, text, twin, {"workspace_limit": 2_000_000}, **inputs)
+    large = dict.fromkeys(["x", "g", "grad_y"], np.ones((10_000, 20), "float32"))
+    assert "kernel_0" in explain_for_a_gpu(ricci.formula(text).vjp("x", "g"), **large)
+
+
+def test_a_triangle_of_long_products_is_split_among_blocks(compiled):
+    torch.manual_seed(0)
+    text = "y[i,k] = sum[j < i](sum[n](x[n,i] * x[n,j]) * v[j,k])"
+    inputs = {"x": torch.randn(9001, 70), "v": torch.randn(70, 5)}
+    assert_like_pytorch(compiled, text, lambda x, v: (x.T @ x).tril(-1) @ v, **inputs)
+    assert "reducing n, for part" in compiled.formula(text).explain(**inputs)
+
+
+@pytest.mark.parametrize("sign", "+-")
+def test_added_products_of_looked_up_rows_are_made_once_for_each_row(compiled, sign):
+    torch.manual_seed(0)
+    at = torch.randint(200, (2, 30_001))
+    inputs = {
+        "a": torch.randn(40, 33),
+        "b": torch.randn(40, 33),
+        "x": torch.randn(200, 33),
+        "z": torch.randn(200, 33),
+    }
+    formula = compiled.formula(f"y[e,o] = relu(sum[c](a[o,c] * x[at[0,e],c] {sign} b[o,c] * z[at[1,e],c]))")
+    inputs = {name: x.double().to(compiled.name).requires_grad_() for name, x in inputs.items()}
+    a, b, x, z = inputs.values()
+    want, got = (
+        (x[at[0]] @ a.T + int(f"{sign}1") * z[at[1]] @ b.T).relu(),
+        formula(**inputs, at=at.to(compiled.name)),
+    )
+    for ours, theirs in zip(
+        *([y, *torch.autograd.grad(y.sum(), [a, b, x, z])] for y in (got, want)), strict=True
+    ):
+        assert_close(ours.detach().cpu(), theirs.detach().cpu(), 1e-10, float(theirs.detach().abs().max()))
+    assert compiled.name == "cuda" or planned_operations(formula.explain(**inputs, at=at)) < 30_001 * 40 * 33
+    at[1, 77] = 200
+    with pytest.raises(ricci.Error, match="200"):
+        formula(**inputs, at=at.to(compiled.name))
+
+
+def test_products_of_one_tensor_that_are_subtracted_cancel_exactly(compiled, rng):
+    x, z = rng.normal(size=(2, 300, 70)).astype("float32")
+    y = compiled("y[i,j] = sum[k](x[i,k] * z[j,k] - z[i,k] * x[j,k])", x=x, z=z)
+    assert not np.asarray(y).diagonal().any()

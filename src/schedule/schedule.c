@@ -90,7 +90,6 @@ Schedule *schedule_statements(Schedule blank, Statements written, bool is_last_r
   statements =
       read_covering_rows(&algebra, check_look_ups_once(&algebra, check_lengths_once(&algebra, statements)));
   statements = reduce_by_groups(&algebra, name_coarse_reducers(&algebra, statements), least_groups);
-  statements = find_running_positions(&algebra, statements, !target.is_gpu);
   statements = reduce_in_sorted_order(&algebra, statements);
   if (!target.is_gpu) statements = join_scatters(lowered->graph, statements);
   // A GPU's counting sort leaves the rows of one key in any order.

@@ -145,7 +145,17 @@ static Node *reduction_over_positions(Graph *graph, const Node *reducer, Node *i
     body = in_linear_form(graph, substitute_one(graph, body, index, int_subtract(graph, position, start)));
     index = position;
   }
-  return simplest_reduction(graph, reducer->op, reducer->type, index, body, NULL);
+  Node *result = simplest_reduction(graph, reducer->op, reducer->type, index, body, NULL);
+  if (!start || !op_gives_position(reducer->op)) return result;
+  return make_ifelse(graph, BINARY(index->low, LT, index->high), int_subtract(graph, result, start),
+                     empty_reduction(graph, reducer->op, TYPE_INT));
+}
+
+static Node *packed_search(Rewriter *rewriter, Node *original) {
+  Node *node = rewrite_arguments(rewriter, original), *index;
+  if (node->op != original->op) return node;
+  Node *key = open_reducer(rewriter->graph, node, &index);
+  return reduction_over_positions(rewriter->graph, node, index, key);
 }
 
 static Node *packed_reducer(Rewriter *rewriter, Node *reducer) {
@@ -194,6 +204,7 @@ static Node *packed(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
   Tensor *tensor = node->tensor;
   if (merges_with_itself(node->op)) return packed_reducer(rewriter, node);
+  if (node->op == OP_ARGMIN || node->op == OP_ARGMAX) return packed_search(rewriter, node);
   if (node->type == TYPE_INT && (node->op == OP_MIN || node->op == OP_MAX))
     return packed_extreme(rewriter, node);
   if (!tensor || !tensor->levels) return rewrite_arguments(rewriter, node);

@@ -4,9 +4,10 @@
 #include "ir/node.h"
 
 // The second part is NULL for most reducers. An `arg*` keeps a position there, a logsumexp the sum under its
-// peak.
+// peak. Running results that start anew have one part more.
+enum { MAX_STATE_PARTS = 3 };
 typedef struct {
-  Node *parts[2];
+  Node *parts[MAX_STATE_PARTS];
 } FoldState;
 
 // Of a state that has taken no term yet, where a variable `graph` is at hand.

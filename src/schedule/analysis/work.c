@@ -286,7 +286,7 @@ Nodes kernel_roots(Graph *graph, const Kernel *kernel) {
   if (has_selection(kernel)) PUSH(context, roots, kernel->selection.label);
   if (kernel->undone) PUSH(context, roots, kernel->undone);
   if (kernel->kind == KERNEL_NEAREST) PUSH(context, roots, kernel->tree.bound);
-  for (int i = 0; kernel->kind == KERNEL_PREFIX && i < 2 && kernel->prefix.term.parts[i]; i++) {
+  for (int i = 0; kernel->kind == KERNEL_PREFIX && i < MAX_STATE_PARTS && kernel->prefix.term.parts[i]; i++) {
     PUSH(context, roots, kernel->prefix.term.parts[i]);
     if (kernel->prefix.carry.parts[i]) PUSH(context, roots, kernel->prefix.carry.parts[i]);
     if (kernel->prefix.other_part) PUSH(context, roots, kernel->prefix.of_other_part.parts[i]);

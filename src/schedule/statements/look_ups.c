@@ -21,8 +21,7 @@ typedef struct {
 } Checker;
 
 static bool checks_data(const Node *node) {
-  return node->op == OP_CHECKED && !is_constant(node->args[2], 0) && node->args[0]->op == OP_LOAD &&
-         !node->nesting;
+  return node->op == OP_CHECKED && !is_constant(node->args[2], 0) && node->args[0]->op == OP_LOAD;
 }
 
 // Its largest value in all the loops that it needs, so that next to nothing is stored.
@@ -67,6 +66,7 @@ static Node *unchecked(Rewriter *rewriter, Node *original) {
   Node *extent = original->args[1], *whole = map_get(&checker->whole, original->args[0]->tensor);
   bool is_covered =
       whole && extent->known && !extent->is_capacity && extent->value.integer >= whole->args[1]->value.integer;
+  if (!is_covered && original->nesting) return node;
   Node *check = is_covered ? whole : original, *key = key_of(graph, check);
   if (!map_get(&checker->chosen, key)) return node;
   define_once(checker->algebra, "checks", (Nodes){0}, over_its_loops(graph, check), key);
@@ -77,8 +77,8 @@ static bool follows_indices(const Node *node, int least) {
   return !node->has_load && node->free.count >= least;
 }
 
-// Whether it shows a window, a band, many pairs or a softmax of products. Other reducers have strategies that check as they go, at
-// less cost.
+// Whether it shows a window, a band, many pairs or a softmax of products. Other reducers have strategies that
+// check as they go, at less cost.
 static bool needs_laws(Graph *graph, const Node *node) {
   if (node->op == OP_INDEX) return follows_indices(node->low, 1) || follows_indices(node->high, 1);
   if (node->op == OP_LOGSUMEXP && node->nesting > 1) return true;
@@ -109,7 +109,7 @@ Statements check_look_ups_once(Algebra *algebra, Statements statements) {
         work >= LEAST_WORK ? opened_nodes(graph, statement_roots(graph->context, statement)) : (Nodes){0};
     FOR_EACH (node, nodes) {
       is_needed |= needs_laws(graph, *node);
-      if (checks_data(*node)) choose(&checker, *node, work / LEAST_WORK_OF_A_CHECK);
+      if (checks_data(*node) && !(*node)->nesting) choose(&checker, *node, work / LEAST_WORK_OF_A_CHECK);
     }
   }
   return is_needed && checker.chosen.count ? rewrite_outside_scans(algebra, statements, unchecked, &checker)

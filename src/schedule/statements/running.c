@@ -68,7 +68,7 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
-  if (!merges_with_itself(node->op) || is_running(graph, node->free, node)) return node;
+  if (!has_running_form(node->op) || is_running(graph, node->free, node)) return node;
   // The checks in a term count where the range has any, and a table is made only if it somewhere has.
   Rewriter with_terms = {.graph = graph};
   Node *term = open_reducer(graph, node, &index), *has_terms = BINARY(index->low, LT, index->high);
@@ -99,7 +99,9 @@ static Node *from_running_results(Rewriter *rewriter, Node *original) {
       define_over(algebra, "running", axes,
                   make_reducer(graph, node->op, within, substitute_one(graph, term, all, within), NULL));
   Node *place = BINARY(BINARY(int_offset(graph, moving, -first), MAX, all->low), MIN, all->high);
-  return substitute_one(graph, results, bound, in_linear_form(graph, place));
+  Node *read = substitute_one(graph, results, bound, in_linear_form(graph, place));
+  if (!op_gives_position(node->op) || !first) return read;
+  return make_ifelse(graph, BINARY(read, LT, all->low), read, int_offset(graph, read, first));
 }
 
 Statements read_running_results(Algebra *algebra, Statements statements) {

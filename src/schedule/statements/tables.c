@@ -96,6 +96,7 @@ static Node *from_table(Algebra *algebra, Node *value, Nodes parts, Node *key) {
 
 static Node *tabulated(Rewriter *rewriter, Node *node) {
   Graph *graph = rewriter->graph;
+  if (node->type == TYPE_BOOL && node->nesting) return rewrite_arguments(rewriter, node);
   if (!node->has_load || node->type != TYPE_REAL || node->op == OP_LOAD || node->op == OP_PINNED) return node;
   if (node->depth > MAX_TABLE_DEPTH || !are_dense(node->free)) return rewrite_arguments(rewriter, node);
   Nodes parts = nodes_under(graph->context, node);

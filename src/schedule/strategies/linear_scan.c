@@ -90,7 +90,7 @@ Kernels scan_as_prefix(Scheduler *scheduler, Statements block) {
   // A CPU is as quick when it takes the steps in turn.
   if (!adds && !scheduler->target->is_gpu) return kernels;
   Prefix *prefix = &kernel.prefix;
-  *prefix = begin_prefix(scheduler, time, adds ? OP_SUM : OP_LOGSUMEXP, TYPE_REAL);
+  *prefix = begin_prefix(scheduler, time, adds ? OP_SUM : OP_LOGSUMEXP, TYPE_REAL, NULL);
   Node *const *earlier = prefix->earlier.parts, *const *later = prefix->later.parts;
   prefix->term = (FoldState){{step.rest, adds ? NULL : step.slope}};
   store->value = earlier[0];

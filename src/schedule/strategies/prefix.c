@@ -33,14 +33,20 @@ enum { MANY_RESULTS = 1 << 12, LEAST_OF_MANY_CHAINS = 6 };
 // In shorter ragged rows, a loop for each result is as quick.
 enum { LEAST_MEAN_ROW = 24, LEAST_LONG_ROW = 1024 };
 
-Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type) {
+static void add_variables(Graph *graph, Prefix *prefix, int part) {
+  prefix->earlier.parts[part] = make_variable(graph, "earlier", prefix->start.parts[part]->type);
+  prefix->later.parts[part] = make_variable(graph, "later", prefix->start.parts[part]->type);
+}
+
+Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type, const Interval *positions) {
   Graph *graph = scheduler->graph;
   Prefix prefix = {.index = index,
                    .start = fold_start(graph, op, type, scheduler->schedule->real == DTYPE_F32)};
-  for (int i = 0; i < 2 && prefix.start.parts[i]; i++) {
-    prefix.earlier.parts[i] = make_variable(graph, "earlier", type);
-    prefix.later.parts[i] = make_variable(graph, "later", type);
-  }
+  // Vectors take a position much faster as a real, which is exact up to 2^24.
+  if (positions && !scheduler->target->is_gpu && type == TYPE_REAL &&
+      fmax(-positions->least, positions->most) <= 0x1p24)
+    prefix.start.parts[1] = make_real(graph, INFINITY);
+  for (int i = 0; i < MAX_STATE_PARTS && prefix.start.parts[i]; i++) add_variables(graph, &prefix, i);
   prefix.joined = fold_merge(graph, op, prefix.earlier, prefix.later);
   return prefix;
 }
@@ -130,7 +136,7 @@ static bool find_growth(Graph *graph, Nodes indices, Node *index, Growth *growth
 }
 
 static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *growth, Exponential *split) {
-  Node *index, *term = merges_with_itself(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
+  Node *index, *term = has_running_form(reducer->op) ? open_reducer(graph, reducer, &index) : NULL;
   if (!term ||
       !(grows_in_runs(graph, indices, index, growth) || grows_in_rows(graph, indices, index, growth) ||
         find_growth(graph, indices, index, growth)) ||
@@ -140,9 +146,9 @@ static bool match_running(Graph *graph, Nodes indices, Node *reducer, Growth *gr
   *split = (Exponential){.own = term};
   if (reducer->op == OP_LOGSUMEXP) split->weight = make_real(graph, 1);
   if (varies_by_step(graph, term, growth) &&
-      (reducer->op != OP_SUM || !split_exponential(graph, term, index, just(graph->context, growth->step), split)))
+      (reducer->op != OP_SUM ||
+       !split_exponential(graph, term, index, just(graph->context, growth->step), split)))
     return false;
-  if (growth->restarts && split->weight) return false;
   for (Node **part = &split->weight; part <= &split->own; part++)
     if (*part)
       *part = with_safe_reads(
@@ -155,7 +161,7 @@ bool is_running(Graph *graph, Nodes indices, Node *reducer) {
 }
 
 static FoldState substituted(Graph *graph, FoldState state, Node *from, Node *to) {
-  for (int i = 0; i < 2 && state.parts[i]; i++)
+  for (int i = 0; i < MAX_STATE_PARTS && state.parts[i]; i++)
     state.parts[i] = in_linear_form(graph, substitute_one(graph, state.parts[i], from, to));
   return state;
 }
@@ -222,7 +228,7 @@ static void add_carries(Scheduler *scheduler, Kernel *kernel, Node *part, Kernel
   if (scheduler->target->is_gpu && known_size(part) <= (int64_t)MOST_CARRIED_PARTS * kernel->group &&
       kernel->work <= MOST_CARRYING_WORK)
     prefix->other_part = make_index(graph, "earlier", part->low, part);
-  for (int i = 0; i < 2 && prefix->start.parts[i]; i++) {
+  for (int i = 0; i < MAX_STATE_PARTS && prefix->start.parts[i]; i++) {
     Node *state = prefix->earlier.parts[i];
     Tensor *own = add_intermediate(scheduler, "parts", state->type, axes);
     PUSH(graph->context, totals.stores, (Statement){.tensor = own, .subscripts = axes, .value = state});
@@ -272,16 +278,41 @@ static void add_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) 
   PUSH(context, *scheduled, kernel);
 }
 
-// The second part of the state tells whether its steps have restarted.
+// One more part of the state tells whether its steps have restarted.
 static void restart_where(Graph *graph, Prefix *prefix, Node *restarts) {
+  int last = prefix->start.parts[1] ? 2 : 1;
   Type type = prefix->start.parts[0]->type;
-  Node *zero = prefix->start.parts[1] = cast(graph, make_int(graph, 0), type);
-  Node *earlier = prefix->earlier.parts[1] = make_variable(graph, "earlier", type),
-       *later = prefix->later.parts[1] = make_variable(graph, "later", type);
-  Node *drops = BINARY(later, NE, zero);
-  prefix->term.parts[1] = cast(graph, restarts, type);
-  prefix->joined = (FoldState){{make_ifelse(graph, drops, prefix->later.parts[0], prefix->joined.parts[0]),
-                                make_ifelse(graph, drops, later, earlier)}};
+  prefix->start.parts[last] = cast(graph, make_int(graph, 0), type);
+  add_variables(graph, prefix, last);
+  prefix->term.parts[last] = cast(graph, restarts, type);
+  prefix->joined.parts[last] = prefix->earlier.parts[last];
+  Node *drops = BINARY(prefix->later.parts[last], NE, prefix->start.parts[last]);
+  for (int i = 0; i <= last; i++)
+    prefix->joined.parts[i] = make_ifelse(graph, drops, prefix->later.parts[i], prefix->joined.parts[i]);
+}
+
+// The state of the term that one step adds.
+static FoldState state_of_step(Graph *graph, const Prefix *prefix, const Growth *growth,
+                               const Exponential *split) {
+  Node *const *start = prefix->start.parts;
+  FoldState state = {{split->own, start[1] ? cast(graph, growth->position, start[1]->type) : NULL}};
+  // Two peaks of -inf would be NaN apart.
+  if (split->weight)
+    state = (FoldState){
+        {BINARY(split->own, MAX, start[0]),
+         make_ifelse(graph, BINARY(split->own, EQ, make_real(graph, -INFINITY)), start[1], split->weight)}};
+  for (int i = 0; i < MAX_STATE_PARTS && state.parts[i]; i++)
+    state.parts[i] = simplify(graph, make_ifelse(graph, growth->in_range, state.parts[i], start[i]));
+  return state;
+}
+
+static Node *result_of(Graph *graph, const Prefix *prefix, const Node *reducer, const Exponential *split) {
+  Node *const *state = prefix->earlier.parts;
+  Node *has_terms = BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH]);
+  if (split->outer) return sum_from_peak(graph, split, state[0], state[1], has_terms);
+  if (!op_gives_position(reducer->op)) return fold_result(graph, reducer->op, prefix->earlier, NULL, NULL);
+  return make_ifelse(graph, has_terms, cast(graph, state[1], TYPE_INT),
+                     empty_reduction(graph, reducer->op, TYPE_INT));
 }
 
 bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
@@ -300,21 +331,12 @@ bool schedule_prefix(Scheduler *scheduler, Kernel kernel, Kernels *scheduled) {
       (split.weight && split.weight->nesting))
     return false;
   Prefix *prefix = &kernel.prefix;
-  *prefix = begin_prefix(scheduler, growth.step, split.weight ? OP_LOGSUMEXP : reducer->op, reducer->type);
-  prefix->term.parts[0] = split.own;
-  // Two peaks of -inf would be NaN apart.
-  if (split.weight)
-    prefix->term = (FoldState){{BINARY(split.own, MAX, prefix->start.parts[0]),
-                                make_ifelse(graph, BINARY(split.own, EQ, make_real(graph, -INFINITY)),
-                                            prefix->start.parts[1], split.weight)}};
-  for (int i = 0; i < 2 && prefix->term.parts[i]; i++)
-    prefix->term.parts[i] =
-        simplify(graph, make_ifelse(graph, growth.in_range, prefix->term.parts[i], prefix->start.parts[i]));
-  Node *const *state = prefix->earlier.parts;
+  Interval positions = interval_of(graph, growth.position);
+  *prefix = begin_prefix(scheduler, growth.step, split.weight ? OP_LOGSUMEXP : reducer->op, split.own->type,
+                         op_gives_position(reducer->op) ? &positions : NULL);
+  prefix->term = state_of_step(graph, prefix, &growth, &split);
   Rewriter finisher = {.graph = graph};
-  map_put(graph->context, &finisher.done, reducer,
-          split.outer ? sum_from_peak(graph, &split, state[0], state[1], BINARY(reducer->args[ARG_LOW], LT, reducer->args[ARG_HIGH]))
-                      : fold_result(graph, reducer->op, prefix->earlier, NULL, NULL));
+  map_put(graph->context, &finisher.done, reducer, result_of(graph, prefix, reducer, &split));
   Statements stores = {0};
   FOR_EACH (store, kernel.stores) {
     Statement finished = *store;

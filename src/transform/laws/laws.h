@@ -45,9 +45,6 @@ Statements read_covering_rows(Algebra *algebra, Statements statements);
 Statements gather_by_target(Algebra *algebra, Statements statements);
 // A factor of a `+=` in a derivative that follows from the target is applied after the additions.
 Statements factor_out_targets(Algebra *algebra, Statements statements);
-// The position of a running maximum or minimum becomes a running result, which is real if that is
-// preferred and exact.
-Statements find_running_positions(Algebra *algebra, Statements statements, bool prefers_reals);
 // A range from the data is checked at its ends, and kept within its axes.
 Statements check_lengths_once(Algebra *algebra, Statements statements);
 // A nest of sums along diagonals that no tile could take stores its other sums first.

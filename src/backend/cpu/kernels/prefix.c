@@ -1,16 +1,16 @@
 // A task takes a run of units. A unit is one chain whose steps the lanes share, or a vector of chains.
+#define EACH_PART(DO, ...) $each_part
+#define DECLARED(Type, part, ...) Type part;
 typedef struct {
-  $state_type first, second;
+  EACH_PART(DECLARED, )
 } K(State);
-#define STATE(first, second) ((K(State)){first, second})
-#if $is_real
-#define PICKED(x, y, position) SHUFFLED(x, y, position)
-#else
-#define PICKED(x, y, position)                                                                                 \
+#define STATE(...) ((K(State)){__VA_ARGS__})
+#define PICKED_vreal SHUFFLED
+#define PICKED_vint(x, y, position)                                                                            \
   LANEWISE(vint, (position) < LANES ? (x)[(position) % LANES] : (y)[(position) % LANES])
-#endif
-#define PICKED_STATE(x, y, position)                                                                           \
-  STATE(PICKED((x).first, (y).first, position), PICKED((x).second, (y).second, position))
+#define PICKED(Type, part, x, y, position) PICKED_##Type((x).part, (y).part, position),
+#define PICKED_STATE(x, y, position) STATE(EACH_PART(PICKED, x, y, position))
+#define REPEATED(Type, part, x, lane) LANEWISE(Type, (x).part[lane]),
 
 FUNCTION K(State) K(join)(const K(Arguments) a, K(State) earlier, K(State) later) {
   $join;
@@ -42,9 +42,7 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
             K(join)(a, PICKED_STATE(state, start, l < 1 << power ? LANES + l : l - (1 << power)), state);
         run = state = K(join)(a, run, state);
         if (STEP > 1 && steps == STEP) run = PICKED_STATE(state, state, LANES - 1);
-        if (STEP > 1 && RARELY(steps < STEP))
-          run = STATE(LANEWISE($state_type, state.first[steps - 1]),
-                      LANEWISE($state_type, state.second[steps - 1]));
+        if (STEP > 1 && RARELY(steps < STEP)) run = STATE(EACH_PART(REPEATED, state, steps - 1));
 #if !$stores_last
         state = K(join)(a, total, state);
         $finish;
@@ -58,6 +56,11 @@ void K(kernel)(const K(Arguments) * arguments, whole task, char *scratch) {
 #endif
   }
 }
+#undef EACH_PART
+#undef DECLARED
+#undef REPEATED
+#undef PICKED_vreal
+#undef PICKED_vint
 #undef STATE
 #undef PICKED
 #undef PICKED_STATE

@@ -1,18 +1,20 @@
 // A thread for each chain, or a warp that shares its steps. Several steps are read before the first is joined.
 namespace K(prefix) {
 constexpr int STEP = $lanes_take_steps ? 32 : 1, AT_ONCE = $run_steps > 1 ? 4 : 1;
+#define EACH_PART(DO, ...) $each_part
+#define DECLARED(Type, part, ...) Type part;
 struct State {
-  $state_type first, second;
+  EACH_PART(DECLARED, )
 };
-#define STATE(first, second)                                                                                   \
-  State { first, second }
+#define STATE(...) (State{__VA_ARGS__})
+#define SHUFFLED(Type, part, state, lane) __shfl_sync(0xffffffff, state.part, lane),
 
 FUNCTION State join(const K(Arguments) & a, State earlier, State later) {
   $join;
   return later;
 }
 FUNCTION State from_lane(State state, int lane) {
-  return {__shfl_sync(0xffffffff, state.first, lane), __shfl_sync(0xffffffff, state.second, lane)};
+  return {EACH_PART(SHUFFLED, state, lane)};
 }
 // Of the steps of all lanes up to this one.
 FUNCTION State join_lanes(const K(Arguments) & a, State state, int member) {
@@ -70,4 +72,7 @@ extern "C" __global__ void __launch_bounds__($block_size) K(kernel)(const K(Argu
   $finish;
 #endif
 }
+#undef EACH_PART
+#undef DECLARED
+#undef SHUFFLED
 #undef STATE

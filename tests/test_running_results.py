@@ -1,0 +1,65 @@
+"""Running results under exponentials, and their positions, take linear work and agree with float64 PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from support import assert_close, assert_like_pytorch, planned_operations, plans_of_both_passes
+
+STEPS = 3000
+
+
+def risk_sets(s, t):
+    return s.where(t >= t[:, None], -torch.inf).logsumexp(1)
+
+
+EXPONENTIALS = {
+    "y = sum[i](v[i,0] * (s[i,0] - logsumexp[j <= i](s[j,0])))": (
+        lambda s, v: v[:, 0] @ (s[:, 0] - s[:, 0].logcumsumexp(0))
+    ),
+    "y[t,d] = sum[u <= t](softmax[u](s[u,d]) * v[u,d]) where t < size(s,0)": (
+        lambda s, v: (s.exp() * v).cumsum(0) / s.exp().cumsum(0)
+    ),
+    "y[t,d] = sum[u < t](v[t,0] * exp(s[u,d] - s[t,d]) * v[u,d])": (
+        lambda s, v: v[:, :1] * ((s.exp() * v).cumsum(0) - s.exp() * v) / s.exp()
+    ),
+}
+
+
+@pytest.mark.parametrize("text", EXPONENTIALS)
+def test_exponentials_that_are_measured_from_each_step(compiled, text):
+    torch.manual_seed(0)
+    inputs = {"s": torch.randn(STEPS, 3), "v": torch.randn(STEPS, 3)}
+    assert_like_pytorch(compiled, text, EXPONENTIALS[text], **inputs)
+    assert planned_operations(plans_of_both_passes(compiled.formula(text), inputs)) < STEPS**2
+
+
+@pytest.mark.parametrize("spread, offset", [(1, 0), (300, 0), (1, -1e4)])
+def test_the_gradient_of_a_logsumexp_over_risk_sets(compiled, spread, offset):
+    torch.manual_seed(0)
+    count = 17_000 if compiled.name == "cuda" else STEPS
+    s = (torch.randn(count, dtype=torch.float64) * spread + offset).to(compiled.name).requires_grad_()
+    t, seed = (x.to(compiled.name) for x in (torch.randint(900, (count,)), torch.randn_like(s)))
+    formula = compiled.formula("y[i] = logsumexp[j if t[j] >= t[i]](s[j])")
+    got, want = (torch.autograd.grad(f(s=s, t=t), s, seed)[0].cpu() for f in (formula, risk_sets))
+    assert_close(got, want, 1e-9, 1)
+    assert planned_operations(plans_of_both_passes(formula, {"s": s.detach(), "t": t}, "s")) < count**2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("bounds", ["j <= i", "i < j < 60000", "5 <= j < 7 * i", "3 * i <= j < 60000"])
+def test_positions_with_ties(compiled, rng, bounds, dtype):
+    x = (rng.normal(size=60_000) * 2 + np.sin(np.arange(60_000) / 900) * 9).round().astype(dtype)
+    formula = compiled.formula(f"y[i] = argmax[{bounds}](x[j]) where i < 8000")
+    places = np.arange(0, 8000, 37)
+    j = np.arange(len(x))
+    want = []
+    for i in places:
+        counts = {
+            "j <= i": j <= i,
+            "i < j < 60000": i < j,
+            "5 <= j < 7 * i": (j >= 5) & (j < 7 * i),
+            "3 * i <= j < 60000": 3 * i <= j,
+        }[bounds]
+        want.append(np.where(counts, x, -99).argmax() if counts.any() else -1)
+    np.testing.assert_array_equal(formula(x)[places], want)
+    assert planned_operations(formula.explain(x)) < 300 * len(x)
