@@ -4,6 +4,7 @@
 #include "ir/linear.h"
 #include "ir/scan.h"
 #include "transform/derivation.h"
+#include "transform/laws/laws.h"
 
 typedef struct {
   Derivation derivation;
@@ -105,6 +106,7 @@ typedef struct {
   Map *named;
   Nodes loops;
   bool is_derived_next;
+  const Node *root;
   bool is_guarded; // by a condition or a range, other than those below
   Node *range;     // the index of a reducer around it that may have no terms; may be NULL
   Node *condition; // of that reducer; may be NULL
@@ -130,9 +132,16 @@ static bool pairs_up_a_row(const Place *place, const Node *reducer) {
          !(place->is_derived_next && reducer->op == OP_LOGSUMEXP);
 }
 
-static bool is_worth_a_name(const Place *place, const Node *reducer) {
+// Each of its terms would otherwise meet it again in the derivative.
+static bool is_running_logsumexp(const Place *place, Node *reducer) {
+  return place->is_derived_next && reducer->op == OP_LOGSUMEXP && reducer != place->root &&
+         shares_its_terms(place->program->graph, reducer);
+}
+
+static bool is_worth_a_name(const Place *place, Node *reducer) {
   return span_axes(place->program->graph->context, reducer->free) &&
-         (reducer->free.count < place->loops.count || pairs_up_a_row(place, reducer));
+         (reducer->free.count < place->loops.count || pairs_up_a_row(place, reducer) ||
+          is_running_logsumexp(place, reducer));
 }
 
 Node *over_quotients(Graph *graph, Node *reducer, Nodes *coarse, Nodes *quotients) {
@@ -229,9 +238,13 @@ static Node *named_once(Rewriter *rewriter, Node *original) {
 void name_repeated_reducers(Program *program, bool is_derived_next) {
   Statements statements = {0};
   FOR_EACH (statement, program->statements) {
-    Place place = {program,         &statements,
-                   &(Map){0},       statement->indices,
-                   is_derived_next, .is_guarded = statement->condition != NULL};
+    Place place = {program,
+                   &statements,
+                   &(Map){0},
+                   statement->indices,
+                   is_derived_next,
+                   statement->value,
+                   .is_guarded = statement->condition != NULL};
     if (!statement->tensor->scan.number)
       statement->value = rewrite_with(program->graph, statement->value, named_once, &place);
     PUSH(program->graph->context, statements, *statement);
