@@ -129,7 +129,7 @@ def test_explain_gives_the_reasons_of_other_strategies():
     a = np.ones((300, 300), "float32")
     product = ricci.formula("c[i,j] = sum[k](a[i,k] * b[k,j])")
     assert "not by" not in product.explain(a, a).split("source:")[0]
-    own = ricci.formula("c[i,j] = sum[k](t[i,j,k])").explain(np.ones((40, 40, 40)))
+    own = ricci.formula("c[i,j] = sum[k](t[i,k,j])").explain(np.ones((40, 40, 40)))
     assert "not by a pair tile, since its rows and columns would share too few reads" in own
 
 

@@ -1,5 +1,7 @@
 """Many additions into few targets, which a GPU keeps in shared memory, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 import ricci
@@ -47,3 +49,18 @@ def test_a_target_out_of_bounds_is_reported(compiled):
     at[-1] = 256
     with pytest.raises(ricci.Error, match="256"):
         compiled(histogram(256), at=at, w=np.ones(COUNT, "float32"))
+
+
+@pytest.mark.parametrize("reducer", ["sum", "max", "logsumexp"])
+def test_groups_whose_labels_follow_from_two_summed_axes(compiled, rng, reducer):
+    x = rng.normal(size=(3, 90, 700))
+    i, j = np.ogrid[:90, :700]
+    formula = compiled.formula(
+        f"y[b,r] = {reducer}[i, j if (7 * i + i * j) % 401 == r](x[b,i,j]) where r < 400"
+    )
+    fold = {"sum": np.add, "max": np.maximum, "logsumexp": np.logaddexp}[reducer]
+    want = np.stack([fold.reduce(x[:, (7 * i + i * j) % 401 == r], axis=1) for r in range(400)], 1)
+    assert_close(formula(x), want, 1e-10, 1)
+    assert int(re.search(r"workspace: (\d+)", formula.explain(x))[1]) < 400 * 90 * 3 * 8 + x.nbytes * (
+        reducer == "logsumexp"
+    )

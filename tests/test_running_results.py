@@ -63,3 +63,20 @@ def test_positions_with_ties(compiled, rng, bounds, dtype):
         want.append(np.where(counts, x, -99).argmax() if counts.any() else -1)
     np.testing.assert_array_equal(formula(x)[places], want)
     assert planned_operations(formula.explain(x)) < 300 * len(x)
+
+
+@pytest.mark.parametrize("spread", [1, 300])
+def test_a_softmax_over_few_groups_of_equal_keys(compiled, spread):
+    def twin(s, key):
+        return s - s.where(key == key[:, None], -torch.inf).logsumexp(1)
+
+    torch.manual_seed(0)
+    count = 17_000 if compiled.name == "cuda" else STEPS
+    s = (torch.randn(count, dtype=torch.float64) * spread).to(compiled.name).requires_grad_()
+    key, seed = torch.randint(3, (count,)).to(compiled.name), torch.randn_like(s)
+    formula = compiled.formula("y[i] = s[i] - logsumexp[j if key[j] == key[i]](s[j])")
+    found = ([y.detach(), *torch.autograd.grad(y, s, seed)] for y in (formula(s=s, key=key), twin(s, key)))
+    for got, want in zip(*found, strict=True):
+        assert_close(got.cpu(), want.cpu(), 1e-10, float(want.abs().max()))
+    plans = plans_of_both_passes(formula, {"s": s.detach(), "key": key}, "s")
+    assert planned_operations(plans) < 2000 * count

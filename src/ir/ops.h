@@ -183,6 +183,9 @@ static inline bool op_takes_keys(Op op) { return op >= OP_HASH && op <= OP_NORMA
 static inline bool op_is_ranked(Op op) { return op >= OP_SMALLEST && op <= OP_ARGLARGEST; }
 // Whether one such reducer directly inside another is one over all their terms.
 static inline bool merges_with_itself(Op op) { return op >= OP_SUM && op <= OP_LOGSUMEXP && op != OP_MEAN; }
+static inline bool has_running_form(Op op) {
+  return merges_with_itself(op) || op == OP_ARGMIN || op == OP_ARGMAX;
+}
 static inline bool op_multiplies(Op op) { return op == OP_MUL || op == OP_CHAIN || op == OP_MARKED_MUL; }
 static inline bool op_gives_position(Op op) { return op_is_reducer(op) && operations[op].gives == GIVES_INT; }
 

@@ -9,7 +9,7 @@
 
 // With two indices there is nothing to group, and inside a reducer a sweep may do without storing it.
 enum { LEAST_SHARED_RANK = 3, LEAST_SHARED_WORK = 4 * MAX_UNROLLED, LEAST_MIXED_ELEMENTS = 1 << 18 };
-enum { MOST_SMALL_ELEMENTS = 1 << 21 };
+enum { MOST_SMALL_ELEMENTS = 1 << 21, LEAST_REPEATS_OF_FEW_TERMS = 256 };
 // A longer row that is looked up is read about as quickly as a copy of it.
 enum { LEAST_GATHERED_ELEMENTS = 1 << 16, LEAST_GATHERS = 1 << 20, SHORT_ROW = 8, LEAST_REPEATS = 4 };
 
@@ -100,11 +100,16 @@ static bool is_worth_sharing(const Sharer *sharer, Node *node) {
   if (elements * dtype_size(scheduler->schedule->real) > scheduler->room / 4) return false;
   // To store a part of a pinned value could round it otherwise.
   if (sharer->takes_gathers)
-    return !node->nesting && (elements >= LEAST_GATHERED_ELEMENTS || elements * repeats_in(graph, sharer->reader, node) >= LEAST_GATHERS) && are_dense(node->free) &&
-           (!sharer->is_in_pinned || node->op == OP_LOAD) && gathers(graph, node);
+    return !node->nesting &&
+           (elements >= LEAST_GATHERED_ELEMENTS ||
+            elements * repeats_in(graph, sharer->reader, node) >= LEAST_GATHERS) &&
+           are_dense(node->free) && (!sharer->is_in_pinned || node->op == OP_LOAD) && gathers(graph, node);
   if (!node->nesting)
     return !scheduler->target->is_gpu && elements >= LEAST_MIXED_ELEMENTS && mixes_layouts(graph, node) &&
            !can_fault(graph->context, just(graph->context, node));
+  if (is_small_product(graph, node) && term_count(graph, node) > 1 &&
+      repeats_in(graph, sharer->reader, node) >= LEAST_REPEATS_OF_FEW_TERMS)
+    return true;
   Nodes reducers = outer_reducers(graph->context, just(graph->context, node));
   FOR_EACH (reducer, reducers) {
     if ((*reducer)->free.count == node->free.count && expression_work(graph, *reducer) > LEAST_SHARED_WORK)

@@ -8,9 +8,6 @@
 enum { LEAST_PREFIX = 33 };
 
 // With the states and the join of the reducer `op`, and no term yet.
-static inline bool has_running_form(Op op) {
-  return merges_with_itself(op) || op == OP_ARGMIN || op == OP_ARGMAX;
-}
 // `positions` is NULL unless the reducer gives one.
 Prefix begin_prefix(const Scheduler *scheduler, Node *index, Op op, Type type, const Interval *positions);
 // Makes the prefix's index the kernel's steps, from 0 upwards.

@@ -24,16 +24,16 @@ static bool share_a_tensor(Context *context, Node *first, Node *second) {
 // NULL unless each addend is a product of matrices, or lacks an index of the whole.
 static Node *sums_of_addends(Graph *graph, Node *term, const Node *whole, Nodes depths, int additions) {
   Node **args = term->args;
-  bool is_split = additions < MOST_ADDITIONS && term->type == TYPE_REAL &&
-                  (term->op == OP_ADD || (term->op == OP_SUB && !share_a_tensor(graph->context, args[0], args[1])));
+  bool is_split =
+      additions < MOST_ADDITIONS && term->type == TYPE_REAL &&
+      (term->op == OP_ADD || (term->op == OP_SUB && !share_a_tensor(graph->context, args[0], args[1])));
   if (is_split) {
     Node *first = sums_of_addends(graph, args[0], whole, depths, additions + 1),
          *second = first ? sums_of_addends(graph, args[1], whole, depths, additions + 1) : NULL;
     return second ? make_binary(graph, term->op, first, second) : NULL;
   }
-  if (!additions || !op_multiplies(term->op) ||
-      (shorter_side(graph, term) < LEAST_SIDE && size_apart(graph, whole, term) < LEAST_SIDE))
-    return NULL;
+  bool has_sides = op_multiplies(term->op) && shorter_side(graph, term) >= LEAST_SIDE;
+  if (!additions || (!has_sides && size_apart(graph, whole, term) < LEAST_SIDE)) return NULL;
   for (int i = depths.count - 1; i >= 0; i--) term = make_reducer(graph, OP_SUM, depths.items[i], term, NULL);
   return term;
 }

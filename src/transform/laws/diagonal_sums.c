@@ -1,4 +1,5 @@
-// The gradient of a shifted read sums along diagonals. Where no tile could take that, the other sums come first:
+// The gradient of a shifted read sums along diagonals. Where no tile could take that, the other sums come
+// first:
 //
 //   dx[y] = sum[max(0, y - 24) <= i < min(n, y + 1), o](g[i,o] * w[o, y - i])
 //
@@ -19,8 +20,9 @@ enum { LEAST_WORK_OF_A_TERM = 24, LEAST_TERMS = 1 << 21, LEAST_COLUMNS = 3, MOST
 
 typedef struct {
   Node *plain;            // the other sums
-  Nodes moving, boxes;    // the indices whose ranges move, and fixed ones in their place
-  Nodes taps, subscripts; // in place of the indices that move them, and what each stands for
+  Nodes moving;           // the indices whose ranges move
+  Nodes places, taps;     // for each of those, the longer and the shorter of two new axes
+  Nodes axes, subscripts; // all the new axes, and what each stands for
   int64_t phases, widest_stride;
 } Diagonals;
 
@@ -39,16 +41,21 @@ static bool straighten(Graph *graph, Diagonals *diagonals, Node *index) {
           !linear_factor(&sum, index, &stride) || !stride)
         continue;
       Node *box = counting(graph, index->name, (int64_t)span.most + 1),
-           *tap = counting(graph, "p", (*read)->tensor->shape[axis]);
-      Node *solution = int_combine(graph, lag, step, int_subtract(graph, tap, subscript));
+           *along = counting(graph, "p", (*read)->tensor->shape[axis]);
+      Node *solution = int_combine(graph, lag, step, int_subtract(graph, along, subscript));
       Node *plain = substitute_one(graph, substitute_one(graph, diagonals->plain, lag, solution), index, box);
       diagonals->plain = plain = within_ranges(graph, plain);
-      diagonals->phases *= llabs(stride);
-      diagonals->widest_stride = larger(diagonals->widest_stride, llabs(stride));
-      PUSH(graph->context, diagonals->boxes, box);
-      PUSH(graph->context, diagonals->taps, tap);
-      PUSH(graph->context, diagonals->subscripts, subscript);
-      return with_safe_reads(graph, with_safe_reads(graph, plain, box), tap) == plain;
+      bool is_tap = known_size(box) < known_size(along);
+      // The taps of a dilated filter make no phases.
+      int64_t phases = is_tap ? 1 : llabs(stride);
+      diagonals->phases *= phases;
+      diagonals->widest_stride = larger(diagonals->widest_stride, phases);
+      PUSH(graph->context, diagonals->places, is_tap ? along : box);
+      PUSH(graph->context, diagonals->taps, is_tap ? box : along);
+      diagonals->axes = nodes_joined(graph->context, diagonals->axes, (Nodes){(Node *[]){box, along}, 2, 2});
+      diagonals->subscripts =
+          nodes_joined(graph->context, diagonals->subscripts, (Nodes){(Node *[]){index, subscript}, 2, 2});
+      return with_safe_reads(graph, with_safe_reads(graph, plain, box), along) == plain;
     }
   }
   return false;
@@ -58,7 +65,8 @@ static bool straighten(Graph *graph, Diagonals *diagonals, Node *index) {
 static bool reads_each_pair(Graph *graph, const Diagonals *diagonals) {
   Nodes nodes = nodes_under(graph->context, diagonals->plain);
   FOR_EACH (read, nodes) {
-    if ((*read)->op == OP_LOAD && has_any_of(*read, diagonals->boxes) && has_any_of(*read, diagonals->taps)) return true;
+    if ((*read)->op == OP_LOAD && has_any_of(*read, diagonals->places) && has_any_of(*read, diagonals->taps))
+      return true;
   }
   return false;
 }
@@ -71,12 +79,13 @@ static bool makes_a_tile(const Algebra *algebra, const Diagonals *diagonals, Nod
   FOR_EACH (index, others) {
     bool slides = false;
     FOR_EACH (read, nodes) {
-      slides |= (*read)->op == OP_LOAD && depends_on(*read, *index) && has_any_of(*read, diagonals->boxes);
+      slides |= (*read)->op == OP_LOAD && depends_on(*read, *index) && has_any_of(*read, diagonals->places);
     }
     columns *= slides ? 1 : index_size(graph, *index);
   }
   // On a CPU, overlaps.c finds columns for a plain product.
-  return diagonals->widest_stride <= MAX_PHASES && (columns >= LEAST_COLUMNS || (!algebra->is_for_gpu && !term->nesting));
+  return diagonals->widest_stride <= MAX_PHASES &&
+         (columns >= LEAST_COLUMNS || (!algebra->is_for_gpu && !term->nesting));
 }
 
 static Node *with_plain_sums(Rewriter *rewriter, Node *node) {
@@ -108,15 +117,16 @@ static Node *with_plain_sums(Rewriter *rewriter, Node *node) {
     if (depends_on(diagonals.plain, *index)) PUSH(context, others, *index);
   }
   bool has_filter = !reads_each_pair(graph, &diagonals), has_taps_first = has_filter && diagonals.phases == 1;
-  Nodes axes = nodes_joined(context, nodes_joined(context, others, has_taps_first ? diagonals.taps : diagonals.boxes),
-                            has_taps_first ? diagonals.boxes : diagonals.taps);
+  Nodes axes =
+      nodes_joined(context, nodes_joined(context, others, has_taps_first ? diagonals.taps : diagonals.places),
+                   has_taps_first ? diagonals.places : diagonals.taps);
   if (axes.count != diagonals.plain->free.count || axes.count > RICCI_MAX_RANK - 2 ||
-      indices_size(graph, axes) > MOST_WASTE * terms || (has_filter && makes_a_tile(algebra, &diagonals, others, term)))
+      indices_size(graph, axes) > MOST_WASTE * terms ||
+      (has_filter && makes_a_tile(algebra, &diagonals, others, term)))
     return node;
   Node *sum = name_over(algebra, "plain", axes, diagonals.plain);
   sum->tensor->prefers_storage = true;
-  sum = substitute(graph, sum, nodes_joined(context, diagonals.boxes, diagonals.taps).items,
-                   nodes_joined(context, diagonals.moving, diagonals.subscripts).items, 2 * diagonals.moving.count);
+  sum = substitute(graph, sum, diagonals.axes.items, diagonals.subscripts.items, diagonals.axes.count);
   for (int i = diagonals.moving.count - 1; i >= 0; i--)
     sum = make_reducer(graph, OP_SUM, diagonals.moving.items[i], sum, NULL);
   return sum;

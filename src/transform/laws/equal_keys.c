@@ -7,10 +7,11 @@
 //
 //   y[i] = sum[first[i] <= r < last[i]](f(sorted_x[r], z[i]))
 //
-// Terms that do not depend on i are reduced once for each run. Keys that are matched with
+// Terms that depend on i only by a factor are reduced once for each run. Keys that are matched with
 // themselves need no bisection.
 #include "ir/linear.h"
 #include "transform/laws/equalities.h"
+#include "transform/laws/exponentials.h"
 #include "transform/laws/laws.h"
 #include "transform/lower.h"
 
@@ -25,6 +26,7 @@ typedef struct {
   Node *rank, *order; // an index over them, and a read of the position that each came from
   Node *first, *last; // of the run for `wanted`
   Node *ends;         // of the run of each rank
+  Node *place;        // an index over the run for `wanted`
 } Join;
 
 static bool read_equality(Join *join, Node *equality, Node *term) {
@@ -157,11 +159,9 @@ static Node *in_sorted_order(Rewriter *rewriter, Node *node) {
   return define_once(join->algebra, "terms", indices_in_order(graph->context, value), value, value);
 }
 
-static Node *over_run(const Join *join, Node *term, Node *first, Node *last) {
-  Graph *graph = join->algebra->graph;
-  if (join->op == OP_SUM && is_constant(term, 1)) return cast(graph, BINARY(last, SUB, first), term->type);
-  Node *rank = make_index(graph, "r", first, last);
-  return make_reducer(graph, join->op, rank, at_rank(join, term, rank), NULL);
+static Node *over_run(Graph *graph, Op op, Node *rank, Node *term) {
+  if (op == OP_SUM && is_constant(term, 1)) return cast(graph, BINARY(rank->high, SUB, rank->low), term->type);
+  return make_reducer(graph, op, rank, term, NULL);
 }
 
 // Moves the factors of a sum's term that do not depend on its position to `outside`. NULL stands for 1.
@@ -177,19 +177,29 @@ static Node *without_outer_factors(const Join *join, Node *node, Node **outside)
   return node;
 }
 
-static Node *reduced(const Join *join, Node *term) {
+// Only a run's first rank is read, but running results take the others along.
+static Node *for_each_run(Op op, Node *term, void *state) {
+  const Join *join = state;
   Graph *graph = join->algebra->graph;
-  Node *hole = make_variable(graph, "sum", term->type), *outside = hole;
-  Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term;
-  if (has_any_of(own, join->apart)) return over_run(join, term, join->first, join->last);
-  // Only a run's first rank is read. A fold with one number takes the others along, as running results.
-  Node *end = join->ends,
-       *before = at_rank(join, end, BINARY(int_offset(graph, join->rank, -1), MAX, join->rank->low));
-  if (!merges_with_itself(join->op) || join->op == OP_LOGSUMEXP)
-    end = make_ifelse(graph, BINARY(BINARY(join->rank, GT, join->rank->low), AND, BINARY(before, EQ, end)),
-                      join->rank, end);
-  Node *results = stored(join, "groups", over_run(join, own, join->rank, end));
-  return make_ifelse(graph, BINARY(join->first, LT, join->last),
+  Node *rank = make_index(graph, "r", join->rank, join->ends);
+  return stored(join, "groups", over_run(graph, op, rank, substitute_one(graph, term, join->place, rank)));
+}
+
+static Node *reduced(Join *join, Node *term) {
+  Graph *graph = join->algebra->graph;
+  Node *hole = make_variable(graph, "sum", term->type), *outside = hole,
+       *has_terms = BINARY(join->first, LT, join->last);
+  Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term, *results;
+  join->place = make_index(graph, "r", join->first, join->last);
+  own = at_rank(join, own, join->place);
+  Exponential split;
+  if (!has_any_of(own, join->apart))
+    results = for_each_run(join->op, own, join);
+  else if (join->op == OP_SUM && split_exponential(graph, own, join->place, join->apart, &split))
+    results = sum_by_running_results(graph, &split, has_terms, for_each_run, join);
+  else
+    return over_run(graph, join->op, join->place, at_rank(join, term, join->place));
+  return make_ifelse(graph, has_terms,
                      substitute_one(graph, outside, hole, at_rank(join, results, join->first)),
                      empty_reduction(graph, join->op, results->type));
 }
@@ -219,8 +229,7 @@ static Node *over_whole_range(Graph *graph, Node **index, Node *term, Node *neut
 static Node *joined(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  bool is_position = node->op == OP_ARGMIN || node->op == OP_ARGMAX;
-  if (!merges_with_itself(node->op) && !is_position) return node;
+  if (!has_running_form(node->op)) return node;
   Join join = {.algebra = rewriter->state, .op = node->op};
   Node *term = open_reducer(graph, node, &join.index), *neutral = neutral_term(graph, node->op, term->type);
   if (!equalities_in(graph, term, neutral).count || can_fault(graph->context, just(graph->context, node)))

@@ -7,7 +7,8 @@
 
 enum { MAX_FACTOR_DEPTH = 8 };
 
-static bool sort_factors(Graph *graph, Node *node, const Node *index, Nodes steps, Exponential *split, int depth) {
+static bool sort_factors(Graph *graph, Node *node, const Node *index, Nodes steps, Exponential *split,
+                         int depth) {
   Node **side = !has_any_of(node, steps) ? &split->weight : !depends_on(node, index) ? &split->scale : NULL;
   if (side) return (*side = optional_product(graph, split->product, *side, node));
   if (depth == MAX_FACTOR_DEPTH) return false;
@@ -39,5 +40,15 @@ bool split_exponential(Graph *graph, Node *term, const Node *index, Nodes steps,
 Node *sum_from_peak(Graph *graph, const Exponential *split, Node *peak, Node *sum, Node *has_terms) {
   sum = BINARY(sum, CHAIN, make_unary(graph, OP_EXP, BINARY(peak, ADD, split->outer)));
   if (!split->scale) return sum;
-  return make_ifelse(graph, has_terms, make_binary(graph, split->product, split->scale, sum), make_real(graph, 0));
+  return make_ifelse(graph, has_terms, make_binary(graph, split->product, split->scale, sum),
+                     make_real(graph, 0));
+}
+
+Node *sum_by_running_results(Graph *graph, const Exponential *split, Node *has_terms,
+                             Node *(*store)(Op, Node *term, void *state), void *state) {
+  Node *peak = store(OP_MAXIMUM, split->own, state);
+  peak = make_ifelse(graph, make_is_finite(graph, peak), peak, make_real(graph, 0));
+  Node *term = make_binary(graph, split->product, split->weight,
+                           make_unary(graph, OP_EXP, BINARY(split->own, SUB, peak)));
+  return sum_from_peak(graph, split, peak, store(OP_SUM, term, state), has_terms);
 }

@@ -11,5 +11,8 @@ typedef struct {
 } Exponential;
 
 bool split_exponential(Graph *graph, Node *term, const Node *index, Nodes steps, Exponential *split);
-// The sum of such terms, from that of weight * exp(own - peak).
+// The sum of such terms, from reads of running results that `store` makes of their parts.
+Node *sum_by_running_results(Graph *graph, const Exponential *split, Node *has_terms,
+                             Node *(*store)(Op, Node *term, void *state), void *state);
+// The same from that of weight * exp(own - peak).
 Node *sum_from_peak(Graph *graph, const Exponential *split, Node *peak, Node *sum, Node *has_terms);

@@ -87,28 +87,35 @@ static Node *by_strides(Graph *graph, Op op, Node *index, Node *term, const Node
 // A reducer whose term counts only for one of its results.
 typedef struct {
   Algebra *algebra;
-  Node *index;
+  Nodes indices;        // of a nest of reducers
   Nodes groups, labels; // indices of the results, and the value of each that a term counts for
   Nodes axes, loops;    // of the results, and of the terms
 } Scatter;
 
+static bool moves_a_range(const Scatter *scatter, const Node *outer) {
+  FOR_EACH (index, scatter->indices) {
+    if (depends_on((*index)->low, outer) || depends_on((*index)->high, outer)) return true;
+  }
+  return false;
+}
+
 static bool lay_out_scatter(Scatter *scatter) {
   Graph *graph = scatter->algebra->graph;
-  Node *index = scatter->index;
   if (!are_dense(scatter->axes) || scatter->axes.count >= RICCI_MAX_RANK - 1 ||
       16 * indices_size(graph, scatter->axes) > scatter->algebra->room)
     return false;
   // The indices that the label lacks come last, so that it is looked up once.
   Nodes later = {0};
   FOR_EACH (axis, scatter->axes) {
-    bool is_outer = depends_on(index->low, *axis) || depends_on(index->high, *axis);
+    bool is_outer = moves_a_range(scatter, *axis);
     FOR_EACH (label, scatter->labels) {
       is_outer |= depends_on(*label, *axis);
     }
     if (nodes_find(&scatter->groups, *axis) < 0)
       PUSH(graph->context, *(is_outer ? &scatter->loops : &later), *axis);
   }
-  scatter->loops = nodes_joined(graph->context, nodes_with(graph->context, scatter->loops, index), later);
+  scatter->loops =
+      nodes_joined(graph->context, nodes_joined(graph->context, scatter->loops, scatter->indices), later);
   return true;
 }
 
@@ -152,17 +159,15 @@ static Node *as_scatters(const Scatter *scatter, Op op, Node *term) {
                              scattered(scatter, OP_SUM, make_unary(graph, OP_EXP, BINARY(term, SUB, peak)))));
   }
   Node *wins = BINARY(BINARY(term, EQ, best), OR, BINARY(term, NE, term));
-  Node *first =
-      scattered(scatter, OP_MINIMUM, make_ifelse(graph, wins, scatter->index, make_int(graph, INT64_MAX)));
+  Node *index = scatter->indices.items[0],
+       *first = scattered(scatter, OP_MINIMUM, make_ifelse(graph, wins, index, make_int(graph, INT64_MAX)));
   // Where nothing beats the terms of other groups, the very first one wins.
-  return make_ifelse(graph, BINARY(best, EQ, empty_reduction(graph, extreme, term->type)), scatter->index->low,
-                     first);
+  return make_ifelse(graph, BINARY(best, EQ, empty_reduction(graph, extreme, term->type)), index->low, first);
 }
 
 // Whether the label can take the place of the index, beside those that the scatter has.
 static bool is_free_group(const Scatter *scatter, const Node *group, const Node *label) {
-  const Node *index = scatter->index;
-  bool is_free = depends_on(label, index) && !depends_on(index->low, group) && !depends_on(index->high, group);
+  bool is_free = has_any_of(label, scatter->indices) && !moves_a_range(scatter, group);
   for (int i = 0; i < scatter->groups.count; i++)
     is_free &= scatter->groups.items[i] != group && !depends_on(label, scatter->groups.items[i]) &&
                !depends_on(scatter->labels.items[i], group);
@@ -176,37 +181,52 @@ static bool sums_matrices(const Grouper *grouper, const Scatter *scatter, Node *
   const Node *group = scatter->groups.items[0];
   Nodes sides = nodes_without(graph->context, scatter->axes, group);
   return sides.count == 2 && known_size(group) >= LEAST_SORTED_GROUPS &&
-         scatter->labels.items[0]->free.count == 1 && has_known_range(scatter->index) &&
-         is_masked_product(graph, term, sum) &&
-         sums_in_blocks(grouper->algebra, index_size(graph, scatter->index), known_size(group),
+         scatter->labels.items[0]->free.count == 1 && scatter->indices.count == 1 &&
+         has_known_range(scatter->indices.items[0]) && is_masked_product(graph, term, sum) &&
+         sums_in_blocks(grouper->algebra, indices_size(graph, scatter->indices), known_size(group),
                         index_size(graph, sides.items[0]), index_size(graph, sides.items[1]));
 }
 
-static Node *grouped(Rewriter *rewriter, Node *original) {
+// None unless they are worth a look.
+static Nodes equalities_of(Graph *graph, Op op, Node *term, Nodes indices) {
+  Nodes equalities = equalities_in(graph, term, neutral_term(graph, op, term->type));
+  bool is_worth = equalities.count && indices_size(graph, indices) >= LEAST_TERMS &&
+                  !can_fault(graph->context, just(graph->context, term));
+  return is_worth ? equalities : (Nodes){0};
+}
+
+static Node *with_fewer_terms(Rewriter *rewriter, Node *original) {
+  Graph *graph = rewriter->graph;
+  Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original, *index;
+  if (!merges_with_itself(node->op)) return node;
+  Node *term = open_reducer(graph, node, &index);
+  Nodes equalities = equalities_of(graph, node->op, term, nodes_with(graph->context, node->free, index));
+  FOR_EACH (equality, equalities) {
+    Node *label = label_for(graph, *equality, index);
+    if (label && known_size(index) >= LEAST_PICKED_RANGE &&
+        !repeats_a_reducer(graph->context, term, index, label))
+      return substitute_one(graph, term, index, label);
+    Node *strided = by_strides(graph, node->op, index, term, *equality);
+    if (strided) return strided;
+  }
+  return node;
+}
+
+// Takes so many reducers of a nest as one. NULL unless that pays.
+static Node *from_scatter(Rewriter *rewriter, Node *nest, int depth) {
   const Grouper *grouper = rewriter->state;
   Graph *graph = rewriter->graph;
   Context *context = graph->context;
-  if (!original->nesting) return original;
-  Node *node = rewrite_arguments(rewriter, original), *index;
-  bool is_position = node->op == OP_ARGMIN || node->op == OP_ARGMAX;
-  if (!merges_with_itself(node->op) && !is_position) return node;
-  Node *term = open_reducer(graph, node, &index);
-  Nodes equalities = equalities_in(graph, term, neutral_term(graph, node->op, term->type));
-  if (!equalities.count || indices_size(graph, node->free) * index_size(graph, index) < LEAST_TERMS ||
-      can_fault(context, just(context, term)))
-    return node;
-  FOR_EACH (equality, equalities) {
-    Node *label = label_for(graph, *equality, index);
-    if (label && !is_position && known_size(index) >= LEAST_PICKED_RANGE &&
-        !repeats_a_reducer(context, term, index, label))
-      return substitute_one(graph, term, index, label);
-    Node *strided = is_position ? NULL : by_strides(graph, node->op, index, term, *equality);
-    if (strided) return strided;
+  Scatter scatter = {.algebra = grouper->algebra, .axes = nest->free};
+  Node *term = nest;
+  for (Node *index; scatter.indices.count < depth;) {
+    term = open_reducer(graph, term, &index);
+    PUSH(context, scatter.indices, index);
   }
-  Scatter scatter = {.algebra = grouper->algebra, .index = index, .axes = node->free};
+  Nodes equalities = equalities_of(graph, nest->op, term, nodes_joined(context, nest->free, scatter.indices));
   FOR_EACH (equality, equalities) {
     FOR_EACH (group, (*equality)->free) {
-      Node *label = *group != index ? label_for(graph, *equality, *group) : NULL;
+      Node *label = depends_on(nest, *group) ? label_for(graph, *equality, *group) : NULL;
       if (!label || !is_free_group(&scatter, *group, label) || repeats_a_reducer(context, term, *group, label))
         continue;
       PUSH(context, scatter.groups, *group);
@@ -214,11 +234,37 @@ static Node *grouped(Rewriter *rewriter, Node *original) {
     }
   }
   bool pays = indices_size(graph, scatter.groups) >= grouper->least_groups ||
-              sums_matrices(grouper, &scatter, node, term);
-  Node *read = pays && lay_out_scatter(&scatter) ? as_scatters(&scatter, node->op, term) : NULL;
+              sums_matrices(grouper, &scatter, nest, term);
+  return pays && lay_out_scatter(&scatter) ? as_scatters(&scatter, nest->op, term) : NULL;
+}
+
+// How many reducers of a nest stand around its label, which follows from all of them.
+static int depth_of_label(Graph *graph, Node *nest) {
+  Node *term = nest;
+  Nodes indices = {0};
+  for (Node *index; term->op == nest->op && merges_with_itself(nest->op);) {
+    term = open_reducer(graph, term, &index);
+    PUSH(graph->context, indices, index);
+  }
+  Nodes equalities =
+      indices.count > 1 ? equalities_in(graph, term, neutral_term(graph, nest->op, term->type)) : (Nodes){0};
+  int depth = 0;
+  while (equalities.count && depth < indices.count && depends_on(equalities.items[0], indices.items[depth]))
+    depth++;
+  return depth;
+}
+
+static Node *with_scatters(Rewriter *rewriter, Node *node) {
+  if (!node->nesting) return node;
+  int depth = depth_of_label(rewriter->graph, node);
+  Node *read = depth > 1 ? from_scatter(rewriter, node, depth) : NULL;
+  if (read) return read;
+  node = rewrite_arguments(rewriter, node);
+  read = has_running_form(node->op) ? from_scatter(rewriter, node, 1) : NULL;
   return read ? read : node;
 }
 
 Statements reduce_by_groups(Algebra *algebra, Statements statements, int least_groups) {
-  return rewrite_outside_scans(algebra, statements, grouped, &(Grouper){algebra, least_groups});
+  statements = rewrite_outside_scans(algebra, statements, with_fewer_terms, NULL);
+  return rewrite_outside_scans(algebra, statements, with_scatters, &(Grouper){algebra, least_groups});
 }

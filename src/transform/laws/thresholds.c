@@ -100,45 +100,41 @@ static Node *counted_by_bisection(Algebra *algebra, const Threshold *found) {
 }
 
 typedef struct {
-  Node *rank, *position; // of a key in their order, and where it stood
-  Node *taken, *earlier; // a number of keys, and a rank below that
+  Algebra *algebra;
+  Nodes axes;
+  Node *index, *rank, *position; // of a key as it stood, in their order, and the first from the second
+  Node *taken, *earlier;         // a number of keys, and a rank below that
 } Order;
 
-static Node *in_order(Algebra *algebra, const Threshold *found, const Order *order, Node *term) {
-  Graph *graph = algebra->graph;
-  Node *read = define_over(algebra, "terms", nodes_with(graph->context, found->axes, order->rank),
-                              substitute_one(graph, term, found->index, order->position));
+static Node *in_order(const Order *order, Node *term) {
+  Graph *graph = order->algebra->graph;
+  Node *read = define_over(order->algebra, "terms", nodes_with(graph->context, order->axes, order->rank),
+                           substitute_one(graph, term, order->index, order->position));
   return substitute_one(graph, read, order->rank, order->earlier);
 }
 
-static Node *running(Algebra *algebra, const Threshold *found, const Order *order, Op op, Node *term) {
-  return define_over(algebra, "running", nodes_with(algebra->graph->context, found->axes, order->taken),
-                     make_reducer(algebra->graph, op, order->earlier, term, NULL));
-}
-
-// The terms are measured from their running maximum.
-static Node *running_exponentials(Algebra *algebra, const Threshold *found, const Order *order) {
-  Graph *graph = algebra->graph;
-  Node *own = in_order(algebra, found, order, found->split.own),
-       *weight = in_order(algebra, found, order, found->split.weight),
-       *peak = running(algebra, found, order, OP_MAXIMUM, own);
-  peak = make_ifelse(graph, make_is_finite(graph, peak), peak, make_real(graph, 0));
-  Node *term = make_binary(graph, found->split.product, weight, make_unary(graph, OP_EXP, BINARY(own, SUB, peak)));
-  return sum_from_peak(graph, &found->split, peak, running(algebra, found, order, OP_SUM, term),
-                       BINARY(order->taken, GT, make_int(graph, 0)));
+static Node *running(Op op, Node *term, void *state) {
+  const Order *order = state;
+  Graph *graph = order->algebra->graph;
+  return define_over(order->algebra, "running", nodes_with(graph->context, order->axes, order->taken),
+                     make_reducer(graph, op, order->earlier, term, NULL));
 }
 
 static Node *by_bisection(Algebra *algebra, Op op, const Threshold *found) {
   Graph *graph = algebra->graph;
   Node *zero = make_int(graph, 0), *count = found->index->high, *rank = make_index(graph, "rank", zero, count);
   Nodes axes = nodes_with(graph->context, nodes_without(graph->context, found->key->free, found->index), rank);
-  Order order = {rank, define_over(algebra, "order", axes, make_reducer(graph, OP_ARGSMALLEST, found->index, found->key, rank)),
-                 .taken = make_index(graph, "taken", zero, int_offset(graph, count, 1))};
-  order.earlier = make_index(graph, "rank", zero, order.taken);
-  Node *key = define_over(algebra, "keys", axes, substitute_one(graph, found->key, found->index, order.position));
-  Node *results = found->split.own ? running_exponentials(algebra, found, &order)
-                                   : running(algebra, found, &order, op, in_order(algebra, found, &order, found->term));
-  return substitute_one(graph, results, order.taken, count_passing(algebra, found, key, rank));
+  Node *position = define_over(algebra, "order", axes,
+                               make_reducer(graph, OP_ARGSMALLEST, found->index, found->key, rank)),
+       *key = define_over(algebra, "keys", axes, substitute_one(graph, found->key, found->index, position)),
+       *taken = make_index(graph, "taken", zero, int_offset(graph, count, 1));
+  Order order = {
+      algebra, found->axes, found->index, rank, position, taken, make_index(graph, "rank", zero, taken)};
+  Exponential split = found->split;
+  if (split.own) split.own = in_order(&order, split.own), split.weight = in_order(&order, split.weight);
+  Node *results = split.own ? sum_by_running_results(graph, &split, BINARY(taken, GT, zero), running, &order)
+                            : running(op, in_order(&order, found->term), &order);
+  return substitute_one(graph, results, taken, count_passing(algebra, found, key, rank));
 }
 
 static Node *sorted(Rewriter *rewriter, Node *original) {
@@ -156,7 +152,9 @@ static Node *sorted(Rewriter *rewriter, Node *original) {
       thresholds *= index_size(graph, *index);
   }
   bool counts = node->op == OP_SUM && is_constant(found.term, 1);
-  double key_bytes = !counts ? 16 << (found.split.own != NULL) : found.key->type == TYPE_REAL ? dtype_size(algebra->real) : 8;
+  double key_bytes = !counts                        ? 16 << (found.split.own != NULL)
+                     : found.key->type == TYPE_REAL ? dtype_size(algebra->real)
+                                                    : 8;
   bool fits = are_dense(found.axes) && found.axes.count < RICCI_MAX_RANK - 2 &&
               key_bytes * indices_size(graph, found.axes) * index_size(graph, found.index) <= algebra->room;
   double pairs = thresholds * indices_size(graph, found.axes) * index_size(graph, found.index);
