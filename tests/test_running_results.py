@@ -79,4 +79,4 @@ def test_a_softmax_over_few_groups_of_equal_keys(compiled, spread):
     for got, want in zip(*found, strict=True):
         assert_close(got.cpu(), want.cpu(), 1e-10, float(want.abs().max()))
     plans = plans_of_both_passes(formula, {"s": s.detach(), "key": key}, "s")
-    assert planned_operations(plans) < 2000 * count
+    assert planned_operations(plans) < 1000 * count

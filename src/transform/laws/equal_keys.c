@@ -170,7 +170,7 @@ static Node *without_outer_factors(const Join *join, Node *node, Node **outside)
   bool is_product =
       node->type == TYPE_REAL && (node->op == OP_MUL || node->op == OP_CHAIN || node->op == OP_DIV);
   for (int side = node->op == OP_DIV; is_product && side < 2 && has_any_of(node, join->apart); side++) {
-    if (depends_on(node->args[side], join->rank)) continue;
+    if (depends_on(node->args[side], join->index)) continue;
     *outside = make_binary(graph, node->op, *outside, node->args[side]);
     return without_outer_factors(join, node->args[!side], outside);
   }
@@ -185,20 +185,24 @@ static Node *for_each_run(Op op, Node *term, void *state) {
   return stored(join, "groups", over_run(graph, op, rank, substitute_one(graph, term, join->place, rank)));
 }
 
-static Node *reduced(Join *join, Node *term) {
+static Node *along_run(Join *join, Node *term) {
+  return at_rank(join, rewrite_with(join->algebra->graph, term, in_sorted_order, join), join->place);
+}
+
+static Node *reduced(Join *join) {
   Graph *graph = join->algebra->graph;
-  Node *hole = make_variable(graph, "sum", term->type), *outside = hole,
-       *has_terms = BINARY(join->first, LT, join->last);
-  Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term, *results;
-  join->place = make_index(graph, "r", join->first, join->last);
-  own = at_rank(join, own, join->place);
+  Node *term = join->term, *hole = make_variable(graph, "sum", term->type), *outside = hole, *results;
+  Node *own = join->op == OP_SUM ? without_outer_factors(join, term, &outside) : term;
+  Node *has_terms = BINARY(join->first, LT, join->last);
   Exponential split;
-  if (!has_any_of(own, join->apart))
-    results = for_each_run(join->op, own, join);
-  else if (join->op == OP_SUM && split_exponential(graph, own, join->place, join->apart, &split))
+  if (!has_any_of(own, join->apart)) {
+    results = for_each_run(join->op, along_run(join, own), join);
+  } else if (join->op == OP_SUM && split_exponential(graph, own, join->index, join->apart, &split)) {
+    split.own = along_run(join, split.own), split.weight = along_run(join, split.weight);
     results = sum_by_running_results(graph, &split, has_terms, for_each_run, join);
-  else
-    return over_run(graph, join->op, join->place, at_rank(join, term, join->place));
+  } else {
+    return over_run(graph, join->op, join->place, along_run(join, term));
+  }
   return make_ifelse(graph, has_terms,
                      substitute_one(graph, outside, hole, at_rank(join, results, join->first)),
                      empty_reduction(graph, join->op, results->type));
@@ -207,11 +211,14 @@ static Node *reduced(Join *join, Node *term) {
 static Node *by_runs(Join *join, const Node *range, Node *neutral) {
   Graph *graph = join->algebra->graph;
   find_runs(join);
-  Node *term = rewrite_with(graph, join->term, in_sorted_order, join), *result = reduced(join, term);
+  join->place = make_index(graph, "r", join->first, join->last);
+  Node *result = reduced(join);
   if (!op_gives_position(join->op)) return result;
   // Where nothing beats the terms of other keys, the very first one wins.
   Node *rank = stored(join, "winners", BINARY(result, MAX, join->first));
-  Node *wins = BINARY(BINARY(join->first, LT, join->last), AND, BINARY(at_rank(join, term, rank), NE, neutral));
+  Node *wins =
+      BINARY(BINARY(join->first, LT, join->last), AND,
+             BINARY(substitute_one(graph, along_run(join, join->term), join->place, rank), NE, neutral));
   return make_ifelse(graph, wins, at_rank(join, join->order, rank),
                      make_ifelse(graph, BINARY(range->low, LT, range->high), range->low, make_int(graph, -1)));
 }
