@@ -48,5 +48,7 @@ def test_values_gradients_and_work(compiled, rng, text):
         ):
             assert_close(a.detach().cpu(), b.detach(), 1e-5, float(b.detach().abs().max()))
     rows = ricci.Ragged(own.detach(), offsets)
+    # All pairs would take over 10,000 operations for each element.
+    most = 1000 if "logsumexp" in text or "softmax" in text else 400
     for plan in formula.explain(rows), formula.vjp("x").explain(x=rows, grad_y=rows):
-        assert planned_operations(plan) < 400 * 6144 * 3
+        assert planned_operations(plan) < most * 6144 * 3

@@ -12,7 +12,8 @@
 enum { LEAST_SIDE = 16, LEAST_DEPTH = 17, LEAST_TERMS = 1 << 22, MOST_ADDITIONS = 6 };
 
 // Products of one tensor may cancel exactly, as those of equal rows do.
-static bool share_a_tensor(Context *context, Node *first, Node *second) {
+static bool may_cancel(Context *context, Node *first, Node *second) {
+  if (!op_multiplies(first->op) || !op_multiplies(second->op)) return false;
   Nodes nodes = nodes_under(context, first);
   Map tensors = {0};
   FOR_EACH (read, nodes) {
@@ -26,7 +27,7 @@ static Node *sums_of_addends(Graph *graph, Node *term, const Node *whole, Nodes 
   Node **args = term->args;
   bool is_split =
       additions < MOST_ADDITIONS && term->type == TYPE_REAL &&
-      (term->op == OP_ADD || (term->op == OP_SUB && !share_a_tensor(graph->context, args[0], args[1])));
+      (term->op == OP_ADD || (term->op == OP_SUB && !may_cancel(graph->context, args[0], args[1])));
   if (is_split) {
     Node *first = sums_of_addends(graph, args[0], whole, depths, additions + 1),
          *second = first ? sums_of_addends(graph, args[1], whole, depths, additions + 1) : NULL;
