@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import ricci
 import torch
 from support import assert_close, assert_like_pytorch, planned_operations, plans_of_both_passes
 
@@ -80,3 +81,17 @@ def test_a_softmax_over_few_groups_of_equal_keys(compiled, spread):
         assert_close(got.cpu(), want.cpu(), 1e-10, float(want.abs().max()))
     plans = plans_of_both_passes(formula, {"s": s.detach(), "key": key}, "s")
     assert planned_operations(plans) < 2000 * count
+
+
+def test_a_step_takes_its_range_from_the_terms(backend):
+    x = np.arange(1.0, 7)
+    assert_close(backend("c[t] = sum[u <= t](x[u])", x=x), x.cumsum())
+    assert_close(backend("c[t] = prod[u > t](x[u])", x=x), 720 / x.cumprod())
+    assert_close(backend("c = sum[t](max[u < t + 1](x[u]))", x=x), x.sum())
+    rows = backend("c[s,t] = sum[u <= t](x[s,u])", x=ricci.ragged([x, x[:0], x[:2]]))
+    assert_close(rows.packed, [*x.cumsum(), 1, 3])
+    with pytest.raises(ValueError, match=r"6.*5"):
+        backend("c[t] = sum[u <= t](x[u] * w[u])", x=x, w=x[:5])
+    for text in "c[t] = sum[u < 2 * t](x[u])", "c[t] = sum[s, u <= t](x[s,u] * t)":
+        with pytest.raises(ricci.FormulaError, match="'t' has no range"):
+            backend(text, x=ricci.ragged([x, x[:2]]) if "s," in text else x)

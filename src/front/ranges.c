@@ -147,6 +147,24 @@ static void collect_agreement(Parser *parser, Declaration *declaration) {
   }
 }
 
+static bool is_bounded_by(Graph *graph, const Declaration *inner, Node *outer) {
+  Node *bounds[] = {inner->low, inner->high};
+  for (int i = 0; i < 2; i++)
+    if (bounds[i] && int_subtract(graph, bounds[i], outer)->op == OP_CONSTANT) return true;
+  return false;
+}
+
+// In `c[t] = sum[u <= t](x[u])`, t runs over the axes that u stands in.
+static void borrow_axes(Parser *parser, Declaration *declaration) {
+  FOR_EACH (use, parser->uses) {
+    const Declaration *inner = use->extent ? declaration_of(parser, use->subscript) : NULL;
+    if (!inner || !is_bounded_by(parser->graph, inner, declaration->node)) continue;
+    Nodes rows = use->extent->free;
+    if (!rows.count || rows.items[rows.count - 1]->id < declaration->node->id)
+      PUSH(parser->context, declaration->agreement.axes, (Axis){use->tensor->name, use->axis, use->extent});
+  }
+}
+
 // NULL only while a scan is tentative.
 static Node *upper_bound(Parser *parser, Declaration *declaration) {
   const Token *name = declaration->text.name;
@@ -158,6 +176,8 @@ static Node *upper_bound(Parser *parser, Declaration *declaration) {
   declaration->resolving = true;
   collect_agreement(parser, declaration);
   declaration->resolving = false;
+  if (!declaration->agreement.axes.count && !declaration->agreement.limit && !parser->scan)
+    borrow_axes(parser, declaration);
   declaration->inferred = agreed_bound(parser->graph, &declaration->agreement);
   if (!declaration->inferred && !(parser->scan && parser->scan->is_tentative))
     fail_at(parser->context, name,
