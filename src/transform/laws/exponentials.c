@@ -1,5 +1,6 @@
 #include "transform/laws/exponentials.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "transform/laws/laws.h"
@@ -38,16 +39,17 @@ bool split_exponential(Graph *graph, Node *term, const Node *index, Nodes steps,
 }
 
 Node *sum_from_peak(Graph *graph, const Exponential *split, Node *peak, Node *sum, Node *has_terms) {
-  sum = BINARY(sum, CHAIN, make_unary(graph, OP_EXP, BINARY(peak, ADD, split->outer)));
-  if (!split->scale) return sum;
-  return make_ifelse(graph, has_terms, make_binary(graph, split->product, split->scale, sum),
+  sum = make_binary(graph, split->product, sum, make_unary(graph, OP_EXP, BINARY(peak, ADD, split->outer)));
+  return make_ifelse(graph, has_terms, optional_product(graph, split->product, split->scale, sum),
                      make_real(graph, 0));
 }
 
 Node *sum_by_running_results(Graph *graph, const Exponential *split, Node *has_terms,
                              Node *(*store)(Op, Node *term, void *state), void *state) {
   Node *peak = store(OP_MAXIMUM, split->own, state);
-  peak = make_ifelse(graph, make_is_finite(graph, peak), peak, make_real(graph, 0));
+  // Terms of -inf are then infinitely far below it, and those of inf above.
+  peak = make_ifelse(graph, BINARY(peak, EQ, make_real(graph, -INFINITY)), make_real(graph, -FLT_MAX),
+                     make_ifelse(graph, make_is_finite(graph, peak), peak, make_real(graph, 0)));
   Node *term = make_binary(graph, split->product, split->weight,
                            make_unary(graph, OP_EXP, BINARY(split->own, SUB, peak)));
   return sum_from_peak(graph, split, peak, store(OP_SUM, term, state), has_terms);
