@@ -114,6 +114,12 @@ def assert_close(got, want, tolerance=1e-9, scale=None):
     )
 
 
+def assert_tensors_close(ours, theirs, tolerance):
+    """Each within `tolerance` of its largest element."""
+    for got, want in zip(ours, theirs, strict=True):
+        assert (got.cpu() - want).abs().max() <= tolerance * want.abs().max()
+
+
 def assert_values_and_gradients_as_interpreted(backend, text, inputs, *variables):
     ours, theirs = backend.formula(text), interpreted(text)
     for a, b in [(ours, theirs), (ours.vjp(*variables), theirs.vjp(*variables))]:

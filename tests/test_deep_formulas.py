@@ -4,7 +4,7 @@ import pytest
 import ricci
 import torch
 import torch.nn.functional as F
-from test_portions import assert_close
+from support import assert_tensors_close
 
 RAISED = "that limit was raised"
 
@@ -23,7 +23,7 @@ def test_the_default_limit_rises_for_steps_that_cannot_run_in_portions(compiled)
     backward, given = diffusion(16), start.detach().to(compiled.name)
     assert RAISED in backward.explain(given)
     assert backward.workspace_size(given) < 40 * given.nbytes
-    assert_close([backward(given)], torch.autograd.grad(u.square().sum(), start), 1e-12)
+    assert_tensors_close([backward(given)], torch.autograd.grad(u.square().sum(), start), 1e-12)
 
 
 def test_a_stated_limit_does_not_rise():
@@ -61,4 +61,4 @@ def test_the_blocks_of_a_transformer_are_not_computed_inside_each_other(compiled
             ).tanh()
         )
     got = ricci.formula("".join(blocks))(x0=x0.to(compiled.name), w=w.to(compiled.name))
-    assert_close([got], [x], 1e-11)
+    assert_tensors_close([got], [x], 1e-11)

@@ -4,6 +4,7 @@ import pytest
 import ricci
 import torch
 import torch.nn.functional as F
+from support import assert_tensors_close
 
 FIRST = "sum[c,u,v](a[o,c,u,v] * x[n,c,i+u,j+v]) / 5"
 SECOND = "sum[o,u,v](b[p,o,u,v] * h[n,o,i+u,j+v]) / 12"
@@ -61,11 +62,6 @@ NETWORKS = {
 }
 
 
-def assert_close(ours, theirs, tolerance):
-    for got, want in zip(ours, theirs, strict=True):
-        assert (got.cpu() - want).abs().max() <= tolerance * want.abs().max()
-
-
 @pytest.mark.parametrize("name", NETWORKS)
 def test_values_and_gradients(compiled, name):
     text, peer, shapes = NETWORKS[name]
@@ -80,7 +76,7 @@ def test_values_and_gradients(compiled, name):
     assert " portions, " in backward.explain(**there_back)
     assert backward.workspace_size(**there_back) <= 2_000_000
     wanted = want, *torch.autograd.grad(want, [*inputs.values()], seed)
-    assert_close([formula(**there), *backward(**there_back)], wanted, 3e-5)
+    assert_tensors_close([formula(**there), *backward(**there_back)], wanted, 3e-5)
 
 
 def test_rows_that_are_looked_up_and_added_back(compiled):
@@ -93,7 +89,7 @@ def test_rows_that_are_looked_up_and_added_back(compiled):
     given = {"a": a.float(), "b": b.float(), "pool": pool.float(), "at": at, "grad_y": torch.ones(37, 16)}
     given = {key: x.detach().to(compiled.name) for key, x in given.items()}
     assert " portions, " in backward.explain(**given)
-    assert_close(backward(**given), torch.autograd.grad(want.sum(), reals), 3e-5)
+    assert_tensors_close(backward(**given), torch.autograd.grad(want.sum(), reals), 3e-5)
     given["at"][20] = 23
     with pytest.raises(ricci.BoundsError, match="23"):
         backward(**given)
@@ -109,7 +105,7 @@ def test_many_layers_that_fit_only_one_by_one(compiled):
     backward = ricci.formula(f"{layers}; y = sum[n,u](h12[n,u])").grad("w").options(workspace_limit=1_000_000)
     given = {"h0": h0.to(compiled.name), "w": w.detach().to(compiled.name)}
     assert " portions, " in backward.explain(**given)
-    assert_close([backward(**given)], torch.autograd.grad(want.sum(), w), 1e-12)
+    assert_tensors_close([backward(**given)], torch.autograd.grad(want.sum(), w), 1e-12)
 
 
 def test_a_sharp_soft_maximum_over_all_portions(compiled):
@@ -122,6 +118,6 @@ def test_a_sharp_soft_maximum_over_all_portions(compiled):
     backward = ricci.formula(text).grad(*IMAGES).options(workspace_limit=2_000_000)
     given = {key: x.detach().float().to(compiled.name) for key, x in inputs.items()}
     assert " portions, " in backward.explain(**given)
-    assert_close(
+    assert_tensors_close(
         backward(**given), torch.autograd.grad((1e4 * z).flatten().logsumexp(0), [*inputs.values()]), 3e-3
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import ricci
 import torch
-from test_portions import assert_close
+from support import assert_tensors_close
 
 SCORE = "sum[c](q[s,t,c] * k[s,r,c]) / 4"
 ATTENTION = f"sum[r](softmax[r]({SCORE}) * v[s,r,u])"
@@ -71,7 +71,7 @@ def test_many_ragged_rows(compiled, rng, name, longest, count):
     there = [x.detach().float().to(compiled.name) for x in packed]
     assert name == "one product" or "nested products" in formula.explain(**ragged(there))
     found = results(ours, [x.requires_grad_() for x in there], cotangent)
-    assert_close(found, results(theirs, packed, cotangent), 2e-5)
+    assert_tensors_close(found, results(theirs, packed, cotangent), 2e-5)
 
 
 def test_attention_in_a_narrow_band(compiled):
@@ -88,4 +88,4 @@ def test_attention_in_a_narrow_band(compiled):
     there = [x.detach().float().to(compiled.name) for x in inputs]
     assert "nested products" in formula.explain(*there)
     found = results(formula, [x.requires_grad_() for x in there], cotangent)
-    assert_close(found, results(theirs, inputs, cotangent), 2e-5)
+    assert_tensors_close(found, results(theirs, inputs, cotangent), 2e-5)

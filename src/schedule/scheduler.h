@@ -94,6 +94,8 @@ void group_rows(const Scheduler *scheduler, Kernel *kernel);
 // Gives it several elements of a map, where that pays.
 void take_patches(const Scheduler *scheduler, Kernel *kernel);
 void take_patch_along(Graph *graph, Kernel *kernel, Node *index, int count);
+// A GPU keeps so many under way.
+enum { THREADS_PER_MULTIPROCESSOR = 2048 };
 // These keep the memory of a GPU busy if each has several reads under way.
 enum { LEAST_GPU_THREADS = 1 << 19 };
 // Gives each thread of a GPU several results, if they share most of their reads.

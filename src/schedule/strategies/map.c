@@ -17,7 +17,7 @@
 #include "schedule/scheduler.h"
 #include "schedule/strategies/lane_costs.h"
 
-enum { THREADS_PER_MULTIPROCESSOR = 2048, HEAVY_TERM_WORK = 256, LEAST_ROWS_TO_GROUP = 64 };
+enum { HEAVY_TERM_WORK = 256, LEAST_ROWS_TO_GROUP = 64 };
 
 enum { MOST_RANKED_TERMS = 64, MOST_EARLY_TERMS = 32, MOST_WRITTEN_TERMS = 16, MOST_HELD_NODES = 30 };
 // The C library takes so many times as long for one value as a vector function for all its lanes.

@@ -13,7 +13,7 @@
 #include "schedule/analysis/work.h"
 
 // A smaller matrix is still in the cache for a second kernel.
-enum { LEAST_ELEMENTS = 1 << 23, LEAST_PART_ROWS = 8, MAX_SUM_REGISTERS = 32, RESIDENT_THREADS = 2048 };
+enum { LEAST_ELEMENTS = 1 << 23, LEAST_PART_ROWS = 8, MAX_SUM_REGISTERS = 32 };
 
 // Whether the row's group of threads has all that the term reads. Counts the rows that it would read again.
 static bool suits_rows(Graph *graph, const Kernel *host, Node *term, const Node *column, int *shared) {
@@ -50,7 +50,8 @@ static bool sums_whole_columns(Graph *graph, const Kernel *host, Nodes sums, con
 // As many as leave enough parts to fill the GPU.
 static int64_t rows_of_part(const Scheduler *scheduler, int64_t rows, int group) {
   int64_t each = BLOCK_TERMS;
-  while (each > 1 && 2 * rows * group < each * scheduler->target->threads * RESIDENT_THREADS) each /= 2;
+  while (each > 1 && 2 * rows * group < each * scheduler->target->threads * THREADS_PER_MULTIPROCESSOR)
+    each /= 2;
   return each;
 }
 

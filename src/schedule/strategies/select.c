@@ -79,7 +79,7 @@ static int64_t parts_wanted(const Scheduler *scheduler, const Kernel *kernel) {
   const Node *index = kernel->selection.index;
   if (!has_known_range(index) || kernel->indices.count + 2 > RICCI_MAX_RANK) return 1;
   double rows = indices_size(scheduler->graph, kernel->indices), ranks = (double)rank_count(kernel);
-  double wanted = scheduler->target->is_gpu     ? scheduler->target->threads * 2048.0
+  double wanted = scheduler->target->is_gpu ? scheduler->target->threads * (double)THREADS_PER_MULTIPROCESSOR
                   : known_size(index) > 1 << 16 ? LEAST_TASKS
                                                 : 1;
   if (kernel->group > 1) wanted = 4.0 * scheduler->target->threads;
@@ -155,7 +155,8 @@ static Kernel split_selection(Scheduler *scheduler, Kernel *kernel, int64_t part
 // Each heap has one thread, which mostly waits for memory.
 static double work_of_large_heaps(const Scheduler *scheduler, const Kernel *kernel) {
   double ranks = (double)rank_count(kernel);
-  double threads = scheduler->target->threads * (scheduler->target->is_gpu ? 2048.0 : 1);
+  double threads =
+      scheduler->target->threads * (scheduler->target->is_gpu ? (double)THREADS_PER_MULTIPROCESSOR : 1);
   return fmax(indices_size(scheduler->graph, kernel->indices), threads) * ranks * log2(ranks) * HEAP_STEP_WORK;
 }
 
