@@ -95,3 +95,15 @@ def test_a_step_takes_its_range_from_the_terms(backend):
     for text in "c[t] = sum[u < 2 * t](x[u])", "c[t] = sum[s, u <= t](x[s,u] * t)":
         with pytest.raises(ricci.FormulaError, match="'t' has no range"):
             backend(text, x=ricci.ragged([x, x[:2]]) if "s," in text else x)
+
+
+@pytest.mark.parametrize("terms", [17, 40])
+def test_the_gradient_of_a_short_product_computes_its_terms_a_few_times(compiled, terms):
+    torch.manual_seed(0)
+    text = "y[i,o] = prod[j](1 + tanh(x[i,j] * w[o,j]) / 9)"
+    inputs = {"x": torch.randn(301, terms), "w": torch.randn(33, terms)}
+    assert_like_pytorch(compiled, text, lambda x, w: (1 + (x[:, None] * w).tanh() / 9).prod(2), **inputs)
+    formula = compiled.formula(text)
+    assert planned_operations(plans_of_both_passes(formula, inputs)) < 10 * planned_operations(
+        formula.explain(**inputs)
+    )

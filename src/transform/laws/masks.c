@@ -18,6 +18,8 @@
 
 // A shorter range is better off whole, with a fixed length.
 enum { LEAST_MASKED_RANGE = 48, MAX_MASK_DEPTH = 8 };
+// The gradient of a shorter product is written out, and so computes each term once.
+enum { LEAST_PRODUCT_RANGE = 17 };
 
 static Nodes common_to(Context *context, Nodes a, Nodes b) {
   Nodes common = {0};
@@ -185,7 +187,8 @@ static Node *over_packed_positions(Graph *graph, Node *reducer) {
 static Node *bounded(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
   Node *node = original->nesting ? rewrite_arguments(rewriter, original) : original;
-  if (!merges_with_itself(node->op) || node->type != TYPE_REAL || term_count(graph, node) < LEAST_MASKED_RANGE)
+  if (!merges_with_itself(node->op) || node->type != TYPE_REAL ||
+      term_count(graph, node) < (node->op == OP_PROD ? LEAST_PRODUCT_RANGE : LEAST_MASKED_RANGE))
     return node;
   if (node->op == OP_PROD) return around_the_gap(graph, node);
   node = within_its_mask(graph, node);
