@@ -1,9 +1,10 @@
 """Sums along diagonals, which become plain or banded products, against float64 PyTorch."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_like_pytorch, planned_operations, plans_of_both_passes
+from support import assert_close, assert_like_pytorch, planned_operations, plans_of_both_passes
 
 
 def filtered(w, x):
@@ -136,3 +137,11 @@ def test_long_inner_sums_of_a_short_moving_range_run_side_by_side(compiled):
     text, x = "y[l] = sum[t < 100 - l, p]((x[t+l,p] - x[t,p])^2) where l < 13", torch.randn(100, 999)
     assert_like_pytorch(compiled, text, twin, x=x)
     assert " t < 100" in compiled.formula(text).explain(x).partition("\nsource")[0]
+
+
+def test_diagonals_whose_guarded_read_leaves_its_axis(compiled, rng):
+    x, w = rng.normal(size=(40, 150, 300)), rng.normal(size=(40, 300))
+    text = "y[l] = sum[i < 300 - l, b](ifelse(i + l < 150, x[b,i+l,i], 0.5) * w[b,i]) where l < 300"
+    padded = np.concatenate([x, np.full_like(x, 0.5)], 1)
+    want = [(padded.diagonal(-lag, 1, 2) * w[:, : 300 - lag]).sum() for lag in range(300)]
+    assert_close(compiled(text, x=x, w=w), want, 1e-10, 100)

@@ -147,3 +147,17 @@ def test_products_of_one_tensor_that_are_subtracted_cancel_exactly(compiled, rng
     x, z = rng.normal(size=(2, 300, 70)).astype("float32")
     y = compiled("y[i,j] = sum[k](x[i,k] * z[j,k] - z[i,k] * x[j,k])", x=x, z=z)
     assert not np.asarray(y).diagonal().any()
+
+
+def test_an_inner_range_stays_within_its_axis_all_over_a_box(compiled):
+    torch.manual_seed(0)
+    # Outside the band, k would run gigabytes past the end of w.
+    w = torch.randn(40, 2**18, dtype=torch.float64, device=compiled.name)[:, :20]
+    x = torch.randn(2000, 20).to(w)
+    text = """y[i] = sum[max(0, i - 40) <= j <= i](
+        tanh(sum[k < i - j](x[i,0] * x[j,1] * sum[c](w[k,c] * x[i,c] * x[j,c])))) where i < 2000"""
+    want = sum(
+        F.pad((x[gap:, 0] * x[:-gap, 1] * ((x[gap:] * x[:-gap]) @ w[:gap].sum(0))).tanh(), (gap, 0))
+        for gap in range(1, 41)
+    )
+    assert_close(compiled(text, w=w, x=x).cpu(), want.cpu(), 1e-10, 40)

@@ -156,14 +156,25 @@ Node *safe_subscript(Graph *graph, Node *subscript, Node *extent) {
   return make_op(graph, OP_CHECKED, (Node *[]){subscript, extent, make_bool(graph, false), make_int(graph, 0)});
 }
 
+// Whether the node depends on the index, or on one whose range follows it.
+static bool follows(const Node *node, const Node *index) {
+  FOR_EACH (item, node->free) {
+    const Node *own = *item;
+    if (own == index || (own->op == OP_INDEX && own->low && own->id > index->id &&
+                         (follows(own->low, index) || follows(own->high, index))))
+      return true;
+  }
+  return false;
+}
+
 static Node *made_safe(Rewriter *rewriter, Node *original) {
   Graph *graph = rewriter->graph;
-  if (!depends_on(original, rewriter->state)) return original;
+  if (!follows(original, rewriter->state)) return original;
   Node *node = rewrite_arguments(rewriter, original), *subscripts[RICCI_MAX_RANK];
   if (node->op != OP_LOAD) return node;
   for (int axis = 0; axis < node->count; axis++) {
     Node *subscript = subscripts[axis] = node->args[axis];
-    if (subscript->op == OP_CHECKED || !depends_on(subscript, rewriter->state)) continue;
+    if (subscript->op == OP_CHECKED || !follows(subscript, rewriter->state)) continue;
     Interval interval = interval_of(graph, subscript);
     if (interval.least >= 0 && interval.most < (double)node->tensor->shape[axis]) continue;
     Node *extent = tensor_extent(graph, node->tensor, axis);
@@ -205,7 +216,11 @@ Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
   int64_t length = (int64_t)interval.most + 1;
   Node *extent = interval.is_capacity ? NULL : make_parameter(graph, length);
   Nodes nodes = nodes_under(graph->context, node);
+  bool may_leave_axes = use == TO_STORE_SAFELY;
   FOR_EACH (read, nodes) {
+    // A range that grows with the box could take any time.
+    for (int i = ARG_LOW; op_is_reducer((*read)->op) && i <= ARG_HIGH; i++)
+      may_leave_axes &= !depends_on((*read)->args[i], index);
     Tensor *tensor = (*read)->op == OP_LOAD && interval.is_capacity ? (*read)->tensor : NULL;
     if (tensor && tensor->rows && (*read)->args[0] == index && tensor->rows->total->value.integer == length)
       extent = tensor->rows->total;
@@ -213,7 +228,7 @@ Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use) {
   if (!extent || can_fault(graph->context, just(graph->context, node))) return NULL;
   Node *box = make_index(graph, index->name, make_int(graph, 0), extent),
        *boxed = substitute_one(graph, node, index, box);
-  return use == TO_STORE_SAFELY || with_safe_reads(graph, boxed, box) == boxed ? box : NULL;
+  return may_leave_axes || with_safe_reads(graph, boxed, box) == boxed ? box : NULL;
 }
 
 double range_size(Graph *graph, Node *low, Node *high) {

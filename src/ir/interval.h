@@ -21,12 +21,13 @@ Node *safe_subscript(Graph *graph, Node *subscript, Node *extent);
 static inline Node *without_safety(Node *subscript) {
   return subscript->op == OP_CHECKED && is_constant(subscript->args[2], 0) ? subscript->args[0] : subscript;
 }
-// Puts such a check on each subscript that depends on `index` and may leave its axis.
+// Puts such a check on each subscript that follows `index`, also through a range, and may leave its axis.
 Node *with_safe_reads(Graph *graph, Node *node, const Node *index);
 // For an index whose range depends on others: one from 0 over all that it can be. NULL if that is not known, if
 // `node` cannot be read all over it, or if the range is mostly a small part of it.
 Node *box_of(Graph *graph, Node *index, Node *node);
-// The same for a use that can do with less: a tensor whose definition gets safe reads, tiles, or tiles of nested products.
+// The same for a use that can do with less: a tensor whose definition gets safe reads, tiles, or tiles of
+// nested products.
 typedef enum { TO_STORE, TO_STORE_SAFELY, TO_TILE, TO_NEST } BoxUse;
 Node *box_for(Graph *graph, Node *index, Node *node, BoxUse use);
 bool can_fault(Context *context, Nodes roots);

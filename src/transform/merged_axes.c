@@ -100,7 +100,8 @@ static void survey_access(Merger *merger, const Node *access) {
     }
     join(&own->before, &before[axis]), join(&own->after, &before[axis + 1]);
     if (!earlier) continue;
-    if (earlier == own || earlier->binder != own->binder || (earlier->next && earlier->next != access->args[axis]) ||
+    if (earlier == own || earlier->binder != own->binder ||
+        (earlier->next && earlier->next != access->args[axis]) ||
         (own->previous && own->previous != access->args[axis - 1]))
       keep(&before[axis]);
     earlier->next = access->args[axis];
@@ -154,9 +155,12 @@ static Tensor *view_of(const Merger *merger, Tensor *tensor) {
     int at = continues ? view.rank - 1 : view.rank++;
     Node **extent = &root_of(&seams->before[axis])->extent, *own = tensor_extent(graph, tensor, axis);
     if (continues && !*extent) *extent = BINARY(view.extents[at], MUL, make_size(graph, tensor, axis));
-    view.extents[at] = continues ? *extent : own->known && own->type == TYPE_INT ? own : make_size(graph, tensor, axis);
+    view.extents[at] = continues                             ? *extent
+                       : own->known && own->type == TYPE_INT ? own
+                                                             : make_size(graph, tensor, axis);
     view.shape[at] = (continues ? view.shape[at] : 1) * tensor->shape[axis];
-    if (!continues || !merger->is_column_major || is_intermediate(tensor)) view.strides[at] = tensor->strides[axis];
+    if (!continues || !merger->is_column_major || is_intermediate(tensor))
+      view.strides[at] = tensor->strides[axis];
   }
   if (view.rank >= tensor->rank) return NULL;
   seams->view = NEW(graph->context, Tensor, 1);
@@ -210,8 +214,11 @@ static Statement merged_statement(Merger *merger, const Statement *statement) {
     map_put(graph->context, &rewriter.done, *index, own);
   }
   target = rewrite(&rewriter, target);
-  return (Statement){target->tensor, indices, nodes_without(graph->context, (Nodes){target->args, target->count, 0}, NULL),
-                     rewrite(&rewriter, statement->value), statement->accumulates,
+  return (Statement){target->tensor,
+                     indices,
+                     nodes_without(graph->context, (Nodes){target->args, target->count, 0}, NULL),
+                     rewrite(&rewriter, statement->value),
+                     statement->accumulates,
                      rewrite(&rewriter, statement->condition)};
 }
 

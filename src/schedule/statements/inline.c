@@ -98,8 +98,8 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
   Tensor *tensor = statement->tensor;
   double work = expression_work(scheduler->graph, statement->value);
   double repeats = repeats_of(inliner, tensor);
-  bool pays = !tensor->prefers_storage &&
-      work * (repeats - 1) <= STORAGE_WORK * repeats / 2 && statement->value->depth <= MAX_INLINED_DEPTH;
+  bool pays = !tensor->prefers_storage && work * (repeats - 1) <= STORAGE_WORK * repeats / 2 &&
+              statement->value->depth <= MAX_INLINED_DEPTH;
   if (tensor->prefers_storage && tensor_bytes(tensor) <= scheduler->room / 2) return false;
   // Its reducers read memory in order only as they stand.
   if (statement->value->nesting &&
@@ -114,7 +114,9 @@ static bool should_inline(Inliner *inliner, const Statement *statement) {
       statement->value->nesting && suits_strips(scheduler, statement->value) &&
       tensor_elements(tensor) >= LEAST_PARTIAL_ELEMENTS &&
       (map_get(&inliner->exponents, tensor) || has_own_exponent(scheduler->context, statement->value));
-  if (is_partial && !tensor->prefers_storage && !can_fault(scheduler->context, just(scheduler->context, statement->value))) return true;
+  if (is_partial && !tensor->prefers_storage &&
+      !can_fault(scheduler->context, just(scheduler->context, statement->value)))
+    return true;
   // Inside a reducer over a ragged row, its own reducers would depend on that row too, and get no tiles.
   if (tensor->rows && statement->value->nesting > 1 && tensor_bytes(tensor) <= scheduler->room / 2)
     return false;

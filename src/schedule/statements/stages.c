@@ -29,7 +29,8 @@ static void end_slabs(Hoister *hoister) {
 bool varies_by_slab(const Hoister *hoister, Node *node) {
   const OpenSlabs *slabs = &hoister->slabs;
   return depends_on(node, slabs->stage.start) ||
-         (slabs->temporaries.count && reads_from(nodes_under(hoister->graph->context, node), &slabs->temporaries));
+         (slabs->temporaries.count &&
+          reads_from(nodes_under(hoister->graph->context, node), &slabs->temporaries));
 }
 
 bool is_slab_result(const Hoister *hoister, const Node *node) {

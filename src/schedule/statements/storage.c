@@ -24,7 +24,9 @@ static bool storage_indices(Graph *graph, Node *node, Nodes *indices, Nodes *ran
   *indices = indices_in_order(graph->context, node);
   *ranges = (Nodes){NEW(graph->context, Node *, indices->count + 1), 0, indices->count + 1};
   FOR_EACH (item, *indices) {
-    Node *range = has_known_range(*item) ? *item : op_is_ranked(node->op) ? NULL : box_for(graph, *item, node, TO_STORE_SAFELY);
+    Node *range = has_known_range(*item)   ? *item
+                  : op_is_ranked(node->op) ? NULL
+                                           : box_for(graph, *item, node, TO_STORE_SAFELY);
     if (!range || range->low->value.integer < 0) return false;
     PUSH(graph->context, *ranges, range);
   }

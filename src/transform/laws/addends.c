@@ -25,9 +25,8 @@ static bool may_cancel(Context *context, Node *first, Node *second) {
 // NULL unless each addend is a product of matrices, or lacks an index of the whole.
 static Node *sums_of_addends(Graph *graph, Node *term, const Node *whole, Nodes depths, int additions) {
   Node **args = term->args;
-  bool is_split =
-      additions < MOST_ADDITIONS && term->type == TYPE_REAL &&
-      (term->op == OP_ADD || (term->op == OP_SUB && !may_cancel(graph->context, args[0], args[1])));
+  bool is_split = additions < MOST_ADDITIONS && term->type == TYPE_REAL &&
+                  (term->op == OP_ADD || (term->op == OP_SUB && !may_cancel(graph->context, args[0], args[1])));
   if (is_split) {
     Node *first = sums_of_addends(graph, args[0], whole, depths, additions + 1),
          *second = first ? sums_of_addends(graph, args[1], whole, depths, additions + 1) : NULL;

@@ -98,7 +98,9 @@ static Node *as_one_sum(Graph *graph, ScaledSum a, ScaledSum b) {
 static Node *joined(Rewriter *rewriter, Node *node) {
   if (!node->nesting || node->op != OP_ADD || node->type != TYPE_REAL) return node;
   node = rewrite_arguments(rewriter, node);
-  Node *sum = node->op == OP_ADD ? as_one_sum(rewriter->graph, as_scaled_sum(node->args[0]), as_scaled_sum(node->args[1])) : NULL;
+  Node *sum = node->op == OP_ADD
+                  ? as_one_sum(rewriter->graph, as_scaled_sum(node->args[0]), as_scaled_sum(node->args[1]))
+                  : NULL;
   return sum ? sum : node;
 }
 

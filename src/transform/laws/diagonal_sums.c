@@ -34,7 +34,8 @@ static bool straighten(Graph *graph, Diagonals *diagonals, Node *index) {
   Node *lag = lags.items[0];
   FOR_EACH (read, nodes) {
     for (int axis = 0; (*read)->op == OP_LOAD && !(*read)->tensor->rows && axis < (*read)->count; axis++) {
-      Node *subscript = without_safety((*read)->args[axis]);
+      // One that may leave its axis stands under a check, and so is not linear.
+      Node *subscript = (*read)->args[axis];
       Linear sum = linear_of(graph, subscript);
       int64_t step, stride;
       if (subscript->free.count != 2 || !linear_factor(&sum, lag, &step) || llabs(step) != 1 ||
