@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import ricci
 import torch
+import torch.nn.functional as F
 from support import (
     assert_close,
     assert_like_pytorch,
