@@ -13,9 +13,7 @@ FUNCTION State join(const K(Arguments) & a, State earlier, State later) {
   $join;
   return later;
 }
-FUNCTION State from_lane(State state, int lane) {
-  return {EACH_PART(SHUFFLED, state, lane)};
-}
+FUNCTION State from_lane(State state, int lane) { return {EACH_PART(SHUFFLED, state, lane)}; }
 // Of the steps of all lanes up to this one.
 FUNCTION State join_lanes(const K(Arguments) & a, State state, int member) {
   UNROLLED for (int apart = 1; apart < STEP; apart *= 2) {
