@@ -4,7 +4,7 @@ import pytest
 import ricci
 import torch
 import torch.nn.functional as F
-from support import assert_like_pytorch, explain_for_a_gpu, planned_operations
+from support import assert_like_pytorch, explain_for_a_gpu, planned_operations, plans_of_both_passes
 
 HEADS = "y[h,t,d] = sum[s <= t](softmax[s](sum[c](q[h,t,c] * k[div(h,4),s,c]) / 8) * v[div(h,4),s,d])"
 TRAIN = "y[n,p,q,r] = sum[i,j,k,a,b](x[n,i,j,k] * A[i,p,a] * B[a,j,q,b] * C[b,k,r])"
@@ -82,3 +82,14 @@ def test_shared_keys_keep_nested_products_on_a_gpu():
     inputs = drawn({"q": [8, 1024, 64], "k": [2, 1024, 64], "v": [2, 1024, 64]})
     plan = explain_for_a_gpu(ricci.formula(HEADS).vjp("k", "v"), **inputs, grad_y=inputs["q"])
     assert "nested products" in plan and "pair tile of" not in plan
+
+
+@pytest.mark.parametrize("taps", [3, 5, 40])
+def test_the_gradient_of_a_dilated_convolution_pads_its_operand_and_has_no_phases(compiled, taps):
+    torch.manual_seed(0)
+    text = "y[n,o,i] = sum[c,p](x[n,c,i+2*p] * w[o,c,p])"
+    inputs = {"x": torch.randn(4, 30, 901), "w": torch.randn(33, 30, taps)}
+    assert_like_pytorch(compiled, text, lambda x, w: F.conv1d(x, w, dilation=2), **inputs)
+    plans = plans_of_both_passes(compiled.formula(text), inputs)
+    assert "padded#" in plans
+    assert "phases#" not in plans

@@ -46,8 +46,10 @@ static Node *masked_inside_sums(Graph *graph, Node *term, Node *condition) {
 static Node *over_all_of_its_span(Graph *graph, Node *sum, Node *bounding) {
   Node *index, *term = open_reducer(graph, sum, &index);
   Interval span = interval_of(graph, index);
-  if (!has_known_range(bounding) || span.is_capacity || !(span.least >= 0 && span.most < INT32_MAX) ||
-      !is_masked_product(graph, term, sum) || can_fault(graph->context, just(graph->context, sum)))
+  // The taps of a dilated filter have such a range too, and windows.c pads their operand.
+  if (is_fixed_as_a_window(graph, sum) || !has_known_range(bounding) || span.is_capacity ||
+      !(span.least >= 0 && span.most < INT32_MAX) || !is_masked_product(graph, term, sum) ||
+      can_fault(graph->context, just(graph->context, sum)))
     return sum;
   Node *middle = make_int(graph, bounding->low->value.integer + known_size(bounding) / 2),
        *length = substitute_one(graph, int_subtract(graph, index->high, index->low), bounding, middle),
