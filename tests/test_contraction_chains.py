@@ -93,3 +93,15 @@ def test_the_gradient_of_a_dilated_convolution_pads_its_operand_and_has_no_phase
     plans = plans_of_both_passes(compiled.formula(text), inputs)
     assert "padded#" in plans
     assert "phases#" not in plans
+
+
+@pytest.mark.parametrize("bound, gap", [("t", 1), ("div(t, 3)", 3)])
+def test_a_causal_convolution_with_a_range_pads_its_operand(compiled, bound, gap):
+    def twin(w, x):
+        return F.conv1d(F.pad(x.mT, (4 * gap, 0)), w.flip(0).permute(2, 1, 0), dilation=gap).mT
+
+    torch.manual_seed(0)
+    text = f"y[b,t,o] = sum[u <= min({bound}, 4), c](w[u,c,o] * x[b,t-{gap}*u,c]) where t < size(x,1)"
+    inputs = {"w": torch.randn(5, 40, 33), "x": torch.randn(4, 501, 40)}
+    assert_like_pytorch(compiled, text, twin, **inputs)
+    assert "padded#" in compiled.formula(text).explain(**inputs)

@@ -93,8 +93,6 @@ bool is_band_product(Graph *graph, Node *term, Node *index);
 // A short range that slides with an outer index becomes a fixed one, and a strided one is taken phase by phase.
 enum { MAX_PHASES = 8 };
 Node *fix_windows(Algebra *algebra, Node *node);
-// Whether it would take this reducer.
-bool is_fixed_as_a_window(Graph *graph, Node *reducer);
 // Of several summed indices, a long one whose range moves is summed first.
 Node *sum_long_ranges_first(Algebra *algebra, Node *node);
 // A long sliding window is put together from short ones.

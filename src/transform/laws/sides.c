@@ -43,13 +43,17 @@ static Node *masked_inside_sums(Graph *graph, Node *term, Node *condition) {
   return make_reducer(graph, OP_SUM, index, masked_inside_sums(graph, inner, condition), NULL);
 }
 
+// The bounds of a dilated filter's taps hold quotients, which would hide that the mask follows the shifted
+// read.
+static Node *at_most(Graph *graph, Node *less, Node *more) {
+  return BINARY(without_quotient(graph, int_subtract(graph, more, less), NULL), GE, make_int(graph, 0));
+}
+
 static Node *over_all_of_its_span(Graph *graph, Node *sum, Node *bounding) {
   Node *index, *term = open_reducer(graph, sum, &index);
   Interval span = interval_of(graph, index);
-  // The taps of a dilated filter have such a range too, and windows.c pads their operand.
-  if (is_fixed_as_a_window(graph, sum) || !has_known_range(bounding) || span.is_capacity ||
-      !(span.least >= 0 && span.most < INT32_MAX) || !is_masked_product(graph, term, sum) ||
-      can_fault(graph->context, just(graph->context, sum)))
+  if (!has_known_range(bounding) || span.is_capacity || !(span.least >= 0 && span.most < INT32_MAX) ||
+      !is_masked_product(graph, term, sum) || can_fault(graph->context, just(graph->context, sum)))
     return sum;
   Node *middle = make_int(graph, bounding->low->value.integer + known_size(bounding) / 2),
        *length = substitute_one(graph, int_subtract(graph, index->high, index->low), bounding, middle),
@@ -59,10 +63,10 @@ static Node *over_all_of_its_span(Graph *graph, Node *sum, Node *bounding) {
   Node *counts = make_bool(graph, true);
   Nodes lows = bounds_in(graph, index->low, OP_MAX), highs = bounds_in(graph, index->high, OP_MIN);
   FOR_EACH (low, lows) {
-    counts = BINARY(counts, AND, BINARY(*low, LE, all));
+    counts = BINARY(counts, AND, at_most(graph, *low, all));
   }
   FOR_EACH (high, highs) {
-    counts = BINARY(counts, AND, BINARY(all, LT, *high));
+    counts = BINARY(counts, AND, at_most(graph, int_offset(graph, all, 1), *high));
   }
   counts = within_ranges(graph, counts);
   return make_reducer(graph, OP_SUM, all, masked_inside_sums(graph, safe, counts), NULL);

@@ -105,8 +105,6 @@ static Node *with_fixed_range(Graph *graph, Node *reducer) {
   return make_reducer(graph, reducer->op, offset, moved, NULL);
 }
 
-bool is_fixed_as_a_window(Graph *graph, Node *reducer) { return with_fixed_range(graph, reducer) != reducer; }
-
 // A read of the reducer, stored for all values of its indices; NULL if it cannot be.
 static Node *stored_over_boxes(Algebra *algebra, Node *reducer) {
   Graph *graph = algebra->graph;
